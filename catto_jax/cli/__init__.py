@@ -1,0 +1,1 @@
+"""The `catto` commands: flags in, one call, result out."""

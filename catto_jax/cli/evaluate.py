@@ -1,0 +1,14 @@
+"""Predictions to accuracy, mean confidence, ECE, Brier score and NLL."""
+
+from typing import Any
+
+from catto_jax.options import EvaluateOptions
+
+OPTIONS = EvaluateOptions
+EXAMPLE = "catto evaluate --predictions=scores.jsonl --report=report.html"
+
+
+def run(options: EvaluateOptions) -> dict[str, Any]:
+    from catto_jax.recipes.evaluate import evaluate
+
+    return evaluate(options)

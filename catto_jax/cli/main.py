@@ -1,0 +1,77 @@
+"""Finds the command, parses its flags, and turns a user's mistake into one message."""
+
+import json
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from catto_jax import __version__, flagfile
+from catto_jax.cli import evaluate, export, process, quickstart, score, train
+from catto_jax.errors import UserError
+
+# Each has OPTIONS, EXAMPLE and run(), and imports JAX only in run(), so that help comes at once.
+COMMANDS: dict[str, Any] = {
+    "quickstart": quickstart,
+    "train": train,
+    "score": score,
+    "evaluate": evaluate,
+    "export": export,
+}
+_HELP = {"-h", "--help", "--helpfull", "--helpshort"}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    name, *flags = (sys.argv[1:] if argv is None else argv) or ["--help"]
+    if name == "--version":
+        print(__version__)
+    elif name in _HELP:
+        listing = "\n".join(f"  {name:<12}{module.__doc__}" for name, module in COMMANDS.items())
+        print(
+            f"catto COMMAND --flag=value ...\n\n{listing}\n\ncatto COMMAND --help lists its flags."
+        )
+    elif name not in COMMANDS:
+        return _fail(f"Unknown command {name!r}. Choose from {', '.join(COMMANDS)}.")
+    elif _HELP & set(flags):
+        command = COMMANDS[name]
+        print(f"{command.__doc__}\n\n  {command.EXAMPLE}\n\n{flagfile.describe(command.OPTIONS)}")
+    else:
+        return _run(COMMANDS[name], flags)
+    return 0
+
+
+def _run(command: Any, flags: Sequence[str]) -> int:
+    try:
+        options = flagfile.parse(command.OPTIONS, flags)
+        process.set_up()
+        result = command.run(options)
+    except UserError as error:
+        return _fail(str(error))
+    except OSError as error:
+        return _fail(f"{error}. Check that path, its permissions and the free space.")
+    except KeyboardInterrupt:
+        _fail("Interrupted. A training run resumes with the same command.")
+        return 130
+    except RuntimeError as error:
+        if "RESOURCE_EXHAUSTED" not in str(error):
+            raise
+        return _fail(
+            "The device ran out of memory. Try --remat=always, a smaller --row_length or "
+            "--max_length, more fsdp in --mesh, or --lora_rank."
+        )
+    print("\n".join(_table(result)) if sys.stdout.isatty() else json.dumps(result))
+    return 0
+
+
+def _fail(message: str) -> int:
+    print(f"catto: {message}", file=sys.stderr)
+    return 1
+
+
+def _table(result: Mapping[str, Any], indent: str = "") -> Iterator[str]:
+    width = max(map(len, result), default=0)
+    for name, value in result.items():
+        if not isinstance(value, Mapping):
+            yield f"{indent}{name:<{width}}  {f'{value:.4f}' if isinstance(value, float) else value}"
+        elif value:
+            yield f"{indent}{name}"
+            yield from _table(value, indent + "  ")

@@ -1,0 +1,14 @@
+"""Compare DPO, CATTO and the Brier term on a small generated task."""
+
+from typing import Any
+
+from catto_jax.options import QuickstartOptions
+
+OPTIONS = QuickstartOptions
+EXAMPLE = "catto quickstart --output_dir=runs/quickstart"
+
+
+def run(options: QuickstartOptions) -> dict[str, Any]:
+    from catto_jax.recipes.quickstart import quickstart
+
+    return quickstart(options)

@@ -1,0 +1,158 @@
+"""Records as examples: tokenised, cached by content, and cut to a length."""
+
+import collections
+import contextlib
+import dataclasses
+import itertools
+import random
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import safetensors.numpy
+from tqdm import tqdm
+
+from catto_jax import files
+from catto_jax.data.packing import Example, common_prefix
+from catto_jax.data.records import LETTERS, Pair, Question, is_blank
+from catto_jax.data.sources import Records
+from catto_jax.data.tokens import Encoder, Exchange
+from catto_jax.errors import UserError
+
+_CACHE_VERSION = 1  # Raise it whenever the same text would give other tokens.
+_CHUNK = 512
+
+EMPTY = "left out, a response is empty"
+IDENTICAL = "left out, the responses are identical"
+LONG_PROMPT = "left out, the prompt leaves no room within the length limit"
+ALIKE_WHEN_CUT = "left out, the responses differ only past the length limit"
+CUT = "kept, with a response cut to the length limit"
+
+
+@dataclasses.dataclass
+class Tally:
+    """What was done to the rows of one source that could not be used as they stood."""
+
+    source: str
+    rows: int
+    places: dict[str, list[str]] = dataclasses.field(
+        default_factory=lambda: collections.defaultdict(list)
+    )
+
+    def note(self, what: str, where: str) -> None:
+        self.places[what].append(where.removeprefix(f"{self.source}, "))
+
+    @property
+    def used(self) -> int:
+        return self.rows - sum(len(at) for what, at in self.places.items() if what != CUT)
+
+    def require_rows(self) -> None:
+        if not self.used:
+            raise UserError(
+                f"{self} Correct those rows, or raise --max_length if they are too long."
+            )
+
+    def __str__(self) -> str:
+        details = "".join(
+            f"; {len(at)} {what} ({', '.join(at[:3])}{', ...' if len(at) > 3 else ''})"
+            for what, at in self.places.items()
+        )
+        return f"{self.source}: {self.used} of {self.rows} rows used{details}."
+
+
+def as_pairs(records: Records, seed: int) -> list[Exchange]:
+    """A question's right option is chosen, and a wrong one, drawn from `seed`, is rejected."""
+    draw = random.Random(seed).random  # The one method whose sequence Python promises to keep.
+
+    def exchange(record: Pair | Question) -> Exchange:
+        if isinstance(record, Pair):
+            responses = (record.chosen, record.rejected)
+            return Exchange(record.prompt, responses, record.template_args, record.where)
+        right = answer_of(record)
+        wrong = (right + 1 + int(draw() * (record.options - 1))) % record.options
+        return Exchange(record.prompt, (LETTERS[right], LETTERS[wrong]), {}, record.where, True)
+
+    return [exchange(record) for record in records]
+
+
+def answer_of(question: Question) -> int:
+    if question.answer is None:
+        raise UserError(
+            f"{question.where}: no 'answer', which training and evaluation need. "
+            "Add it, or name your field with --columns 'answer=YOUR_FIELD'."
+        )
+    return question.answer
+
+
+def option_examples(
+    questions: Sequence[Question], encoder: Encoder, cache: Path | None
+) -> list[Example]:
+    """Each question with one response for each option: its letter, without the end of the turn."""
+    exchanges = [Exchange(q.prompt, LETTERS[: q.options], {}, q.where, True) for q in questions]
+    examples = []
+    for example in tokenize(exchanges, encoder, cache):
+        backwards = [response[:0:-1] for response in example.responses]
+        ending = min(common_prefix(backwards[0], other) for other in backwards)
+        examples.append(
+            Example(example.prompt, tuple(r[: len(r) - ending] for r in example.responses))
+        )
+    return examples
+
+
+def usable_pairs(
+    source: str, records: Records, encoder: Encoder, max_length: int, cache: Path | None, seed: int
+) -> tuple[list[Example], Tally]:
+    """The pairs that can teach a preference, cut to length, and a tally of the others."""
+    exchanges = as_pairs(records, seed)
+    kept, tally = [], Tally(source, len(records))
+    for exchange, whole in zip(exchanges, tokenize(exchanges, encoder, cache), strict=True):
+        if any(map(is_blank, exchange.responses)):
+            tally.note(EMPTY, exchange.where)
+        elif np.array_equal(*whole.responses):
+            tally.note(IDENTICAL, exchange.where)
+        elif (example := truncate(whole, max_length)) is None:
+            tally.note(LONG_PROMPT, exchange.where)
+        elif np.array_equal(*example.responses):
+            tally.note(ALIKE_WHEN_CUT, exchange.where)
+        else:
+            kept.append(example)
+            if example is not whole:
+                tally.note(CUT, exchange.where)
+    tally.require_rows()
+    return kept, tally
+
+
+def truncate(example: Example, max_length: int) -> Example | None:
+    """Keeps each response's start, as TRL does. None if the prompt leaves no room."""
+    room = max_length - len(example.prompt)
+    if all(len(response) <= room for response in example.responses):
+        return example
+    return Example(example.prompt, tuple(r[:room] for r in example.responses)) if room > 0 else None
+
+
+def tokenize(exchanges: Sequence[Exchange], encoder: Encoder, cache: Path | None) -> list[Example]:
+    """Tokenises, or reads the tokens that an equal text and tokenizer gave before."""
+    if cache is None:
+        return _encode(exchanges, encoder)
+    content = [exchange._replace(where="") for exchange in exchanges]
+    path = (
+        cache
+        / "tokens"
+        / f"{files.digest(_CACHE_VERSION, encoder.fingerprint, content)}.safetensors"
+    )
+    with contextlib.suppress(OSError, safetensors.SafetensorError):  # Absent or damaged.
+        stored = safetensors.numpy.load_file(path)
+        parts = iter(np.split(stored["tokens"], stored["ends"][:-1]))
+        return [
+            Example(next(parts), tuple(itertools.islice(parts, len(exchange.responses))))
+            for exchange in exchanges
+        ]
+    examples = _encode(exchanges, encoder)
+    pieces = [tokens for example in examples for tokens in (example.prompt, *example.responses)]
+    files.write_arrays(path, tokens=np.concatenate(pieces), ends=np.cumsum(list(map(len, pieces))))
+    return examples
+
+
+def _encode(exchanges: Sequence[Exchange], encoder: Encoder) -> list[Example]:
+    starts = tqdm(range(0, len(exchanges), _CHUNK), "tokenising", disable=None, leave=False)
+    return [example for i in starts for example in encoder.encode(exchanges[i : i + _CHUNK])]

@@ -1,0 +1,149 @@
+"""Examples into batches of one fixed shape, with each shared token once.
+
+A row holds the prefix tree of its sequences, in depth-first order. So a prompt is computed once for
+all its responses, and a system prompt once for the whole row. A response's last token predicts
+nothing and takes no slot. The pair ("ab", "cd", "ef") is laid out as:
+
+    slot       0  1  2  3        sources  1  2  1  3
+    tokens     a  b  c  e        targets  c  d  e  f
+    positions  0  1  2  2        owners   0  0  1  1
+    ends       4  4  3  4
+"""
+
+import dataclasses
+import functools
+import hashlib
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Int
+
+Tokens = Int[np.ndarray, " length"]
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Example:
+    """A prompt and its continuations: chosen and rejected, or a question's options."""
+
+    prompt: Tokens
+    responses: tuple[Tokens, ...]
+
+    @property
+    def tokens(self) -> int:
+        """The prompt once, and every response."""
+        return len(self.prompt) + self.targets
+
+    @functools.cached_property
+    def key(self) -> bytes:
+        """16 bytes that depend on the tokens alone."""
+        parts = (self.prompt, *self.responses)
+        whole = np.concatenate([[len(parts), *map(len, parts)], *parts]).astype("<i4")
+        return hashlib.sha256(whole.tobytes()).digest()[:16]
+
+    @property
+    def targets(self) -> int:
+        return sum(map(len, self.responses))
+
+    @functools.cached_property
+    def slots(self) -> int:
+        """How much of a row it takes alone."""
+        branches = _depth_first([response[:-1] for response in self.responses])
+        return len(self.prompt) + sum(len(tokens) - shared for _, tokens, shared in branches)
+
+
+class Batch(NamedTuple):
+    """What the devices compute in one pass. The arrays are NumPy's until they are placed."""
+
+    tokens: Int[Any, "rows slots"]
+    positions: Int[Any, "rows slots"]
+    ends: Int[Any, "rows slots"]  # One past the slot of the token's last descendant.
+    sources: Int[Any, "rows targets"]  # The slot whose hidden state predicts the target.
+    targets: Int[Any, "rows targets"]
+    owners: Int[Any, "rows targets"]  # The response, counted over all examples; -1 for padding.
+
+
+class Shape(NamedTuple):
+    rows: int
+    slots: int
+    targets: int
+
+
+def fingerprint(examples: Sequence[Example]) -> str:
+    """Changes with any token, and with the order."""
+    return hashlib.sha256(b"".join(example.key for example in examples)).hexdigest()[:32]
+
+
+def common_prefix(a: Tokens, b: Tokens) -> int:
+    """How many leading tokens the two share."""
+    length = min(len(a), len(b))
+    differences = np.flatnonzero(a[:length] != b[:length])
+    return int(differences[0]) if len(differences) else length
+
+
+def shared_prefix(examples: Sequence[Example]) -> int:
+    """How many leading tokens all the prompts share."""
+    return min(common_prefix(examples[0].prompt, example.prompt) for example in examples)
+
+
+def assign_rows(examples: Sequence[Example], shape: Shape, shared: int) -> list[list[int]]:
+    """The indices of each row's examples: the largest first, each in the first row with room."""
+    rows: list[list[int]] = []
+    room: list[tuple[int, int]] = []
+    for i in sorted(range(len(examples)), key=lambda i: -examples[i].slots):
+        slots, targets = examples[i].slots - shared, examples[i].targets
+        fits = (r for r, free in enumerate(room) if slots <= free[0] and targets <= free[1])
+        if (r := next(fits, len(rows))) == len(rows):
+            rows.append([])
+            room.append((shape.slots - shared, shape.targets))
+        rows[r].append(i)
+        room[r] = (room[r][0] - slots, room[r][1] - targets)
+    return rows
+
+
+def pack(examples: Sequence[Example], shape: Shape) -> list[Batch]:
+    """As many batches as the examples need. No example is split between rows."""
+    first_owner = np.cumsum([0] + [len(example.responses) for example in examples])
+    rows = assign_rows(examples, shape, shared_prefix(examples))
+    rows += [[]] * (-len(rows) % shape.rows)
+    filled = [_fill_row([(examples[i], first_owner[i]) for i in row], shape) for row in rows]
+    return [
+        Batch(*map(np.stack, zip(*filled[start : start + shape.rows], strict=True)))
+        for start in range(0, len(filled), shape.rows)
+    ]
+
+
+def _depth_first(sequences: Sequence[Tokens]) -> Iterator[tuple[int, Tokens, int]]:
+    """Each sequence in sorted order: its index, itself, and what it shares with the last one."""
+    previous = np.zeros(0, np.int32)
+    for i in sorted(range(len(sequences)), key=lambda i: sequences[i].tobytes()):
+        yield i, sequences[i], common_prefix(previous, sequences[i])
+        previous = sequences[i]
+
+
+def _fill_row(members: list[tuple[Example, int]], shape: Shape) -> Batch:
+    tokens, positions = np.zeros((2, shape.slots), np.int32)
+    ends = np.arange(1, shape.slots + 1, dtype=np.int32)  # Padding sees only itself.
+    sources, targets = np.zeros((2, shape.targets), np.int32)
+    owners = np.full(shape.targets, -1, np.int32)
+
+    branches = [
+        (example.prompt, response, first + n)
+        for example, first in members
+        for n, response in enumerate(example.responses)
+    ]
+    sequences = [np.concatenate([prompt, response[:-1]]) for prompt, response, _ in branches]
+    path = np.zeros(0, np.int32)  # The slots from the root to the newest leaf.
+    used_slots = used_targets = 0
+    for i, sequence, shared in _depth_first(sequences):
+        new = used_slots + np.arange(len(sequence) - shared)
+        tokens[new], positions[new] = sequence[shared:], np.arange(shared, len(sequence))
+        used_slots += len(new)
+        path = np.concatenate([path[:shared], new])
+        ends[path] = used_slots
+
+        _, response, owner = branches[i]
+        span = used_targets + np.arange(len(response))
+        sources[span], targets[span], owners[span] = path[-len(response) :], response, owner
+        used_targets += len(response)
+    return Batch(tokens, positions, ends, sources, targets, owners)

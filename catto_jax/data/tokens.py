@@ -1,0 +1,135 @@
+"""Text to tokens, as TRL does it: each response is tokenised together with its prompt."""
+
+import functools
+import logging
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jinja2
+import numpy as np
+
+from catto_jax import files
+from catto_jax.data.packing import Example, Tokens, common_prefix
+from catto_jax.data.records import Messages, Prompt, Request, Response
+from catto_jax.errors import UserError, first_line
+
+MAX_TEXT_CHARACTERS = 2_000_000
+
+# Llama 3.2's template prints today's date unless it is given one, and a run resumed tomorrow would
+# then see other tokens. This is the date that Llama 3.1's template always prints.
+_TEMPLATE_DEFAULTS = {"date_string": "26 Jul 2024"}
+
+_log = logging.getLogger(__name__)
+
+
+class Exchange(NamedTuple):
+    """A prompt and its alternative responses, still as text."""
+
+    prompt: Prompt
+    responses: Sequence[Response]
+    template_args: dict[str, Any]
+    where: str
+    spaced: bool = False  # Plain responses need a space before them, as option letters do.
+
+
+class Encoder:
+    """A transformers tokenizer with its chat template."""
+
+    def __init__(self, tokenizer: Any) -> None:
+        self.tokenizer = tokenizer
+        self._told_of_system_turns = False
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        tokenizer = self.tokenizer
+        backend = getattr(tokenizer, "backend_tokenizer", None)
+        rules = backend.to_str() if backend else tokenizer.get_vocab()
+        return files.digest(rules, tokenizer.chat_template, tokenizer.special_tokens_map)
+
+    def encode(self, exchanges: Sequence[Exchange]) -> list[Example]:
+        rendered = [self._render(exchange) for exchange in exchanges]
+        # A template writes its own special tokens, and so does a text that opens with BOS.
+        bos = self.tokenizer.bos_token
+        adds = [plain and not (bos and texts[0].startswith(bos)) for plain, texts in rendered]
+        encoded = {}
+        for add in set(adds):
+            batch = [
+                t for (_, texts), a in zip(rendered, adds, strict=True) if a == add for t in texts
+            ]
+            ids = self.tokenizer(batch, add_special_tokens=add, verbose=False)["input_ids"]
+            encoded[add] = (np.array(sequence, np.int32) for sequence in ids)
+        return [
+            self._split([next(encoded[add]) for _ in texts], plain)
+            for (plain, texts), add in zip(rendered, adds, strict=True)
+        ]
+
+    def _split(self, sequences: list[Tokens], plain: bool) -> Example:
+        """The prompt ends where any whole sequence parts from it: a token may span the join."""
+        prompt, *wholes = sequences
+        eos, bos = self.tokenizer.eos_token_id, self.tokenizer.bos_token_id
+        if plain:
+            wholes = [
+                w if w[-1:].tolist() == [eos] else np.append(w, np.int32(eos)) for w in wholes
+            ]
+        shared = min(min(common_prefix(prompt, whole), len(whole) - 1) for whole in wholes)
+        # The first response token needs a token before it.
+        start = prompt[:shared] if shared > 0 else np.array([eos if bos is None else bos], np.int32)
+        return Example(start, tuple(whole[max(shared, 0) :] for whole in wholes))
+
+    def _render(self, exchange: Exchange) -> tuple[bool, list[str]]:
+        """Whether the text is plain; and the prompt alone, then with each response."""
+        prompt, spaced = exchange.prompt, exchange.spaced
+        if isinstance(prompt, Request):
+            if self.tokenizer.chat_template:
+                prompt = [{"role": "user", "content": prompt.text}]
+            else:
+                prompt, spaced = f"{prompt.text}\nAnswer:", True
+        if isinstance(prompt, str):
+            if self.tokenizer.eos_token_id is None:
+                raise UserError("The tokenizer has no EOS token. Set its eos_token, and save it.")
+            gap = " " if spaced and not prompt[-1:].isspace() else ""
+            texts = [prompt, *(f"{prompt}{gap}{response}" for response in exchange.responses)]
+        else:
+            texts = self._render_chat(prompt, exchange)
+        for text in texts:
+            _check(text, exchange.where)
+        return isinstance(prompt, str), texts
+
+    def _render_chat(self, prompt: Messages, exchange: Exchange) -> list[str]:
+        if not self.tokenizer.chat_template:
+            raise UserError(
+                f"{exchange.where} holds messages, but the tokenizer has no chat template. "
+                "Name one that has with --tokenizer, such as the model's Instruct version."
+            )
+        args = _TEMPLATE_DEFAULTS | exchange.template_args
+        render = functools.partial(self.tokenizer.apply_chat_template, tokenize=False, **args)
+        replies = [
+            [{"role": "assistant", "content": response}] if isinstance(response, str) else response
+            for response in exchange.responses
+        ]
+        try:
+            whole = [render(prompt + reply) for reply in replies]
+            return [render(prompt, add_generation_prompt=True), *whole]
+        except (jinja2.TemplateError, TypeError, ValueError) as error:
+            if [turn["role"] for turn in prompt[:2]] != ["system", "user"]:
+                raise UserError(
+                    f"{exchange.where}: the chat template refuses these messages "
+                    f"({first_line(error)}). Correct their roles and order."
+                ) from None
+        if not self._told_of_system_turns:
+            _log.info("The chat template has no system role: system text opens the user's turn.")
+            self._told_of_system_turns = True
+        opening = f"{prompt[0]['content']}\n\n{prompt[1]['content']}"
+        return self._render_chat([prompt[1] | {"content": opening}, *prompt[2:]], exchange)
+
+
+def _check(text: str, where: str) -> None:
+    if len(text) > MAX_TEXT_CHARACTERS:
+        raise UserError(
+            f"{where}: {len(text):,} characters, over the limit of {MAX_TEXT_CHARACTERS:,}. "
+            "Shorten or remove that row."
+        )
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        raise UserError(f"{where}: half of a \\u surrogate pair. Correct that escape.") from None

@@ -1,0 +1,63 @@
+"""The one batch shape that a job compiles for, and batches placed on the devices."""
+
+import math
+from collections.abc import Sequence
+
+import jax
+
+from catto_jax.data.packing import Batch, Example, Shape, assign_rows, pack, shared_prefix
+from catto_jax.errors import UserError
+from catto_jax.models.sharding import sharding_for, ways
+from catto_jax.models.spec import ModelSpec
+
+# What one more pass costs beside its tokens, in slots: it reads every weight and every gradient.
+_PASS_COST = 64
+_TRIAL_GROUPS = 16
+
+
+def choose_shape(
+    spec: ModelSpec, groups: Sequence[Sequence[Example]], row_length: int = 0
+) -> Shape:
+    """The shape that wastes least when each group is packed by itself.
+
+    Every example fits it. A row belongs to one device, or to one set of `tensor` devices.
+
+    Args:
+        spec: The model that will run the batches.
+        groups: The examples of each update. The first few decide between shapes.
+        row_length: The slots a row that the user asked for, or 0 to choose.
+    """
+    block, rows = spec.attention_block, ways(spec.mesh, "rows")
+    longest = max(example.slots for group in groups for example in group)
+    most_targets = max(example.targets for group in groups for example in group)
+    if 0 < row_length < longest:
+        raise UserError(
+            f"--row_length={row_length} is too short: a prompt with both its responses takes up to "
+            f"{longest} slots. Raise it, lower --max_length, or leave it out."
+        )
+    trials = [(group, shared_prefix(group)) for group in groups[:_TRIAL_GROUPS]]
+
+    def cost(slots: int) -> float:
+        unlimited = Shape(rows, slots, targets=2**31)
+        counts = [len(assign_rows(group, unlimited, shared)) for group, shared in trials]
+        return sum(math.ceil(count / rows) for count in counts) * (slots + _PASS_COST)
+
+    shortest = _round_up(row_length or longest, block)
+    slots = min(range(shortest, max(shortest, 16 * block) + 1, block), key=cost)
+    slots = shortest if row_length else slots
+
+    for group, shared in trials:
+        for row in assign_rows(group, Shape(rows, slots, targets=2**31), shared):
+            most_targets = max(most_targets, sum(group[i].targets for i in row))
+    return Shape(
+        rows, slots, _round_up(most_targets, min(spec.head_chunk, _round_up(most_targets, 16)))
+    )
+
+
+def device_batches(spec: ModelSpec, examples: Sequence[Example], shape: Shape) -> list[Batch]:
+    layout = sharding_for(spec.mesh, (shape.rows, shape.slots), ("rows", None))
+    return jax.device_put(pack(examples, shape), layout)
+
+
+def _round_up(count: int, multiple: int) -> int:
+    return math.ceil(count / multiple) * multiple

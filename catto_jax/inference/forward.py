@@ -1,0 +1,63 @@
+"""The forward pass over packed examples."""
+
+import functools
+from collections.abc import Iterator, Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+from tqdm import tqdm
+
+from catto_jax.data.packing import Batch, Example
+from catto_jax.errors import UserError
+from catto_jax.inference.batching import choose_shape, device_batches
+from catto_jax.models.decoder import Decoder, Model, Weights
+from catto_jax.models.head import TokenStats
+from catto_jax.models.sharding import ways
+from catto_jax.models.spec import ModelSpec
+
+_EXAMPLES_A_ROW = 64  # Packed together: enough to fill rows well, few enough to show progress.
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def forward(spec: ModelSpec, weights: Weights, batch: Batch) -> TokenStats:
+    return Decoder(spec).bind(weights)(batch)
+
+
+@functools.partial(jax.jit, static_argnums=2)
+def response_sums(
+    values: Float[Array, "rows targets"], owners: Int[Array, "rows targets"], responses: int
+) -> Float[Array, " responses"]:
+    """Each response's sum. Unlike a scatter-add, a masked sum repeats exactly on a GPU."""
+    owned = owners[None] == jnp.arange(responses)[:, None, None]
+    return jnp.where(owned, values[None], 0).sum(axis=(1, 2))
+
+
+def token_stats(
+    model: Model, examples: Sequence[Example], title: str
+) -> Iterator[list[TokenStats]]:
+    """For each example in order, the statistics of each response's tokens, as NumPy arrays."""
+    if not examples:
+        return
+    size = _EXAMPLES_A_ROW * ways(model.spec.mesh, "rows")
+    groups = [examples[start : start + size] for start in range(0, len(examples), size)]
+    shape = choose_shape(model.spec, groups)
+    with tqdm(total=len(examples), desc=title, unit="row", disable=None, leave=False) as progress:
+        for group in groups:
+            batches = device_batches(model.spec, group, shape)
+            stats = np.stack([jax.device_get(forward(*model, batch)) for batch in batches], axis=1)
+            if not np.isfinite(stats).all():
+                raise UserError("The model's output is not finite. Check its weights for NaN.")
+            owners = np.stack([batch.owners for batch in batches]).ravel()
+            order = np.argsort(owners, kind="stable")[np.count_nonzero(owners < 0) :]
+            ends = np.cumsum([len(response) for example in group for response in example.responses])
+            parts = iter(np.split(stats.reshape(len(stats), -1)[:, order], ends[:-1], axis=1))
+            for example in group:
+                yield [TokenStats(*next(parts)) for _ in example.responses]
+            progress.update(len(group))
+
+
+def total_logp(stats: TokenStats) -> float:
+    """A response's log-probability."""
+    return float(np.sum(stats.target_logp, dtype=np.float64))

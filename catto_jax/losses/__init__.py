@@ -1,0 +1,17 @@
+"""Losses as pure functions. Each returns one value per example; the caller masks and reduces."""
+
+from catto_jax.losses.calibration import (
+    absolute_calibration_loss,
+    brier_loss,
+    correctness_surrogate,
+    expected_calibration_loss,
+)
+from catto_jax.losses.preference import dpo_loss
+
+__all__ = [
+    "absolute_calibration_loss",
+    "brier_loss",
+    "correctness_surrogate",
+    "dpo_loss",
+    "expected_calibration_loss",
+]

@@ -1,0 +1,1 @@
+"""The decoder, its weights and their place on the devices."""

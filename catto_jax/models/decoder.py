@@ -1,0 +1,125 @@
+"""One decoder for Llama 2 and 3.x and for Gemma 1, 2 and 3."""
+
+import functools
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Array, Float, Int
+
+from catto_jax.data.packing import Batch
+from catto_jax.models.attention import tile
+from catto_jax.models.head import TokenStats, chunked_stats
+from catto_jax.models.layers import Block, Hidden, RMSNorm, declare
+from catto_jax.models.precision import project, soft_cap
+from catto_jax.models.sharding import constrain
+from catto_jax.models.spec import ModelSpec
+
+Weights = dict[str, Array]  # By path, such as "layers.mlp.up_proj.weight".
+
+_NO_WINDOW = 2**31 - 1
+
+
+class Model(NamedTuple):
+    """A decoder's spec with the values of its weights."""
+
+    spec: ModelSpec
+    weights: Weights
+
+
+class Vocabulary(nnx.Module):
+    """One vector for each token."""
+
+    def __init__(self, spec: ModelSpec) -> None:
+        shape = (spec.architecture.vocab_size, spec.architecture.hidden_size)
+        self.weight = declare(spec, shape, ("vocab", "embed"), stacked=False)
+
+
+class Decoder(nnx.Module):
+    """Built from shapes alone, which costs no memory; `bind` gives one that can be called."""
+
+    def __init__(self, spec: ModelSpec) -> None:
+        self.spec = spec
+        self.embed_tokens = Vocabulary(spec)
+        self.layers = Block(spec)
+        self.norm = RMSNorm(spec, spec.architecture.hidden_size, stacked=False)
+        self.lm_head = None if spec.architecture.tied_embeddings else Vocabulary(spec)
+
+    def shapes(self) -> dict[str, jax.ShapeDtypeStruct]:
+        """Each weight's shape and layout, by path."""
+        flat = nnx.to_flat_state(nnx.state(self))
+        return {".".join(map(str, path)): param.get_value() for path, param in flat}
+
+    def bind(self, weights: Mapping[str, Array]) -> "Decoder":
+        graph, state = nnx.split(self)
+        return nnx.merge(
+            graph, nnx.map_state(lambda path, p: p.replace(weights[".".join(path)]), state)
+        )
+
+    def __call__(self, batch: Batch) -> TokenStats:
+        """The statistics of each target in the batch, as `[rows, targets]` arrays."""
+        hidden = self.hidden_states(batch.tokens, batch.positions, batch.ends)
+        hidden = self.norm(jnp.take_along_axis(hidden, batch.sources[..., None], axis=1))
+        rows, capacity = batch.targets.shape
+        size = min(capacity, self.spec.head_chunk)
+
+        def chunks(x: Array) -> Array:
+            return x.reshape(rows, -1, size, *x.shape[2:]).swapaxes(0, 1)
+
+        used = (chunks(batch.owners) >= 0).any(axis=(1, 2)).sum()
+        head = functools.partial(logits, self.spec)
+        stats = chunked_stats(
+            head, chunks(hidden), self.output_matrix(), chunks(batch.targets), used
+        )
+        return jax.tree.map(lambda x: x.swapaxes(0, 1).reshape(rows, capacity), stats)
+
+    def hidden_states(
+        self,
+        tokens: Int[Array, "rows slots"],
+        positions: Int[Array, "rows slots"],
+        ends: Int[Array, "rows slots"],
+    ) -> Hidden:
+        """The last layer's output, before the final norm."""
+        spec, arch = self.spec, self.spec.architecture
+        tiling = tile(positions, ends, math.gcd(tokens.shape[1], spec.attention_block))
+        # Layers share one or two sets of RoPE frequencies: take the sines once for each set.
+        ropes = sorted(set(arch.rope_frequencies))
+        angles = positions[None, ..., None].astype(jnp.float32) * jnp.array(ropes)[:, None, None]
+        cos, sin = jnp.cos(angles), jnp.sin(angles)
+
+        def layer(x: Hidden, each: tuple[Any, Array, Array]) -> tuple[Hidden, None]:
+            state, rope, window = each
+            x = nnx.merge(graph, state)(x, tiling, (cos[rope], sin[rope]), window)
+            return constrain(x, spec.mesh, "rows", None, None), None
+
+        graph, states = nnx.split(self.layers)
+        rope_of_layer = jnp.array([ropes.index(rope) for rope in arch.rope_frequencies])
+        windows = jnp.array([window or _NO_WINDOW for window in arch.windows])
+        # Norms and activations are always computed again: that is cheaper than storing them.
+        keep = jax.checkpoint_policies.save_only_these_names(*(() if spec.remat else ("costly",)))
+        layer = jax.checkpoint(layer, policy=keep, prevent_cse=False)
+        return jax.lax.scan(layer, self.embed(tokens), (states, rope_of_layer, windows))[0]
+
+    def embed(self, tokens: Int[Array, "rows slots"]) -> Hidden:
+        arch = self.spec.architecture
+        x = self.embed_tokens.weight[...][tokens].astype(jnp.float32) * arch.embed_scale
+        if arch.pad_token is not None:
+            # As in transformers, looking up the config's pad token does not train its vector.
+            is_pad = tokens == arch.pad_token % arch.vocab_size
+            x = jnp.where(is_pad[..., None], jax.lax.stop_gradient(x), x)
+        return constrain(x, self.spec.mesh, "rows", None, None)
+
+    def output_matrix(self) -> Float[Array, "vocab embed"]:
+        """Gathered once here, and not again for each chunk."""
+        matrix = (self.lm_head or self.embed_tokens).weight[...]
+        return constrain(matrix, self.spec.mesh, "vocab", None)
+
+
+def logits(
+    spec: ModelSpec, hidden: Float[Array, "rows tokens embed"], matrix: Float[Array, "vocab embed"]
+) -> Float[Array, "rows tokens vocab"]:
+    raw = constrain(project(hidden, matrix, spec.dtype), spec.mesh, "rows", None, "vocab")
+    return soft_cap(raw, spec.architecture.logit_cap)

@@ -1,0 +1,116 @@
+"""Finding a model in a folder or on the Hub, and reading its config and tokenizer."""
+
+import dataclasses
+import functools
+import hashlib
+import re
+from pathlib import Path
+from typing import Any
+
+import huggingface_hub
+import transformers
+
+from catto_jax import files
+from catto_jax.errors import UserError, first_line
+from catto_jax.models.architecture import MODEL_TYPES, Architecture, read_architecture
+
+INDEX_FILE = "model.safetensors.index.json"
+_SMALL_FILES = ["*.json", "*.jinja", "tokenizer.model", "merges.txt"]
+
+
+@dataclasses.dataclass(frozen=True)
+class Pretrained:
+    """A checked model in Hugging Face format. Weights are fetched only when asked for."""
+
+    name: str
+    folder: Path
+    config: Any  # transformers' config of the text model.
+    architecture: Architecture
+
+    @functools.cached_property
+    def weight_files(self) -> list[Path]:
+        index = self.folder / INDEX_FILE
+        names = ["model.safetensors"]
+        if index.exists() and not (self.folder / names[0]).exists():
+            names = sorted(set(files.read_json(index).get("weight_map", {}).values()))
+        paths = [self.folder / name for name in names]
+        if not all(path.exists() for path in paths):
+            _fetch(self.name, names, revision=self.folder.name)
+        for path in paths:
+            if not path.exists():
+                raise UserError(
+                    f"{self.name} has no {path.name}. Only safetensors are read: load the model "
+                    "in transformers and call save_pretrained to convert it."
+                )
+        return paths
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        """Changes when the weights or the maths do, wherever the files are."""
+        hashes = [_sha256(path) for path in self.weight_files]
+        return files.digest(hashes, dataclasses.asdict(self.architecture))
+
+
+def open_pretrained(name: str) -> Pretrained:
+    """`name` is a folder, or a Hub name with an optional `@revision`."""
+    folder = _fetch(name, _SMALL_FILES)
+    if not (folder / "config.json").exists():
+        raise UserError(
+            f"{name} has no config.json. Give a folder in Hugging Face format; "
+            "that of a finished run is its model/ folder."
+        )
+    model_type = files.read_json(folder / "config.json").get("model_type")
+    if model_type not in MODEL_TYPES:
+        raise UserError(
+            f"{name}: the model type {model_type!r} is not supported. "
+            f"Use a Llama or Gemma model ({', '.join(MODEL_TYPES)})."
+        )
+    try:
+        config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
+    except Exception as error:  # transformers raises many kinds for a bad field.
+        reason = " ".join(str(error).split())
+        raise UserError(f"{name}: {reason} Correct its config.json.") from None
+    config = config.get_text_config()
+    return Pretrained(name, folder, config, read_architecture(config, name))
+
+
+def load_tokenizer(name: str) -> Any:
+    folder = _fetch(name, _SMALL_FILES)
+    remedy = "Name a model or folder that has one with --tokenizer."
+    if not has_tokenizer(folder):
+        raise UserError(f"{name} has no tokenizer files. {remedy}")
+    try:
+        return transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+    except Exception as error:  # The tokenizers library raises bare Exceptions.
+        raise UserError(f"{name}: unreadable tokenizer ({first_line(error)}). {remedy}") from None
+
+
+def has_tokenizer(folder: Path) -> bool:
+    names = ("tokenizer.json", "tokenizer.model", "vocab.json")
+    return any((folder / name).exists() for name in names)
+
+
+def _fetch(name: str, patterns: list[str], revision: str | None = None) -> Path:
+    if (folder := files.local_path(name)).is_dir():
+        return folder
+    repository, _, asked = name.partition("@")
+    try:
+        return Path(
+            huggingface_hub.snapshot_download(
+                repository, revision=revision or asked or None, allow_patterns=patterns
+            )
+        )
+    except Exception as error:  # HTTP, validation and file errors share no base class.
+        raise UserError(
+            f"{name} is not a folder, and the Hub did not give it ({first_line(error)}). "
+            "Check the name and the network; a gated model needs `hf auth login`."
+        ) from None
+
+
+def _sha256(path: Path) -> str:
+    # The Hub's cache names each large file after its SHA-256, which saves reading it.
+    blob = path.resolve()
+    if blob.parent.name == "blobs" and re.fullmatch(r"[0-9a-f]{64}", blob.name):
+        return blob.name
+    with path.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()

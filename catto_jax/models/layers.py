@@ -1,0 +1,139 @@
+"""The parts of the decoder.
+
+Attributes carry transformers' names, so a weight's path is its name in a checkpoint. A module is
+built with the shapes of its weights alone, and `Decoder.bind` supplies the values. Each weight of
+a `Block` has a leading axis of layers, which the decoder scans over.
+"""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jax.ad_checkpoint import checkpoint_name
+from jaxtyping import Array, Float, Int
+
+from catto_jax.models.attention import Tiling, attend
+from catto_jax.models.precision import project
+from catto_jax.models.sharding import Axes, constrain, sharding_for
+from catto_jax.models.spec import ModelSpec
+
+Hidden = Float[Array, "rows slots embed"]
+Angles = Float[Array, "rows slots half_head"]
+
+_ACTIVATIONS = {
+    "silu": jax.nn.silu,
+    "gelu_pytorch_tanh": functools.partial(jax.nn.gelu, approximate=True),
+}
+
+
+def declare(spec: ModelSpec, shape: tuple[int, ...], axes: Axes, stacked: bool = True) -> nnx.Param:
+    """A weight that has a shape and a layout, but no values yet."""
+    if stacked:
+        shape, axes = (spec.architecture.layers, *shape), (None, *axes)
+    layout = sharding_for(spec.mesh, shape, axes)
+    return nnx.Param(jax.ShapeDtypeStruct(shape, jnp.float32, sharding=layout))
+
+
+class Linear(nnx.Module):
+    """`Wx + b`, plus LoRA's `(alpha / rank) BAx` (Hu et al., 2021)."""
+
+    def __init__(self, spec: ModelSpec, shape: tuple[int, int], axes: Axes, bias: bool) -> None:
+        self.spec = spec
+        self.output_axis = None if axes[0] == "embed" else axes[0]
+        self.weight = declare(spec, shape, axes)
+        self.bias = declare(spec, shape[:1], axes[:1]) if bias else None
+        if spec.lora_rank:
+            self.lora_a = declare(spec, (spec.lora_rank, shape[1]), (None, axes[1]))
+            self.lora_b = declare(spec, (shape[0], spec.lora_rank), (axes[0], None))
+
+    def __call__(self, x: Float[Array, "rows slots in"]) -> Float[Array, "rows slots out"]:
+        spec = self.spec
+        y = project(x, self.weight[...], spec.dtype)
+        if spec.lora_rank:
+            narrow = project(x, self.lora_a[...], spec.dtype) * (spec.lora_alpha / spec.lora_rank)
+            y += project(narrow, self.lora_b[...], spec.dtype)
+        if self.bias is not None:
+            y += self.bias[...].astype(y.dtype)[None, None]
+        return checkpoint_name(constrain(y, spec.mesh, "rows", None, self.output_axis), "costly")
+
+
+class RMSNorm(nnx.Module):
+    def __init__(self, spec: ModelSpec, size: int, stacked: bool = True) -> None:
+        self.eps, self.offset = spec.architecture.norm_eps, spec.architecture.norm_offset
+        self.weight = declare(spec, (size,), (None,), stacked)
+
+    def __call__(self, x: Float[Array, "*batch size"]) -> Float[Array, "*batch size"]:
+        scale = jnp.broadcast_to(self.offset + self.weight[...].astype(x.dtype), x.shape)
+        return x * jax.lax.rsqrt(jnp.square(x).mean(axis=-1, keepdims=True) + self.eps) * scale
+
+
+def rotate(
+    x: Float[Array, "rows slots heads head"], turn: tuple[Angles, Angles]
+) -> Float[Array, "rows slots heads head"]:
+    """RoPE, given cosines and sines. Feature `i` turns with feature `i + head / 2`."""
+    cos, sin = (part[:, :, None] for part in turn)
+    a, b = jnp.split(x, 2, axis=-1)
+    return jnp.concatenate([a * cos - b * sin, b * cos + a * sin], axis=-1)
+
+
+class Attention(nnx.Module):
+    def __init__(self, spec: ModelSpec) -> None:
+        self.spec, arch = spec, spec.architecture
+        linear = functools.partial(Linear, spec, bias=arch.attention_bias)
+        q_size, kv_size = arch.heads * arch.head_size, arch.kv_heads * arch.head_size
+        self.q_proj = linear((q_size, arch.hidden_size), ("heads", "embed"))
+        self.k_proj = linear((kv_size, arch.hidden_size), ("heads", "embed"))
+        self.v_proj = linear((kv_size, arch.hidden_size), ("heads", "embed"))
+        self.o_proj = linear((arch.hidden_size, q_size), ("embed", "heads"))
+        if arch.qk_norms:
+            self.q_norm, self.k_norm = RMSNorm(spec, arch.head_size), RMSNorm(spec, arch.head_size)
+
+    def __call__(
+        self, x: Hidden, tiling: Tiling, turn: tuple[Angles, Angles], window: Int[Array, ""]
+    ) -> Hidden:
+        spec, arch = self.spec, self.spec.architecture
+
+        def heads(linear: Linear) -> Array:
+            y = linear(x).reshape(*x.shape[:2], -1, arch.head_size)
+            return constrain(y, spec.mesh, "rows", None, "heads", None)
+
+        q, k, v = heads(self.q_proj), heads(self.k_proj), heads(self.v_proj)
+        if arch.qk_norms:
+            q, k = self.q_norm(q), self.k_norm(k)
+        q, k = rotate(q, turn) * arch.query_scale, rotate(k, turn)
+        mixed = attend(q, k, v, tiling, window=window, cap=arch.attention_cap, dtype=spec.dtype)
+        return self.o_proj(mixed.reshape(*x.shape[:2], -1))
+
+
+class Mlp(nnx.Module):
+    def __init__(self, spec: ModelSpec) -> None:
+        arch = spec.architecture
+        linear = functools.partial(Linear, spec, bias=arch.mlp_bias)
+        self.activation = arch.activation
+        self.gate_proj = linear((arch.mlp_size, arch.hidden_size), ("mlp", "embed"))
+        self.up_proj = linear((arch.mlp_size, arch.hidden_size), ("mlp", "embed"))
+        self.down_proj = linear((arch.hidden_size, arch.mlp_size), ("embed", "mlp"))
+
+    def __call__(self, x: Hidden) -> Hidden:
+        return self.down_proj(_ACTIVATIONS[self.activation](self.gate_proj(x)) * self.up_proj(x))
+
+
+class Block(nnx.Module):
+    def __init__(self, spec: ModelSpec) -> None:
+        norm = functools.partial(RMSNorm, spec, spec.architecture.hidden_size)
+        self.output_norms = spec.architecture.output_norms
+        self.self_attn, self.mlp = Attention(spec), Mlp(spec)
+        self.input_layernorm, self.post_attention_layernorm = norm(), norm()
+        if self.output_norms:
+            self.pre_feedforward_layernorm, self.post_feedforward_layernorm = norm(), norm()
+
+    def __call__(
+        self, x: Hidden, tiling: Tiling, turn: tuple[Angles, Angles], window: Int[Array, ""]
+    ) -> Hidden:
+        attended = self.self_attn(self.input_layernorm(x), tiling, turn, window)
+        if self.output_norms:
+            x += self.post_attention_layernorm(attended)
+            return x + self.post_feedforward_layernorm(self.mlp(self.pre_feedforward_layernorm(x)))
+        x += attended
+        return x + self.mlp(self.post_attention_layernorm(x))

@@ -1,0 +1,70 @@
+"""Mixed precision: only the operands of matrix products are rounded; all else is float32."""
+
+import functools
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+
+def resolve_dtype(dtype: str) -> str:
+    """Turns `auto` into bfloat16 where the device multiplies it natively, else float32."""
+    if dtype != "auto":
+        return dtype
+    device = jax.local_devices()[0]
+    if device.platform == "cpu":
+        cpuinfo = Path("/proc/cpuinfo")
+        native = cpuinfo.exists() and "avx512_bf16" in cpuinfo.read_text()
+    else:
+        native = device.platform == "tpu" or not device.compute_capability.startswith(("6.", "7."))
+    return "bfloat16" if native else "float32"
+
+
+def product(subscripts: str, a: Array, b: Array, dtype: str) -> Array:
+    """An einsum of operands rounded to `dtype`, summed and returned in float32."""
+    return jnp.einsum(
+        subscripts,
+        a.astype(dtype),
+        b.astype(dtype),
+        # Accelerators would otherwise round float32 operands too.
+        precision="highest" if dtype == "float32" else None,
+        preferred_element_type=jnp.float32,
+    )
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
+def project(
+    x: Float[Array, "rows tokens in"], weight: Float[Array, "out in"], dtype: str
+) -> Float[Array, "rows tokens out"]:
+    """`x @ weight.T`, with the backward products in `dtype` as well.
+
+    Autodiff would multiply the float32 cotangent as it is, which is slow, and then round the
+    weight's gradient to bfloat16.
+    """
+    return product("rti,oi->rto", x, weight, dtype)
+
+
+def _project_forward(x: Array, weight: Array, dtype: str) -> tuple[Array, tuple[Array, Array]]:
+    return project(x, weight, dtype), (x, weight)
+
+
+def _project_backward(dtype: str, saved: tuple[Array, Array], dy: Array) -> tuple[Array, Array]:
+    x, weight = saved
+    # With one axis of tokens XLA multiplies in place; with two it first copies a transpose.
+    flat_x, dy = x.reshape(-1, x.shape[-1]), dy.reshape(-1, dy.shape[-1])
+    dx = product("to,oi->ti", dy, weight, dtype).reshape(x.shape)
+    if dtype == "bfloat16" and jax.default_backend() == "cpu":
+        # XLA's fast bfloat16 product on a CPU needs a left operand that is not transposed.
+        dw = product("ot,ti->oi", jax.lax.optimization_barrier(dy.astype(dtype).T), flat_x, dtype)
+    else:
+        dw = product("to,ti->oi", dy, flat_x, dtype)
+    return dx.astype(x.dtype), dw.astype(weight.dtype)
+
+
+project.defvjp(_project_forward, _project_backward)
+
+
+def soft_cap(x: Float[Array, "*shape"], cap: float | None) -> Float[Array, "*shape"]:
+    """Gemma 2's smooth limit on a logit's size."""
+    return x if cap is None else cap * jnp.tanh(x / cap)

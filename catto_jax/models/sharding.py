@@ -1,0 +1,82 @@
+"""The device mesh, and the one table that says where each array lives on it."""
+
+import math
+import re
+
+import jax
+from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
+from jaxtyping import Array
+
+from catto_jax.errors import UserError
+from catto_jax.models.architecture import Architecture
+
+Axes = tuple[str | None, ...]
+
+MESH_AXES = ("data", "fsdp", "tensor")
+
+# Arrays name only these logical axes. A new layout changes this table and no layer.
+TABLE: dict[str | None, tuple[str, ...]] = {
+    "rows": ("data", "fsdp"),
+    "embed": ("fsdp",),
+    "heads": ("tensor",),
+    "mlp": ("tensor",),
+    "vocab": ("tensor",),
+    None: (),
+}
+
+
+def ways(mesh: Mesh, axis: str | None) -> int:
+    """Into how many parts the mesh splits a logical axis."""
+    return math.prod(mesh.shape[name] for name in TABLE[axis])
+
+
+def sharding_for(mesh: Mesh, shape: tuple[int, ...], axes: Axes) -> NamedSharding:
+    """An array's layout. An axis that does not divide, such as one key-value head, is copied."""
+    parts = [
+        TABLE[axis] if axis and size % ways(mesh, axis) == 0 else None
+        for size, axis in zip(shape, axes, strict=True)
+    ]
+    return NamedSharding(mesh, PartitionSpec(*parts))
+
+
+def constrain(x: Array, mesh: Mesh, *axes: str | None) -> Array:
+    """Tells the compiler the logical axes of an intermediate value."""
+    return jax.lax.with_sharding_constraint(x, sharding_for(mesh, x.shape, axes))
+
+
+def make_mesh(text: str, architecture: Architecture) -> Mesh:
+    """The mesh that `--mesh` describes; if empty, as much `fsdp` as the model allows."""
+    devices = jax.device_count()
+    fsdp = math.gcd(devices, architecture.hidden_size)
+    default = f"data={devices // fsdp},fsdp={fsdp}"
+    sizes = _parse(text or default)
+    if (needed := math.prod(sizes.values())) != devices:
+        raise UserError(
+            f"--mesh={text} needs {needed} device(s), but JAX sees {devices}. "
+            f"Make the sizes multiply to {devices}, as in --mesh={default}."
+        )
+    mesh = jax.make_mesh(tuple(sizes.values()), MESH_AXES, (AxisType.Auto,) * len(MESH_AXES))
+    for axis, what, size in (
+        ("embed", "hidden size", architecture.hidden_size),
+        ("heads", "number of attention heads", architecture.heads),
+        ("mlp", "MLP size", architecture.mlp_size),
+    ):
+        if size % ways(mesh, axis):
+            raise UserError(
+                f"--mesh={text}: {'×'.join(TABLE[axis])}={ways(mesh, axis)} does not divide the "
+                f"model's {what} ({size}). Choose a size that does, as in --mesh={default}."
+            )
+    return mesh
+
+
+def _parse(text: str) -> dict[str, int]:
+    sizes: dict[str, int] = {}
+    for part in text.lower().replace(" ", "").split(","):
+        match = re.fullmatch(r"(\w+)=([1-9]\d*)", part)
+        if not match or match[1] not in MESH_AXES or match[1] in sizes:
+            raise UserError(
+                f"--mesh={text}: cannot read {part!r}. Give each of {', '.join(MESH_AXES)} at "
+                "most once, with a positive size, as in --mesh=fsdp=4,tensor=2."
+            )
+        sizes[match[1]] = int(match[2])
+    return {axis: sizes.get(axis, 1) for axis in MESH_AXES}

@@ -1,0 +1,31 @@
+"""Everything that fixes how a model is computed. Equal specs share compiled code."""
+
+import dataclasses
+
+from jax.sharding import Mesh
+
+from catto_jax.models.architecture import Architecture
+
+
+@dataclasses.dataclass(frozen=True)
+class ModelSpec:
+    architecture: Architecture
+    mesh: Mesh
+    dtype: str = "float32"  # Of the operands of matrix products.
+    lora_rank: int = 0
+    lora_alpha: float = 0.0
+    remat: bool = False  # Keep only each layer's input for the backward pass.
+
+    @property
+    def on_cpu(self) -> bool:
+        return self.mesh.devices.flat[0].platform == "cpu"
+
+    @property
+    def attention_block(self) -> int:
+        """Slots a side of an attention tile: a CPU's cache wants small ones."""
+        return 64 if self.on_cpu else 512
+
+    @property
+    def head_chunk(self) -> int:
+        """The most tokens of a row whose logits exist at one time."""
+        return 256 if self.on_cpu else 1024

@@ -1,0 +1,157 @@
+"""Safetensors to sharded arrays, and back to a folder that transformers loads."""
+
+import copy
+import dataclasses
+import functools
+import math
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from catto_jax import files
+from catto_jax.errors import UserError
+from catto_jax.models.decoder import Decoder, Model, Weights
+from catto_jax.models.hub import INDEX_FILE, Pretrained
+from catto_jax.models.lora import merged_weight
+from catto_jax.models.spec import ModelSpec
+
+SHARD_BYTES = 4 * 2**30
+
+_DTYPES = {"F32": "float32", "BF16": "bfloat16", "F16": "float16"}
+_CLASSES = {"llama": "Llama", "gemma": "Gemma", "gemma2": "Gemma2", "gemma3_text": "Gemma3"}
+_NOT_THE_DECODER = ("vision_tower.", "multi_modal_projector.", "rotary_emb.inv_freq")
+
+
+class _Stored(NamedTuple):
+    """Where a tensor is in a checkpoint."""
+
+    file: Path
+    key: str
+    shape: tuple[int, ...]
+    dtype: str
+
+    def read(self, index: tuple[slice, ...]) -> np.ndarray:
+        # Opened for each read, so that the mapped pages do not stay resident.
+        with safetensors.safe_open(self.file, "numpy") as stream:
+            return stream.get_slice(self.key)[index]
+
+
+def load_weights(source: Pretrained, spec: ModelSpec, *, trainable: bool = False) -> Weights:
+    """Reads each device's part of each weight, and no more.
+
+    Trainable weights become float32. Frozen ones keep the type that they were stored in, which
+    loses nothing and usually halves their memory.
+    """
+    stored = check_weights(source, spec)
+
+    def read(path: str, dtype: Any, index: tuple[slice, ...]) -> np.ndarray:
+        if not path.startswith("layers."):
+            return stored[path, None].read(index).astype(dtype, copy=False)
+        layers = range(spec.architecture.layers)
+        return np.stack([stored[path, i].read(index[1:]) for i in layers], dtype=dtype)
+
+    weights = {}
+    for path, like in _base_shapes(spec).items():
+        kinds = {tensor.dtype for (name, _), tensor in stored.items() if name == path}
+        dtype = jnp.dtype("float32" if trainable or len(kinds) > 1 else _DTYPES[kinds.pop()])
+        reader = functools.partial(read, path, dtype)
+        weights[path] = jax.make_array_from_callback(like.shape, like.sharding, reader)
+    return weights
+
+
+def check_weights(source: Pretrained, spec: ModelSpec) -> dict[tuple[str, int | None], _Stored]:
+    """Finds every weight by path and layer, and refuses files that disagree with their config."""
+
+    def fault(what: str) -> UserError:
+        return UserError(f"{source.name}: {what}. Use weights and a config.json that match.")
+
+    found, wanted = _list_tensors(source), {}
+    for name, path, layer, shape in _tensors(spec):
+        if (tensor := found.pop(name, None)) is None:
+            raise fault(f"the weight {name} is missing")
+        if tensor.shape != shape or tensor.dtype not in _DTYPES:
+            raise fault(f"{name} is {tensor.dtype} {tensor.shape}, not a float array of {shape}")
+        wanted[path, layer] = tensor
+    if head := found.pop("lm_head.weight", None):  # Some tied checkpoints store a copy.
+        sample = (slice(0, min(256, head.shape[0])),)
+        if not np.array_equal(head.read(sample), wanted["embed_tokens.weight", None].read(sample)):
+            raise fault("the config ties the embeddings, but lm_head.weight differs from them")
+    if extra := [name for name in found if not any(part in name for part in _NOT_THE_DECODER)]:
+        raise fault(f"the config has no place for the weight {extra[0]}")
+    return wanted
+
+
+def save_description(source: Pretrained, tokenizer: Any, folder: Path) -> None:
+    """Writes all of a Hugging Face folder but the weights."""
+    source.config.save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    if (generation := source.folder / "generation_config.json").exists():
+        shutil.copyfile(generation, folder / generation.name)
+
+
+def export(model: Model, description: Pretrained, folder: Path, dtype: str) -> None:
+    """Writes the model with LoRA merged, holding one file's tensors in memory at a time."""
+    shards: list[list[tuple[str, str, int | None]]] = []
+    total = room = 0
+    for name, path, layer, shape in _tensors(model.spec):
+        size = math.prod(shape) * jnp.dtype(dtype).itemsize
+        if size > room:
+            shards.append([])
+            room = SHARD_BYTES
+        shards[-1].append((name, path, layer))
+        total, room = total + size, room - size
+
+    with files.staged(folder) as scratch:
+        shutil.copytree(description.folder, scratch)
+        config = copy.deepcopy(description.config)
+        config.architectures, config.dtype = [f"{_CLASSES[config.model_type]}ForCausalLM"], dtype
+        config.save_pretrained(scratch)
+        weight_map = {}
+        for number, shard in enumerate(shards, 1):
+            part = f"-{number:05}-of-{len(shards):05}" if len(shards) > 1 else ""
+            tensors = {
+                name: np.asarray(merged_weight(model, path, layer).astype(dtype))
+                for name, path, layer in shard
+            }
+            file = scratch / f"model{part}.safetensors"
+            safetensors.numpy.save_file(tensors, file, metadata={"format": "pt"})
+            weight_map |= dict.fromkeys(tensors, file.name)
+        if len(shards) > 1:
+            index = {"metadata": {"total_size": total}, "weight_map": weight_map}
+            files.write_json(scratch / INDEX_FILE, index)
+
+
+def _base_shapes(spec: ModelSpec) -> dict[str, jax.ShapeDtypeStruct]:
+    return Decoder(dataclasses.replace(spec, lora_rank=0)).shapes()
+
+
+def _tensors(spec: ModelSpec) -> Iterator[tuple[str, str, int | None, tuple[int, ...]]]:
+    """Each tensor's name in transformers, our path, its layer if it has one, and its shape."""
+    for path, like in _base_shapes(spec).items():
+        if path.startswith("layers."):
+            for i in range(spec.architecture.layers):
+                yield f"model.layers.{i}.{path.removeprefix('layers.')}", path, i, like.shape[1:]
+        else:
+            yield path if path.startswith("lm_head.") else f"model.{path}", path, None, like.shape
+
+
+def _list_tensors(source: Pretrained) -> dict[str, _Stored]:
+    found = {}
+    for file in source.weight_files:
+        try:
+            with safetensors.safe_open(file, "numpy") as stream:
+                for key in stream.keys():  # noqa: SIM118 (not iterable)
+                    view = stream.get_slice(key)
+                    # Multimodal Gemma 3 puts `language_model.` before or after `model.`.
+                    name = key.replace("language_model.", "")
+                    found[name] = _Stored(file, key, tuple(view.get_shape()), view.get_dtype())
+        except safetensors.SafetensorError as error:
+            raise UserError(f"{file} is damaged ({error}). Download or copy it again.") from None
+    return found

@@ -1,0 +1,225 @@
+"""Each command's settings, as frozen dataclasses. Every field is a flag."""
+
+import dataclasses
+import math
+from typing import Any
+
+from catto_jax.errors import UserError
+
+
+def option(
+    default: Any,
+    help: str,
+    *,
+    one_of: tuple[str, ...] = (),
+    at_least: float | None = None,
+    above: float | None = None,
+    below: float | None = None,
+    required: bool = False,
+    may_change: bool = False,
+) -> Any:
+    """A field with its help and its limits. `may_change` lets a resumed run give another value."""
+    rules = {"one_of": one_of, "at_least": at_least, "above": above, "below": below}
+    return dataclasses.field(
+        default=default,
+        metadata={"help": help, "required": required, "may_change": may_change, **rules},
+    )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Options:
+    """Checks each field against its limits."""
+
+    def __post_init__(self) -> None:
+        for field in dataclasses.fields(self):
+            value, rules = getattr(self, field.name), field.metadata
+            if rules["required"] and not value:
+                raise UserError(f"--{field.name} is required. {rules['help']}")
+            if wanted := _broken_rule(value, rules):
+                raise UserError(f"--{field.name}={value} is not allowed: it must be {wanted}.")
+
+
+def _broken_rule(value: Any, rules: Any) -> str | None:
+    if isinstance(value, float) and not math.isfinite(value):
+        return "a finite number"
+    if rules["one_of"] and value not in rules["one_of"]:
+        return f"one of {', '.join(rules['one_of'])}"
+    if rules["at_least"] is not None and value < rules["at_least"]:
+        return f"at least {rules['at_least']}"
+    if rules["above"] is not None and value <= rules["above"]:
+        return f"above {rules['above']}"
+    if rules["below"] is not None and value >= rules["below"]:
+        return f"below {rules['below']}"
+    return None
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class DataOptions(Options):
+    # A resumed run compares the tokens that these lead to, not the flags.
+    columns: str = option(
+        "",
+        "Your field names, as 'ours=theirs,...'. With no header, number the columns from 1.",
+        may_change=True,
+    )
+    choices: str = option(
+        "",
+        "Options for rows that list none: 'no,yes', or with the file's labels, 'neg=no,pos=yes'.",
+        may_change=True,
+    )
+    question_template: str = option(
+        r"{question}\n{choices}\nAnswer with one letter.",
+        r"How a question is asked. {name} stands for any field, and \n for a new line.",
+        may_change=True,
+    )
+    as_chat: bool = option(
+        False,
+        "Send plain-text pairs through the chat template, as a request and its replies.",
+        may_change=True,
+    )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ModelOptions(Options):
+    # A resumed run compares the weights and the tokens, not the names.
+    model: str = option(
+        "",
+        "A Hub name (NAME or NAME@REVISION) or a folder in Hugging Face format.",
+        required=True,
+        may_change=True,
+    )
+    tokenizer: str = option(
+        "", "Where the tokenizer and chat template come from, if not the model.", may_change=True
+    )
+    dtype: str = option(
+        "auto",
+        "The type of matrix products. auto is bfloat16 where the device has it.",
+        one_of=("auto", "bfloat16", "float32"),
+    )
+    mesh: str = option(
+        "", "Sizes of data, fsdp and tensor, as 'fsdp=4,tensor=2'. Default: fsdp.", may_change=True
+    )
+
+
+def _export_dtype() -> Any:
+    return option(
+        "float32",
+        "The type of the exported weights. bfloat16 rounds most of a short run away.",
+        one_of=("float32", "bfloat16", "float16"),
+        may_change=True,
+    )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TrainOptions(DataOptions, ModelOptions):
+    train_data: str = option(
+        "",
+        "Pairs or questions: a file, a folder or a Hub data set.",
+        required=True,
+        may_change=True,
+    )
+    eval_data: tuple[str, ...] = option(
+        (), "Held-out sets, as 'SOURCE' or 'NAME=SOURCE,NAME=SOURCE'.", may_change=True
+    )
+    output_dir: str = option(
+        "", "The run's folder. The same command resumes it.", required=True, may_change=True
+    )
+    reference_model: str = option(
+        "", "DPO's reference. Default: the starting model.", may_change=True
+    )
+
+    beta: float = option(0.1, "How strongly DPO ties the policy to the reference.", above=0)
+    calibration: str = option(
+        "absolute", "The calibration term.", one_of=("none", "absolute", "expected", "brier")
+    )
+    calibration_weight: float = option(0.5, "The calibration term's weight, λ.", at_least=0)
+
+    learning_rate: float = option(5e-7, "The rate at the end of warm-up.", at_least=0)
+    warmup_steps: int = option(150, "Updates over which the rate rises from 0.", at_least=0)
+    lr_scheduler_type: str = option(
+        "linear", "How the rate falls after warm-up.", one_of=("linear", "cosine", "constant")
+    )
+    weight_decay: float = option(0.0, "AdamW's decay, on matrices only.", at_least=0)
+    adam_beta1: float = option(0.9, "AdamW's first-moment decay.", at_least=0, below=1)
+    adam_beta2: float = option(0.999, "AdamW's second-moment decay.", at_least=0, below=1)
+    adam_epsilon: float = option(1e-8, "AdamW's epsilon.", above=0)
+    max_grad_norm: float = option(1.0, "Clip the gradient to this norm; 0 never clips.", at_least=0)
+
+    batch_size: int = option(64, "Pairs an update, over all devices.", at_least=1, below=2**16)
+    # A resumed run checks these two through the learning rates of the updates that it has made.
+    max_steps: int = option(
+        0, "Updates to make; 0 takes them from the epochs.", at_least=0, may_change=True
+    )
+    num_train_epochs: float = option(
+        1.0, "Passes over the data, if max_steps is 0.", above=0, may_change=True
+    )
+    max_length: int = option(
+        1024, "The most tokens in a prompt with one response.", at_least=2, may_change=True
+    )
+    shuffle: bool = option(True, "Draw a new order of the pairs for each epoch.")
+    seed: int = option(0, "For the order, wrong options and LoRA.", at_least=0, below=2**31)
+
+    lora_rank: int = option(0, "LoRA's rank on every projection; 0 trains all weights.", at_least=0)
+    lora_alpha: float = option(16.0, "LoRA's change is scaled by alpha / rank.", above=0)
+
+    row_length: int = option(
+        0,
+        "Token slots on a device in one pass; 0 chooses from the data.",
+        at_least=0,
+        may_change=True,
+    )
+    remat: str = option(
+        "auto",
+        "Compute layers again in the backward pass. auto does where memory is short.",
+        one_of=("auto", "always", "never"),
+        may_change=True,
+    )
+    precompute_ref_log_probs: bool = option(
+        False, "Compute all reference values first, then free that model.", may_change=True
+    )
+    cache_dir: str = option(
+        "", "Holds tokens and reference values. Default: OUTPUT_DIR/cache.", may_change=True
+    )
+
+    save_steps: int = option(
+        100, "Updates between checkpoints; 0 saves at the end only.", at_least=0, may_change=True
+    )
+    save_total_limit: int = option(2, "Checkpoints to keep.", at_least=1, may_change=True)
+    eval_steps: int = option(
+        0, "Updates between evaluations; 0 is before and after only.", at_least=0, may_change=True
+    )
+    export_dtype: str = _export_dtype()
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ScoreOptions(DataOptions, ModelOptions):
+    data: str = option("", "Pairs or questions: a file, a folder or a Hub data set.", required=True)
+    output: str = option("", "The JSON Lines file to write.", required=True)
+    max_length: int = option(
+        0, "The most tokens in a prompt with one response; 0 is the model's context.", at_least=0
+    )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class EvaluateOptions(Options):
+    predictions: str = option("", "A JSON Lines or CSV file of predictions.", required=True)
+    columns: str = option("", "Your field names, as 'ours=theirs,...'.")
+    bins: int = option(10, "Equal-width confidence bins for ECE.", at_least=1, below=1001)
+    report: str = option("", "An HTML page to write, with the reliability diagram.")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ExportOptions(Options):
+    run_dir: str = option("", "The folder of a run, finished or not.", required=True)
+    output: str = option("", "A new folder for the model.", required=True)
+    step: int = option(0, "The checkpoint's step; 0 takes the latest.", at_least=0)
+    model: str = option("", "For a LoRA run: where its starting model is, if it has moved.")
+    export_dtype: str = _export_dtype()
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class QuickstartOptions(Options):
+    output_dir: str = option(
+        "runs/quickstart", "Where the data, runs and report go.", required=True
+    )
+    model: str = option("HuggingFaceTB/SmolLM2-135M-Instruct", "The model to train.", required=True)
+    max_steps: int = option(36, "Updates in each of the three runs.", at_least=1)

@@ -1,0 +1,1 @@
+"""The objective, the update, the loop and what a run stores."""

@@ -1,0 +1,84 @@
+"""Asynchronous checkpoints. No other module knows Orbax."""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import orbax.checkpoint as ocp
+
+from catto_jax.errors import UserError, first_line
+from catto_jax.models.decoder import Weights
+from catto_jax.models.spec import ModelSpec
+from catto_jax.training.step import TrainState, state_shapes
+
+
+def saved_steps(folder: Path) -> list[int]:
+    """The complete checkpoints. Orbax gives one its final name only when all of it is written."""
+    return sorted(int(path.name) for path in folder.glob("*") if path.name.isdigit())
+
+
+class Saver:
+    """Copies the state, then writes it while training goes on."""
+
+    def __init__(self, folder: Path, keep: int) -> None:
+        self._folder = folder
+        options = ocp.CheckpointManagerOptions(max_to_keep=keep, cleanup_tmp_directories=True)
+        self._manager = ocp.CheckpointManager(folder.resolve(), options=options)
+
+    def save(self, step: int, state: TrainState) -> None:
+        # Separate items, so that an export reads the weights without the optimiser's moments.
+        items = {name: ocp.args.StandardSave(tree) for name, tree in _items(state).items()}
+        with self._writing():
+            self._manager.save(step, args=ocp.args.Composite(**items), force=True)
+
+    def wait(self) -> None:
+        with self._writing():
+            self._manager.wait_until_finished()
+
+    def close(self) -> None:
+        """Also waits, so a run that stops on an error keeps the checkpoint that it was writing."""
+        with self._writing():
+            self._manager.close()
+
+    @contextlib.contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError.
+            raise UserError(
+                f"Could not write a checkpoint in {self._folder} ({first_line(error)[:300]}). "
+                "Earlier ones are intact: make room, and run the same command again."
+            ) from None
+
+
+def restore_state(folder: Path, step: int, spec: ModelSpec) -> TrainState:
+    """Laid out for the spec's mesh, whatever mesh saved it."""
+    items = {
+        name: _restore(folder, step, name, like)
+        for name, like in _items(state_shapes(spec)).items()
+    }
+    return TrainState(weights=items["weights"], **items["optimizer"])
+
+
+def restore_weights(folder: Path, step: int, spec: ModelSpec) -> Weights:
+    return _restore(folder, step, "weights", state_shapes(spec).weights)
+
+
+def _items(state: TrainState) -> dict[str, Any]:
+    return {
+        "weights": state.weights,
+        "optimizer": {"step": state.step, "mu": state.mu, "nu": state.nu},
+    }
+
+
+def _restore(folder: Path, step: int, item: str, like: Any) -> Any:
+    path = folder.resolve() / str(step)
+    try:
+        with ocp.StandardCheckpointer() as checkpointer:
+            return checkpointer.restore(path / item, like)
+    except Exception as error:  # Orbax wraps TensorStore's errors in a bare Exception.
+        raise UserError(
+            f"The checkpoint {path} cannot be read ({first_line(error)[:300]}). "
+            "Move it away to use the one before it."
+        ) from None

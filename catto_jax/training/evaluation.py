@@ -1,0 +1,157 @@
+"""Held-out sets: preparing them, measuring a model on them, and keeping the results."""
+
+import dataclasses
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, cast
+
+import jax.numpy as jnp
+import numpy as np
+
+from catto_jax import files, losses
+from catto_jax.data import examples as prepare
+from catto_jax.data.packing import Example, fingerprint
+from catto_jax.data.predictions import Outcomes, from_logits, stack
+from catto_jax.data.records import Pair, Question
+from catto_jax.data.sources import Records
+from catto_jax.data.tokens import Encoder
+from catto_jax.errors import UserError
+from catto_jax.inference.forward import token_stats, total_logp
+from catto_jax.inference.scoring import prediction, response_logps
+from catto_jax.models.decoder import Model
+from catto_jax.reports.summary import Summary, summarize
+from catto_jax.training.reference import Reference
+
+
+def named_sources(entries: Sequence[str]) -> dict[str, str]:
+    """`--eval_data` by name. A set that is given no name takes its file's."""
+    sources: dict[str, str] = {}
+    for entry in entries:
+        if match := re.fullmatch(r"(\w[\w.-]*)\s*=\s*(.+)", entry):
+            name, source = match.groups()
+        else:
+            name, source = re.sub(r"[^\w-]+", "_", Path(entry).stem) or "eval", entry
+        if not _same_place(sources.setdefault(name, source), source):
+            raise UserError(
+                f"--eval_data has two sets called {name!r}. Write NAME=SOURCE for each."
+            )
+    return sources
+
+
+def _same_place(a: str, b: str) -> bool:
+    return files.local_path(a).resolve() == files.local_path(b).resolve()
+
+
+@dataclasses.dataclass(frozen=True)
+class EvalSet:
+    name: str
+    examples: list[Example]
+    questions: list[Question]  # One for each example; none if the examples are pairs.
+    tally: prepare.Tally
+
+    @property
+    def fingerprint(self) -> str:
+        return files.digest(fingerprint(self.examples), self.questions)
+
+
+def prepare_set(
+    name: str, source: str, records: Records, encoder: Encoder, limit: int, cache: Path
+) -> EvalSet:
+    if isinstance(records[0], Pair):
+        examples, tally = prepare.usable_pairs(source, records, encoder, limit, cache, seed=0)
+        return EvalSet(name, examples, [], tally)
+    questions = cast(list[Question], records)
+    kept = EvalSet(name, [], [], prepare.Tally(source, len(questions)))
+    for question, example in zip(
+        questions, prepare.option_examples(questions, encoder, cache), strict=True
+    ):
+        prepare.answer_of(question)
+        if prepare.truncate(example, limit) is example:
+            kept.examples.append(example)
+            kept.questions.append(question)
+        else:
+            kept.tally.note(prepare.LONG_PROMPT, question.where)
+    kept.tally.require_rows()
+    return kept
+
+
+class Evaluations:
+    """Results by set and step, each computed once and kept in `NAME/STEP.json`."""
+
+    def __init__(
+        self, folder: Path, sets: Sequence[EvalSet], reference: Reference, beta: float
+    ) -> None:
+        self._folder, self._sets, self._reference, self._beta = folder, sets, reference, beta
+        self.results: dict[str, dict[int, Summary]] = {each.name: {} for each in sets}
+
+    def load(self, last_step: int) -> None:
+        """Takes up the results of these same sets, as far as the checkpoint."""
+        for each in self._sets:
+            for path in (self._folder / each.name).glob("[0-9]*.json"):
+                stored = files.read_json(path)
+                if stored["step"] <= last_step and stored["data"] == each.fingerprint:
+                    self.results[each.name][stored["step"]] = stored["metrics"]
+
+    def lacks(self, step: int) -> bool:
+        return any(step not in by_step for by_step in self.results.values())
+
+    def at(self, step: int) -> dict[str, Summary]:
+        return {name: by_step[step] for name, by_step in self.results.items() if step in by_step}
+
+    def steps(self) -> list[int]:
+        return sorted({step for by_step in self.results.values() for step in by_step})
+
+    def run(self, model: Model, step: int) -> None:
+        for each in self._sets:
+            if step in self.results[each.name]:
+                continue
+            path = self._folder / each.name / f"{step}.json"
+            if each.questions:
+                lines = _predict(model, each)
+                files.write_jsonl(path.with_suffix(".jsonl"), lines)
+                summary = summarize(stack([from_logits(x["logits"], x["label"]) for x in lines]))
+            else:
+                summary = self._measure_pairs(model, each)
+            stored = {
+                "format_version": 1,
+                "step": step,
+                "data": each.fingerprint,
+                "metrics": summary,
+            }
+            files.write_json(path, stored)
+            self.results[each.name][step] = summary
+
+    def _measure_pairs(self, model: Model, pairs: EvalSet) -> Summary:
+        """DPO's figures, and the calibration of the chosen responses' next-token predictions."""
+        reference = self._reference.for_evaluation(pairs.examples)
+        self._reference.flush()
+        stats = list(token_stats(model, pairs.examples, pairs.name))
+        logps = np.array(
+            [[total_logp(response) for response in pair] for pair in stats], np.float32
+        )
+        target, rival, squares = np.concatenate(
+            [chosen for chosen, _ in stats], axis=1, dtype=float
+        )
+        tokens = Outcomes(
+            np.exp(np.maximum(target, rival)), 1.0 * (target > rival), target, squares
+        )
+        dpo = losses.dpo_loss(
+            chosen=jnp.asarray(logps[:, 0]),
+            rejected=jnp.asarray(logps[:, 1]),
+            ref_chosen=jnp.asarray(reference[:, 0]),
+            ref_rejected=jnp.asarray(reference[:, 1]),
+            beta=self._beta,
+        )
+        margins = self._beta * ((logps - reference) @ [1, -1])
+        return summarize(tokens) | {
+            "pairs": len(logps),
+            "dpo_loss": float(dpo.mean()),
+            "rewards/accuracies": float((margins > 0).mean()),
+            "rewards/margins": float(margins.mean()),
+        }
+
+
+def _predict(model: Model, questions: EvalSet) -> list[dict[str, Any]]:
+    logits = response_logps(model, questions.examples, questions.name)
+    return [prediction(*each) for each in zip(questions.questions, logits, strict=True)]

@@ -1,0 +1,165 @@
+"""From flags to a checked job. The quick checks come first, so a mistake costs no waiting."""
+
+import dataclasses
+import math
+from pathlib import Path
+
+from catto_jax import files
+from catto_jax.data.examples import usable_pairs
+from catto_jax.data.order import Order
+from catto_jax.data.packing import Shape, fingerprint
+from catto_jax.data.sources import Records, read_records
+from catto_jax.errors import UserError
+from catto_jax.inference.batching import choose_shape
+from catto_jax.inference.loading import Opened, open_model
+from catto_jax.models.hub import Pretrained, has_tokenizer, load_tokenizer, open_pretrained
+from catto_jax.models.sharding import make_mesh
+from catto_jax.models.spec import ModelSpec
+from catto_jax.models.weights import check_weights
+from catto_jax.options import TrainOptions
+from catto_jax.training.evaluation import EvalSet, named_sources, prepare_set
+from catto_jax.training.folder import Record, RunFolder
+from catto_jax.training.memory import needs_remat
+
+
+@dataclasses.dataclass(frozen=True)
+class Inputs:
+    """What the flags name, read and checked but not yet tokenised."""
+
+    records: Records
+    held_out: dict[str, tuple[str, Records]]
+    policy: Opened
+    reference: Pretrained
+
+
+@dataclasses.dataclass(frozen=True)
+class Job:
+    record: Record
+    policy: Opened
+    reference: Pretrained
+    spec: ModelSpec
+    shape: Shape
+    order: Order
+    eval_sets: list[EvalSet]
+    cache: Path
+    notes: list[str]
+
+    @property
+    def reference_spec(self) -> ModelSpec:
+        return dataclasses.replace(self.policy.spec, architecture=self.reference.architecture)
+
+
+def read_inputs(options: TrainOptions) -> Inputs:
+    records = read_records(options.train_data, options)
+    sources = named_sources(options.eval_data)
+    held_out = {name: (source, read_records(source, options)) for name, source in sources.items()}
+    policy = open_model(options)
+    reference = _open_reference(options, policy) if options.reference_model else policy.source
+    return Inputs(records, held_out, policy, reference)
+
+
+def prepare_job(
+    options: TrainOptions, inputs: Inputs, folder: RunFolder, old: Record | None
+) -> Job:
+    policy, reference = inputs.policy, inputs.reference
+    options = dataclasses.replace(options, dtype=policy.spec.dtype, **_absolute_paths(options))
+    if old:
+        folder.check_flags(old.options, options)
+
+    cache = files.local_path(options.cache_dir) if options.cache_dir else folder.path / "cache"
+    limit = policy.length_limit(options.max_length)
+    pairs, tally = usable_pairs(
+        options.train_data, inputs.records, policy.encoder, limit, cache, options.seed
+    )
+    eval_sets = [
+        prepare_set(name, source, records, policy.encoder, limit, cache)
+        for name, (source, records) in inputs.held_out.items()
+    ]
+    for examples in (pairs, *(each.examples for each in eval_sets)):
+        policy.check_tokens(examples)
+
+    steps = options.max_steps or math.ceil(
+        options.num_train_epochs * len(pairs) / options.batch_size
+    )
+    options = dataclasses.replace(options, max_steps=steps)
+    order = Order(pairs, options.batch_size, options.seed if options.shuffle else None)
+    # A whole epoch, so that the shape fits every pair and does not depend on the run's length.
+    groups = [order.batch(step + 1) for step in range(order.steps_to_see_all)]
+    shape = choose_shape(policy.spec, groups, options.row_length)
+    spec = with_lora(policy.spec, options)
+    remat = needs_remat(spec, shape) if options.remat == "auto" else options.remat == "always"
+
+    fingerprints = {
+        "model": policy.source.fingerprint,
+        "reference": reference.fingerprint,
+        "tokens": fingerprint(pairs),
+    }
+    job = Job(
+        record=Record(options, fingerprints),
+        policy=policy,
+        reference=reference,
+        spec=dataclasses.replace(spec, remat=remat),
+        shape=shape,
+        order=order,
+        eval_sets=eval_sets,
+        cache=cache,
+        notes=[str(tally), *(str(each.tally) for each in eval_sets), *_warnings(options)],
+    )
+    check_weights(policy.source, policy.spec)
+    check_weights(reference, job.reference_spec)
+    if old:
+        folder.check_resume(old, job.record)
+    return job
+
+
+def with_lora(spec: ModelSpec, options: TrainOptions) -> ModelSpec:
+    return dataclasses.replace(spec, lora_rank=options.lora_rank, lora_alpha=options.lora_alpha)
+
+
+def _open_reference(options: TrainOptions, policy: Opened) -> Pretrained:
+    reference = open_pretrained(options.reference_model)
+    make_mesh(options.mesh, reference.architecture)
+    alike = reference.architecture.vocab_size == policy.spec.architecture.vocab_size
+    if alike and has_tokenizer(reference.folder):
+        # An Instruct model may add or rename special tokens, so compare the ordinary ones.
+        ours, theirs = policy.encoder.tokenizer, load_tokenizer(options.reference_model)
+        special = {*ours.added_tokens_decoder, *theirs.added_tokens_decoder}
+        vocabulary = ours.get_vocab()
+        alike = all(
+            vocabulary.get(t) == i for t, i in theirs.get_vocab().items() if i not in special
+        )
+    if not alike:
+        raise UserError(
+            f"--reference_model={reference.name} has another vocabulary than {policy.source.name}. "
+            "Choose a reference that shares the model's tokens."
+        )
+    return reference
+
+
+def _absolute_paths(options: TrainOptions) -> dict:
+    """So that the saved flags work from any folder. Hub names stay as they are."""
+
+    def absolute(source: str) -> str:
+        path = files.local_path(source)
+        local = source and (
+            path.exists() or files.local_path(source.rpartition(":")[0] or source).exists()
+        )
+        return str(path.absolute()) if local else source
+
+    inputs = ("model", "tokenizer", "reference_model", "train_data")
+    outputs = [name for name in ("output_dir", "cache_dir") if getattr(options, name)]
+    sets = named_sources(options.eval_data)
+    return {
+        **{name: absolute(getattr(options, name)) for name in inputs},
+        **{name: str(files.local_path(getattr(options, name)).absolute()) for name in outputs},
+        "eval_data": tuple(f"{name}={absolute(source)}" for name, source in sets.items()),
+    }
+
+
+def _warnings(options: TrainOptions) -> list[str]:
+    if options.warmup_steps < options.max_steps:
+        return []
+    return [
+        f"The warm-up ({options.warmup_steps} updates) outlasts the run ({options.max_steps}), so "
+        "the learning rate never reaches --learning_rate. --warmup_steps shortens it."
+    ]

@@ -1,0 +1,33 @@
+"""Whether the backward pass can afford to keep each layer's products."""
+
+import math
+import os
+
+from catto_jax.data.packing import Shape
+from catto_jax.models.decoder import Decoder
+from catto_jax.models.lora import trainable_shapes
+from catto_jax.models.sharding import ways
+from catto_jax.models.spec import ModelSpec
+
+_SHARE = 0.7  # Of the device's memory. The rest is for logits and the compiler's scratch.
+
+
+def needs_remat(spec: ModelSpec, shape: Shape) -> bool:
+    """An estimate from shapes. Rematerialising adds about a third to the policy's arithmetic."""
+
+    def on_one_device(shapes: dict) -> int:
+        return sum(math.prod(like.sharding.shard_shape(like.shape)) for like in shapes.values())
+
+    arch = spec.architecture
+    # Weights, two moments and two gradients; and one frozen copy, as the base or the reference.
+    state = 5 * on_one_device(trainable_shapes(spec)) + on_one_device(Decoder(spec).shapes())
+    split = 2 * (arch.heads + arch.kv_heads) * arch.head_size + 2 * arch.mlp_size
+    kept = arch.layers * shape.slots * (3 * arch.hidden_size + split / ways(spec.mesh, "mlp"))
+    return 4 * (state + kept) > _SHARE * _device_bytes(spec)
+
+
+def _device_bytes(spec: ModelSpec) -> float:
+    devices = spec.mesh.local_devices
+    if stats := devices[0].memory_stats():
+        return stats["bytes_limit"]
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / len(devices)
