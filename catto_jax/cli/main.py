@@ -35,6 +35,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         command = COMMANDS[name]
         print(f"{command.__doc__}\n\n  {command.EXAMPLE}\n\n{flagfile.describe(command.OPTIONS)}")
     else:
+        if argv is None:
+            process.restart_with_tuned_malloc()
         return _run(COMMANDS[name], flags)
     return 0
 
@@ -42,7 +44,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _run(command: Any, flags: Sequence[str]) -> int:
     try:
         options = flagfile.parse(command.OPTIONS, flags)
-        process.set_up()
+        process.set_up_logs()
         result = command.run(options)
     except UserError as error:
         return _fail(str(error))
@@ -71,7 +73,8 @@ def _table(result: Mapping[str, Any], indent: str = "") -> Iterator[str]:
     width = max(map(len, result), default=0)
     for name, value in result.items():
         if not isinstance(value, Mapping):
-            yield f"{indent}{name:<{width}}  {f'{value:.4f}' if isinstance(value, float) else value}"
+            text = f"{value:.4f}" if isinstance(value, float) else value
+            yield f"{indent}{name:<{width}}  {text}"
         elif value:
             yield f"{indent}{name}"
             yield from _table(value, indent + "  ")

@@ -1,16 +1,36 @@
 """Settings for the whole process. Only the command line makes them, never an import."""
 
-import ctypes
 import logging
 import os
 import platform
 import sys
+from pathlib import Path
 
-_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8  # From glibc's malloc.h.
+# On a CPU, XLA allocates its scratch memory anew for each call, and faulting that in takes a fifth
+# of an update. Huge pages make the faults cheap. Without them malloc has to keep what is freed,
+# which is as fast but lets the heap grow by fragmentation.
+HUGE_PAGES = {"hugetlb": 1, "mmap_threshold": 2**25, "trim_threshold": 2**28}
+KEEP_FREED = {"mmap_max": 0, "trim_threshold": 2**40, "arena_max": 1}
 
 
-def set_up() -> None:
-    _keep_freed_memory()
+def restart_with_tuned_malloc() -> None:
+    """glibc reads its settings only at start-up. A user's own GLIBC_TUNABLES are left alone."""
+    library, version = platform.libc_ver()
+    flags = sys.argv[1:]
+    typed = sys.orig_argv[-len(flags) :] == flags  # Not so if another program set sys.argv.
+    if library != "glibc" or "GLIBC_TUNABLES" in os.environ or not typed:
+        return
+    switch = Path("/sys/kernel/mm/transparent_hugepage/enabled")
+    offered = switch.exists() and "[never]" not in switch.read_text()
+    settings = HUGE_PAGES if offered and int(version.split(".")[1]) >= 35 else KEEP_FREED
+    os.execve(sys.executable, sys.orig_argv, os.environ | {"GLIBC_TUNABLES": tunables(settings)})
+
+
+def tunables(settings: dict[str, int]) -> str:
+    return ":".join(f"glibc.malloc.{name}={value}" for name, value in settings.items())
+
+
+def set_up_logs() -> None:
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")  # It warns that PyTorch is absent.
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
@@ -18,12 +38,3 @@ def set_up() -> None:
     log = logging.getLogger("catto_jax")
     log.handlers, log.propagate = [logging.StreamHandler()], False
     log.setLevel(logging.INFO)
-
-
-def _keep_freed_memory() -> None:
-    """On a CPU, XLA frees its scratch memory after each call, and faulting it in again is slow."""
-    if platform.libc_ver()[0] == "glibc":
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(_M_MMAP_MAX, 0)
-        mallopt(_M_TRIM_THRESHOLD, -1)
-        mallopt(_M_ARENA_MAX, 1)

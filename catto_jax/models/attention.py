@@ -124,10 +124,12 @@ def _backward(
     times = functools.partial(product, dtype=scoring.dtype)
     mean_pull: PerQuery = (d_out * out).sum(axis=-1)
 
-    def query_block(d_kv: tuple[Keys, Keys], i: Array) -> tuple[tuple[Keys, Keys], Array]:
+    def query_block(d_kv: tuple[Array, Array], i: Array) -> tuple[tuple[Array, Array], Array]:
         queries, d_mixed = q[i], d_out[i]
+        # Transposed once here, with `dk` and `dv` to match, so that no tile is transposed.
+        queries_t, d_mixed_t = (jnp.moveaxis(x, -1, 2) for x in (queries, d_mixed))
 
-        def add_tile(n: Array, sums: tuple[Array, Keys, Keys]) -> tuple[Array, Keys, Keys]:
+        def add_tile(n: Array, sums: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
             dq, dk, dv = sums
             j = tiling.key_blocks[i, n]
             scores = _scores(scoring, queries, k[j])
@@ -139,20 +141,20 @@ def _backward(
                 d_scores *= 1 - jnp.square(scores / scoring.cap)
             return (
                 dq + times("rhgqk,rhkd->rhgqd", d_scores, k[j]),
-                _add_block(dk, j, times("rhgqk,rhgqd->rhkd", d_scores, queries)),
-                _add_block(dv, j, times("rhgqk,rhgqd->rhkd", probs, d_mixed)),
+                _add_block(dk, j, times("rhdgq,rhgqk->rhdk", queries_t, d_scores)),
+                _add_block(dv, j, times("rhdgq,rhgqk->rhdk", d_mixed_t, probs)),
             )
 
         start = (jnp.zeros_like(queries), *d_kv)
         dq, dk, dv = jax.lax.fori_loop(0, tiling.needed[i], add_tile, start)
         return (dk, dv), dq
 
-    start = (jnp.zeros_like(k), jnp.zeros_like(v))
+    start = (jnp.zeros_like(k.mT), jnp.zeros_like(v.mT))
     (dk, dv), dq = jax.lax.scan(query_block, start, jnp.arange(len(q)))
-    return dq, dk, dv, None, None
+    return dq, dk.mT, dv.mT, None, None
 
 
-def _add_block(total: Keys, j: Array, block: Array) -> Keys:
+def _add_block(total: Array, j: Array, block: Array) -> Array:
     return jax.lax.dynamic_update_index_in_dim(total, total[j] + block, j, axis=0)
 
 

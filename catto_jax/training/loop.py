@@ -25,7 +25,7 @@ from catto_jax.training.logs import Logs
 from catto_jax.training.objective import Objective
 from catto_jax.training.reference import Reference
 from catto_jax.training.schedule import adamw_at
-from catto_jax.training.step import TrainState, compiled_update
+from catto_jax.training.step import TrainState, Update, new_state
 
 _log = logging.getLogger(__name__)
 _norm = jax.jit(optax.tree.norm)
@@ -77,7 +77,7 @@ class Trainer:
         self, state: TrainState, start: int
     ) -> Iterator[tuple[int, TrainState, dict[str, Any]]]:
         """Each step with the state after it and its line for the log."""
-        options, update = self.options, compiled_update(self.job.spec)
+        options, update = self.options, Update(self.job.spec)
         objective = Objective.named(
             options.calibration, beta=options.beta, calibration_weight=options.calibration_weight
         )
@@ -107,7 +107,7 @@ class Trainer:
         if not start:
             weights = self._starting_weights()
             self.evaluations.run(self._model(weights), 0)
-            return compiled_update(self.job.spec).new_state(weights)
+            return new_state(self.job.spec, weights)
         if self.evaluations.lacks(0):
             self.evaluations.run(self._model(self._starting_weights()), 0)
         _log.info("Resuming after update %d.", start)

@@ -5,8 +5,8 @@ loop between them. Each compiles once.
 """
 
 import functools
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -50,22 +50,27 @@ def state_shapes(spec: ModelSpec) -> TrainState:
     return TrainState(step, weights, weights, weights)  # type: ignore[arg-type]
 
 
-def batch_gradients(
+def add_gradients(
     spec: ModelSpec,
+    total: Weights,
     weights: Weights,
     frozen: Weights,
     batch: Batch,
     reference: Float[Array, "pairs 2"],
     objective: Objective,
 ) -> tuple[Weights, Metrics]:
-    """One batch's share of the update's gradient and of its metrics."""
+    """`total` plus one batch's share of the update's gradient, and its share of the metrics."""
 
     def loss(weights: Weights) -> tuple[Array, Metrics]:
         stats = Decoder(spec).bind(frozen | weights)(batch)
         metrics = pair_metrics(objective, stats, batch.owners, reference)
         return metrics["loss"], metrics
 
-    return jax.grad(loss, has_aux=True)(weights)
+    _, pull_back, metrics = jax.vjp(loss, weights, has_aux=True)
+    # Each layer's gradient is added where it belongs, so no second gradient is ever whole.
+    sums = jax.tree.map(jax.new_ref, total)
+    pull_back.with_refs(sums)(1.0)  # type: ignore[attr-defined]
+    return jax.tree.map(jax.freeze, sums), metrics
 
 
 def apply_gradients(state: TrainState, grads: Weights, adamw: AdamW) -> tuple[TrainState, Array]:
@@ -90,28 +95,11 @@ def apply_gradients(state: TrainState, grads: Weights, adamw: AdamW) -> tuple[Tr
 
 
 class Update:
-    """The compiled update of one model spec."""
+    """The compiled update of one run. It keeps the gradient's memory from call to call."""
 
     def __init__(self, spec: ModelSpec) -> None:
-        shapes = state_shapes(spec)
-        layout = jax.tree.map(lambda like: like.sharding, shapes)
-
-        def accumulate(total: Weights, *args: object) -> tuple[Weights, Metrics]:
-            grads, metrics = batch_gradients(spec, *args)  # type: ignore[arg-type]
-            return optax.tree.add(total, grads), metrics
-
-        self._on_cpu, self._step_layout = spec.on_cpu, layout.step
-        self._zeros = jax.jit(
-            lambda: optax.tree.zeros_like(shapes.weights), out_shardings=layout.weights
-        )
-        self._accumulate = jax.jit(
-            accumulate, donate_argnums=0, out_shardings=(layout.weights, None)
-        )
-        self._apply = jax.jit(apply_gradients, donate_argnums=0, out_shardings=(layout, None))
-
-    def new_state(self, weights: Weights) -> TrainState:
-        step = jax.device_put(jnp.int32(0), self._step_layout)
-        return TrainState(step, weights, self._zeros(), self._zeros())
+        self._on_cpu, self._steps = spec.on_cpu, _compiled(spec)
+        self._grads: Weights = {}
 
     def __call__(
         self,
@@ -123,15 +111,43 @@ class Update:
         adamw: AdamW,
     ) -> tuple[TrainState, Metrics]:
         """Uses up `state`. The metrics are those before the step."""
-        grads, shares = self._zeros(), []
+        grads, shares = self._steps.zeros(self._grads), []
         for batch in batches:
-            grads, share = self._accumulate(
+            grads, share = self._steps.accumulate(
                 grads, state.weights, frozen, batch, reference, objective
             )
             # A CPU allocates a call's scratch memory when it is queued, so queue one at a time.
             shares.append(jax.block_until_ready(share) if self._on_cpu else share)
-        state, norm = self._apply(state, grads, adamw)
+        state, norm = self._steps.apply(state, grads, adamw)
+        self._grads = grads
         return state, functools.reduce(optax.tree.add, shares) | {"grad_norm": norm}
 
 
-compiled_update = functools.cache(Update)
+def new_state(spec: ModelSpec, weights: Weights) -> TrainState:
+    zeros = _compiled(spec).zeros
+    step = jax.device_put(jnp.int32(0), state_shapes(spec).step.sharding)
+    return TrainState(step, weights, zeros({}), zeros({}))
+
+
+class _Steps(NamedTuple):
+    zeros: Callable[[Weights], Weights]  # In the memory of its argument, unless that is empty.
+    accumulate: Callable[..., tuple[Weights, Metrics]]
+    apply: Callable[[TrainState, Weights, AdamW], tuple[TrainState, Array]]
+
+
+@functools.cache
+def _compiled(spec: ModelSpec) -> _Steps:
+    shapes = state_shapes(spec)
+    layout = jax.tree.map(lambda like: like.sharding, shapes)
+
+    def zeros(_: Weights) -> Weights:
+        return optax.tree.zeros_like(shapes.weights)
+
+    def accumulate(*args: Any) -> tuple[Weights, Metrics]:
+        return add_gradients(spec, *args)
+
+    return _Steps(
+        jax.jit(zeros, donate_argnums=0, keep_unused=True, out_shardings=layout.weights),
+        jax.jit(accumulate, donate_argnums=0, out_shardings=(layout.weights, None)),
+        jax.jit(apply_gradients, donate_argnums=0, out_shardings=(layout, None)),
+    )
