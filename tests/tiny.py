@@ -1,10 +1,11 @@
-"""Tiny Hugging Face folders with seeded random weights, one for each model family.
+"""Tiny Hugging Face folders with seeded random weights, one for each model family, and tiny data.
 
 The tests and `golden/write.py` both build their models here, so only outputs are committed.
 Configs use the older, flat RoPE fields, as the real checkpoints on the Hub do.
 """
 
 import json
+import random
 import zlib
 
 import numpy as np
@@ -113,6 +114,43 @@ TRAINING = {
 
 def pairs_for(family):
     return PAIRS if family in ("llama2", "gemma1") else CHAT_PAIRS
+
+
+def random_pairs(count, seed=0):
+    """Plain pairs of unequal lengths, whose prompts begin alike."""
+    rng = random.Random(seed)
+
+    def words(most):
+        return " " + " ".join(rng.choices(["the", "cat", "is", "in", "bed"], k=rng.randint(1, most)))
+
+    return [
+        {"prompt": f"Story{words(4)}:", "chosen": f"{words(5)}.", "rejected": f"{words(5)}?"}
+        for _ in range(count)
+    ]
+
+
+def questions(count):
+    return [
+        {"id": f"q{i}", "question": f"{i} mod 3?", "choices": ["0", "1", "2"], "answer": i % 3}
+        for i in range(count)
+    ]
+
+
+def flags(**values):
+    return [f"--{name}={value}" for name, value in values.items()]
+
+
+def write_jsonl(path, rows):
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return path
+
+
+def read_jsonl(path):
+    return [json.loads(line) for line in path.read_text().splitlines()]
+
+
+def logged(run, name="loss"):
+    return [line[name] for line in read_jsonl(run / "metrics.jsonl")]
 
 
 def _shapes(config):

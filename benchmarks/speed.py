@@ -1,0 +1,154 @@
+"""Pairs a second and peak memory of `catto train` beside TRL's DPOTrainer. See docs/speed.md.
+
+Both sides are whole processes, run one after the other on the same pairs in the same order. The
+first update holds the compile time and is counted as start-up.
+"""
+
+import argparse
+import dataclasses
+import importlib.metadata
+import json
+import os
+import platform
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from catto_jax.cli import process
+
+BATCH_SIZE, MAX_LENGTH = 8, 512
+MALLOCS = {
+    "huge pages": process.tunables(process.HUGE_PAGES),
+    "keep freed": process.tunables(process.KEEP_FREED),
+    "default": "",
+}
+TARGETS = {"bfloat16": {"choice": 3.0, "chat": 2.0}, "float32": {"choice": 2.5, "chat": 1.5}}
+
+
+@dataclasses.dataclass(frozen=True)
+class Timing:
+    settings: str
+    pairs_per_second: float
+    start_up_seconds: float
+    peak_gb: float
+
+
+def timing(settings: str, began: float, ends: list[float], peak_gb: float) -> Timing:
+    """From the time at which each update ended. Start-up leaves out one update's usual time."""
+    update = (ends[-1] - ends[0]) / (len(ends) - 1)
+    result = Timing(settings, BATCH_SIZE / update, ends[0] - began - update, peak_gb)
+    print(result, file=sys.stderr, flush=True)
+    return result
+
+
+def run(command: list[str], watched: Path, env: dict[str, str]) -> tuple[str, list[float], float]:
+    """A process's output, the time at which each line appeared in `watched`, and its peak GB."""
+    with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
+        child, times = subprocess.Popen(command, stdout=output, stderr=errors, env=env), []
+        while not (ended := os.wait4(child.pid, os.WNOHANG))[0]:
+            time.sleep(0.05)
+            lines = watched.read_bytes().count(b"\n") if watched.exists() else 0
+            times += [time.time()] * (lines - len(times))
+        output.seek(0), errors.seek(0)
+        if ended[1]:
+            sys.exit(f"{' '.join(command)} failed:\n{errors.read()[-3000:]}")
+        return output.read(), times, ended[2].ru_maxrss * 1024 / 1e9
+
+
+def shared_flags(args: argparse.Namespace, data: Path, updates: int) -> list[str]:
+    flags = {"model": args.model, "train_data": data, "dtype": args.dtype, "max_steps": updates}
+    flags |= {"batch_size": BATCH_SIZE, "max_length": MAX_LENGTH}
+    return [f"--{name}={value}" for name, value in flags.items()]
+
+
+def time_catto(args: argparse.Namespace, data: Path, updates: int) -> Timing:
+    with tempfile.TemporaryDirectory() as scratch:  # A new run's folder holds an empty cache.
+        command = [sys.executable, "-m", "catto_jax", "train", *shared_flags(args, data, updates)]
+        command += [f"--output_dir={scratch}", "--calibration=absolute", "--noshuffle"]
+        began = time.time()
+        _, ends, peak = run(command, Path(scratch, "metrics.jsonl"), dict(os.environ))
+    return timing("catto, absolute term", began, ends, peak)
+
+
+def time_trl(args: argparse.Namespace, data: Path, updates: int, micro: int, malloc: str) -> Timing:
+    command = [args.peer_python, str(Path(__file__).with_name("trl_peer.py"))]
+    command += [*shared_flags(args, data, updates), f"--micro_batch={micro}"]
+    began = time.time()
+    output, _, peak = run(
+        command, Path(os.devnull), os.environ | {"GLIBC_TUNABLES": MALLOCS[malloc]}
+    )
+    report = json.loads(output.splitlines()[-1])
+    versions = ", ".join(f"{name} {version}" for name, version in report["versions"].items())
+    return timing(f"{versions}, micro-batch {micro}, malloc: {malloc}", began, report["ends"], peak)
+
+
+def fastest_trl(args: argparse.Namespace, data: Path) -> tuple[int, str]:
+    """Doubles the micro-batch while that helps, then tries the other malloc settings."""
+    speeds: dict[tuple[int, str], float] = {}
+
+    def best_after(micro: int, malloc: str) -> tuple[int, str]:
+        speeds[micro, malloc] = time_trl(args, data, 2, micro, malloc).pairs_per_second
+        return max(speeds, key=speeds.__getitem__)
+
+    first, *others = MALLOCS
+    for micro in (1, 2, 4, 8):
+        if (best := best_after(micro, first))[0] != micro:
+            break
+    for malloc in others:
+        best = best_after(best[0], malloc)
+    return best
+
+
+def compare(args: argparse.Namespace, workload: str) -> dict:
+    data = args.data / f"{workload}_pairs.jsonl"
+    updates = len(data.read_text(encoding="utf-8").strip().split("\n")[: args.pairs]) // BATCH_SIZE
+    trl = time_trl(args, data, updates, *fastest_trl(args, data))
+    ours = time_catto(args, data, updates)
+    ratio, target = ours.pairs_per_second / trl.pairs_per_second, TARGETS[args.dtype][workload]
+    return {
+        "pairs": updates * BATCH_SIZE,
+        "catto": dataclasses.asdict(ours),
+        "trl": dataclasses.asdict(trl),
+        "ratio": ratio,
+        "target": target,
+        "met": ratio >= target and ours.peak_gb <= trl.peak_gb,
+    }
+
+
+def main() -> None:
+    cpuinfo = Path("/proc/cpuinfo").read_text()
+    native = "avx512_bf16" in cpuinfo
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--peer_python", required=True, help="a Python with peers.txt installed")
+    parser.add_argument("--data", type=Path, required=True, help="holds WORKLOAD_pairs.jsonl")
+    parser.add_argument("--workloads", nargs="+", default=["choice", "chat"])
+    parser.add_argument("--pairs", type=int, help="use only the first so many, at least 16")
+    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
+    parser.add_argument("--dtype", choices=TARGETS, default="bfloat16" if native else "float32")
+    args = parser.parse_args()
+    for workload in args.workloads:
+        if workload not in TARGETS[args.dtype]:
+            parser.error(f"--workloads: {workload} is neither choice nor chat")
+        if not (args.data / f"{workload}_pairs.jsonl").is_file():
+            parser.error(f"--data: {args.data} has no {workload}_pairs.jsonl")
+    if args.pairs is not None and args.pairs < 2 * BATCH_SIZE:
+        parser.error("--pairs: at least two updates are needed, as the first is start-up")
+
+    name = re.search(r"model name\s*: (.*)", cpuinfo)
+    machine = {
+        "cpu": name[1] if name else platform.machine(),
+        "cores": len(os.sched_getaffinity(0)),
+        "avx512_bf16": native,
+        "dtype": args.dtype,
+        "jax": importlib.metadata.version("jax"),
+    }
+    results = {workload: compare(args, workload) for workload in args.workloads}
+    print(json.dumps(machine | results, indent=2))
+    sys.exit(not all(result["met"] for result in results.values()))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,76 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import tiny
+from catto_jax import flagfile
+from catto_jax.cli.main import COMMANDS, main
+from catto_jax.options import TrainOptions
+
+NEEDED = tiny.flags(model="m", train_data="d", output_dir="o")
+CONFIGS = sorted((Path(__file__).parents[2] / "configs").glob("*.cfg"))
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_help_shows_an_example_that_parses(command, capsys):
+    assert main([command, "--help"]) == 0
+    example = COMMANDS[command].EXAMPLE
+    assert example in capsys.readouterr().out
+    flagfile.parse(COMMANDS[command].OPTIONS, example.split()[2:])
+
+
+def test_help_does_not_import_jax():
+    script = "import sys; from catto_jax.cli.main import main; main(['train', '--help']); "
+    done = subprocess.run([sys.executable, "-c", script + "sys.exit('jax' in sys.modules)"])
+    assert done.returncode == 0
+
+
+def test_the_real_process_prints_one_json_result(tmp_path):
+    predictions = tiny.write_jsonl(tmp_path / "p.jsonl", [{"probs": [0.2, 0.8], "label": 1}])
+    command = [sys.executable, "-m", "catto_jax", "evaluate", "--predictions", str(predictions)]
+    env = {name: value for name, value in os.environ.items() if name != "GLIBC_TUNABLES"}
+    done = subprocess.run(command, env=env, capture_output=True, text=True)
+    assert (json.loads(done.stdout)["accuracy"], done.stderr) == (1, "")
+
+
+@pytest.mark.parametrize(
+    ("argument", "named"),
+    [
+        ("--learning-rate=1", "Did you mean --learning_rate?"),
+        ("--beta=high", "--beta=high"),
+        ("--beta=nan", "a finite number"),
+        ("--batch_size=0", "at least 1"),
+        ("--calibration=catto", "one of none, absolute, expected, brier"),
+        ("--model=", "--model is required"),
+        ("pairs.jsonl", "Unexpected argument"),
+        ("--flagfile=absent.cfg", "is not a file"),
+    ],
+)
+def test_a_bad_flag_gets_one_message(catto, argument, named):
+    assert named in catto.refusal("train", *NEEDED, argument)
+
+
+def test_flag_files_as_people_save_them(tmp_path):
+    path = tmp_path / "a.cfg"
+    path.write_bytes(
+        b"\xef\xbb\xbf--beta = 0.3\r\n\r\n# why\r\n--choices='a, b'\r\n--seed 4\r\n--noshuffle"
+    )
+    options = flagfile.parse(TrainOptions, [*NEEDED, "--beta=9", f"--flagfile={path}", "--seed=5"])
+    assert (options.beta, options.choices, options.seed, options.shuffle) == (0.3, "a, b", 5, False)
+
+
+def test_saved_flags_read_back_unchanged(tmp_path):
+    odd = {"question_template": " {question} # ", "choices": '"a,b"', "eval_data": "a=x y,b=z"}
+    options = flagfile.parse(TrainOptions, NEEDED + tiny.flags(**odd))
+    (tmp_path / "a.cfg").write_text(flagfile.render(options))
+    assert flagfile.parse(TrainOptions, [f"--flagfile={tmp_path / 'a.cfg'}"]) == options
+
+
+@pytest.mark.parametrize("path", CONFIGS, ids=lambda path: path.name)
+def test_each_config_parses(path):
+    options = flagfile.parse(TrainOptions, [*NEEDED, f"--flagfile={path}"])
+    assert options != flagfile.parse(TrainOptions, NEEDED)

@@ -1,0 +1,74 @@
+import functools
+import json
+import os
+from pathlib import Path
+
+os.environ["JAX_PLATFORMS"] = os.environ.get("CATTO_TEST_PLATFORM", "cpu")
+os.environ["JAX_NUMPY_RANK_PROMOTION"] = "raise"
+os.environ["TRANSFORMERS_VERBOSITY"] = "error"
+
+import pytest
+
+import tiny
+from catto_jax.cli.main import main
+
+
+@pytest.fixture(scope="session")
+def model(tmp_path_factory):
+    """`model(family)` is the folder of a tiny model, which tests must not change."""
+    root = tmp_path_factory.mktemp("models")
+    return functools.cache(lambda family="llama3": tiny.write_model(root / family, family))
+
+
+@pytest.fixture
+def shared_data():
+    folder = Path(__file__).parents[2] / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("the public data sets in ../shared/data are absent")
+    return folder
+
+
+class Catto:
+    """Runs commands in this process, with flags given as keywords."""
+
+    def __init__(self, capsys):
+        self._capsys, self.log = capsys, ""
+
+    def __call__(self, command, *arguments, **flags):
+        code, output = self._run(command, *arguments, *tiny.flags(**flags))
+        assert code == 0, self.log
+        return json.loads(output)
+
+    def refusal(self, command, *arguments, **flags):
+        """The one message with which the command fails."""
+        code, output = self._run(command, *arguments, *tiny.flags(**flags))
+        assert (code, output) == (1, "")
+        assert self.log.count("catto: ") == 1
+        return self.log.partition("catto: ")[2]
+
+    def _run(self, *argv):
+        self._capsys.readouterr()
+        code = main(argv)
+        output, self.log = self._capsys.readouterr()
+        return code, output
+
+
+@pytest.fixture
+def catto(capsys):
+    return Catto(capsys)
+
+
+@pytest.fixture
+def run_flags(model, tmp_path):
+    """The flags of a short run that learns fast. Runs that keep them share compiled code."""
+    return {
+        "model": model(),
+        "train_data": tiny.write_jsonl(tmp_path / "pairs.jsonl", tiny.random_pairs(20)),
+        "output_dir": tmp_path / "run",
+        "dtype": "float32",
+        "learning_rate": 3e-3,
+        "warmup_steps": 0,
+        "lr_scheduler_type": "constant",
+        "batch_size": 6,
+        "max_steps": 4,
+    }

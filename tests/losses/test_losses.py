@@ -1,0 +1,62 @@
+import math
+import subprocess
+import sys
+
+import jax
+import jax.numpy as jnp
+import pytest
+
+from catto_jax import losses
+
+
+def dpo(chosen, rejected=0.0, ref_chosen=0.0, ref_rejected=0.0, beta=1.0):
+    return losses.dpo_loss(
+        chosen=chosen, rejected=rejected, ref_chosen=ref_chosen, ref_rejected=ref_rejected, beta=beta
+    )
+
+
+def test_dpo_applies_beta_once():
+    # The ratios are 0.8 / 0.1 and 0.1 / 0.2, so the margin is log 16. A quarter of it is log 2,
+    # and sigmoid(log 2) = 2/3.
+    loss = dpo(*jnp.log(jnp.array([0.8, 0.1, 0.1, 0.2])), beta=0.25)
+    assert loss == pytest.approx(math.log(3 / 2))
+
+
+def test_dpo_stays_finite_at_huge_margins():
+    values, slopes = jax.vmap(jax.value_and_grad(dpo))(jnp.array([-1e4, 1e4]))
+    assert (values.tolist(), slopes.tolist()) == ([1e4, 0], [-1, 0])
+
+
+def test_dpo_holds_the_reference_fixed():
+    slopes = jax.grad(dpo, argnums=(0, 1, 2, 3))(0.0, 0.0, 0.0, 0.0)
+    assert list(map(float, slopes)) == [-0.5, 0.5, 0, 0]
+
+
+def test_the_surrogate_is_the_sigmoid_of_the_margin():
+    z = losses.correctness_surrogate(
+        target_prob=jnp.array([1, 0, 0.3]), rival_prob=jnp.array([0, 1, 0.3])
+    )
+    assert z.tolist() == pytest.approx([math.e / (1 + math.e), 1 / (1 + math.e), 0.5])
+
+
+def test_the_two_catto_terms():
+    given = {"confidence": jnp.array([0.9, 0.2]), "correctness": jnp.array([0.6, 0.6])}
+    assert losses.absolute_calibration_loss(**given).tolist() == pytest.approx([0.3, 0.4])
+    # 0.6 × 0.1 + 0.4 × 0.9, and 0.6 × 0.8 + 0.4 × 0.2.
+    assert losses.expected_calibration_loss(**given).tolist() == pytest.approx([0.42, 0.56])
+
+
+def test_brier_is_the_squared_distance_to_the_label():
+    # (0.5, 0.3, 0.2) with the second class right: 0.25 + 0.49 + 0.04.
+    score = losses.brier_loss(target_prob=jnp.array(0.3), sum_squared_probs=jnp.array(0.38))
+    assert score == pytest.approx(0.78)
+
+
+def test_the_pure_rooms_import_little_and_change_no_setting():
+    script = (
+        "import sys, jax; before = dict(jax.config.values)\n"
+        "import catto_jax.losses, catto_jax.metrics\n"
+        "assert dict(jax.config.values) == before\n"
+        "assert not {'flax', 'transformers', 'datasets', 'orbax'} & set(sys.modules)"
+    )
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 0

@@ -1,0 +1,56 @@
+import dataclasses
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from safetensors.numpy import load_file
+
+import naive
+import tiny
+from catto_jax.data.packing import Example, Shape, pack
+from catto_jax.inference.forward import forward
+from catto_jax.models import decoder
+from catto_jax.models.hub import open_pretrained
+from catto_jax.models.sharding import make_mesh
+from catto_jax.models.spec import ModelSpec
+from catto_jax.models.weights import load_weights
+
+GOLDEN = load_file(Path(__file__).parents[1] / "golden" / "logits.safetensors")
+
+
+def load(folder):
+    source = open_pretrained(str(folder))
+    spec = ModelSpec(source.architecture, make_mesh("", source.architecture))
+    return spec, load_weights(source, spec)
+
+
+@pytest.mark.parametrize("family", tiny.FAMILIES)
+def test_logits_match_transformers_past_the_window(model, family):
+    spec, weights = load(model(family))
+    length = len(tiny.TOKENS)
+    assert all(window is None or 5 * window < length for window in spec.architecture.windows)
+
+    @jax.jit
+    def logits(weights):
+        bound = decoder.Decoder(spec).bind(weights)
+        hidden = bound.hidden_states(
+            jnp.array([tiny.TOKENS]), jnp.arange(length)[None], jnp.full((1, length), length)
+        )
+        return decoder.logits(spec, bound.norm(hidden), bound.output_matrix())[0]
+
+    np.testing.assert_allclose(logits(weights), GOLDEN[family], rtol=0, atol=1e-4)
+    plain = jax.jit(lambda w: naive.logits(spec.architecture, w, tiny.TOKENS))(weights)
+    np.testing.assert_allclose(plain, GOLDEN[family], rtol=0, atol=1e-4)
+
+
+def test_bfloat16_rounds_operands_only(model):
+    spec, weights = load(model("gemma2"))
+    tokens = np.array(tiny.TOKENS, np.int32)
+    (batch,) = pack([Example(tokens[:1], (tokens[1:],))], Shape(1, 64, 39))
+    logps = forward(dataclasses.replace(spec, dtype="bfloat16"), weights, batch).target_logp[0]
+
+    exact = jax.nn.log_softmax(GOLDEN["gemma2"])[np.arange(39), tokens[1:]]
+    assert logps.dtype == jnp.float32
+    assert 1e-4 < np.abs(logps - exact).max() < 0.1

@@ -1,0 +1,85 @@
+"""The slow, obvious computation: one sequence at a time, whole attention maps and whole logits.
+
+It shares no code with the package but the parsed config, and is itself held to transformers.
+"""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+
+def logits(arch, weights, tokens, lora_scale=0.0):
+    def norm(x, scale):
+        x = x / jnp.sqrt((x**2).mean(-1, keepdims=True) + arch.norm_eps)
+        return x * jnp.broadcast_to(arch.norm_offset + scale, x.shape)
+
+    def cap(x, limit):
+        return limit * jnp.tanh(x / limit) if limit else x
+
+    n = len(tokens)
+    back = np.arange(n)[:, None] - np.arange(n)[None]
+    x = weights["embed_tokens.weight"][jnp.asarray(tokens)] * arch.embed_scale
+    for layer, window in enumerate(arch.windows):
+        w = {k[7:]: v[layer] for k, v in weights.items() if k.startswith("layers.")}
+
+        def linear(name, x, w=w):
+            matrix = w[f"{name}.weight"]
+            if lora_scale:
+                matrix = matrix + lora_scale * w[f"{name}.lora_b"] @ w[f"{name}.lora_a"]
+            return x @ matrix.T + (w[f"{name}.bias"][None] if f"{name}.bias" in w else 0)
+
+        def rope(x, layer=layer):
+            turn = np.exp(1j * np.outer(np.arange(n), arch.rope_frequencies[layer]))[:, None]
+            turned = jax.lax.complex(*jnp.split(x, 2, axis=-1)) * turn.astype(np.complex64)
+            return jnp.concatenate([turned.real, turned.imag], axis=-1)
+
+        h = norm(x, w["input_layernorm.weight"])
+        q, k, v = (linear(f"self_attn.{c}_proj", h).reshape(n, -1, arch.head_size) for c in "qkv")
+        if arch.qk_norms:
+            q, k = norm(q, w["self_attn.q_norm.weight"]), norm(k, w["self_attn.k_norm.weight"])
+        k, v = (jnp.repeat(a, arch.heads // arch.kv_heads, axis=1) for a in (rope(k), v))
+        scores = cap(jnp.einsum("qhd,khd->hqk", rope(q), k) * arch.query_scale, arch.attention_cap)
+        scores = jnp.where(((back >= 0) & (back < (window or n)))[None], scores, -jnp.inf)
+        mixed = jnp.einsum("hqk,khd->qhd", jax.nn.softmax(scores), v).reshape(n, -1)
+        h = linear("self_attn.o_proj", mixed)
+
+        after = w["post_attention_layernorm.weight"]
+        x += norm(h, after) if arch.output_norms else h
+        h = norm(x, w["pre_feedforward_layernorm.weight"] if arch.output_norms else after)
+        act = jax.nn.silu if arch.activation == "silu" else jax.nn.gelu
+        h = linear("mlp.down_proj", act(linear("mlp.gate_proj", h)) * linear("mlp.up_proj", h))
+        x += norm(h, w["post_feedforward_layernorm.weight"]) if arch.output_norms else h
+    head = weights.get("lm_head.weight", weights["embed_tokens.weight"])
+    return cap(norm(x, weights["norm.weight"]) @ head.T, arch.logit_cap)
+
+
+def from_logits(scores, tokens, chosen, calibration):
+    """A response's log-probability and its calibration term."""
+    p, one_hot = jax.nn.softmax(scores), jax.nn.one_hot(np.asarray(tokens), scores.shape[-1])
+    z = jax.nn.sigmoid((p * one_hot).sum(-1) - (p * (1 - one_hot)).max(-1))
+    c, t = p.max(-1), z if chosen else 1 - z
+    terms = {
+        "none": 0 * c,
+        "absolute": jnp.abs(c - t),
+        "expected": t * (1 - c) + (1 - t) * c,
+        "brier": ((p - one_hot) ** 2).sum(-1) * float(chosen),
+    }
+    return (jax.nn.log_softmax(scores) * one_hot).sum(), terms[calibration].mean()
+
+
+def loss(arch, weights, pairs, reference, *, beta, calibration, weight, lora_scale=0.0):
+    """DPO plus the calibration term, as a mean over pairs."""
+    sequences = [[*pair.prompt, *tokens] for pair in pairs for tokens in pair.responses]
+    # One width and a vmap keep the compile short. No token sees what is added after it.
+    width = max(map(len, sequences))
+    padded = jnp.array([s + [5] * (width - len(s)) for s in sequences])
+    scores = iter(jax.vmap(lambda row: logits(arch, weights, row, lora_scale))(padded))
+    total = 0
+    for pair, (ref_chosen, ref_rejected) in zip(pairs, reference, strict=True):
+        (chosen, term_c), (rejected, term_r) = (
+            from_logits(next(scores)[len(pair.prompt) - 1 :][: len(r)], r, i == 0, calibration)
+            for i, r in enumerate(pair.responses)
+        )
+        margin = (chosen - ref_chosen) - (rejected - ref_rejected)
+        total += -jax.nn.log_sigmoid(beta * margin) + weight * (term_c + term_r)
+    return total / len(pairs)

@@ -1,0 +1,68 @@
+import json
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file
+
+import tiny
+
+# The device count is fixed when JAX starts, so these runs share one process of their own.
+SCRIPT = """
+import json, sys
+from catto_jax.cli.main import main
+print(json.dumps([main(argv) for argv in json.loads(sys.argv[1])]))
+"""
+
+
+def on_eight_devices(*runs):
+    env = os.environ | {"XLA_FLAGS": "--xla_force_host_platform_device_count=8"}
+    commands = json.dumps([["train", *tiny.flags(**flags)] for flags in runs])
+    done = subprocess.run(
+        [sys.executable, "-c", SCRIPT, commands],
+        env=env | {"JAX_PLATFORMS": "cpu"},
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout.splitlines()[-1]), done.stderr
+
+
+@pytest.mark.parametrize(
+    ("family", "lora_rank", "meshes"),
+    [
+        ("gemma2", 0, ["data=2,fsdp=2,tensor=2", "fsdp=8"]),
+        ("gemma3", 4, ["fsdp=2,tensor=4"]),  # One key-value head, which cannot be split.
+    ],
+)
+def test_meshes_and_accumulation_give_the_same_run(
+    catto, run_flags, model, family, lora_rank, meshes, tmp_path
+):
+    flags = run_flags | {"model": model(family), "lora_rank": lora_rank, "batch_size": 12}
+    flags["eval_data"] = tiny.write_jsonl(tmp_path / "held.jsonl", tiny.questions(9))
+    one, accumulated, moved = (tmp_path / name for name in ("one", "accumulated", "moved"))
+    catto("train", **flags | {"output_dir": one, "row_length": 512})
+    catto("train", **flags | {"output_dir": accumulated, "row_length": 64})
+    assert set(tiny.logged(one, "passes")) == {1} and min(tiny.logged(accumulated, "passes")) > 3
+
+    catto("train", **flags | {"output_dir": moved, "row_length": 64, "max_steps": 2})
+    runs = [flags | {"output_dir": tmp_path / f"mesh{i}", "mesh": m} for i, m in enumerate(meshes)]
+    runs.append(flags | {"output_dir": moved, "mesh": meshes[0]})
+    codes, log = on_eight_devices(*runs)
+    assert not any(codes) and "on 8 × cpu" in log and "Resuming after update 2" in log
+
+    assert np.ptp(tiny.logged(one)) > 0.01
+    for other in (accumulated, *(run["output_dir"] for run in runs)):
+        assert tiny.logged(other) == pytest.approx(tiny.logged(one), abs=1e-4)
+        ours, theirs = (load_file(run / "model" / "model.safetensors") for run in (one, other))
+        assert max(np.abs(ours[name] - theirs[name]).mean() for name in ours) < 1e-5
+        ours, theirs = (tiny.read_jsonl(run / "eval" / "held" / "4.jsonl") for run in (one, other))
+        np.testing.assert_allclose(*([x["logits"] for x in run] for run in (ours, theirs)), 0, 1e-3)
+
+
+def test_a_mesh_that_does_not_divide_the_model_is_refused(run_flags):
+    codes, log = on_eight_devices(run_flags | {"mesh": "tensor=8"})
+    assert codes == [1] and "does not divide the model's number of attention heads (4)" in log
+    assert not run_flags["output_dir"].exists()
