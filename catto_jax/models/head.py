@@ -19,21 +19,56 @@ class TokenStats(NamedTuple):
     sum_squared_probs: Float[Array, "*tokens"]
 
 
-def stats_of(logits: Float[Array, "*tokens vocab"], targets: Int[Array, "*tokens"]) -> TokenStats:
-    # A mask, not a gather, so that a vocabulary split over devices stays split.
-    is_target = (
-        jax.lax.broadcasted_iota(jnp.int32, logits.shape, logits.ndim - 1) == targets[..., None]
+class _Softmax(NamedTuple):
+    """What the backward pass needs beside the logits."""
+
+    log_total: Float[Array, "*tokens"]
+    rival: Int[Array, "*tokens"]
+    squares: Float[Array, "*tokens"]
+
+
+def _summarize(
+    logits: Float[Array, "*tokens vocab"], targets: Int[Array, "*tokens"]
+) -> tuple[TokenStats, _Softmax]:
+    ids = jax.lax.broadcasted_iota(jnp.int32, logits.shape, logits.ndim - 1)
+    target = jnp.take_along_axis(logits, targets[..., None], axis=-1)[..., 0]
+    others = jnp.where(ids == targets[..., None], -jnp.inf, logits)
+    rival = others.max(axis=-1)
+    top = jnp.maximum(target, rival)
+    weights = _exp(others - top[..., None])
+    own = jnp.exp(target - top)
+    total = weights.sum(axis=-1) + own
+    squares = (jnp.square(weights).sum(axis=-1) + jnp.square(own)) / jnp.square(total)
+    stats = TokenStats(target - top - jnp.log(total), rival - top - jnp.log(total), squares)
+    # An argmax, written as the kind of reduction that every device does quickly.
+    rival_id = jnp.where(others == rival[..., None], ids.astype(jnp.float32), 0).max(axis=-1)
+    return stats, _Softmax(top + jnp.log(total), rival_id.astype(jnp.int32), squares)
+
+
+def _pull_back(
+    logits: Float[Array, "*tokens vocab"],
+    targets: Int[Array, "*tokens"],
+    softmax: _Softmax,
+    d: TokenStats,
+) -> Float[Array, "*tokens vocab"]:
+    """The gradient of the logits, in one pass over them.
+
+    d log p_k / d logit_v = 1[v = k] - p_v, and d Σp² / d logit_v = 2 p_v (p_v - Σp²).
+    """
+    targets, softmax, d = jax.tree.map(lambda x: x[..., None], (targets, softmax, d))
+    ids = jax.lax.broadcasted_iota(jnp.int32, logits.shape, logits.ndim - 1)
+    probs = _exp(logits - softmax.log_total)
+    spread = 2 * d.sum_squared_probs * (probs - softmax.squares) - d.target_logp - d.rival_logp
+    return (
+        probs * spread
+        + jnp.where(ids == targets, d.target_logp, 0)
+        + jnp.where(ids == softmax.rival, d.rival_logp, 0)
     )
-    target = jnp.where(is_target, logits, 0).sum(axis=-1)
-    rival = jnp.where(is_target, -jnp.inf, logits).max(axis=-1)
-    top = jax.lax.stop_gradient(jnp.maximum(target, rival))
-    weights = jnp.exp(logits - top[..., None])
-    total = weights.sum(axis=-1)
-    return TokenStats(
-        target_logp=target - top - jnp.log(total),
-        rival_logp=rival - top - jnp.log(total),
-        sum_squared_probs=jnp.square(weights).sum(axis=-1) / jnp.square(total),
-    )
+
+
+def _exp(x: Array) -> Array:
+    """Zero where no float32 sum could notice: subnormal numbers are slow on a CPU."""
+    return jnp.where(x > -40, jnp.exp(x), 0)
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
@@ -44,29 +79,33 @@ def chunked_stats(
     targets: Int[Array, "chunks rows chunk"],
     used: Int[Array, ""],
 ) -> TokenStats:
-    """`stats_of` for the first `used` chunks; zeros for the rest, which cost nothing.
+    """The statistics of the first `used` chunks; zeros for the rest, which cost nothing.
 
     The backward pass computes each chunk's logits again.
     """
+    return _forward(logits, hidden, matrix, targets, used)[0]
 
-    def fill(i: Array, stats: TokenStats) -> TokenStats:
-        chunk = stats_of(logits(hidden[i], matrix), targets[i])
-        return jax.tree.map(lambda whole, part: whole.at[i].set(part), stats, chunk)
+
+def _forward(
+    logits: Logits, hidden: Array, matrix: Array, targets: Array, used: Array
+) -> tuple[TokenStats, tuple]:
+    def fill(i: Array, filled: tuple[TokenStats, _Softmax]) -> tuple[TokenStats, _Softmax]:
+        chunk = _summarize(logits(hidden[i], matrix), targets[i])
+        return jax.tree.map(lambda whole, part: whole.at[i].set(part), filled, chunk)
 
     zero = jnp.zeros(targets.shape)
-    return jax.lax.fori_loop(0, used, fill, TokenStats(zero, zero, zero))
+    start = TokenStats(zero, zero, zero), _Softmax(zero, jnp.zeros_like(targets), zero)
+    stats, softmax = jax.lax.fori_loop(0, used, fill, start)
+    return stats, (hidden, matrix, targets, used, softmax)
 
 
-def _forward(logits: Logits, *args: Array) -> tuple[TokenStats, tuple[Array, ...]]:
-    return chunked_stats(logits, *args), args
-
-
-def _backward(logits: Logits, saved: tuple[Array, ...], d_stats: TokenStats) -> tuple[Any, ...]:
-    hidden, matrix, targets, used = saved
+def _backward(logits: Logits, saved: tuple, d_stats: TokenStats) -> tuple[Any, ...]:
+    hidden, matrix, targets, used, softmax = saved
 
     def add(i: Array, sums: tuple[Array, Array]) -> tuple[Array, Array]:
-        _, pull_back = jax.vjp(lambda h, m: stats_of(logits(h, m), targets[i]), hidden[i], matrix)
-        d_hidden, d_matrix = pull_back(jax.tree.map(lambda d: d[i], d_stats))
+        chunk, pull_back = jax.vjp(logits, hidden[i], matrix)
+        each = jax.tree.map(lambda x: x[i], (targets, softmax, d_stats))
+        d_hidden, d_matrix = pull_back(_pull_back(chunk, *each))
         return sums[0].at[i].set(d_hidden), sums[1] + d_matrix
 
     start = (jnp.zeros_like(hidden), jnp.zeros_like(matrix))

@@ -6,6 +6,7 @@ a `Block` has a leading axis of layers, which the decoder scans over.
 """
 
 import functools
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -21,7 +22,7 @@ from catto_jax.models.spec import ModelSpec
 Hidden = Float[Array, "rows slots embed"]
 Angles = Float[Array, "rows slots half_head"]
 
-_ACTIVATIONS = {
+_ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "silu": jax.nn.silu,
     "gelu_pytorch_tanh": functools.partial(jax.nn.gelu, approximate=True),
 }
@@ -64,8 +65,9 @@ class RMSNorm(nnx.Module):
         self.weight = declare(spec, (size,), (None,), stacked)
 
     def __call__(self, x: Float[Array, "*batch size"]) -> Float[Array, "*batch size"]:
-        scale = jnp.broadcast_to(self.offset + self.weight[...].astype(x.dtype), x.shape)
-        return x * jax.lax.rsqrt(jnp.square(x).mean(axis=-1, keepdims=True) + self.eps) * scale
+        flat = x.reshape(-1, x.shape[-1])  # A CPU sums a matrix's rows far faster.
+        flat *= jax.lax.rsqrt(jnp.square(flat).mean(axis=-1, keepdims=True) + self.eps)
+        return (flat * (self.offset + self.weight[...].astype(x.dtype))[None]).reshape(x.shape)
 
 
 def rotate(

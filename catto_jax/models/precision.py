@@ -54,9 +54,10 @@ def _project_backward(dtype: str, saved: tuple[Array, Array], dy: Array) -> tupl
     # With one axis of tokens XLA multiplies in place; with two it first copies a transpose.
     flat_x, dy = x.reshape(-1, x.shape[-1]), dy.reshape(-1, dy.shape[-1])
     dx = product("to,oi->ti", dy, weight, dtype).reshape(x.shape)
-    if dtype == "bfloat16" and jax.default_backend() == "cpu":
-        # XLA's fast bfloat16 product on a CPU needs a left operand that is not transposed.
-        dw = product("ot,ti->oi", jax.lax.optimization_barrier(dy.astype(dtype).T), flat_x, dtype)
+    if dtype == "bfloat16" and jax.default_backend() == "cpu" and jax.__version_info__ < (0, 12):
+        # This XLA multiplies in float32 if it can see that the left operand is a transpose.
+        hidden = jax.lax.optimization_barrier(dy.astype(dtype).T.ravel())
+        dw = product("ot,ti->oi", hidden.reshape(dy.shape[::-1]), flat_x, dtype)
     else:
         dw = product("to,ti->oi", dy, flat_x, dtype)
     return dx.astype(x.dtype), dw.astype(weight.dtype)

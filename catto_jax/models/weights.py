@@ -57,7 +57,7 @@ def load_weights(source: Pretrained, spec: ModelSpec, *, trainable: bool = False
         layers = range(spec.architecture.layers)
         return np.stack([stored[path, i].read(index[1:]) for i in layers], dtype=dtype)
 
-    weights = {}
+    weights: Weights = {}
     for path, like in _base_shapes(spec).items():
         kinds = {tensor.dtype for (name, _), tensor in stored.items() if name == path}
         dtype = jnp.dtype("float32" if trainable or len(kinds) > 1 else _DTYPES[kinds.pop()])
@@ -113,7 +113,7 @@ def export(model: Model, description: Pretrained, folder: Path, dtype: str) -> N
         config = copy.deepcopy(description.config)
         config.architectures, config.dtype = [f"{_CLASSES[config.model_type]}ForCausalLM"], dtype
         config.save_pretrained(scratch)
-        weight_map = {}
+        weight_map: dict[str, str] = {}
         for number, shard in enumerate(shards, 1):
             part = f"-{number:05}-of-{len(shards):05}" if len(shards) > 1 else ""
             tensors = {

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jaxtyping import Array, Float, Int
 
@@ -106,7 +107,7 @@ class Update:
         state: TrainState,
         frozen: Weights,
         batches: Sequence[Batch],
-        reference: Float[Array, "pairs 2"],
+        reference: Float[np.ndarray, "pairs 2"],
         objective: Objective,
         adamw: AdamW,
     ) -> tuple[TrainState, Metrics]:
