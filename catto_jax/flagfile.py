@@ -81,7 +81,7 @@ def _join_lists(values: Sequence[str]) -> tuple[str, ...]:
 
 
 def _expand(argv: Sequence[str], opened: tuple[Path, ...]) -> Iterator[str]:
-    """Replaces each `--flagfile` with its lines. absl's own reader stumbles on a byte-order mark."""
+    """Replaces each `--flagfile` with its lines. absl's reader stumbles on a byte-order mark."""
     arguments = iter(argv)
     for argument in arguments:
         name, equals, value = argument.partition("=")

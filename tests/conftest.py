@@ -9,8 +9,9 @@ os.environ["TRANSFORMERS_VERBOSITY"] = "error"
 
 import pytest
 
-import tiny
 from catto_jax.cli.main import main
+
+import tiny
 
 
 @pytest.fixture(scope="session")

@@ -121,7 +121,9 @@ def random_pairs(count, seed=0):
     rng = random.Random(seed)
 
     def words(most):
-        return " " + " ".join(rng.choices(["the", "cat", "is", "in", "bed"], k=rng.randint(1, most)))
+        return " " + " ".join(
+            rng.choices(["the", "cat", "is", "in", "bed"], k=rng.randint(1, most))
+        )
 
     return [
         {"prompt": f"Story{words(4)}:", "chosen": f"{words(5)}.", "rejected": f"{words(5)}?"}

@@ -108,11 +108,11 @@ def usable_pairs(
     for exchange, whole in zip(exchanges, tokenize(exchanges, encoder, cache), strict=True):
         if any(map(is_blank, exchange.responses)):
             tally.note(EMPTY, exchange.where)
-        elif np.array_equal(*whole.responses):
+        elif _alike(whole):
             tally.note(IDENTICAL, exchange.where)
         elif (example := truncate(whole, max_length)) is None:
             tally.note(LONG_PROMPT, exchange.where)
-        elif np.array_equal(*example.responses):
+        elif _alike(example):
             tally.note(ALIKE_WHEN_CUT, exchange.where)
         else:
             kept.append(example)
@@ -120,6 +120,10 @@ def usable_pairs(
                 tally.note(CUT, exchange.where)
     tally.require_rows()
     return kept, tally
+
+
+def _alike(pair: Example) -> bool:
+    return np.array_equal(pair.responses[0], pair.responses[1])
 
 
 def truncate(example: Example, max_length: int) -> Example | None:

@@ -1,11 +1,13 @@
 """From a data flag to records."""
 
+from collections.abc import Sequence
+
 from catto_jax.data import pairs, questions
 from catto_jax.data.records import Pair, Question
 from catto_jax.data.rows import parse_columns, read_ids, read_rows
 from catto_jax.options import DataOptions
 
-Records = list[Pair] | list[Question]
+Records = Sequence[Pair | Question]  # All of one kind.
 
 
 def read_records(source: str, options: DataOptions) -> Records:

@@ -50,15 +50,15 @@ def score(options: ScoreOptions) -> dict[str, Any]:
     model = Model(opened.spec, load_weights(opened.source, opened.spec))
     logps = response_logps(model, [example for example in examples if example], "scoring")
     lines = []
-    for record, example, uncut in zip(records, examples, whole, strict=True):
-        values = next(logps) if example else None
+    for record, cut, uncut in zip(records, examples, whole, strict=True):
+        values = next(logps) if cut else None
         line = (
-            _pair_line(record, example, values)
+            _pair_line(record, cut, values)
             if isinstance(record, Pair)
             else prediction(record, values)
         )
-        if example is not uncut:
-            line |= {"truncated": True} if example else {"skipped": f"longer than {limit} tokens"}
+        if cut is not uncut:
+            line |= {"truncated": True} if cut else {"skipped": f"longer than {limit} tokens"}
         lines.append(line)
     files.write_jsonl(output, lines)
     counts = {"skipped": tally.rows - tally.used, "truncated": len(tally.places[CUT])}

@@ -54,11 +54,13 @@ def quickstart(options: QuickstartOptions) -> dict[str, Any]:
         title="Quickstart: does preference tuning keep confidence honest?",
         notes=[
             f"{options.model} learns to rate generated reviews as bad, mixed or good. "
-            f"{reviews.NOISE:.0%} of the ratings are drawn at random, so the best expected accuracy "
-            f"is {reviews.BEST_ACCURACY:.0%}, and a model that is surer than that is overconfident.",
+            f"{reviews.NOISE:.0%} of the ratings are drawn at random, so the best expected "
+            f"accuracy is {reviews.BEST_ACCURACY:.0%}, and a model that is surer than that is "
+            "overconfident.",
             f"Each run makes {options.max_steps} LoRA updates on the same pairs. CATTO adds the "
-            "paper's absolute term to DPO, and the third run adds a Brier term, both at weight 0.5. "
-            f"This is one seed and {_HELD_OUT_ROWS} held-out reviews: a demonstration, not a study.",
+            "paper's absolute term to DPO, and the third run adds a Brier term, both at weight "
+            f"0.5. This is one seed and {_HELD_OUT_ROWS} held-out reviews: a demonstration, not a "
+            "study.",
         ],
         evaluations={"held-out reviews": summaries},
         runs={label: run.history for label, run in runs.items()},

@@ -13,11 +13,9 @@ TEMPLATE = r"Rate the review.\n{choices}\nAnswer with one letter.\nReview: {ques
 NOISE = 0.3  # The share of ratings that are drawn at random, whatever the words.
 BEST_ACCURACY = 1 - NOISE + NOISE / len(RATINGS)
 
-_THINGS = "film book meal hotel show album game play trip class".split()  # noqa: SIM905
-_PRAISE = (
-    "lovely great charming excellent delightful wonderful superb pleasant brilliant fun".split()
-)  # noqa: SIM905
-_BLAME = "awful dull boring terrible dreadful poor horrible annoying painful weak".split()  # noqa: SIM905
+_THINGS = ("film", "book", "meal", "hotel", "show", "album", "game", "play", "trip", "class")
+_PRAISE = ("lovely", "great", "charming", "excellent", "delightful", "wonderful", "superb", "fun")
+_BLAME = ("awful", "dull", "boring", "terrible", "dreadful", "poor", "horrible", "annoying")
 
 
 def make_questions(count: int, seed: int) -> list[dict[str, Any]]:

@@ -149,8 +149,8 @@ class Trainer:
             if not math.isfinite(value):
                 raise UserError(
                     f"Stopped at update {step}: the {name} became {value}, which is not finite. "
-                    f"Checkpoints from before it are kept in {self.folder.checkpoints}, if any were "
-                    "due. Try a lower --learning_rate in a new --output_dir."
+                    f"Checkpoints from before it are kept in {self.folder.checkpoints}, if any "
+                    "were due. Try a lower --learning_rate in a new --output_dir."
                 )
 
 

@@ -6,10 +6,11 @@ from pathlib import Path
 
 import pytest
 
-import tiny
 from catto_jax import flagfile
 from catto_jax.cli.main import COMMANDS, main
 from catto_jax.options import TrainOptions
+
+import tiny
 
 NEEDED = tiny.flags(model="m", train_data="d", output_dir="o")
 CONFIGS = sorted((Path(__file__).parents[2] / "configs").glob("*.cfg"))
@@ -73,4 +74,5 @@ def test_saved_flags_read_back_unchanged(tmp_path):
 @pytest.mark.parametrize("path", CONFIGS, ids=lambda path: path.name)
 def test_each_config_parses(path):
     options = flagfile.parse(TrainOptions, [*NEEDED, f"--flagfile={path}"])
-    assert options != flagfile.parse(TrainOptions, NEEDED)
+    # The paper's settings are the defaults, and every other file changes something.
+    assert (options == flagfile.parse(TrainOptions, NEEDED)) == (path.name == "catto.cfg")

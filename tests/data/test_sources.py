@@ -2,7 +2,6 @@ import json
 
 import pytest
 
-import tiny
 from catto_jax.data.examples import usable_pairs
 from catto_jax.data.records import Request
 from catto_jax.data.sources import read_records
@@ -10,6 +9,8 @@ from catto_jax.data.tokens import Encoder
 from catto_jax.errors import UserError
 from catto_jax.models.hub import load_tokenizer
 from catto_jax.options import DataOptions
+
+import tiny
 
 
 def turn(role, content):
@@ -91,7 +92,7 @@ def test_spellings_of_an_answer(read, fields):
     "text",
     [
         'prompt,chosen,rejected\n"a, b",c,007\n',
-        '\ufeffPrompt;CHOSEN; Rejected\r\n\r\na, b;c;007\r\n;;\r\n',
+        "\ufeffPrompt;CHOSEN; Rejected\r\n\r\na, b;c;007\r\n;;\r\n",
         "My pairs\n\nprompt\tchosen\trejected\na, b\tc\t007",
     ],
 )
@@ -107,7 +108,9 @@ def test_bare_quotes_in_a_headerless_corpus_join_no_rows(read):
 
 def test_parquet_folders_and_saved_data_sets(tmp_path):
     datasets = pytest.importorskip("datasets")
-    wanted = read_records(str(tiny.write_jsonl(tmp_path / "a.jsonl", tiny.CHAT_PAIRS)), DataOptions())
+    wanted = read_records(
+        str(tiny.write_jsonl(tmp_path / "a.jsonl", tiny.CHAT_PAIRS)), DataOptions()
+    )
     table = datasets.Dataset.from_list(tiny.CHAT_PAIRS)
     table.to_parquet(tmp_path / "splits" / "train-0.parquet")
     table.take(1).to_parquet(tmp_path / "splits" / "test-0.parquet")

@@ -2,12 +2,13 @@ from pathlib import Path
 
 import pytest
 
-import tiny
 from catto_jax.data.examples import as_pairs, option_examples
 from catto_jax.data.records import Question, Request
 from catto_jax.data.tokens import MAX_TEXT_CHARACTERS, Encoder, Exchange
 from catto_jax.errors import UserError
 from catto_jax.models.hub import load_tokenizer
+
+import tiny
 
 USER = [{"role": "user", "content": "Hi"}]
 

@@ -2,11 +2,12 @@ import jax
 import numpy as np
 import pytest
 
-import naive
-import tiny
 from catto_jax.inference.loading import open_model
 from catto_jax.models.weights import load_weights
 from catto_jax.options import ModelOptions
+
+import naive
+import tiny
 
 
 @pytest.fixture

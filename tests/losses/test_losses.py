@@ -11,7 +11,11 @@ from catto_jax import losses
 
 def dpo(chosen, rejected=0.0, ref_chosen=0.0, ref_rejected=0.0, beta=1.0):
     return losses.dpo_loss(
-        chosen=chosen, rejected=rejected, ref_chosen=ref_chosen, ref_rejected=ref_rejected, beta=beta
+        chosen=chosen,
+        rejected=rejected,
+        ref_chosen=ref_chosen,
+        ref_rejected=ref_rejected,
+        beta=beta,
     )
 
 

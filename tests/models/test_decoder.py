@@ -7,8 +7,6 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
-import naive
-import tiny
 from catto_jax.data.packing import Example, Shape, pack
 from catto_jax.inference.forward import forward
 from catto_jax.models import decoder
@@ -16,6 +14,9 @@ from catto_jax.models.hub import open_pretrained
 from catto_jax.models.sharding import make_mesh
 from catto_jax.models.spec import ModelSpec
 from catto_jax.models.weights import load_weights
+
+import naive
+import tiny
 
 GOLDEN = load_file(Path(__file__).parents[1] / "golden" / "logits.safetensors")
 

@@ -5,13 +5,14 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 
-import tiny
 from catto_jax.errors import UserError
 from catto_jax.models import weights
 from catto_jax.models.decoder import Model
 from catto_jax.models.hub import load_tokenizer, open_pretrained
 from catto_jax.models.sharding import make_mesh
 from catto_jax.models.spec import ModelSpec
+
+import tiny
 
 
 def load(folder, **how):
@@ -41,7 +42,9 @@ def test_sharded_files_are_written_and_read(model, tmp_path, monkeypatch):
     monkeypatch.setattr(weights, "SHARD_BYTES", 40_000)
     output = export(model(), tmp_path)
     assert len(list(output.glob("model-*-of-*.safetensors"))) > 2
-    np.testing.assert_equal(*({k: np.array(v) for k, v in load(f).weights.items()} for f in (output, model())))
+    np.testing.assert_equal(
+        *({k: np.array(v) for k, v in load(f).weights.items()} for f in (output, model()))
+    )
 
 
 def test_bfloat16_files_give_float32_master_weights(model, tmp_path):

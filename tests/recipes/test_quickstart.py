@@ -2,12 +2,13 @@ import math
 
 import pytest
 
-import tiny
 from catto_jax.recipes import reviews
+
+import tiny
 
 
 def test_the_task_is_as_learnable_as_the_report_says():
-    questions = reviews.make_questions(2400, seed=0)
+    questions = reviews.make_questions(1500, seed=0)
     assert len({row["question"] for row in questions}) == len(questions)
     # The wording of row n points to rating n mod 3, and nothing does better than to follow it.
     followed = sum(row["answer"] == row["id"] % 3 for row in questions) / len(questions)

@@ -51,5 +51,7 @@ def test_a_run_killed_again_and_again_equals_an_unbroken_one(catto, run_flags, t
     assert catto("train", **flags)["eval"] == wanted["eval"]
     assert tiny.logged(run, "step") == [1, 2, 3, 4, 5, 6]
     assert tiny.logged(run) == tiny.logged(unbroken)
-    np.testing.assert_equal(*(load_file(r / "model" / "model.safetensors") for r in (run, unbroken)))
+    np.testing.assert_equal(
+        *(load_file(r / "model" / "model.safetensors") for r in (run, unbroken))
+    )
     assert not list(run.glob(".*partial")) and not list(run.glob("checkpoints/*tmp*"))

@@ -9,8 +9,9 @@ import pytest
 from safetensors.numpy import load_file
 from tensorboardX.proto.event_pb2 import Event
 
-import tiny
 from catto_jax.training import loop, reference
+
+import tiny
 
 
 def weights_in(folder):
@@ -35,7 +36,11 @@ def test_a_run_leaves_what_the_manual_lists(catto, run_flags, tmp_path):
 
     same = result["eval"]["same"]
     assert same["after"]["dpo_loss"] < same["before"]["dpo_loss"] == pytest.approx(math.log(2))
-    assert sorted(path.name for path in run.glob("eval/quiz/*.json")) == ["0.json", "2.json", "4.json"]
+    assert sorted(path.name for path in run.glob("eval/quiz/*.json")) == [
+        "0.json",
+        "2.json",
+        "4.json",
+    ]
     catto("score", model=run / "model", data=quiz, output=tmp_path / "p.jsonl", dtype="float32")
     rescored = catto("evaluate", predictions=tmp_path / "p.jsonl")
     assert rescored == pytest.approx(result["eval"]["quiz"]["after"], abs=1e-5)

@@ -43,7 +43,7 @@ def test_meshes_and_accumulation_give_the_same_run(
     flags = run_flags | {"model": model(family), "lora_rank": lora_rank, "batch_size": 12}
     flags["eval_data"] = tiny.write_jsonl(tmp_path / "held.jsonl", tiny.questions(9))
     one, accumulated, moved = (tmp_path / name for name in ("one", "accumulated", "moved"))
-    catto("train", **flags | {"output_dir": one, "row_length": 512})
+    catto("train", **flags | {"output_dir": one, "row_length": 768})
     catto("train", **flags | {"output_dir": accumulated, "row_length": 64})
     assert set(tiny.logged(one, "passes")) == {1} and min(tiny.logged(accumulated, "passes")) > 3
 

@@ -8,8 +8,6 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-import naive
-import tiny
 from catto_jax.data.packing import Example, Shape, pack
 from catto_jax.models.hub import open_pretrained
 from catto_jax.models.lora import trainable_shapes
@@ -18,6 +16,9 @@ from catto_jax.models.spec import ModelSpec
 from catto_jax.models.weights import load_weights
 from catto_jax.training.objective import Objective
 from catto_jax.training.step import add_gradients
+
+import naive
+import tiny
 
 
 class SmallTiles(ModelSpec):
@@ -60,6 +61,7 @@ def fast_gradient(spec, weights, frozen, pairs, reference, objective):
         ("gemma2", "absolute", {}),
         ("gemma3", "brier", {}),
         ("llama3", "brier", {"dtype": "bfloat16"}),
+        ("gemma2", "brier", {"dtype": "bfloat16", "lora_rank": 1, "lora_alpha": 1.0}),
     ],
 )
 def test_loss_and_gradients_equal_the_naive_ones(model, family, calibration, settings):
@@ -83,7 +85,7 @@ def test_loss_and_gradients_equal_the_naive_ones(model, family, calibration, set
     loss, grads = fast_gradient(spec, weights, frozen, pairs, reference, objective)
 
     tolerance = 0.1 if spec.dtype == "bfloat16" else 1e-4
-    assert loss == pytest.approx(wanted_loss, abs=tolerance / 10)
+    assert float(loss) == pytest.approx(float(wanted_loss), abs=tolerance / 10)
     for path, gradient in wanted.items():
         size = np.abs(gradient).max()
         assert size > 1e-4 and grads[path].dtype == jnp.float32, path
