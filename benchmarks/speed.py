@@ -86,7 +86,7 @@ def time_trl(args: argparse.Namespace, data: Path, updates: int, micro: int, mal
 
 
 def fastest_trl(args: argparse.Namespace, data: Path) -> tuple[int, str]:
-    """Doubles the micro-batch while that helps, then tries the other malloc settings."""
+    """Doubles the micro-batch until that clearly hurts, then tries the other malloc settings."""
     speeds: dict[tuple[int, str], float] = {}
 
     def best_after(micro: int, malloc: str) -> tuple[int, str]:
@@ -95,7 +95,8 @@ def fastest_trl(args: argparse.Namespace, data: Path) -> tuple[int, str]:
 
     first, *others = MALLOCS
     for micro in (1, 2, 4, 8):
-        if (best := best_after(micro, first))[0] != micro:
+        best = best_after(micro, first)
+        if speeds[micro, first] < 0.85 * speeds[best]:
             break
     for malloc in others:
         best = best_after(best[0], malloc)
