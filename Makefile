@@ -1,10 +1,11 @@
 # Each target sets up what it needs. PYTHON=python3.12 VENV=.venv-3.12 tries another Python.
 PYTHON ?= python3
+NEWER_PYTHON ?= python3.12
 VENV ?= .venv
 PEERS ?= .venv-peers
 BIN := $(VENV)/bin
 
-.PHONY: quickstart test lint install golden benchmark
+.PHONY: quickstart test lint install golden benchmark benchmark-calibration
 
 quickstart: install
 	$(BIN)/catto quickstart --output_dir=runs/quickstart
@@ -21,8 +22,16 @@ lint: install
 benchmark: install $(PEERS)/installed
 	$(BIN)/python benchmarks/speed.py --peer_python=$(PEERS)/bin/python $(ARGS)
 
+benchmark-calibration: install $(PEERS)/installed
+	$(BIN)/python benchmarks/calibration.py --peer_python=$(PEERS)/bin/python $(ARGS)
+
+# dirichletcal needs Python 3.12 or later, so it gets an environment of its own.
 golden: $(PEERS)/installed
 	$(PEERS)/bin/python tests/golden/write.py
+	$(PEERS)/bin/python tests/golden/write_calibration.py scikit-learn netcal relplot
+	$(NEWER_PYTHON) -m venv $(PEERS)-dirichlet
+	$(PEERS)-dirichlet/bin/pip install --quiet dirichletcal==0.5.3
+	$(PEERS)-dirichlet/bin/python tests/golden/write_calibration.py dirichletcal
 
 install: $(VENV)/installed
 
@@ -32,7 +41,7 @@ $(VENV)/installed: setup.py constraints.txt
 	$(BIN)/pip install --quiet -c constraints.txt -e '.[dev]'
 	touch $@
 
-# PyTorch and TRL, for the benchmark and the golden files. The product needs neither.
+# PyTorch, TRL and others, for the benchmarks and the golden files. The product needs none.
 $(PEERS)/installed: benchmarks/peers.txt
 	$(PYTHON) -m venv $(PEERS)
 	$(PEERS)/bin/pip install --quiet -r $<

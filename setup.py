@@ -25,6 +25,7 @@ setup(
         "jinja2>=3.1",
         "matplotlib>=3.8",
         "numpy>=2",
+        "openai>=2",
         "optax>=0.2.9",
         "orbax-checkpoint>=0.12,<0.13",
         "safetensors>=0.8",

@@ -20,11 +20,14 @@ def local_path(name: str) -> Path:
     return Path(name).expanduser()
 
 
-def output_file(name: str, *, apart_from: str) -> Path:
+def output_file(name: str, *inputs: str) -> Path:
     """A file to write later, checked now so that no long work is lost to it."""
     path = local_path(name).resolve()
-    if path == local_path(apart_from).resolve() or (path.exists() and not path.is_file()):
+    read = [local_path(each).resolve() for each in inputs if each]
+    if path in read or (path.exists() and not path.is_file()):
         raise UserError(f"{name} is the input, or not a plain file. Name another file to write.")
+    if path.suffix.lower() in (".csv", ".tsv", ".parquet", ".xlsx"):
+        raise UserError(f"{name}: this command writes no tables. --help says what it writes.")
     path.parent.mkdir(parents=True, exist_ok=True)
     if not os.access(path.parent, os.W_OK):
         raise UserError(f"{path.parent} cannot be written. Name a file in another folder.")
@@ -78,7 +81,8 @@ def write_json(path: Path, value: Mapping[str, Any]) -> None:
 
 
 def write_jsonl(path: Path, rows: Iterable[Mapping[str, Any]]) -> None:
-    write_text(path, "".join(json.dumps(row) + "\n" for row in rows))
+    with staged(path) as scratch, scratch.open("w", encoding="utf-8") as lines:
+        lines.writelines(json.dumps(row, default=str) + "\n" for row in rows)
 
 
 def write_arrays(path: Path, **arrays: Any) -> None:

@@ -65,7 +65,8 @@ def describe(kind: type[Options]) -> str:
     """The flags as `--help` shows them, the required ones first."""
     entries = []
     for field in sorted(dataclasses.fields(kind), key=lambda field: not field.metadata["required"]):
-        rules, default = field.metadata, "" if field.default == () else field.default
+        rules, default = field.metadata, field.default
+        default = ",".join(default) if isinstance(default, tuple) else default
         need = "  (required)" if rules["required"] and not default else ""
         among = f" One of: {', '.join(rules['one_of'])}." if rules["one_of"] else ""
         entries.append(f"  --{field.name}={default}{need}\n      {rules['help']}{among}")

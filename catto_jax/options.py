@@ -2,9 +2,14 @@
 
 import dataclasses
 import math
+import re
 from typing import Any
 
 from catto_jax.errors import UserError
+
+_COLUMNS = "Your field names, as 'ours=theirs,ours=a+b'. With no header, number them from 1."
+_LABELLED = ("temperature", "platt", "histogram", "isotonic", "vector", "matrix", "dirichlet")
+_UNLABELLED = ("kl", "kl_vector", "kl_matrix", "daca", "daca_vector", "daca_matrix", "label_free")
 
 
 def option(
@@ -58,7 +63,7 @@ class DataOptions(Options):
     # A resumed run compares the tokens that these lead to, not the flags.
     columns: str = option(
         "",
-        "Your field names, as 'ours=theirs,...'. With no header, number the columns from 1.",
+        _COLUMNS,
         may_change=True,
     )
     choices: str = option(
@@ -67,8 +72,14 @@ class DataOptions(Options):
         may_change=True,
     )
     question_template: str = option(
-        r"{question}\n{choices}\nAnswer with one letter.",
-        r"How a question is asked. {name} stands for any field, and \n for a new line.",
+        "",
+        r"Your wording of a question, as '{question}\n{choices}'. {name} stands for any field.",
+        may_change=True,
+    )
+    answer_by: str = option(
+        "letter",
+        "How the model replies: an option's letter, its text, or Yes or No to a given answer.",
+        one_of=("letter", "text", "yes_no"),
         may_change=True,
     )
     as_chat: bool = option(
@@ -191,20 +202,96 @@ class TrainOptions(DataOptions, ModelOptions):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class ScoreOptions(DataOptions, ModelOptions):
+class HostedOptions(Options):
+    base_url: str = option(
+        "", "An OpenAI-compatible endpoint that serves --model. The key is $OPENAI_API_KEY."
+    )
+    concurrency: int = option(8, "Requests in flight at once.", at_least=1, below=513)
+    max_retries: int = option(6, "Further tries of a request that fails.", at_least=0, below=101)
+    timeout: float = option(120.0, "Seconds to wait for a reply.", above=0, below=86400)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ScoreOptions(HostedOptions, DataOptions, ModelOptions):
     data: str = option("", "Pairs or questions: a file, a folder or a Hub data set.", required=True)
     output: str = option("", "The JSON Lines file to write.", required=True)
     max_length: int = option(
         0, "The most tokens in a prompt with one response; 0 is the model's context.", at_least=0
     )
+    keep: tuple[str, ...] = option((), "Fields to copy to the output, for `evaluate --by`.")
+    plain: bool = option(False, "Ask questions as plain text, though there is a chat template.")
+    shots: int = option(0, "Answered questions to show before each one.", at_least=0, below=1001)
+    shot_data: str = option("", "Questions with answers. The shots are its first rows.")
+    cape: bool = option(False, "Average over every rotation of the options' order.")
+    length_norm: str = option(
+        "none",
+        "What an option's log-probability is divided by, with --answer_by=text.",
+        one_of=("none", "tokens", "characters"),
+    )
+    top_logprobs: int = option(20, "Tokens that an endpoint is asked to list.", at_least=1)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class EvaluateOptions(Options):
-    predictions: str = option("", "A JSON Lines or CSV file of predictions.", required=True)
-    columns: str = option("", "Your field names, as 'ours=theirs,...'.")
-    bins: int = option(10, "Equal-width confidence bins for ECE.", at_least=1, below=1001)
-    report: str = option("", "An HTML page to write, with the reliability diagram.")
+class PredictionOptions(Options):
+    predictions: str = option(
+        "", "JSON Lines, CSV, or lm-evaluation-harness's sample logs.", required=True
+    )
+    columns: str = option("", _COLUMNS)
+
+
+def _bins() -> Any:
+    return option(10, "The number of confidence bins.", at_least=1, below=1001)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class EvaluateOptions(PredictionOptions):
+    calibrator: str = option("", "A file from `catto calibrate`, to apply first.")
+    compare_to: str = option("", "Other predictions for the same ids, for a paired comparison.")
+    by: str = option("", "A field to break the figures down by.")
+    positive_class: int = option(
+        -1, "Judge this class's probability; -1 judges the top class's.", at_least=-1
+    )
+    bins: int = _bins()
+    bin_midpoints: bool = option(False, "Take a bin's middle as its confidence in ECE, as LitCab.")
+    acc_at: tuple[str, ...] = option(("50",), "Coverages for acc@q, in percent.")
+    cov_at: tuple[str, ...] = option(("90",), "Accuracies for cov@p, in percent.")
+    target_accuracy: float = option(
+        0.0, "Find the abstention threshold that holds this accuracy.", at_least=0, below=1
+    )
+    failure_rate: float = option(
+        0.05, "The chance that this threshold may fail to hold it.", above=0, below=1
+    )
+    resamples: int = option(
+        1000, "Bootstrap resamples for 95% intervals; 0 gives none.", at_least=0, below=100_001
+    )
+    seed: int = option(0, "For the bootstrap and the noise floor.", at_least=0, below=2**31)
+    report: str = option("", "An HTML page to write.")
+    figures: str = option("", "A folder for the report's figures, as PDF and PNG.")
+
+    def percentages(self, name: str) -> list[float]:
+        texts = [text.rstrip("% ") for text in getattr(self, name)]
+        for text in texts:
+            if not re.fullmatch(r"[0-9]+(\.[0-9]*)?", text) or not 1 <= float(text) <= 100:
+                raise UserError(f"--{name}={text} is not allowed: give percentages from 1 to 100.")
+        return list(map(float, texts))
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class CalibrateOptions(PredictionOptions):
+    output: str = option("", "The JSON file to write.", required=True)
+    method: str = option(
+        "auto",
+        "auto cross-validates the methods that use labels. Those from kl on use --reference.",
+        one_of=("auto", *_LABELLED, *_UNLABELLED),
+    )
+    reference: str = option("", "The base model's predictions for the same ids.")
+    bins: int = _bins()
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ApplyOptions(PredictionOptions):
+    calibrator: str = option("", "A file from `catto calibrate`.", required=True)
+    output: str = option("", "The JSON Lines file to write.", required=True)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

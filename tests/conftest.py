@@ -29,6 +29,18 @@ def shared_data():
     return folder
 
 
+@pytest.fixture(scope="session")
+def golden():
+    """`golden(library)` is what that library gave on the simulated predictions."""
+    return lambda name: json.loads((Path(__file__).parent / f"golden/{name}.json").read_text())
+
+
+@pytest.fixture
+def file(tmp_path):
+    """`file(rows)` is a JSON Lines file of them."""
+    return lambda rows, name="p.jsonl": tiny.write_jsonl(tmp_path / name, rows)
+
+
 class Catto:
     """Runs commands in this process, with flags given as keywords."""
 

@@ -1,4 +1,4 @@
-"""Predictions to accuracy, mean confidence, ECE, Brier score and NLL."""
+"""Predictions to metrics with intervals, and a report."""
 
 from typing import Any
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from catto_jax import __version__, flagfile
-from catto_jax.cli import evaluate, export, process, quickstart, score, train
+from catto_jax.cli import apply, calibrate, evaluate, export, process, quickstart, score, train
 from catto_jax.errors import UserError
 
 # Each has OPTIONS, EXAMPLE and run(), and imports JAX only in run(), so that help comes at once.
@@ -15,6 +15,8 @@ COMMANDS: dict[str, Any] = {
     "train": train,
     "score": score,
     "evaluate": evaluate,
+    "calibrate": calibrate,
+    "apply": apply,
     "export": export,
 }
 _HELP = {"-h", "--help", "--helpfull", "--helpshort"}
@@ -51,7 +53,7 @@ def _run(command: Any, flags: Sequence[str]) -> int:
     except OSError as error:
         return _fail(f"{error}. Check that path, its permissions and the free space.")
     except KeyboardInterrupt:
-        _fail("Interrupted. A training run resumes with the same command.")
+        _fail("Interrupted. Training and hosted scoring resume with the same command.")
         return 130
     except RuntimeError as error:
         if "RESOURCE_EXHAUSTED" not in str(error):
@@ -73,8 +75,15 @@ def _table(result: Mapping[str, Any], indent: str = "") -> Iterator[str]:
     width = max(map(len, result), default=0)
     for name, value in result.items():
         if not isinstance(value, Mapping):
-            text = f"{value:.4f}" if isinstance(value, float) else value
-            yield f"{indent}{name:<{width}}  {text}"
+            yield f"{indent}{_cell(name):<{width}}  {_cell(value)}"
         elif value:
-            yield f"{indent}{name}"
+            yield f"{indent}{_cell(name)}"
             yield from _table(value, indent + "  ")
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, list):
+        return f"[{', '.join(map(_cell, value))}]"
+    if isinstance(value, float):
+        return f"{value:.4f}"
+    return str(value) if str(value).isprintable() else repr(value)  # No terminal escapes.

@@ -13,8 +13,8 @@ import safetensors.numpy
 from tqdm import tqdm
 
 from catto_jax import files
-from catto_jax.data.packing import Example, common_prefix
-from catto_jax.data.records import LETTERS, Pair, Question, is_blank
+from catto_jax.data.packing import Example, Tokens, common_prefix
+from catto_jax.data.records import Pair, Question, is_blank
 from catto_jax.data.sources import Records
 from catto_jax.data.tokens import Encoder, Exchange
 from catto_jax.errors import UserError
@@ -40,7 +40,7 @@ class Tally:
     )
 
     def note(self, what: str, where: str) -> None:
-        self.places[what].append(where.removeprefix(f"{self.source}, "))
+        self.places[what].append(where.rpartition(f"{Path(self.source).name}, ")[2])
 
     @property
     def used(self) -> int:
@@ -68,9 +68,9 @@ def as_pairs(records: Records, seed: int) -> list[Exchange]:
         if isinstance(record, Pair):
             responses = (record.chosen, record.rejected)
             return Exchange(record.prompt, responses, record.template_args, record.where)
-        right = answer_of(record)
-        wrong = (right + 1 + int(draw() * (record.options - 1))) % record.options
-        return Exchange(record.prompt, (LETTERS[right], LETTERS[wrong]), {}, record.where, True)
+        right, replies = answer_of(record), record.replies
+        wrong = (right + 1 + int(draw() * (len(replies) - 1))) % len(replies)
+        return Exchange(record.prompt, (replies[right], replies[wrong]), {}, record.where, True)
 
     return [exchange(record) for record in records]
 
@@ -87,15 +87,22 @@ def answer_of(question: Question) -> int:
 def option_examples(
     questions: Sequence[Question], encoder: Encoder, cache: Path | None
 ) -> list[Example]:
-    """Each question with one response for each option: its letter, without the end of the turn."""
-    exchanges = [Exchange(q.prompt, LETTERS[: q.options], {}, q.where, True) for q in questions]
+    """Each question with one response for each option: its reply, without the end of the turn."""
+
+    def turn_end(question: Question) -> Tokens:  # Backwards. It is what two replies end alike in.
+        (probe,) = encoder.encode([Exchange(question.prompt, "AB", {}, question.where, True)])
+        a, b = (response[::-1] for response in probe.responses)
+        return a[: common_prefix(a, b)]
+
+    one_of_each_kind = {type(question.prompt): question for question in questions}
+    ends = {kind: turn_end(question) for kind, question in one_of_each_kind.items()}
+    exchanges = [Exchange(q.prompt, q.replies, {}, q.where, True) for q in questions]
     examples = []
-    for example in tokenize(exchanges, encoder, cache):
-        backwards = [response[:0:-1] for response in example.responses]
-        ending = min(common_prefix(backwards[0], other) for other in backwards)
-        examples.append(
-            Example(example.prompt, tuple(r[: len(r) - ending] for r in example.responses))
-        )
+    for question, example in zip(questions, tokenize(exchanges, encoder, cache), strict=True):
+        end = ends[type(question.prompt)]
+        # An empty reply keeps one token: the chance that the model ends its turn at once.
+        bare = (r[: max(len(r) - common_prefix(r[::-1], end), 1)] for r in example.responses)
+        examples.append(Example(example.prompt, tuple(bare)))
     return examples
 
 

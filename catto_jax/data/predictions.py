@@ -1,27 +1,21 @@
-"""Predictions, from any model, reduced to what the metrics need."""
+"""Any model's predictions as arrays, and what the metrics need of them."""
 
-import math
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+import dataclasses
+import hashlib
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float, Int
 
-from catto_jax.data.rows import Row, parse_columns, read_rows
+from catto_jax.data.rows import Row
 from catto_jax.errors import UserError
 
-_FIELDS = ("id", "logits", "probs", "label", "confidence", "correct")
-_TRUTH = {
-    "true": 1.0,
-    "yes": 1.0,
-    "1": 1.0,
-    "1.0": 1.0,
-    "false": 0.0,
-    "no": 0.0,
-    "0": 0.0,
-    "0.0": 0.0,
-}
-_SUM_TOLERANCE = 0.011  # Admits probabilities that were rounded for display.
+NO_LABEL = -1
+
+# Confidences that are equal but for rounding must tie, or their order would depend on the form.
+_DECIMALS = 12
 
 
 class Outcomes(NamedTuple):
@@ -32,89 +26,129 @@ class Outcomes(NamedTuple):
     target_logp: Float[np.ndarray, " n"]
     sum_squared_probs: Float[np.ndarray, " n"]
 
-
-Outcome = tuple[float, float, float, float]
-
-
-def stack(outcomes: Sequence[Outcome]) -> Outcomes:
-    return Outcomes(*np.array(outcomes, np.float64).T)
+    def take(self, rows: np.ndarray) -> "Outcomes":
+        return Outcomes(*(column[rows] for column in self))
 
 
-def from_logits(logits: Sequence[float], label: int | None) -> Outcome:
-    """Of tied classes, the first is the prediction."""
-    top = max(logits)
-    log_total = math.log(math.fsum(math.exp(logit - top) for logit in logits))
-    squares = math.fsum(math.exp(2 * (logit - top - log_total)) for logit in logits)
-    if label is None:
-        return math.exp(-log_total), math.nan, math.nan, squares
-    return (
-        math.exp(-log_total),
-        logits.index(top) == label,
-        logits[label] - top - log_total,
-        squares,
+@dataclasses.dataclass(frozen=True)
+class Predictions:
+    """The rows of one file that hold a prediction."""
+
+    source: str
+    form: str  # "logits", "probs" or "confidence".
+    # Logits or log-probabilities, with `-inf` past a row's classes; or confidence.
+    values: Float[np.ndarray, "n classes"] | Float[np.ndarray, " n"]
+    classes: Int[np.ndarray, " n"]
+    labels: Int[np.ndarray, " n"]  # With confidences, 1 for right and 0 for wrong.
+    ids: np.ndarray  # Of strings, or of None.
+    groups: np.ndarray  # Of strings: the field that the caller asked for.
+    bounded: Bool[np.ndarray, " n"]  # An option's value is only an upper bound.
+    numbers: Int[np.ndarray, " n"]  # Each one's place among `rows()`.
+    rows: Callable[[], Iterator[Row]]  # Reads the source again, so that rows need not be held.
+    skipped: tuple[str | None, ...]  # The ids of the rows that were never scored.
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def row(self, index: int) -> Row:
+        return next(itertools.islice(self.rows(), int(self.numbers[index]), None))
+
+    def refuse(self, faulty: Bool[np.ndarray, " n"], message: Callable[[int], str]) -> None:
+        """Raises for the first of the faulty rows, if there is one."""
+        if count := np.count_nonzero(faulty):
+            first = int(faulty.argmax())
+            more = f" ({count - 1:,} more row(s) are like it.)" if count > 1 else ""
+            raise self.row(first).fault(message(first) + more)
+
+    def take(self, rows: np.ndarray) -> "Predictions":
+        columns = ("values", "classes", "labels", "ids", "groups", "bounded", "numbers")
+        return dataclasses.replace(self, **{name: getattr(self, name)[rows] for name in columns})
+
+    def present(self) -> Bool[np.ndarray, "n classes"]:
+        return np.arange(self.values.shape[1])[None] < self.classes[:, None]
+
+    def log_probs(self) -> Float[np.ndarray, "n classes"]:
+        """Probabilities stay as the file gives them, though rounding may have moved their sum."""
+        return log_softmax(self.values) if self.form == "logits" else self.values
+
+    def outcomes(self, positive_class: int = NO_LABEL) -> Outcomes:
+        if self.form != "confidence":
+            return outcomes_of(self.log_probs(), self.labels, positive_class)
+        unknown = np.full(len(self), np.nan)
+        correct = np.where(self.labels == NO_LABEL, np.nan, self.labels)
+        return Outcomes(self.values.round(_DECIMALS), correct, unknown, unknown)
+
+    def fingerprint(self) -> str:
+        """Changes with any value, but not with the order of the rows."""
+        tops = np.sort(self.values.reshape(len(self), -1).max(axis=1))
+        return hashlib.sha256(tops.astype("<f4").tobytes()).hexdigest()[:32]
+
+
+def log_softmax(logits: Float[np.ndarray, "n classes"]) -> Float[np.ndarray, "n classes"]:
+    with np.errstate(over="ignore"):
+        shifted = logits - logits.max(axis=1, keepdims=True)
+    return shifted - np.log(np.exp(shifted).sum(axis=1, keepdims=True))
+
+
+def padded(
+    flat: Sequence[float] | np.ndarray, lengths: Int[np.ndarray, " n"]
+) -> Float[np.ndarray, "n classes"]:
+    """Rows of unequal lengths, laid end to end, as one array with `-inf` after each."""
+    present = np.arange(lengths.max())[None] < lengths[:, None]
+    table = np.full(present.shape, -np.inf)
+    table[present] = flat
+    return table
+
+
+def outcomes_of(
+    log_probs: Float[np.ndarray, "n classes"],
+    labels: Int[np.ndarray, " n"],
+    positive_class: int = NO_LABEL,
+) -> Outcomes:
+    """The answer is `positive_class`, or else the top class; of tied classes, the first."""
+    rows, probs, known = np.arange(len(labels)), np.exp(log_probs), labels != NO_LABEL
+    answers = log_probs.argmax(axis=1) if positive_class == NO_LABEL else positive_class
+    return Outcomes(
+        probs[rows, answers].round(_DECIMALS),
+        np.where(known, labels == answers, np.nan),
+        np.where(known, log_probs[rows, labels], np.nan),
+        np.square(probs).sum(axis=1),
     )
 
 
-def read_predictions(source: str, columns: str) -> tuple[Outcomes, int]:
-    """The outcomes, and the number of rows that `catto score` had marked as skipped."""
-    rows = read_rows(source, _FIELDS, parse_columns(columns))
-    scored = [row for row in rows if not _was_skipped(row)]
-    if not scored:
-        raise UserError(f"{source}: every row was skipped. Score with a larger --max_length.")
-    return stack([_outcome(row) for row in scored]), len(rows) - len(scored)
-
-
-def _was_skipped(row: Row) -> bool:
-    return bool(row.first("skipped")) and not row.first("logits", "probs", "confidence")
-
-
-def _outcome(row: Row) -> Outcome:
-    if row.first("logits"):
-        logits = [_number(row, "logits", x) for x in row.items("logits", row.fields["logits"])]
-        if not logits or not math.isfinite(max(logits)):
-            raise row.fault("'logits' needs a finite largest value. Score that row again.")
-        return from_logits(logits, _label(row, len(logits)))
-    if row.first("probs"):
-        probs = [_fraction(row, "probs", x) for x in row.items("probs", row.fields["probs"])]
-        if abs(sum(probs) - 1) > _SUM_TOLERANCE:
-            raise row.fault(f"'probs' sum to {sum(probs):.4g}, not 1. Normalise them.")
-        label, top, squares = _label(row, len(probs)), max(probs), sum(p * p for p in probs)
-        if label is None:
-            return top, math.nan, math.nan, squares
-        logp = math.log(probs[label]) if probs[label] else -math.inf
-        return top, probs.index(top) == label, logp, squares
-    if "confidence" not in row.fields:
-        raise row.fault(
-            f"no 'logits', 'probs' or 'confidence' (the row has: {', '.join(row.fields)[:300]}). "
-            "Score questions, not pairs, or name your fields with --columns."
+def match(first: Predictions, second: Predictions) -> tuple[Predictions, Predictions]:
+    """The rows of both, paired by id, in the order of the first. Skipped ids leave both."""
+    for each in (first, second):
+        each.refuse(
+            np.equal(each.ids, None),  # type: ignore[call-overload]
+            lambda _: (
+                "no 'id', by which two files are matched. Add one, or name the fields that "
+                "tell rows apart, as in --columns 'id=subject+row'."
+            ),
         )
-    given = str(row.fields.get("correct", "")).strip().lower()
-    if given and given not in _TRUTH:
-        raise row.fault(f"'correct' is {given[:40]!r}. Write true or false, or 1 or 0.")
-    confidence = _fraction(row, "confidence", row.fields["confidence"])
-    return confidence, _TRUTH.get(given, math.nan), math.nan, math.nan
+    for each, other in ((first, second), (second, first)):
+        known = {*other.ids, *other.skipped}
+        each.refuse(
+            np.array([id_ not in known for id_ in each.ids]),
+            lambda i, each=each, other=other: (  # type: ignore[misc]
+                f"the id {each.ids[i][:80]!r} is not in {other.source}. Give both files the same "
+                "questions."
+            ),
+        )
+    place = {id_: i for i, id_ in enumerate(second.ids)}
+    partners = np.array([place.get(id_, -1) for id_ in first.ids])
+    if not (paired := partners >= 0).any():
+        raise UserError(f"No id was scored in both {first.source} and {second.source}.")
+    first = dataclasses.replace(first.take(paired), skipped=(*first.skipped, *first.ids[~paired]))
+    second = second.take(partners[paired])
 
-
-def _label(row: Row, classes: int) -> int | None:
-    if not str(row.fields.get("label", "")).strip():
-        return None
-    label = _number(row, "label", row.fields["label"])
-    if label not in range(classes):
-        raise row.fault(f"'label' is {label:g}, with {classes} classes. Count classes from 0.")
-    return int(label)
-
-
-def _fraction(row: Row, name: str, value: Any) -> float:
-    if not 0 <= (number := _number(row, name, value)) <= 1:
-        raise row.fault(f"{name!r} holds {number:g}. Give fractions from 0 to 1, not percentages.")
-    return number
-
-
-def _number(row: Row, name: str, value: Any) -> float:
-    try:
-        number = float(value)
-    except (TypeError, ValueError, OverflowError):
-        number = math.nan
-    if math.isnan(number):
-        raise row.fault(f"{name!r} holds {str(value)[:40]!r}. Write a plain number, such as 0.75.")
-    return number
+    if "confidence" not in (first.form, second.form):
+        both = (first.labels != NO_LABEL) & (second.labels != NO_LABEL)
+        second.refuse(
+            (first.classes != second.classes) | both & (first.labels != second.labels),
+            lambda i: (
+                f"its label or its number of options is not that of the same id in "
+                f"{first.row(i).where}. Score both models on one file of questions."
+            ),
+        )
+    return first, second

@@ -1,115 +1,109 @@
-"""Multiple-choice questions: their options, their answer and the prompt that asks them."""
+"""How a question is put to a model, and the replies that it chooses from."""
 
+import dataclasses
 import re
+from collections.abc import Sequence
 from typing import Any
 
+from catto_jax.data import choices
 from catto_jax.data.pairs import text_or_messages
 from catto_jax.data.records import LETTERS, Prompt, Question, Request
-from catto_jax.data.rows import Row
+from catto_jax.data.rows import Row, from_cell
 from catto_jax.data.tables import field_name
 from catto_jax.errors import UserError
+from catto_jax.options import DataOptions
 
-_QUESTION = ("question", "question_stem")
-_CHOICES = ("choices", "options")
-_ANSWER = ("answer", "answerkey", "label")
-FIELDS = {"prompt", *_QUESTION, *_CHOICES, *_ANSWER}
-
+_TEMPLATES = {
+    "letter": "{question}\n{choices}\nAnswer with one letter.",
+    "text": "{question}",
+    "yes_no": "{question}\nProposed answer: {answer}\nIs that correct? Answer Yes or No.",
+}
+_QUESTION = ("question", "question_stem", "ctx")
 _PLACEHOLDER = re.compile(r"\{([\w ]+)\}")
 
-Options = list[tuple[str | None, str]]  # Each option's label in the file, if any, and its text.
+
+class QuestionReader:
+    """Rows to questions, worded as the flags say."""
+
+    def __init__(self, options: DataOptions, cape: bool = False) -> None:
+        self._answer_by, self._cape = options.answer_by, cape
+        self._shared = choices.parse_choices(options.choices)
+        self._template = options.question_template.replace(r"\n", "\n")
+        self._template = self._template or _TEMPLATES[options.answer_by]
+        self._named = {field_name(name) for name in _PLACEHOLDER.findall(self._template)}
+        self.fields = {"prompt", "context", "correct", *_QUESTION, *choices.FIELDS, *self._named}
+        if cape and "choices" not in self._named:
+            raise UserError("--cape reorders the options. Put {choices} in --question_template.")
+
+    def read(self, row: Row, row_id: str | int) -> Question:
+        texts: list[str] = []
+        if self._answer_by == "yes_no":
+            replies, answer = ["No", "Yes"], row.truth("correct")
+        else:
+            texts, answer = choices.read_choices(row, self._shared)
+            replies = texts if self._answer_by == "text" else list(LETTERS[: len(texts)])
+        if row.fields.get("prompt"):
+            if self._cape:
+                raise row.fault(
+                    "--cape cannot reorder the options in a 'prompt'. Give a 'question'."
+                )
+            return Question(row_id, row.where, text_or_messages(row, "prompt"), (*replies,), answer)
+        starts = range(len(texts) if self._cape else 1)
+        prompt, *rotated = (Request(self._ask(row, texts[i:] + texts[:i])) for i in starts)
+        return Question(row_id, row.where, prompt, (*replies,), answer, (*rotated,))
+
+    def _ask(self, row: Row, options: Sequence[str]) -> str:
+        listing = "\n".join(f"{LETTERS[i]}. {text}" for i, text in enumerate(options))
+        values = row.fields | {"question": row.first(*_QUESTION), "choices": listing}
+        if self._answer_by == "yes_no":
+            given = from_cell(row.first("answer", "text"))
+            given = given[0] if isinstance(given, list) and len(given) == 1 else given
+            values["answer"] = "(none)" if given == "" else given  # A model may reply nothing.
+
+        def fill(match: re.Match[str]) -> str:
+            name = field_name(match[1])
+            if values.get(name) is None:
+                raise row.missing(name)
+            if isinstance(values[name], dict | list) or not str(values[name]).strip():
+                raise row.fault(f"{name!r} is empty or not text. Write it, or remove the row.")
+            text = str(values[name]).strip()
+            return self._background(row) + text if name == "question" else text
+
+        return _PLACEHOLDER.sub(fill, self._template)
+
+    def _background(self, row: Row) -> str:
+        """What the question cannot be answered without: its passage, or the tools on offer."""
+        parts: list[Any] = []
+        if "context" not in self._named and isinstance(row.first("context"), str):
+            parts.append(row.fields["context"].strip())
+        if isinstance(tools := row.first("tools"), list):
+            parts += ["Tools:" if tools else "Tools: none", *tools]
+        return "".join(f"{part}\n" for part in parts if part)
 
 
-def parse_choices(text: str) -> Options:
-    """`--choices 'no,yes'`, or with the file's labels, `--choices 'neg=bad,pos=good'`."""
-    options: Options = []
-    for part in text.split(",") if text.strip() else []:
-        label, _, option = (piece.strip() for piece in part.partition("="))
-        options.append((label, option or label))
-    labels = {label for label, _ in options if label}
-    if options and not 2 <= len(labels) == len(options) <= len(LETTERS):
+def with_shots(question: Question, answered: Sequence[Question], count: int) -> Question:
+    """After the first `count` of `answered`, of which none is the question itself."""
+    others = [shot for shot in answered[: count + 1] if shot.prompt != question.prompt][:count]
+    if len(others) < count:
         raise UserError(
-            f"--choices={text}: give 2 to {len(LETTERS)} different options, with commas."
+            f"{question.where}: --shot_data has only {len(others)} other row(s). Lower --shots."
         )
-    return options
-
-
-def template_fields(template: str) -> set[str]:
-    return {field_name(name) for name in _PLACEHOLDER.findall(template)}
-
-
-def read_question(row: Row, row_id: str | int, choices: Options, template: str) -> Question:
-    """`choices` serves for a row that lists no options of its own."""
-    options = _options(row, choices)
-    prompt: Prompt
-    if row.fields.get("prompt"):
-        prompt = text_or_messages(row, "prompt")
-    else:
-        prompt = Request(_ask(row, options, template))
-    return Question(row_id, row.where, prompt, len(options), _answer(row, options))
-
-
-def _options(row: Row, shared: Options) -> Options:
-    listed = row.first(*_CHOICES)
-    if listed is None:
-        if not shared:
-            raise row.fault(
-                f"neither a pair ('chosen', 'rejected') nor a question with 'choices' (the row "
-                f"has: {', '.join(row.fields)[:300]}). Name your fields with --columns, or list "
-                "the options with --choices."
-            )
-        return shared
-    labels = None
-    if isinstance(listed, dict):  # ARC's layout.
-        parts = {field_name(key): value for key, value in listed.items()}
-        listed, labels = parts.get("text"), parts.get("label")
-    texts = row.items("choices", listed)
-    if not 2 <= len(texts) <= len(LETTERS):
-        raise row.fault(f"{len(texts)} option(s). A question needs 2 to {len(LETTERS)}.")
-    if any(text is None or isinstance(text, dict | list) for text in texts):
-        raise row.fault("an option in 'choices' is not text. Write each as a string.")
-    if labels is None:
-        return [(None, str(text)) for text in texts]
-    if len(row.items("choices.label", labels)) != len(texts):
-        raise row.fault("'choices' has more or fewer labels than texts. Give one for each.")
-    return [(str(label), str(text)) for label, text in zip(labels, texts, strict=True)]
-
-
-def _ask(row: Row, options: Options, template: str) -> str:
-    listing = "\n".join(f"{LETTERS[i]}. {text}" for i, (_, text) in enumerate(options))
-    values = row.fields | {"question": row.first(*_QUESTION), "choices": listing}
-
-    def fill(match: re.Match[str]) -> str:
-        name = field_name(match[1])
-        if values.get(name) is None:
-            raise row.missing(name)
-        if isinstance(values[name], dict | list) or not str(values[name]).strip():
-            raise row.fault(f"{name!r} is empty or not text. Write it, or remove the row.")
-        return str(values[name]).strip()
-
-    return _PLACEHOLDER.sub(fill, template.replace(r"\n", "\n"))
-
-
-def _answer(row: Row, options: Options) -> int | None:
-    """By the file's own labels first; then a 0-based index, a letter or the option's text."""
-    given = row.first(*_ANSWER)
-    if given is None or not (answer := _plain(given)):
-        return None
-    labels = [_plain(label) for label, _ in options if label is not None]
-    spellings = [labels, list(LETTERS[: len(options)].lower())]
-    # Where options are labelled 1, 2, ..., a number that is no label must not pass as an index.
-    if not any(label.isdigit() for label in labels):
-        spellings.append([str(i) for i in range(len(options))])
-    if not answer.isdigit():
-        spellings.append([_plain(text) for _, text in options])
-    for spelling in spellings:
-        if spelling.count(answer) == 1:
-            return spelling.index(answer)
-    raise row.fault(
-        f"the answer {str(given)[:80]!r} names none of the {len(options)} options. Use a 0-based "
-        "index or a letter, or give the labels with --choices 'LABEL=TEXT,...'."
+    shots = []
+    for shot in others:
+        if shot.answer is None:
+            raise UserError(f"{shot.where}: a shot needs its answer. Add it, or remove the row.")
+        shots.append((_request(shot.prompt, shot).text, shot.replies[shot.answer]))
+    prompt, *rotated = (
+        Request(_request(each, question).text, tuple(shots))
+        for each in (question.prompt, *question.rotated)
     )
+    return dataclasses.replace(question, prompt=prompt, rotated=tuple(rotated))
 
 
-def _plain(label: Any) -> str:
-    """A label without the letter case, spaces or `.0` that a spreadsheet may have added."""
-    return re.sub(r"^(\d+)\.0+$", r"\1", str(label).strip().lower())
+def _request(prompt: Prompt, question: Question) -> Request:
+    if not isinstance(prompt, Request):
+        raise UserError(
+            f"{question.where}: a 'prompt' is sent as it is, so --shots cannot apply. "
+            "Give a 'question' instead."
+        )
+    return prompt

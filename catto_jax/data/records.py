@@ -1,6 +1,7 @@
 """The records that every layout of a file is read into."""
 
 import dataclasses
+import itertools
 import string
 from typing import Any
 
@@ -14,6 +15,16 @@ class Request:
     """What a user asks: a chat turn if the model has a chat template, and plain text if not."""
 
     text: str
+    shots: tuple[tuple[str, str], ...] = ()  # Earlier requests, each with its right reply.
+
+    def as_messages(self) -> Messages:
+        texts = [*itertools.chain(*self.shots), self.text]
+        roles = itertools.cycle(("user", "assistant"))
+        return [{"role": next(roles), "content": text} for text in texts]
+
+    def as_text(self) -> str:
+        worked = "".join(f"{asked}\nAnswer: {reply}\n\n" for asked, reply in self.shots)
+        return f"{worked}{self.text}\nAnswer:"
 
 
 Prompt = str | Messages | Request  # A plain string is continued as it stands.
@@ -32,13 +43,23 @@ class Pair:
 
 @dataclasses.dataclass(frozen=True)
 class Question:
-    """A multiple-choice question, which is answered with the option's letter."""
+    """A question with a fixed set of replies: letters, the options' texts, or No and Yes."""
 
     id: str | int
     where: str = dataclasses.field(repr=False, compare=False)
     prompt: Prompt
-    options: int
+    replies: tuple[str, ...]
     answer: int | None
+    rotated: tuple[Prompt, ...] = ()  # For CAPE: the list begins at option 1, at option 2, ...
+
+
+@dataclasses.dataclass(frozen=True)
+class Scored:
+    """A model's log-probability of each of a question's replies, or why there are none."""
+
+    logits: list[float] | None = None
+    missing: tuple[int, ...] = ()  # The replies whose value is only an upper bound.
+    skipped: str = ""
 
 
 def is_blank(response: Response) -> bool:

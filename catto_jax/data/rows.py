@@ -5,8 +5,11 @@ and leaves values as they were typed. All else goes through `datasets`.
 """
 
 import dataclasses
+import functools
+import itertools
 import json
 import re
+import string
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -18,21 +21,38 @@ from catto_jax.errors import UserError, first_line
 _JSON = (".jsonl", ".json", ".ndjson")
 _TABLES = (".csv", ".tsv", ".txt")
 _ARROW = (".parquet", ".arrow")
+_TRUTH = dict.fromkeys(("false", "no", "n", "f", "0", "0.0", "0,0"), 0)
+_TRUTH |= dict.fromkeys(("true", "yes", "y", "t", "1", "1.0", "1,0"), 1)
+
+Columns = Mapping[str, tuple[str, ...]]  # For one of our fields, the columns that hold it.
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(slots=True)
 class Row:
-    """Fields by normalised name, without those that are null."""
-
     where: str
-    fields: dict[str, Any]
+    fields: dict[str, Any]  # By normalised name, without those that are null.
+    raw: dict[str, Any]  # As the source has them.
 
     def fault(self, message: str) -> UserError:
         return UserError(f"{self.where}: {message}")
 
     def first(self, *names: str) -> Any:
         """The value of the first of these fields that the row has, or None."""
-        return next((self.fields[name] for name in names if name in self.fields), None)
+        for name in names:
+            if name in self.fields:
+                return self.fields[name]
+        return None
+
+    def series(self, *stems: str) -> list[Any]:
+        """The values of numbered or lettered columns, such as `logit_a`, `logit_b`, ..."""
+        return _as_list(self.fields.get(name) for name in series_names(tuple(self.raw), stems))
+
+    def truth(self, name: str) -> int | None:
+        """A field that says true or false, as 1 or 0; None where it is absent or empty."""
+        given = str(self.fields.get(name, "")).strip().lower()
+        if given and given not in _TRUTH:
+            raise self.fault(f"{name!r} is {given[:40]!r}. Write true or false, or 1 or 0.")
+        return _TRUTH.get(given)
 
     def missing(self, name: str) -> UserError:
         present = ", ".join(self.fields)[:300]
@@ -59,59 +79,91 @@ def from_cell(value: Any) -> Any:
     return value
 
 
-def parse_columns(text: str) -> dict[str, str]:
-    """`--columns 'ours=theirs,...'` as a mapping."""
+def parse_columns(text: str) -> Columns:
+    """`--columns 'ours=theirs,...'` as a mapping. `ours=a+b` makes a list of several columns."""
     columns = {}
     for part in filter(str.strip, text.split(",")):
-        ours, _, theirs = map(field_name, part.partition("="))
-        if not ours or not theirs or theirs == "0":
+        ours, _, theirs = part.partition("=")
+        names = tuple(map(field_name, theirs.split("+")))
+        if not ours.strip() or {"", "0"} & set(names):
             raise UserError(
                 f"--columns: cannot read {part!r}. Write ours=theirs, as in question=text; "
                 "in a file with no header, theirs is the column's number, from 1."
             )
-        columns[ours] = theirs
+        columns[field_name(ours)] = names
     return columns
 
 
-def read_rows(source: str, known: Collection[str], columns: Mapping[str, str]) -> list[Row]:
-    """All the rows of a source, at least one.
+def read_rows(
+    source: str, known: Collection[str], columns: Columns, *, strict: bool = True
+) -> Iterator[Row]:
+    """The rows of a source, at least one.
 
     Args:
         source: A file, a folder or a Hub data set. The last two may end in `:split`.
         known: The field names that the caller reads, by which a table's header is found.
         columns: From some of those names to the ones in the source.
+        strict: Whether a row must have the columns that `columns` names.
     """
     if unknown := sorted(set(columns) - set(known)):
         raise UserError(f"--columns: {unknown[0]!r} is none of {', '.join(sorted(known))}.")
-    rows = []
-    for where, raw in _read_source(source, {*known, *columns.values()}, columns):
+    theirs = {name for names in columns.values() for name in names}
+    raw = None
+    for where, raw in _read_source(source, {*known, *theirs}, any(map(str.isdigit, theirs))):
         if not isinstance(raw, dict):
             raise UserError(f'{where}: not an object with named fields. Write {{"name": ...}}.')
-        fields = {field_name(key): value for key, value in raw.items()}
+        fields = dict(zip(map(field_name, raw), raw.values(), strict=True))
         if len(fields) < len(raw):
             raise UserError(f"{where}: two field names differ only in case or spacing. Rename one.")
-        fields |= {ours: fields[theirs] for ours, theirs in columns.items() if theirs in fields}
-        row = Row(where, {name: value for name, value in fields.items() if value is not None})
-        for ours, theirs in columns.items():
-            if ours not in fields:
-                raise row.fault(f"no {theirs!r} field, which --columns names. Check the name.")
-        rows.append(row)
-    if not rows:
+        if columns:
+            fields |= _mapped(Row(where, fields, raw), columns, strict)
+        if None in fields.values():
+            fields = {name: value for name, value in fields.items() if value is not None}
+        yield Row(where, fields, raw)
+    if raw is None:
         raise UserError(f"{source} has no rows. Give a file with at least one.")
-    return rows
 
 
-def read_ids(rows: list[Row]) -> list[str | int]:
-    """Each row's `id`, or its number from 0 if it has none."""
-    ids = [row.fields.get("id", "") for row in rows]
-    return [
-        n if id_ == "" else id_ if isinstance(id_, int) else str(id_) for n, id_ in enumerate(ids)
-    ]
+def read_id(row: Row) -> str | int | None:
+    """The row's `id`. One that `--columns` makes of several fields is joined with slashes."""
+    value = row.fields.get("id")
+    if value is None or type(value) is int:
+        return value
+    return ("/".join(map(str, value)) if isinstance(value, list) else str(value)).strip() or None
 
 
-def _read_source(
-    source: str, names: set[str], columns: Mapping[str, str]
-) -> Iterator[tuple[str, Any]]:
+@functools.lru_cache(maxsize=256)
+def series_names(names: tuple[str, ...], stems: tuple[str, ...]) -> tuple[str, ...]:
+    """The fields that count up from one of the stems, if there are at least two."""
+    present = set(map(field_name, names))
+    counts = (string.ascii_lowercase, range(len(names)), range(1, len(names) + 1))
+    for stem, gap, count in itertools.product(stems, ("_", ""), counts):
+        found = tuple(itertools.takewhile(present.__contains__, (f"{stem}{gap}{n}" for n in count)))
+        if len(found) > 1:
+            return found
+    return ()
+
+
+def _as_list(values: Iterable[Any]) -> list[Any]:
+    """Empty cells at the end are options that this row lacks."""
+    items = list(values)
+    while items and (items[-1] is None or isinstance(items[-1], str) and not items[-1].strip()):
+        items.pop()
+    return items
+
+
+def _mapped(row: Row, columns: Columns, strict: bool) -> dict[str, Any]:
+    mapped = {}
+    for ours, theirs in columns.items():
+        if not (absent := [name for name in theirs if name not in row.fields]):
+            values = [row.fields[name] for name in theirs]
+            mapped[ours] = values[0] if len(values) == 1 else _as_list(values)
+        elif strict and ours not in row.fields:
+            raise row.fault(f"no {absent[0]!r} field, which --columns names. Check the name.")
+    return mapped
+
+
+def _read_source(source: str, names: set[str], numbered: bool) -> Iterator[tuple[str, Any]]:
     path, split = files.local_path(source), ""
     if not path.exists() and ":" in source:
         name, _, split = source.rpartition(":")
@@ -119,9 +171,9 @@ def _read_source(
     saved = any((path / name).exists() for name in ("state.json", "dataset_dict.json"))
     if path.is_dir() and not saved:
         for file in _files_in(path, split):
-            yield from _read_source(str(file), names, columns)
+            yield from _read_source(str(file), names, numbered)
     elif path.is_file() and path.suffix.lower() in _TABLES:
-        yield from read_table(path, names, any(name.isdigit() for name in columns.values()))
+        yield from read_table(path, names, numbered)
     elif path.is_file() and path.suffix.lower() in _JSON:
         yield from _read_json(path)
     elif path.is_file() and path.suffix.lower() not in _ARROW:
@@ -147,6 +199,9 @@ def _files_in(folder: Path, split: str) -> list[Path]:
         if file.suffix.lower() in _JSON + _TABLES + _ARROW
         and not any(part.startswith(".") for part in file.relative_to(folder).parts)
     ]
+    # Beside its sample logs, lm-evaluation-harness leaves a summary that holds no rows.
+    if any(file.name.startswith("samples_") for file in found):
+        found = [file for file in found if not file.match("results_*.json")]
     usual = {"train", "validation", "valid", "val", "dev", "eval", "test"}
     splits = sorted({word for file in found for word in words(file) & usual})
     if split:
@@ -187,7 +242,7 @@ def _load_dataset(path: Path, split: str) -> Iterable[dict[str, Any]]:
 def _read_json(path: Path) -> Iterator[tuple[str, Any]]:
     """Values one after another, as in JSON Lines; an array at the top holds rows too."""
     text, decoder, gap = files.read_text(path), json.JSONDecoder(), re.compile(r"\s*")
-    line, start, end = 1, 0, 0
+    name, line, start, end = str(path), 1, 0, 0
     while (following := gap.match(text, end).end()) < len(text):  # type: ignore[union-attr]
         line, start = line + text.count("\n", start, following), following
         try:
@@ -199,4 +254,4 @@ def _read_json(path: Path) -> Iterator[tuple[str, Any]]:
         if isinstance(value, list):
             yield from ((f"{path}, row {number}", row) for number, row in enumerate(value, 1))
         else:
-            yield f"{path}, line {line}", value
+            yield f"{name}, line {line}", value

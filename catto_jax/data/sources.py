@@ -1,22 +1,33 @@
 """From a data flag to records."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
-from catto_jax.data import pairs, questions
+from catto_jax.data import pairs
+from catto_jax.data.questions import QuestionReader
 from catto_jax.data.records import Pair, Question
-from catto_jax.data.rows import parse_columns, read_ids, read_rows
+from catto_jax.data.rows import Row, parse_columns, read_id, read_rows
 from catto_jax.options import DataOptions
 
 Records = Sequence[Pair | Question]  # All of one kind.
 
 
 def read_records(source: str, options: DataOptions) -> Records:
-    """Pairs if the first row has a `chosen` or a `rejected` field, and otherwise questions."""
-    choices = questions.parse_choices(options.choices)
-    template = options.question_template
-    known = {"id"} | pairs.FIELDS | questions.FIELDS | questions.template_fields(template)
-    rows = read_rows(source, known, parse_columns(options.columns))
-    named = zip(rows, read_ids(rows), strict=True)
+    return to_records(source_rows(source, options), options)
+
+
+def source_rows(source: str, options: DataOptions, also: Collection[str] = ()) -> list[Row]:
+    """`also` names further fields that the caller reads."""
+    known = {"id", *also} | pairs.FIELDS | QuestionReader(options).fields
+    return list(read_rows(source, known, parse_columns(options.columns)))
+
+
+def to_records(rows: Sequence[Row], options: DataOptions, cape: bool = False) -> Records:
+    """Pairs if the first row has a `chosen` or a `rejected` field, and otherwise questions.
+
+    A row with no `id` takes its number, from 0.
+    """
+    named = [(row, n if (id_ := read_id(row)) is None else id_) for n, row in enumerate(rows)]
     if rows[0].first("chosen", "rejected") is not None:
         return [pairs.read_pair(row, row_id, options.as_chat) for row, row_id in named]
-    return [questions.read_question(row, row_id, choices, template) for row, row_id in named]
+    reader = QuestionReader(options, cape)
+    return [reader.read(row, row_id) for row, row_id in named]

@@ -1,6 +1,7 @@
 """Delimited text as people and spreadsheets save it."""
 
 import csv
+import functools
 import io
 import re
 from collections.abc import Iterator
@@ -15,6 +16,7 @@ _DELIMITERS = "\t,;|"
 _TITLE_LINES = 20
 
 
+@functools.lru_cache(maxsize=2**16)
 def field_name(name: str) -> str:
     """Field names match whatever their letter case and spacing."""
     return "_".join(name.lower().split())
@@ -31,17 +33,19 @@ def read_table(path: Path, names: set[str], numbered: bool) -> Iterator[tuple[st
     )
     records = _records(path, lines, start, delimiter)
     header = [] if numbered else next(records)[1]
+    header = [name.strip() for name in header]
+    if len(set(filter(None, header))) < len(header) - header.count(""):
+        raise UserError(f"{path}: the header repeats a name. Rename one column.")
     for where, cells in records:
         header = header or [str(number) for number in range(1, len(cells) + 1)]
-        named = [(name, cell) for name, cell in zip(header, cells, strict=False) if name.strip()]
         if len(cells) < len(header) or any(map(str.strip, cells[len(header) :])):
             raise UserError(
                 f"{where}: {len(cells)} cells where {len(header)} are expected. "
                 f"Put quotes around any cell that holds {delimiter!r}."
             )
-        if len(dict(named)) < len(named):
-            raise UserError(f"{path}: the header repeats a name. Rename one column.")
-        yield where, dict(named)
+        named = dict(zip(header, cells, strict=False))
+        named.pop("", None)  # Such as the index that pandas writes.
+        yield where, named
 
 
 def _header(path: Path, lines: list[str], names: set[str]) -> tuple[str, int]:

@@ -81,9 +81,9 @@ class Encoder:
         prompt, spaced = exchange.prompt, exchange.spaced
         if isinstance(prompt, Request):
             if self.tokenizer.chat_template:
-                prompt = [{"role": "user", "content": prompt.text}]
+                prompt = prompt.as_messages()
             else:
-                prompt, spaced = f"{prompt.text}\nAnswer:", True
+                prompt, spaced = prompt.as_text(), True
         if isinstance(prompt, str):
             if self.tokenizer.eos_token_id is None:
                 raise UserError("The tokenizer has no EOS token. Set its eos_token, and save it.")

@@ -61,3 +61,9 @@ def token_stats(
 def total_logp(stats: TokenStats) -> float:
     """A response's log-probability."""
     return float(np.sum(stats.target_logp, dtype=np.float64))
+
+
+def response_logps(model: Model, examples: Sequence[Example], title: str) -> Iterator[list[float]]:
+    """For each example in order, each response's log-probability."""
+    for responses in token_stats(model, examples, title):
+        yield [total_logp(stats) for stats in responses]

@@ -1,89 +1,154 @@
 """Pairs to log-probabilities, and questions to predictions."""
 
+import collections
+import dataclasses
+import itertools
 import logging
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any, cast
 
+import numpy as np
+
 from catto_jax import files
-from catto_jax.data.examples import (
-    CUT,
-    LONG_PROMPT,
-    Tally,
-    as_pairs,
-    option_examples,
-    tokenize,
-    truncate,
-)
-from catto_jax.data.packing import Example
-from catto_jax.data.records import Pair, Question
-from catto_jax.data.sources import read_records
-from catto_jax.inference.forward import token_stats, total_logp
-from catto_jax.inference.loading import open_model
-from catto_jax.models.decoder import Model
-from catto_jax.models.weights import load_weights
+from catto_jax.data.predictions import log_softmax
+from catto_jax.data.questions import with_shots
+from catto_jax.data.records import Pair, Question, Request, Scored
+from catto_jax.data.rows import Row
+from catto_jax.data.sources import Records, read_records, source_rows, to_records
+from catto_jax.data.tables import field_name
+from catto_jax.errors import UserError
+from catto_jax.inference import local_scoring
 from catto_jax.options import ScoreOptions
+
+Line = dict[str, Any]
+
+_WRITTEN = {"id", "logits", "probs", "label", "missing", "skipped", "truncated"}
 
 _log = logging.getLogger(__name__)
 
 
 def score(options: ScoreOptions) -> dict[str, Any]:
     """Writes one line for each input row, in input order."""
-    output = files.output_file(options.output, apart_from=options.data)
-    records = read_records(options.data, options)
-    opened = open_model(options)
-    limit = opened.length_limit(options.max_length)
+    output = files.output_file(options.output, options.data, options.shot_data)
+    keep = [field_name(name) for name in options.keep]
+    rows = source_rows(options.data, options, keep)
+    records, kept = to_records(rows, options, options.cape), _kept(rows, keep)
+    _check_flags(options, pairs=isinstance(records[0], Pair))
     if isinstance(records[0], Pair):
-        whole = tokenize(as_pairs(records, seed=0), opened.encoder, None)
+        lines = local_scoring.pair_lines(records, options)
     else:
-        whole = option_examples(cast(list[Question], records), opened.encoder, None)
-    opened.check_tokens(whole)
-
-    tally, examples = Tally(options.data, len(records)), []
-    for record, example in zip(records, whole, strict=True):
-        cut = truncate(example, limit)
-        if cut is not example:
-            cut = cut if isinstance(record, Pair) else None  # Part of a letter is no option.
-            tally.note(CUT if cut else LONG_PROMPT, record.where)
-        examples.append(cut)
-    _log.info("%s", tally)
-
-    model = Model(opened.spec, load_weights(opened.source, opened.spec))
-    logps = response_logps(model, [example for example in examples if example], "scoring")
-    lines = []
-    for record, cut, uncut in zip(records, examples, whole, strict=True):
-        values = next(logps) if cut else None
-        line = (
-            _pair_line(record, cut, values)
-            if isinstance(record, Pair)
-            else prediction(record, values)
-        )
-        if cut is not uncut:
-            line |= {"truncated": True} if cut else {"skipped": f"longer than {limit} tokens"}
-        lines.append(line)
-    files.write_jsonl(output, lines)
-    counts = {"skipped": tally.rows - tally.used, "truncated": len(tally.places[CUT])}
-    return {"output": str(output), "rows": tally.rows, **counts, "dtype": opened.spec.dtype}
+        _check_ids(records)
+        lines = list(_question_lines(cast(list[Question], records), options, output))
+    files.write_jsonl(output, (line | more for line, more in zip(lines, kept, strict=True)))
+    if options.base_url:
+        files.remove(_journal(output))
+    flagged = ("skipped", "truncated", "missing")
+    counts = {name: sum(name in line for line in lines) for name in flagged}
+    _report(records, lines)
+    return {"output": str(output), "rows": len(lines), **counts}
 
 
-def response_logps(model: Model, examples: Sequence[Example], title: str) -> Iterator[list[float]]:
-    """For each example in order, each response's log-probability."""
-    for responses in token_stats(model, examples, title):
-        yield [total_logp(stats) for stats in responses]
-
-
-def prediction(question: Question, logits: list[float] | None) -> dict[str, Any]:
-    """A line of a predictions file. The logits are the letters' log-probabilities."""
+def prediction(question: Question, logits: list[float] | None) -> Line:
+    """A line of a predictions file."""
     label = {} if question.answer is None else {"label": question.answer}
     return {"id": question.id, "logits": logits, **label}
 
 
-def _pair_line(pair: Pair, example: Example | None, logps: list[float] | None) -> dict[str, Any]:
-    chosen, rejected = logps or (None, None)
-    lengths = list(map(len, example.responses)) if example else [0, 0]
-    return {
-        "id": pair.id,
-        "chosen_logp": chosen,
-        "rejected_logp": rejected,
-        "chosen_tokens": lengths[0],
-        "rejected_tokens": lengths[1],
-    }
+def _question_lines(
+    questions: Sequence[Question], options: ScoreOptions, output: Path
+) -> Iterator[Line]:
+    if options.shots:
+        answered = read_records(options.shot_data, options)
+        if isinstance(answered[0], Pair):
+            raise UserError(f"--shot_data: {options.shot_data} holds pairs. Give questions.")
+        shots = cast(list[Question], answered)
+        questions = [with_shots(question, shots, options.shots) for question in questions]
+    asked = [each for question in questions for each in _askings(question, options)]
+    if options.base_url:
+        from catto_jax.inference import hosted_scoring  # The client is slow to import.
+
+        results = iter(hosted_scoring.score_replies(asked, options, _journal(output)))
+    else:
+        results = iter(local_scoring.score_replies(asked, options))
+    for question in questions:
+        scored = _average(list(itertools.islice(results, 1 + len(question.rotated))))
+        notes = {"missing": list(scored.missing), "skipped": scored.skipped}
+        yield prediction(question, scored.logits) | {k: v for k, v in notes.items() if v}
+
+
+def _journal(output: Path) -> Path:
+    return output.with_name(f"{output.name}.journal")
+
+
+def _askings(question: Question, options: ScoreOptions) -> Iterator[Question]:
+    """The question once for each order of its options."""
+    for start, prompt in enumerate((question.prompt, *question.rotated)):
+        replies = question.replies
+        if options.answer_by == "text":  # Texts move with their options; letters stay.
+            replies = replies[start:] + replies[:start]
+        if options.plain and isinstance(prompt, Request):
+            prompt = prompt.as_text()
+        yield dataclasses.replace(question, prompt=prompt, replies=replies, rotated=())
+
+
+def _average(rotations: Sequence[Scored]) -> Scored:
+    """CAPE: the logarithm of each option's mean probability over the rotations."""
+    skipped = [scored for scored in rotations if scored.skipped]
+    if skipped or len(rotations) == 1:
+        return (skipped or rotations)[0]
+    count = len(rotations)
+    aligned = np.array([np.roll(np.array(each.logits), i) for i, each in enumerate(rotations)])
+    mean = np.logaddexp.reduce(log_softmax(aligned), axis=0) - np.log(count)
+    missing = {(j + i) % count for i, each in enumerate(rotations) for j in each.missing}
+    return Scored(mean.tolist(), tuple(sorted(missing)))
+
+
+def _check_flags(options: ScoreOptions, pairs: bool) -> None:
+    for name in ("base_url", "shots", "cape", "plain"):
+        if pairs and getattr(options, name):
+            raise UserError(f"--{name} is for questions, and {options.data} holds pairs.")
+    if bool(options.shots) != bool(options.shot_data):
+        raise UserError("--shots and --shot_data go together: how many, and from which file.")
+    if options.length_norm != "none" and options.answer_by != "text":
+        raise UserError("--length_norm needs --answer_by=text: other replies are of one length.")
+    if options.base_url and options.answer_by == "text":
+        raise UserError(
+            "An endpoint gives the probabilities of one token only. Use --answer_by=letter."
+        )
+
+
+def _check_ids(records: Records) -> None:
+    first: dict[str, str] = {}
+    for record in records:
+        if (earlier := first.setdefault(str(record.id), record.where)) != record.where:
+            raise UserError(
+                f"{record.where}: the id {str(record.id)[:80]!r} is also that of {earlier}. "
+                "Remove one, or make an id of several fields, as in --columns 'id=subject+row'."
+            )
+
+
+def _kept(rows: Sequence[Row], names: Sequence[str]) -> list[Line]:
+    for name in names:
+        if name in _WRITTEN:
+            raise UserError(
+                f"--keep: `score` writes its own {name!r}. Rename yours with --columns."
+            )
+        if not any(name in row.fields for row in rows):
+            raise rows[0].missing(name)
+    return [{name: row.fields.get(name) for name in names} for row in rows]
+
+
+def _report(records: Records, lines: Sequence[Line]) -> None:
+    places = collections.defaultdict(list)
+    for record, line in zip(records, lines, strict=True):
+        if "skipped" in line:
+            places["were skipped"].append(f"{record.where}: {line['skipped']}")
+        elif "truncated" in line:
+            places["had a response cut to the length limit"].append(record.where)
+        elif "missing" in line:
+            places["lack an option among the top tokens, and hold its upper bound"].append(
+                record.where
+            )
+    for what, at in places.items():
+        _log.warning("%d of %d rows %s (first: %s).", len(at), len(lines), what, at[0])

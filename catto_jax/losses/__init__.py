@@ -1,5 +1,6 @@
 """Losses as pure functions. Each returns one value per example; the caller masks and reduces."""
 
+from catto_jax.losses.alignment import kl_alignment_loss
 from catto_jax.losses.calibration import (
     absolute_calibration_loss,
     brier_loss,
@@ -14,4 +15,5 @@ __all__ = [
     "correctness_surrogate",
     "dpo_loss",
     "expected_calibration_loss",
+    "kl_alignment_loss",
 ]

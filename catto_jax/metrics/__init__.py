@@ -1,5 +1,42 @@
-"""Calibration metrics as pure functions."""
+"""Metrics of confidence as pure functions. They jit and vmap, with `bins` and sizes static."""
 
-from catto_jax.metrics.calibration import Reliability, expected_calibration_error, reliability
+from catto_jax.metrics.binned import (
+    Reliability,
+    adaptive_calibration_error,
+    classwise_calibration_error,
+    expected_calibration_error,
+    maximum_calibration_error,
+    reliability,
+)
+from catto_jax.metrics.sampling import bootstrap_interval, noise_floor
+from catto_jax.metrics.scores import brier_score, negative_log_likelihood, top_brier_score
+from catto_jax.metrics.selective import (
+    Abstention,
+    abstention_threshold,
+    accuracy_at_coverage,
+    auroc,
+    coverage_at_accuracy,
+    risk_coverage,
+)
+from catto_jax.metrics.smooth import smooth_calibration_error
 
-__all__ = ["Reliability", "expected_calibration_error", "reliability"]
+__all__ = [
+    "Abstention",
+    "Reliability",
+    "abstention_threshold",
+    "accuracy_at_coverage",
+    "adaptive_calibration_error",
+    "auroc",
+    "bootstrap_interval",
+    "brier_score",
+    "classwise_calibration_error",
+    "coverage_at_accuracy",
+    "expected_calibration_error",
+    "maximum_calibration_error",
+    "negative_log_likelihood",
+    "noise_floor",
+    "reliability",
+    "risk_coverage",
+    "smooth_calibration_error",
+    "top_brier_score",
+]

@@ -7,26 +7,8 @@ import jinja2
 
 from catto_jax import files
 from catto_jax.reports import plots
+from catto_jax.reports.sections import Section, evaluation_section, training_section
 from catto_jax.reports.summary import Summary
-
-_CURVES = {
-    "loss": "Loss",
-    "dpo_loss": "DPO loss",
-    "calibration_loss": "Calibration term, before its weight",
-    "rewards/margins": "Reward margin",
-    "logps/chosen": "Log-probability of the chosen response",
-    "grad_norm": "Gradient norm",
-}
-_COLUMNS = {
-    "n": "n",
-    "accuracy": "Accuracy",
-    "mean_confidence": "Mean confidence",
-    "ece": "ECE",
-    "brier": "Brier",
-    "nll": "NLL",
-    "dpo_loss": "DPO loss",
-    "rewards/accuracies": "Preference accuracy",
-}
 
 
 def write_report(
@@ -36,6 +18,7 @@ def write_report(
     notes: Sequence[str],
     evaluations: Mapping[str, Mapping[str, Summary]],
     runs: Mapping[str, plots.History],
+    more: Sequence[Section] = (),
     flags: str = "",
 ) -> None:
     """Writes the page.
@@ -46,22 +29,16 @@ def write_report(
         notes: Paragraphs under it.
         evaluations: By evaluation set, the summaries to show side by side.
         runs: The curves to draw together, by name.
+        more: Sections to follow the evaluations.
         flags: The flag file that repeats the run.
     """
+    sections = [evaluation_section(name, summaries) for name, summaries in evaluations.items()]
+    sections += [*more, *([training_section(runs)] if runs else [])]
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("catto_jax.reports", ""), autoescape=True, trim_blocks=True
     )
-    environment.filters["diagram"] = lambda bins: plots.data_uri(plots.reliability_diagram(bins))
-    curves = {
-        caption: plots.data_uri(plots.curve(runs, metric))
-        for metric, caption in (_CURVES.items() if runs else ())
-    }
-    page = environment.get_template("page.html").render(
-        title=title,
-        notes=notes,
-        evaluations=evaluations,
-        columns=_COLUMNS,
-        curves=curves,
-        flags=flags,
+    environment.filters["data_uri"] = plots.data_uri
+    template = environment.get_template("page.html")
+    files.write_text(
+        path, template.render(title=title, notes=notes, sections=sections, flags=flags)
     )
-    files.write_text(path, page)

@@ -3,17 +3,23 @@
 import base64
 import io
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 import numpy as np
+from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
+
+from catto_jax import files
 
 History = Sequence[Mapping[str, float]]  # The lines of a metrics.jsonl.
 
 # Okabe and Ito's colours, which stay apart under colour blindness.
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00")
 _MOST_POINTS = 500
+_MOST_LABELS = 15
+_Z = 1.959964  # Of a 95% interval.
 
 
 def curve(runs: Mapping[str, History], metric: str) -> Figure:
@@ -36,7 +42,7 @@ def curve(runs: Mapping[str, History], metric: str) -> Figure:
 
 
 def reliability_diagram(bins: Mapping[str, Sequence[float]]) -> Figure:
-    """Accuracy against mean confidence for each bin, above the bins' counts."""
+    """Each bin's accuracy, with its 95% interval, against its mean confidence; and its count."""
     counts, confidence, accuracy = (np.array(bins[k]) for k in ("counts", "confidence", "accuracy"))
     width, filled = 1 / len(counts), counts > 0
     centres = (np.arange(len(counts)) + 0.5) * width
@@ -44,20 +50,70 @@ def reliability_diagram(bins: Mapping[str, Sequence[float]]) -> Figure:
     figure = Figure(figsize=(3.1, 3.7), layout="constrained")
     top, bottom = map(_plain, figure.subplots(2, sharex=True, height_ratios=(3.2, 1)))
     top.plot([0, 1], [0, 1], color="#888888", lw=1, ls="--")
-    top.vlines(confidence[filled], confidence[filled], accuracy[filled], color=_COLOURS[1], lw=1)
-    area = 12 + 130 * counts[filled] / counts.sum()
+    low, high = wilson_interval(accuracy[filled], counts[filled])
+    top.vlines(confidence[filled], low, high, color=_COLOURS[0], lw=1, alpha=0.7)
+    area = 8 + 60 * counts[filled] / counts.sum()
     top.scatter(confidence[filled], accuracy[filled], area, _COLOURS[0], zorder=3, clip_on=False)
     top.set(xlim=(0, 1), ylim=(0, 1), ylabel="accuracy")
-    bottom.bar(centres, counts, 0.9 * width, color="#9db8cc")
+    bars = bottom.bar(centres, counts, 0.9 * width, color="#9db8cc")
+    if len(counts) <= _MOST_LABELS:
+        labels = [_short(count) if count else "" for count in counts]
+        bottom.bar_label(bars, labels, fontsize=60 / max(len(counts), 10), padding=1)
+        bottom.margins(y=0.25)
     bottom.set(xlabel="confidence", ylabel="count")
     bottom.yaxis.set_major_locator(MaxNLocator(2, integer=True))
     return figure
+
+
+def confidence_histogram(counts: Mapping[str, Sequence[int]]) -> Figure:
+    """Equal-width bins, with one stacked layer for each kind of row."""
+    figure = Figure(figsize=(3.1, 2.4), layout="constrained")
+    axes, below = _plain(figure.subplots()), np.zeros(())
+    for colour, (name, layer) in zip(_COLOURS, counts.items(), strict=False):
+        width = 1 / len(layer)
+        centres = (np.arange(len(layer)) + 0.5) * width
+        axes.bar(centres, layer, 0.9 * width, below, color=colour, label=name)
+        below = below + np.asarray(layer)
+    axes.set(xlim=(0, 1), ylim=(0, 1.05 * below.max()), xlabel="confidence", ylabel="count")
+    axes.yaxis.set_major_locator(MaxNLocator(4, integer=True))
+    figure.legend(loc="outside upper center", ncols=2, frameon=False, fontsize="small")
+    return figure
+
+
+def risk_coverage(curves: Mapping[str, Mapping[str, Sequence[float]]]) -> Figure:
+    """The error rate among the most confident answers, against their share."""
+    figure = Figure(figsize=(4.2, 2.6), layout="constrained")
+    axes = _plain(figure.subplots())
+    for colour, style, (name, line) in zip(_COLOURS, ("-", "--"), curves.items(), strict=False):
+        axes.plot(line["coverage"], line["risk"], style, color=colour, lw=1.3, label=name)
+    axes.set(xlim=(0, 1), xlabel="coverage", ylabel="risk (error rate)")
+    axes.set_ylim(bottom=0)
+    if len(curves) > 1:
+        axes.legend(frameon=False, fontsize="small")
+    return figure
+
+
+def wilson_interval(share: np.ndarray, count: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    extra = _Z**2 / count
+    reach = np.sqrt(extra * (share * (1 - share) + extra / 4))
+    return (share + extra / 2 - reach) / (1 + extra), (share + extra / 2 + reach) / (1 + extra)
+
+
+def save(figure: Figure, stem: Path) -> None:
+    """As PDF and PNG. The PDF's fonts are TrueType, since publishers refuse Type 3."""
+    for kind in ("pdf", "png"):
+        with files.staged(stem.with_suffix(f".{kind}")) as path, rc_context({"pdf.fonttype": 42}):
+            figure.savefig(path, format=kind, dpi=300)
 
 
 def data_uri(figure: Figure) -> str:
     svg = io.BytesIO()
     figure.savefig(svg, format="svg", metadata={"Date": None, "Creator": None})
     return f"data:image/svg+xml;base64,{base64.b64encode(svg.getvalue()).decode()}"
+
+
+def _short(count: int) -> str:
+    return str(count) if count < 10_000 else f"{count / 1000:.0f}k"
 
 
 def _plain(axes: Axes) -> Axes:

@@ -1,61 +1,79 @@
-"""Outcomes as the figures that `evaluate` prints and the report shows."""
+"""The few figures that every table shows: of a training run's held-out set, or of one group."""
 
 from typing import Any
 
-import jax.numpy as jnp
+import jax
 import numpy as np
 
 from catto_jax import losses, metrics
 from catto_jax.data.predictions import Outcomes
+from catto_jax.doubles import in_double_precision
 
 Summary = dict[str, Any]
 
+PLOTTED = ("reliability", "histogram", "risk_coverage")  # Entries that only the figures use.
 
-def summarize(outcomes: Outcomes, bins: int = 10) -> Summary:
+_DRAWS = 20_000_000  # Of outcomes for a noise floor, over all its trials.
+_STATIC = ("bins", "midpoints")
+_brier = jax.jit(losses.brier_loss)
+_ece = jax.jit(metrics.expected_calibration_error, static_argnames=_STATIC)
+_noise_floor = jax.jit(metrics.noise_floor, static_argnames=(*_STATIC, "trials"))
+_reliability = jax.jit(metrics.reliability, static_argnames="bins")
+
+
+@in_double_precision()
+def summarize(
+    outcomes: Outcomes, bins: int = 10, midpoints: bool = False, seed: int = 0, draws: int = _DRAWS
+) -> Summary:
     """The metrics of the labelled rows. One that is undefined is None, with its reason."""
     labelled = ~np.isnan(outcomes.correct)
     if not labelled.any():
-        names = ("accuracy", "ece", "brier", "top_brier", "nll")
-        return {
+        names = ("accuracy", "ece", "ece_noise_floor", "brier", "top_brier", "nll")
+        summary: Summary = {
             "n": len(labelled),
             "mean_confidence": float(outcomes.confidence.mean()),
-            **dict.fromkeys(names),
-            "undefined": dict.fromkeys(names, "no row has a label"),
         }
+        return with_undefined(summary, dict.fromkeys(names, "no row has a label"))
 
-    confidence, correct, logp, squares = (column[labelled] for column in outcomes)
-    binned = {"confidence": jnp.asarray(confidence), "correct": jnp.asarray(correct)}
-    brier = losses.brier_loss(
-        target_prob=jnp.asarray(np.exp(logp)), sum_squared_probs=jnp.asarray(squares)
+    confidence, correct, logp, squares = outcomes.take(labelled)
+    # Padded to one of a few sizes, so that many groups share a compiled function.
+    size = max(64, 2 ** (len(correct) - 1).bit_length())
+    rows = {"confidence": np.resize(confidence, size), "where": np.arange(size) < len(correct)}
+    table = _reliability(**rows, correct=np.resize(correct, size), bins=bins)
+    ece = _ece(**rows, correct=np.resize(correct, size), bins=bins, midpoints=midpoints)
+    rows["confidence"] = np.resize(np.sort(confidence), size)  # Row order must not matter.
+    trials = min(max(draws // size, 20), 1000)
+    floor = _noise_floor(
+        jax.random.key(seed), **rows, bins=bins, midpoints=midpoints, trials=trials
     )
-    summary: Summary = {
+    brier = _brier(target_prob=np.exp(logp), sum_squared_probs=squares)
+    summary = {
         "n": len(correct),
         "accuracy": float(correct.mean()),
         "mean_confidence": float(confidence.mean()),
-        "ece": _decimal(metrics.expected_calibration_error(**binned, bins=bins)),
-        "brier": _decimal(brier.mean()),
+        "ece": float(ece),
+        "ece_noise_floor": float(floor),
+        "brier": float(np.mean(brier)),
         "top_brier": float(np.square(confidence - correct).mean()),
-        "nll": float(-logp.mean()),
+        "nll": float(0 - logp.mean()),
+        "reliability": {name: column.tolist() for name, column in table._asdict().items()},
     }
-    undefined = {}
-    if np.isnan(logp).any():
-        undefined = dict.fromkeys(("brier", "nll"), "it needs the probability of every class")
-    elif np.isinf(logp).any():
-        undefined = {"nll": "a row gives its label probability 0"}
-    if undefined:
-        summary |= dict.fromkeys(undefined) | {"undefined": undefined}
     if not labelled.all():
         summary["unlabelled"] = int((~labelled).sum())
-    table = metrics.reliability(**binned, bins=bins)
-    summary["reliability"] = {name: column.tolist() for name, column in table._asdict().items()}
+    if np.isnan(logp).any():
+        reason = "it needs the probability of every class"
+        return with_undefined(summary, {"brier": reason, "nll": reason})
+    if np.isinf(summary["nll"]):
+        return with_undefined(summary, {"nll": "a row gives its label probability 0"})
     return summary
 
 
+def with_undefined(summary: Summary, reasons: dict[str, str]) -> Summary:
+    """The summary with each of these metrics as None."""
+    reasons = summary.get("undefined", {}) | reasons
+    return summary | dict.fromkeys(reasons) | ({"undefined": reasons} if reasons else {})
+
+
 def figures(summary: Summary) -> Summary:
-    """A summary without the bins of its diagram."""
-    return {name: value for name, value in summary.items() if name != "reliability"}
-
-
-def _decimal(value: Any) -> float:
-    """A float32 with no more digits than it holds."""
-    return float(str(np.float32(value)))
+    """A summary without the data of its plots."""
+    return {name: value for name, value in summary.items() if name not in PLOTTED}

@@ -12,13 +12,13 @@ import numpy as np
 from catto_jax import files, losses
 from catto_jax.data import examples as prepare
 from catto_jax.data.packing import Example, fingerprint
-from catto_jax.data.predictions import Outcomes, from_logits, stack
+from catto_jax.data.predictions import Outcomes, log_softmax, outcomes_of, padded
 from catto_jax.data.records import Pair, Question
 from catto_jax.data.sources import Records
 from catto_jax.data.tokens import Encoder
 from catto_jax.errors import UserError
-from catto_jax.inference.forward import token_stats, total_logp
-from catto_jax.inference.scoring import prediction, response_logps
+from catto_jax.inference.forward import response_logps, token_stats, total_logp
+from catto_jax.inference.scoring import prediction
 from catto_jax.models.decoder import Model
 from catto_jax.reports.summary import Summary, summarize
 from catto_jax.training.reference import Reference
@@ -110,7 +110,7 @@ class Evaluations:
             if each.questions:
                 lines = _predict(model, each)
                 files.write_jsonl(path.with_suffix(".jsonl"), lines)
-                summary = summarize(stack([from_logits(x["logits"], x["label"]) for x in lines]))
+                summary = summarize(_outcomes(lines))
             else:
                 summary = self._measure_pairs(model, each)
             stored = {
@@ -155,3 +155,9 @@ class Evaluations:
 def _predict(model: Model, questions: EvalSet) -> list[dict[str, Any]]:
     logits = response_logps(model, questions.examples, questions.name)
     return [prediction(*each) for each in zip(questions.questions, logits, strict=True)]
+
+
+def _outcomes(lines: Sequence[dict[str, Any]]) -> Outcomes:
+    logits, labels = ([line[name] for line in lines] for name in ("logits", "label"))
+    table = padded(np.concatenate(logits), np.array(list(map(len, logits))))
+    return outcomes_of(log_softmax(table), np.array(labels))

@@ -11,8 +11,7 @@ from jaxtyping import Float
 
 from catto_jax import files
 from catto_jax.data.packing import Batch, Example
-from catto_jax.inference.forward import forward, response_sums
-from catto_jax.inference.scoring import response_logps
+from catto_jax.inference.forward import forward, response_logps, response_sums
 from catto_jax.models.decoder import Model
 
 _CACHE_VERSION = 1  # Raise it whenever the same weights and tokens would give other values.

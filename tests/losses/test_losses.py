@@ -64,3 +64,15 @@ def test_the_pure_rooms_import_little_and_change_no_setting():
         "assert not {'flax', 'transformers', 'datasets', 'orbax'} & set(sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
+def test_kl_alignment_by_hand_with_a_class_that_the_row_lacks():
+    logits, reference = jnp.log(jnp.array([[0.25, 0.75, 0], [0.5, 0.5, 0]]))
+
+    def loss(logits, reference):
+        return losses.kl_alignment_loss(logits=logits, reference_logits=reference)
+
+    value, (slope, reference_slope) = jax.value_and_grad(loss, (0, 1))(logits + 3, reference)
+    assert value == pytest.approx(0.5 * math.log(2) + 0.5 * math.log(2 / 3), rel=1e-5)
+    assert slope.tolist() == pytest.approx([-0.25, 0.25, 0], abs=1e-6)
+    assert not reference_slope.any()

@@ -1,8 +1,12 @@
 import math
 import re
 
+import numpy as np
 import pytest
 
+from catto_jax.reports.plots import wilson_interval
+
+import simulated
 import tiny
 
 PROBS = [([0.85, 0.15], 0), ([0.85, 0.15], 1), ([0.25, 0.45, 0.3], 1), ([0.5, 0.5], 1)]
@@ -14,12 +18,11 @@ BY_HAND = {
     "brier": (0.045 + 1.445 + 0.455 + 0.5) / 4,
     "top_brier": (0.15**2 + 0.85**2 + 0.55**2 + 0.5**2) / 4,
     "nll": -math.log(0.85 * 0.15 * 0.45 * 0.5) / 4,
+    "mce": 0.35,
+    "auroc": 0.375,  # Of four pairs of a right and a wrong row, one is won and one tied.
+    "acc@50": 0.5,
+    "cov@90": 0,
 }
-
-
-@pytest.fixture
-def file(tmp_path):
-    return lambda rows: tiny.write_jsonl(tmp_path / "p.jsonl", rows)
 
 
 def test_probabilities_logits_and_csv_give_the_figures_worked_by_hand(catto, file, tmp_path):
@@ -27,47 +30,104 @@ def test_probabilities_logits_and_csv_give_the_figures_worked_by_hand(catto, fil
     logits = [{"logits": [math.log(x) + 900 for x in p], "label": label} for p, label in PROBS]
     table = tmp_path / "p.csv"
     table.write_text("Probs;Label\n" + "".join(f"{p};{label}\n" for p, label in PROBS))
-    assert catto("evaluate", predictions=table) == pytest.approx(BY_HAND, abs=1e-6)
-    for rows in (probs, logits):
-        assert catto("evaluate", predictions=file(rows)) == pytest.approx(BY_HAND, abs=1e-6)
+    for path in (table, file(probs), file(logits, "logits.jsonl")):
+        result = catto("evaluate", predictions=path)
+        assert {name: result[name] for name in BY_HAND} == pytest.approx(BY_HAND, abs=1e-9)
 
 
 def test_what_is_undefined_is_null_with_its_reason(catto, file):
     rows = [{"confidence": 0.95, "correct": "TRUE"}, {"confidence": 1, "correct": False}]
-    result = catto("evaluate", predictions=file(rows))
+    result = catto("evaluate", predictions=file(rows), resamples=0)
     assert result["ece"] == pytest.approx(0.475)
     assert result["nll"] is None and "every class" in result["undefined"]["nll"]
+    result = catto("evaluate", predictions=file(rows[:1]), target_accuracy=0.9, resamples=0)
+    assert [result[name] for name in ("auroc", "acc@50", "abstention")] == [None] * 3
+    assert {"auroc", "acc@50", "abstention"} <= result["undefined"].keys()
     result = catto("evaluate", predictions=file([{"probs": [0.4, 0.6]}]))
     assert (result["mean_confidence"], result["accuracy"]) == (0.6, None)
 
 
 def test_rows_that_cannot_count_are_reported(catto, file):
     rows = [{"probs": [1, 0], "label": 0}, {"probs": [1, 0]}, {"logits": None, "skipped": "long"}]
-    result = catto("evaluate", predictions=file(rows))
+    result = catto("evaluate", predictions=file(rows), resamples=0)
     assert (result["n"], result["unlabelled"], result["skipped"]) == (1, 1, 1)
 
 
-@pytest.mark.parametrize(
-    ("row", "named"),
-    [
-        ({"confidence": 85, "correct": 1}, "not percentages"),
-        ({"confidence": 0.5, "correct": "maybe"}, "true or false"),
-        ({"probs": [0.5, 0.3], "label": 0}, "sum to 0.8"),
-        ({"logits": [math.nan, 1], "label": 0}, "plain number"),
-        ({"logits": [0, 1], "label": 2}, "Count classes from 0"),
-        ({"chosen_logp": -1}, "Score questions"),
-    ],
-)
-def test_a_bad_row_is_named(catto, file, row, named):
-    message = catto.refusal("evaluate", predictions=file([{"probs": [1], "label": 0}, row]))
-    assert "p.jsonl, line 2" in message and named in message
-
-
 def test_the_report_is_self_contained_and_keeps_text_as_text(catto, tmp_path):
-    rows = [{"probs": p, "label": label} for p, label in PROBS]
+    rows = [{"probs": p, "label": label, "g": "<script>"} for p, label in PROBS]
     predictions = tiny.write_jsonl(tmp_path / "<b>x.jsonl", rows)
-    catto("evaluate", predictions=predictions, report=tmp_path / "r.html")
+    catto("evaluate", predictions=predictions, by="g", report=tmp_path / "r.html")
     page = (tmp_path / "r.html").read_text()
     assert "&lt;b&gt;x" in page and "<b>" not in page and "<script" not in page
     assert {link[:5] for link in re.findall(r'(?:src|href)="([^"]*)', page)} == {"data:"}
-    assert f"<td>{BY_HAND['brier']:.3f}</td>" in page
+    assert f"<td>{BY_HAND['brier']:.3f}<small>" in page
+
+
+def test_wilsons_interval_is_the_published_one():
+    # Newcombe (1998), table I: 81 of 263, and 0 of 20.
+    low, high = wilson_interval(np.array([81 / 263, 0]), np.array([263, 20]))
+    np.testing.assert_allclose([low, high], [[0.2553, 0], [0.3662, 0.1611]], atol=1e-4)
+
+
+LOGITS, LABELS = simulated.predictions(300)
+ROWS = simulated.lines(LOGITS, LABELS, half=["odd", "even"] * 150)
+
+
+def test_the_order_of_rows_changes_nothing(catto, file):
+    forwards, backwards = (catto("evaluate", predictions=file(r)) for r in (ROWS, ROWS[::-1]))
+    assert forwards.pop("intervals") == backwards.pop("intervals")
+    assert forwards == pytest.approx(backwards, abs=1e-12)
+
+
+def test_a_groups_figures_are_those_of_its_rows_alone(catto, file):
+    groups = catto("evaluate", predictions=file(ROWS), by="Half")["groups"]
+    alone = catto("evaluate", predictions=file(ROWS[1::2]), resamples=0)
+    del groups["even"]["ece_noise_floor"]
+    assert groups["even"] == pytest.approx({name: alone[name] for name in groups["even"]})
+    assert "which --by names" in catto.refusal("evaluate", predictions=file(ROWS), by="third")
+
+
+def test_a_comparison_is_paired_by_id(catto, file, tmp_path):
+    softer = file(simulated.lines(LOGITS / 2.5)[::-1], "softer.jsonl")  # Without labels.
+    outputs = {"report": tmp_path / "r.html", "figures": tmp_path / "figures"}
+    result = catto("evaluate", predictions=softer, compare_to=file(ROWS), **outputs)
+    difference, ends = result["difference"], result["difference"]["intervals"]
+    assert difference["ece"] == pytest.approx(result["ece"] - result["baseline"]["ece"])
+    assert ends["accuracy"] == [0, 0]  # The answers are the same in every resample.
+    assert ends["nll"][0] < difference["nll"] < ends["nll"][1] < 0
+
+    assert (tmp_path / "r.html").read_text().count("<img") == 5
+    saved = {path.name: path.read_bytes()[:4] for path in outputs["figures"].iterdir()}
+    assert len(saved) == 10
+    assert (saved["risk_coverage.pdf"], saved["reliability_baseline.png"]) == (b"%PDF", b"\x89PNG")
+
+
+def test_a_positive_class_is_judged_by_its_own_probability(catto, file):
+    rows = [{"probs": [0.8, 0.2], "label": 0}, {"probs": [0.6, 0.4], "label": 1}]
+    result = catto("evaluate", predictions=file(rows), positive_class=1, resamples=0)
+    assert [result[k] for k in ("mean_confidence", "ece", "auroc")] == pytest.approx([0.3, 0.4, 1])
+
+
+def test_the_abstention_threshold_gives_the_stated_coverage(catto, file):
+    rule = catto("evaluate", predictions=file(ROWS), target_accuracy=0.5)["abstention"]
+    confidence, correct = simulated.top(LOGITS, LABELS)
+    answered = confidence.round(12) > rule["threshold"]
+    assert (rule["coverage"], rule["accuracy"]) == pytest.approx(
+        (answered.mean(), correct[answered].mean())
+    )
+    assert 0 < rule["coverage"] < 1
+
+
+@pytest.mark.parametrize(
+    ("folder", "with_means", "published"),
+    [
+        ("NQ", 0.169, {"ece": 0.171}),
+        ("sciq", 0.095, {"ece": 0.094, "acc@50": 0.764, "top_brier": 0.203}),
+    ],
+)
+def test_litcabs_published_figures(catto, shared_data, folder, with_means, published):
+    flags = {"predictions": shared_data / "litcab_outputs" / folder, "resamples": 0}
+    flags["columns"] = "confidence=score_of_first_answer,correct=rouge_correct_first_answer"
+    result = catto("evaluate", bin_midpoints=True, **flags)
+    assert {name: result[name] for name in published} == pytest.approx(published, abs=5e-4)
+    assert catto("evaluate", **flags)["ece"] == pytest.approx(with_means, abs=5e-4)

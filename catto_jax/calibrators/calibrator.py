@@ -1,0 +1,118 @@
+"""A fitted calibrator: applying it, and storing it as plain JSON values."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from catto_jax.calibrators import confidence, scaling
+
+FORMAT_VERSION = 1
+
+# Logits, with `-inf` for a class that a row lacks; or only each answer's confidence.
+Predictions = Float[Array, "n classes"] | Float[Array, " n"]
+
+
+class Method(NamedTuple):
+    form: str  # Of its map: a key of _RANKS.
+    needs: str  # "labels" or "reference".
+
+
+METHODS = {
+    **{
+        name: Method(name, "labels")
+        for name in (
+            "temperature",
+            "platt",
+            "histogram",
+            "isotonic",
+            "vector",
+            "matrix",
+            "dirichlet",
+        )
+    },
+    "kl": Method("temperature", "reference"),
+    "kl_vector": Method("vector", "reference"),
+    "kl_matrix": Method("matrix", "reference"),
+    "daca": Method("temperature", "reference"),
+    "daca_vector": Method("vector", "reference"),
+    "daca_matrix": Method("matrix", "reference"),
+    "label_free": Method("temperature", "reference"),
+}
+CONFIDENCE_MAPS = {
+    "platt": confidence.platt,
+    "isotonic": confidence.isotonic,
+    "histogram": confidence.histogram,
+}
+# Each form's parameters, with their numbers of axes. All the axes of one form have one length.
+_RANKS = {
+    "temperature": {"temperature": 0},
+    "platt": {"slope": 0, "intercept": 0},
+    "isotonic": {"knots": 1, "values": 1},
+    "histogram": {"values": 1},
+    "vector": {"weights": 1, "bias": 1},
+    "matrix": {"weights": 2, "bias": 1},
+    "dirichlet": {"weights": 2, "bias": 1, "penalty": 0},
+}
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Calibrator:
+    method: str = dataclasses.field(metadata={"static": True})
+    params: dict[str, Array]
+
+
+@jax.jit
+def apply(calibrator: Calibrator, predictions: Predictions) -> Predictions:
+    """Logits to calibrated log-probabilities, or confidences to calibrated confidences."""
+    form, params = METHODS[calibrator.method].form, calibrator.params
+    if predictions.ndim == 1:
+        if form in CONFIDENCE_MAPS:
+            return CONFIDENCE_MAPS[form](predictions, params)
+        return jnp.exp(apply(calibrator, confidence.as_logits(predictions))[:, 1])
+    if form in CONFIDENCE_MAPS:
+        top = jax.nn.softmax(predictions).max(axis=1)
+        return confidence.with_confidence(predictions, CONFIDENCE_MAPS[form](top, params))
+    if form == "temperature":
+        return jax.nn.log_softmax(scaling.with_temperature(predictions, params["temperature"]))
+    if (classes := len(params["bias"])) != predictions.shape[1]:
+        raise ValueError(f"the calibrator is for {classes} classes, not {predictions.shape[1]}")
+    inputs = jax.nn.log_softmax(predictions) if form == "dirichlet" else predictions
+    return jax.nn.log_softmax(scaling.with_weights(inputs, params))
+
+
+def to_dict(calibrator: Calibrator) -> dict[str, Any]:
+    """What `json.dump` stores."""
+    params = {name: np.asarray(value).tolist() for name, value in calibrator.params.items()}
+    return {"format_version": FORMAT_VERSION, "method": calibrator.method, "params": params}
+
+
+def from_dict(stored: Mapping[str, Any]) -> Calibrator:
+    """The inverse of `to_dict`. Raises `ValueError` for anything that it could not have given."""
+    if (version := stored.get("format_version")) != FORMAT_VERSION:
+        raise ValueError(
+            f"its format_version is {version!r}, and this release reads {FORMAT_VERSION}"
+        )
+    if (method := str(stored.get("method"))) not in METHODS:
+        raise ValueError(f"its method {method!r} is none of {', '.join(METHODS)}")
+    ranks = _RANKS[METHODS[method].form]
+    try:
+        params = {name: np.array(stored["params"][name], float) for name in ranks}
+    except (KeyError, TypeError, ValueError, OverflowError):
+        raise ValueError(f"its params must hold numbers for {', '.join(ranks)}") from None
+    lengths = {length for value in params.values() for length in value.shape}
+    if len(lengths) > 1 or 0 in lengths or any(params[n].ndim != ranks[n] for n in ranks):
+        raise ValueError("the shapes of its params do not fit together")
+    if not (
+        all(np.isfinite(value).all() for value in params.values())
+        and params.get("temperature", 1) > 0
+        and np.all(np.abs(params.get("values", 0) - 0.5) <= 0.5)
+        and np.all(np.diff(params.get("knots", [])) > 0)
+    ):
+        raise ValueError("one of its params is out of range")
+    return Calibrator(method, {name: jnp.asarray(value) for name, value in params.items()})

@@ -1,0 +1,107 @@
+"""Maps of the answer's confidence alone. They never change which answer is given."""
+
+import functools
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jaxtyping import Array, Bool, Float
+
+from catto_jax.calibrators.scaling import Logits, Params
+from catto_jax.calibrators.solvers import minimize
+from catto_jax.metrics.binned import bin_index, reliability
+
+Column = Float[Array, " n"]
+
+LOG_OF_ZERO = math.log(1e-12)  # Stands for a probability of 0, which no scaling could move.
+_LEAD = 1e-4  # By which the answer stays ahead of the other classes.
+
+
+def as_logits(confidence: Column) -> Float[Array, "n 2"]:
+    """Class 0 is "wrong" and class 1 "right"."""
+    return jnp.maximum(jnp.stack([jnp.log1p(-confidence), jnp.log(confidence)], 1), LOG_OF_ZERO)
+
+
+def platt(confidence: Column, params: Params) -> Column:
+    return jax.nn.sigmoid(params["slope"] * _log_odds(confidence) + params["intercept"])
+
+
+def isotonic(confidence: Column, params: Params) -> Column:
+    return jnp.interp(confidence, params["knots"], params["values"])
+
+
+def histogram(confidence: Column, params: Params) -> Column:
+    return params["values"][bin_index(confidence, len(params["values"]))]
+
+
+@jax.jit
+def fit_platt(confidence: Column, correct: Column) -> Params:
+    """With Platt's softened targets, which keep the fit finite where the rows are separable."""
+    right, log_odds = correct.sum(), _log_odds(confidence)
+    targets = jnp.where(correct > 0, (right + 1) / (right + 2), 1 / (len(correct) - right + 2))
+
+    def loss(line: Array) -> Array:
+        return optax.sigmoid_binary_cross_entropy(line[0] * log_odds + line[1], targets).mean()
+
+    slope, intercept = minimize(loss, jnp.zeros(2))
+    return {"slope": slope, "intercept": intercept}
+
+
+def fit_isotonic(confidence: Column, correct: Column) -> Params:
+    """The rising map of least squared error. Only the two ends of each level are kept."""
+    ordered, levels = jax.device_get(_pool_violators(confidence, correct))
+    steps = np.diff(levels, prepend=-1, append=2) != 0
+    ends = steps[:-1] | steps[1:]
+    knots, first = np.unique(ordered[ends], return_index=True)
+    return {"knots": jnp.asarray(knots), "values": jnp.asarray(levels[ends][first])}
+
+
+@functools.partial(jax.jit, static_argnames="bins")
+def fit_histogram(confidence: Column, correct: Column, bins: int) -> Params:
+    """Each equal-width bin's accuracy. An empty bin maps to its middle."""
+    table = reliability(confidence=confidence, correct=correct, bins=bins)
+    return {"values": jnp.where(table.counts > 0, table.accuracy, (jnp.arange(bins) + 0.5) / bins)}
+
+
+def with_confidence(logits: Logits, confidence: Column) -> Logits:
+    """Log-probabilities that give the top class this confidence, and keep it on top.
+
+    So confidence cannot fall below 1/classes. The other classes share the rest in their old
+    proportions, evened out as far as is needed to keep them behind.
+    """
+    top = jax.nn.one_hot(logits.argmax(axis=1), logits.shape[1], dtype=bool)
+    others = ~top & ~jnp.isneginf(logits)
+    count = others.sum(axis=1, keepdims=True)
+    kept = jnp.minimum(jnp.maximum(confidence[:, None], 1 / (count + 1) + _LEAD), 1)
+
+    shares, even = jax.nn.softmax(logits, where=others), 1 / jnp.maximum(count, 1)
+    largest, allowed = shares.max(axis=1, keepdims=True), (1 - _LEAD) * kept / (1 - kept)
+    blend = jnp.where(largest > allowed, (largest - allowed) / (largest - even), 0)
+    rest = jnp.where(others, (1 - kept) * (shares + blend * (even - shares)), 0)
+    return jnp.log(jnp.where(top, kept, rest))
+
+
+def _log_odds(confidence: Column) -> Column:
+    return jnp.diff(as_logits(confidence))[:, 0]
+
+
+@jax.jit
+def _pool_violators(confidence: Column, correct: Column) -> tuple[Column, Column]:
+    """The sorted confidences and their fitted values.
+
+    Each round merges every block that is no higher than the block before it, all at once.
+    """
+    ordered, hits = jax.lax.sort((confidence, correct), num_keys=1, is_stable=False)
+    total = functools.partial(jax.ops.segment_sum, num_segments=len(hits), indices_are_sorted=True)
+
+    def merge(carry: tuple[Bool[Array, " n"], Column, Array]) -> tuple[Array, Array, Array]:
+        starts = carry[0]
+        block = jnp.cumsum(starts) - 1
+        levels = (total(hits, block) / total(jnp.ones_like(hits), block))[block]
+        rises = jnp.diff(levels, prepend=-1) > 0
+        return rises, levels, jnp.any(rises != starts)
+
+    distinct = jnp.diff(ordered, prepend=-1) > 0
+    return ordered, jax.lax.while_loop(lambda c: c[2], merge, (distinct, hits, jnp.array(True)))[1]

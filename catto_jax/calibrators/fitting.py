@@ -1,0 +1,145 @@
+"""Fitting a calibrator by its method's name, and choosing between methods."""
+
+from collections.abc import Iterator, Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from catto_jax import metrics
+from catto_jax.calibrators import confidence, label_free, scaling
+from catto_jax.calibrators.calibrator import (
+    CONFIDENCE_MAPS,
+    METHODS,
+    Calibrator,
+    Predictions,
+    apply,
+)
+from catto_jax.calibrators.scaling import Logits, Params
+
+Labels = Int[Array, " n"]
+
+_FOLDS = 5
+_MOST_ROWS = 20_000  # That cross-validation looks at.
+_PENALTIES = (100.0, 10.0, 1.0, 0.1, 0.01, 0.001, 0.0001)
+
+
+def fit(
+    method: str,
+    predictions: Predictions,
+    *,
+    labels: Labels | None = None,
+    reference: Logits | None = None,
+    bins: int = 10,
+    penalty: float | None = None,
+) -> Calibrator:
+    """Raises `ValueError` where the rows cannot give a calibrator.
+
+    Args:
+        method: One of `METHODS`.
+        predictions: Logits, with `-inf` for a class that a row lacks; or confidences.
+        labels: The right classes. With confidences, 1 for a right answer and 0 for a wrong one.
+        reference: For the methods without labels, the base model's logits for the same rows.
+        bins: For `histogram`.
+        penalty: For `dirichlet`, which otherwise chooses it by cross-validation.
+    """
+    if method not in METHODS:
+        raise ValueError(f"the method {method!r} is none of {', '.join(METHODS)}")
+    predictions = jnp.asarray(predictions, float)
+    if METHODS[method].needs == "reference":
+        if reference is None or predictions.ndim != 2 or reference.shape != predictions.shape:
+            raise ValueError(f"{method} needs logits, and a reference of the same shape")
+        params = _fit_to_reference(method, predictions, jnp.asarray(reference, float))
+    elif labels is None:
+        raise ValueError(f"{method} needs labels")
+    elif method in CONFIDENCE_MAPS:
+        params = _fit_confidence_map(method, predictions, jnp.asarray(labels, int), bins)
+    else:
+        params = _fit_to_labels(method, predictions, jnp.asarray(labels, int), penalty)
+    if not all(jnp.isfinite(value).all() for value in params.values()):
+        raise ValueError("the fit is not finite")
+    return Calibrator(method, params)
+
+
+def cross_validate(
+    methods: Sequence[str], predictions: Predictions, labels: Labels, *, bins: int = 10
+) -> dict[str, float]:
+    """Each method's Brier score on rows that it was not fitted to, over five folds.
+
+    Unlike NLL it is finite for the maps that can give a confidence of exactly 1.
+    """
+    scores: dict[str, list[Array]] = {method: [] for method in methods}
+    for fitting, held in _folds(len(labels)):
+        for method in methods:
+            calibrator = fit(method, predictions[fitting], labels=labels[fitting], bins=bins)
+            calibrated = apply(calibrator, predictions[held])
+            if calibrated.ndim == 1:
+                score = metrics.top_brier_score(confidence=calibrated, correct=labels[held])
+            else:
+                score = metrics.brier_score(probs=jnp.exp(calibrated), labels=labels[held])
+            scores[method].append(score.mean())
+    return {method: float(np.mean(values)) for method, values in scores.items()}
+
+
+def _fit_to_reference(method: str, logits: Logits, reference: Logits) -> Params:
+    agree = logits.argmax(axis=1) == reference.argmax(axis=1)
+    if not method.startswith("kl") and not agree.any():
+        raise ValueError("the two models pick the same option in no row")
+    if method == "label_free":
+        return label_free.fit(logits, reference)
+    counted = agree.astype(float) if method.startswith("daca") else jnp.ones(len(agree))
+    return _fit_scaling(METHODS[method].form, logits, reference, counted)
+
+
+def _fit_confidence_map(method: str, predictions: Predictions, labels: Labels, bins: int) -> Params:
+    top, correct = predictions, labels.astype(float)
+    if predictions.ndim == 2:
+        top = jax.nn.softmax(predictions).max(axis=1)
+        correct = (predictions.argmax(axis=1) == labels).astype(float)
+    if method == "histogram":
+        return confidence.fit_histogram(top, correct, bins)
+    return (confidence.fit_platt if method == "platt" else confidence.fit_isotonic)(top, correct)
+
+
+def _fit_to_labels(
+    method: str, predictions: Predictions, labels: Labels, penalty: float | None
+) -> Params:
+    logits = confidence.as_logits(predictions) if predictions.ndim == 1 else predictions
+    target, counted = jnp.log(jax.nn.one_hot(labels, logits.shape[1])), jnp.ones(len(labels))
+    if method != "dirichlet":
+        return _fit_scaling(method, logits, target, counted)
+    if penalty is None:
+        penalty = min(_PENALTIES, key=lambda each: _held_out_nll(logits, labels, each))
+    params = scaling.fit_weights(
+        jax.nn.log_softmax(logits), target, counted, penalty, diagonal=False
+    )
+    return params | {"penalty": jnp.asarray(penalty)}
+
+
+def _fit_scaling(form: str, logits: Logits, target: Logits, counted: Float[Array, " n"]) -> Params:
+    if form == "temperature":
+        return scaling.fit_temperature(logits, target, counted)
+    return scaling.fit_weights(logits, target, counted, 0.0, diagonal=form == "vector")
+
+
+def _held_out_nll(logits: Logits, labels: Labels, penalty: float) -> float:
+    total = 0.0
+    for fitting, held in _folds(len(labels)):
+        calibrator = fit("dirichlet", logits[fitting], labels=labels[fitting], penalty=penalty)
+        calibrated = apply(calibrator, logits[held])
+        total += float(
+            metrics.negative_log_likelihood(logits=calibrated, labels=labels[held]).sum()
+        )
+    return total
+
+
+def _folds(count: int) -> Iterator[tuple[Int[np.ndarray, " fitting"], Int[np.ndarray, " held"]]]:
+    """Folds of one size, so that a fit compiles once. The remainder is always fitted on."""
+    if count < _FOLDS:
+        raise ValueError(f"cross-validation has {count} row(s) for {_FOLDS} folds")
+    order = np.random.RandomState(0).permutation(count)[:_MOST_ROWS]
+    size = len(order) // _FOLDS
+    for fold in range(_FOLDS):
+        turned = np.roll(order, -fold * size)
+        yield turned[size:], turned[:size]

@@ -1,0 +1,59 @@
+"""Log-probabilities from a model on this machine's devices."""
+
+import logging
+from collections.abc import Sequence, Sized
+from typing import Any
+
+from catto_jax.data.examples import as_pairs, option_examples, tokenize, truncate
+from catto_jax.data.packing import Example
+from catto_jax.data.records import Question, Scored
+from catto_jax.data.sources import Records
+from catto_jax.inference.forward import response_logps
+from catto_jax.inference.loading import Opened, open_model
+from catto_jax.models.decoder import Model
+from catto_jax.models.weights import load_weights
+from catto_jax.options import ScoreOptions
+
+_log = logging.getLogger(__name__)
+
+
+def pair_lines(pairs: Records, options: ScoreOptions) -> list[dict[str, Any]]:
+    opened = open_model(options)
+    limit = opened.length_limit(options.max_length)
+    whole = tokenize(as_pairs(pairs, seed=0), opened.encoder, None)
+    cuts = [truncate(example, limit) for example in whole]
+    lines = []
+    for pair, uncut, cut, logps in zip(pairs, whole, cuts, _logps(opened, cuts), strict=True):
+        chosen, rejected = logps or (None, None)
+        lengths = list(map(len, cut.responses)) if cut else [0, 0]
+        line = {"id": pair.id, "chosen_logp": chosen, "rejected_logp": rejected}
+        line |= {"chosen_tokens": lengths[0], "rejected_tokens": lengths[1]}
+        if cut is not uncut:
+            line |= {"truncated": True} if cut else {"skipped": f"longer than {limit} tokens"}
+        lines.append(line)
+    return lines
+
+
+def score_replies(questions: Sequence[Question], options: ScoreOptions) -> list[Scored]:
+    opened = open_model(options)
+    limit = opened.length_limit(options.max_length)
+    whole = option_examples(questions, opened.encoder, None)
+    # Part of an option is no option.
+    fitting = [example if truncate(example, limit) is example else None for example in whole]
+    results = []
+    for question, example, logps in zip(questions, whole, _logps(opened, fitting), strict=True):
+        if logps and options.length_norm != "none":
+            by_tokens = options.length_norm == "tokens"
+            replies: Sequence[Sized] = example.responses if by_tokens else question.replies
+            logps = [logp / max(len(reply), 1) for logp, reply in zip(logps, replies, strict=True)]
+        results.append(Scored(logps, skipped="" if logps else f"longer than {limit} tokens"))
+    return results
+
+
+def _logps(opened: Opened, examples: Sequence[Example | None]) -> list[list[float] | None]:
+    scored = [example for example in examples if example]
+    opened.check_tokens(scored)
+    _log.info("Scoring with %s in %s.", opened.source.name, opened.spec.dtype)
+    model = Model(opened.spec, load_weights(opened.source, opened.spec))
+    logps = iter(list(response_logps(model, scored, "scoring")))
+    return [next(logps) if example else None for example in examples]

@@ -1,0 +1,168 @@
+"""All that `catto evaluate` says of a set of predictions."""
+
+import functools
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from catto_jax import losses, metrics
+from catto_jax.data.predictions import NO_LABEL, Outcomes, Predictions
+from catto_jax.doubles import in_double_precision
+from catto_jax.errors import UserError
+from catto_jax.options import EvaluateOptions
+from catto_jax.reports.summary import Summary, figures, summarize, with_undefined
+
+MAX_GROUPS = 1000
+
+_CURVE_POINTS = 400
+_HISTOGRAM_BINS = 20
+_GROUP_DRAWS = 200_000
+
+_classwise = jax.jit(metrics.classwise_calibration_error, static_argnames="bins")
+_abstention = jax.jit(metrics.abstention_threshold)
+
+
+@in_double_precision()
+def assess(predictions: Predictions, options: EvaluateOptions) -> Summary:
+    """Every metric, without intervals."""
+    outcomes = predictions.outcomes(options.positive_class)
+    summary = summarize(outcomes, options.bins, options.bin_midpoints, options.seed)
+    counts = {"skipped": len(predictions.skipped), "missing_options": predictions.bounded.sum()}
+    summary |= {name: int(count) for name, count in counts.items() if count}
+    coverages = {f"acc@{q:g}": q / 100 for q in options.percentages("acc_at")}
+    accuracies = {f"cov@{p:g}": p / 100 for p in options.percentages("cov_at")}
+    labelled = predictions.labels != NO_LABEL
+    if not labelled.any():
+        names = ["mce", "adaptive_ece", "smooth_ece", "classwise_ece", "auroc", "aurc"]
+        names += [*coverages, *accuracies, *["abstention"] * bool(options.target_accuracy)]
+        summary["histogram"] = {"no label": _histogram(outcomes.confidence)}
+        return with_undefined(summary, dict.fromkeys(names, "no row has a label"))
+
+    confidence, correct, *_ = outcomes.take(labelled)
+    values, risk = jax.device_get(_ranked_and_binned(confidence, correct, options.bins))
+    values |= {name: metrics.accuracy_at_coverage(risk, q) for name, q in coverages.items()}
+    values |= {name: metrics.coverage_at_accuracy(risk, p) for name, p in accuracies.items()}
+    reasons = dict.fromkeys(coverages, "that share of the rows is less than one")
+    reasons["auroc"] = "it needs both right and wrong answers"
+    reasons["classwise_ece"] = "it needs the probability of every class"
+    values["classwise_ece"] = np.nan
+    if predictions.form != "confidence":
+        known = predictions.take(labelled)
+        values["classwise_ece"] = _classwise(
+            probs=np.exp(known.log_probs()),
+            labels=known.labels,
+            bins=options.bins,
+            where=known.present(),
+        )
+    summary |= {name: float(value) for name, value in values.items()}
+    summary = with_undefined(summary, {k: why for k, why in reasons.items() if np.isnan(values[k])})
+
+    shown = np.unique(np.linspace(0, len(risk) - 1, _CURVE_POINTS).astype(int))
+    summary["risk_coverage"] = {"coverage": (shown + 1) / len(risk), "risk": risk[shown]}
+    summary["histogram"] = {
+        name: _histogram(confidence[correct == outcome])
+        for name, outcome in (("right", 1), ("wrong", 0))
+    }
+    return _with_abstention(summary, confidence, correct, options)
+
+
+def breakdown(predictions: Predictions, options: EvaluateOptions) -> dict[str, Summary]:
+    """The main figures for each value of the `--by` field."""
+    members: dict[str, list[int]] = {}
+    for row, name in enumerate(predictions.groups):
+        members.setdefault(name, []).append(row)
+    if len(members) > MAX_GROUPS:
+        raise UserError(
+            f"--by={options.by} has {len(members):,} values, over the limit of {MAX_GROUPS:,}. "
+            "Name a field with fewer."
+        )
+    outcomes = predictions.outcomes(options.positive_class)
+    settings = (options.bins, options.bin_midpoints, options.seed, _GROUP_DRAWS)
+    return {
+        name: figures(summarize(outcomes.take(np.array(members[name])), *settings))
+        for name in sorted(members, key=lambda name: (name.isdigit() and len(name), name))
+    }
+
+
+@in_double_precision()
+def intervals(sets: Sequence[Predictions], options: EvaluateOptions) -> list[Summary]:
+    """95% intervals for each set; and of two sets with the same rows, for first less second."""
+    labelled = sets[0].labels != NO_LABEL
+    outcomes = [each.outcomes(options.positive_class).take(labelled) for each in sets]
+    order = np.lexsort([column for each in outcomes for column in each[:3]])
+    rows = tuple(each.take(order) for each in outcomes)  # So that row order cannot matter.
+    settings = (options.bins, options.bin_midpoints, options.resamples)
+    found = jax.device_get(_bootstrap(jax.random.key(options.seed), rows, *settings))
+    return [
+        {
+            name: (ends.round(12) + 0).tolist()
+            for name, ends in each.items()
+            if np.isfinite(ends).all()
+        }
+        for each in found
+    ]
+
+
+@functools.partial(jax.jit, static_argnums=2)
+def _ranked_and_binned(confidence: Array, correct: Array, bins: int) -> tuple[Summary, Array]:
+    rows = {"confidence": confidence, "correct": correct}
+    risk = metrics.risk_coverage(**rows)
+    values = {
+        "mce": metrics.maximum_calibration_error(**rows, bins=bins),
+        "adaptive_ece": metrics.adaptive_calibration_error(**rows, bins=bins),
+        "smooth_ece": metrics.smooth_calibration_error(**rows),
+        "auroc": metrics.auroc(**rows),
+        "aurc": risk.mean(),
+    }
+    return values, risk
+
+
+@functools.partial(jax.jit, static_argnums=(2, 3, 4))
+def _bootstrap(
+    key: Array, sets: tuple[Outcomes, ...], bins: int, midpoints: bool, resamples: int
+) -> list[Summary]:
+    def of_one(outcomes: Outcomes) -> Summary:
+        confidence, correct, logp, squares = map(jnp.asarray, outcomes)
+        rows = {"confidence": confidence, "correct": correct}
+        return {
+            "accuracy": correct.mean(),
+            "mean_confidence": confidence.mean(),
+            "ece": metrics.expected_calibration_error(**rows, bins=bins, midpoints=midpoints),
+            "mce": metrics.maximum_calibration_error(**rows, bins=bins),
+            "adaptive_ece": metrics.adaptive_calibration_error(**rows, bins=bins),
+            "brier": losses.brier_loss(target_prob=jnp.exp(logp), sum_squared_probs=squares).mean(),
+            "top_brier": metrics.top_brier_score(**rows).mean(),
+            "nll": -logp.mean(),
+            "auroc": metrics.auroc(**rows),
+        }
+
+    def of_all(sets: tuple[Outcomes, ...]) -> list[Summary]:
+        each = list(map(of_one, sets))
+        return [*each, jax.tree.map(jnp.subtract, *each)] if len(each) == 2 else each
+
+    return metrics.bootstrap_interval(key, of_all, sets, resamples=resamples)
+
+
+def _with_abstention(
+    summary: Summary, confidence: np.ndarray, correct: np.ndarray, options: EvaluateOptions
+) -> Summary:
+    if not (target := options.target_accuracy):
+        return summary
+    found = _abstention(
+        confidence=confidence, correct=correct, accuracy=target, failure_rate=options.failure_rate
+    )
+    if not found.coverage:
+        reason = f"these rows cannot show an accuracy of {target:g} above any threshold"
+        return with_undefined(summary, {"abstention": reason})
+    rule = {name: float(value) for name, value in found._asdict().items()}
+    rule |= {"target_accuracy": target, "failure_rate": options.failure_rate}
+    return summary | {"abstention": rule}
+
+
+def _histogram(confidence: np.ndarray) -> np.ndarray:
+    """Closed on the right, like the bins of the metrics."""
+    edges = np.arange(1, _HISTOGRAM_BINS) / _HISTOGRAM_BINS
+    return np.bincount(np.searchsorted(edges, confidence), minlength=_HISTOGRAM_BINS)

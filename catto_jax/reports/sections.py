@@ -1,0 +1,144 @@
+"""What a report says: its tables, its figures and the notes that explain them."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple
+
+from matplotlib.figure import Figure
+
+from catto_jax.reports import plots
+from catto_jax.reports.summary import Summary
+
+_CURVES = {
+    "loss": "Loss",
+    "dpo_loss": "DPO loss",
+    "calibration_loss": "Calibration term, before its weight",
+    "rewards/margins": "Reward margin",
+    "logps/chosen": "Log-probability of the chosen response",
+    "grad_norm": "Gradient norm",
+}
+_MAIN = {
+    "n": "n",
+    "accuracy": "Accuracy",
+    "mean_confidence": "Mean confidence",
+    "ece": "ECE",
+    "ece_noise_floor": "ECE's noise floor",
+    "brier": "Brier",
+    "nll": "NLL",
+    "dpo_loss": "DPO loss",
+    "rewards/accuracies": "Preference accuracy",
+}
+_FURTHER = {
+    "top_brier": "Top Brier",
+    "mce": "MCE",
+    "adaptive_ece": "Adaptive ECE",
+    "smooth_ece": "Smooth ECE",
+    "classwise_ece": "Class-wise ECE",
+    "auroc": "AUROC",
+    "aurc": "AURC",
+}
+_HEADINGS = _MAIN | _FURTHER | {"abstention": "The abstention threshold"}
+
+
+class Table(NamedTuple):
+    header: list[str]
+    rows: dict[str, list[tuple[str, str]]]  # By label: each cell's value and its interval.
+
+
+Block = str | Table | Mapping[str, Figure]  # A note, a table, or figures by caption.
+Section = tuple[str, list[Block]]
+
+
+def evaluation_section(name: str, summaries: Mapping[str, Summary]) -> Section:
+    return f"Evaluation: {name}", list(_evaluation(summaries))
+
+
+def training_section(runs: Mapping[str, plots.History]) -> Section:
+    return "Training", [{caption: plots.curve(runs, key) for key, caption in _CURVES.items()}]
+
+
+def difference_section(label: str, difference: Summary) -> Section:
+    note = "Both are resampled on the same rows. An interval that holds 0 shows no difference."
+    table = _table({label: difference}, _HEADINGS, sign="+")
+    return "Paired comparison", [table, *[note] * ("intervals" in difference)]
+
+
+def breakdown_section(field: str, by_label: Mapping[str, Mapping[str, Summary]]) -> Section:
+    first, *others = by_label.values()
+    rows = {
+        f"{group or '(empty)'}{f', {label}' if others else ''}": groups[group]
+        for group in first
+        for label, groups in by_label.items()
+    }
+    return f"By {field}", [_table(rows, [*_MAIN, "top_brier"])]
+
+
+def all_figures(summaries: Mapping[str, Summary]) -> dict[str, dict[str, Figure]]:
+    """By kind, then by label. Risk–coverage curves share one figure."""
+
+    def each(kind: str) -> dict[str, Summary]:
+        return {label: summary[kind] for label, summary in summaries.items() if kind in summary}
+
+    curves = each("risk_coverage")
+    return {
+        "reliability": {k: plots.reliability_diagram(v) for k, v in each("reliability").items()},
+        "histogram": {k: plots.confidence_histogram(v) for k, v in each("histogram").items()},
+        "risk_coverage": {"": plots.risk_coverage(curves)} if curves else {},
+    }
+
+
+def _evaluation(summaries: Mapping[str, Summary]) -> Iterator[Block]:
+    first = next(iter(summaries.values()))
+    yield _table(summaries, _MAIN)
+    if "mce" in first:
+        yield _table(summaries, [*_FURTHER, *(key for key in first if "@" in key)])
+    yield (
+        "Lower is better for ECE, Brier and NLL. The noise floor is the ECE that a perfectly "
+        "calibrated model would score on this many rows."
+        + " Small figures are 95% bootstrap intervals."
+        * ("intervals" in first)
+    )
+    undefined = [item for each in summaries.values() for item in each.get("undefined", {}).items()]
+    for key, reason in dict.fromkeys(undefined):
+        yield f"{_HEADINGS.get(key, key)} is undefined: {reason}."
+    if "dpo_loss" in first:
+        yield (
+            "This set holds pairs. Accuracy, confidence, ECE, Brier and NLL are those of the "
+            "next-token predictions on the chosen responses, and n counts their tokens. Preference "
+            "accuracy is the share of pairs with a positive reward margin; while the model equals "
+            "its reference, every margin is zero."
+        )
+    drawn = all_figures(summaries)
+    if drawn["reliability"]:
+        yield {f"Reliability: {label}": figure for label, figure in drawn["reliability"].items()}
+        yield (
+            "A calibrated model's dots lie on the dashed line; a dot below it is overconfident. "
+            "The lines through the dots are 95% Wilson intervals."
+        )
+    if drawn["histogram"]:
+        shown = {f"Confidence: {label}": figure for label, figure in drawn["histogram"].items()}
+        yield shown | dict(
+            zip(["Risk against coverage"], drawn["risk_coverage"].values(), strict=False)
+        )
+    for label, summary in summaries.items():
+        if rule := summary.get("abstention"):
+            yield (
+                f"Abstention, {label}: answering only above a confidence of "
+                f"{rule['threshold']:.4f} keeps {rule['coverage']:.1%} of these rows, "
+                f"{rule['accuracy']:.1%} of them right. On new rows like these, accuracy is at "
+                f"least {rule['target_accuracy']:.1%}, with {1 - rule['failure_rate']:.1%} "
+                "confidence."
+            )
+
+
+def _table(summaries: Mapping[str, Summary], keys: Iterable[str], sign: str = "") -> Table:
+    shown = [key for key in keys if any(key in summary for summary in summaries.values())]
+
+    def cell(summary: Summary, key: str) -> tuple[str, str]:
+        if (value := summary.get(key)) is None:
+            return "undefined", ""
+        ends = summary.get("intervals", {}).get(key, ())
+        text = f"{value:,}" if key == "n" else f"{value:{sign}.3f}"
+        return text, " to ".join(f"{end:{sign}.3f}" for end in ends)
+
+    rows = {label: [cell(summary, key) for key in shown] for label, summary in summaries.items()}
+    return Table([_HEADINGS.get(key, key) for key in shown], rows)

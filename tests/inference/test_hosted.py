@@ -1,0 +1,134 @@
+import math
+import threading
+
+import numpy as np
+import pytest
+
+import tiny
+from endpoint import Endpoint, chat_reply, failure
+
+KEY = "key-for-the-stand-in"
+PROBS = {"A": 0.5, "B": 0.2, " A": 0.1, "C": 0.05}
+
+
+def number(request):
+    return int(request["messages"][-1]["content"].split()[0])
+
+
+@pytest.fixture
+def server(monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with Endpoint() as endpoint:
+        endpoint.answer = lambda _: chat_reply(PROBS)
+        yield endpoint
+        endpoint.shutdown()
+
+
+@pytest.fixture
+def flags(server, file, tmp_path):
+    data = file(tiny.questions(6), "q.jsonl")
+    return {"model": "m", "base_url": server.url, "data": data, "output": tmp_path / "out.jsonl"}
+
+
+def test_spellings_of_a_letter_add_up(catto, server, flags):
+    catto("score", **flags)
+    lines = tiny.read_jsonl(flags["output"])
+    assert [(line["id"], line["label"]) for line in lines] == [(f"q{i}", i % 3) for i in range(6)]
+    assert np.exp(lines[0]["logits"]).tolist() == pytest.approx([0.6, 0.2, 0.05])
+    wanted = {"path": "/v1/chat/completions", "key": f"Bearer {KEY}", "top_logprobs": 20}
+    assert wanted.items() <= server.requests[0].items()
+    assert sorted(path.name for path in flags["output"].parent.iterdir()) == [
+        "out.jsonl",
+        "q.jsonl",
+    ]
+
+
+def test_plain_prompts_use_the_completions_api(catto, server, flags):
+    listed = {"top_logprobs": [{" A": -1.0, " B": -2.0, " C": -3.0}]}
+    server.answer = lambda _: (200, {"choices": [{"text": " A", "logprobs": listed}]})
+    catto("score", plain=True, **flags)
+    assert tiny.read_jsonl(flags["output"])[0]["logits"] == [-1, -2, -3]
+    assert server.requests[0]["path"] == "/v1/completions"
+    assert server.requests[0]["prompt"].endswith("\nAnswer:")
+
+
+def test_a_missing_option_is_bounded_counted_and_shown(catto, server, flags, tmp_path):
+    tops = [{"A": 0.5, "C": 0.2}, {"A": 0.7, "B": 0.29}, {"The": 0.9}, PROBS, PROBS, PROBS]
+    server.answer = lambda request: chat_reply(tops[number(request)])
+    result = catto("score", **flags)
+    assert (result["missing"], result["skipped"]) == (2, 1)
+    least, rest, none, *_ = tiny.read_jsonl(flags["output"])
+    assert (least["missing"], least["logits"][1]) == ([1], math.log(0.2))
+    assert math.exp(rest["logits"][2]) == pytest.approx(0.01, abs=2e-4)
+    assert none["logits"] is None and "no option" in none["skipped"]
+    result = catto("evaluate", predictions=flags["output"], report=tmp_path / "r.html", resamples=0)
+    assert (result["n"], result["missing_options"], result["skipped"]) == (5, 2, 1)
+    assert "2 row(s) lack an option" in (tmp_path / "r.html").read_text()
+
+
+def test_passing_failures_are_retried(catto, server, flags):
+    faults = [failure(429), failure(503), None]
+    server.answer = lambda _: faults.pop() if faults else chat_reply(PROBS)
+    assert catto("score", concurrency=1, **flags)["skipped"] == 0
+    assert len(server.requests) == 6 + 3
+
+
+def test_as_many_requests_are_in_flight_as_asked_and_no_more(catto, server, flags):
+    room, together = threading.Semaphore(3), threading.Barrier(3, timeout=20)
+
+    def answer(_):
+        if not room.acquire(blocking=False):
+            return failure(401)
+        together.wait()
+        room.release()
+        return chat_reply(PROBS)
+
+    server.answer = answer
+    assert catto("score", concurrency=3, max_retries=0, **flags)["rows"] == 6
+
+
+def test_a_stopped_run_asks_only_for_the_rest(catto, server, flags):
+    server.answer = lambda request: chat_reply(PROBS) if number(request) < 4 else failure(500)
+    assert "4 replies are kept" in catto.refusal("score", concurrency=1, max_retries=1, **flags)
+    assert not flags["output"].exists()
+    journal = flags["output"].with_suffix(".jsonl.journal")
+    journal.write_bytes(journal.read_bytes()[:-9])  # As a kill during the last write leaves it.
+
+    server.requests, server.answer = [], lambda _: chat_reply(PROBS)
+    catto("score", **flags)
+    assert sorted(map(number, server.requests)) == [3, 4, 5]
+    assert len({str(line["logits"]) for line in tiny.read_jsonl(flags["output"])}) == 1
+
+
+def test_another_models_replies_are_not_reused(catto, server, flags):
+    server.answer = lambda request: chat_reply(PROBS) if number(request) < 4 else failure(401)
+    catto.refusal("score", concurrency=1, **flags)
+    server.requests, server.answer = [], lambda _: chat_reply(PROBS)
+    catto("score", **flags | {"model": "other"})
+    assert len(server.requests) == 6
+
+
+def test_a_refused_row_is_kept_with_its_reason_and_without_the_key(catto, server, flags):
+    too_long = failure(400, f"too long for {KEY}")
+    server.answer = lambda request: too_long if number(request) == 0 else chat_reply(PROBS)
+    assert catto("score", concurrency=1, **flags)["skipped"] == 1
+    assert tiny.read_jsonl(flags["output"])[0]["skipped"] == "HTTP 400, too long for [key]"
+    assert KEY not in catto.log
+
+
+@pytest.mark.parametrize(
+    ("answer", "named"),
+    [
+        (failure(401, f"Wrong key {KEY}"), "Wrong key [key]. Check the key in OPENAI_API_KEY"),
+        (failure(404), "Check --model"),
+        (failure(429), "Lower --concurrency"),
+        (failure(400, "logprobs is not supported"), "No request was accepted: HTTP 400, logprobs"),
+        ((200, {"choices": [{"message": {"content": "A"}}]}), "no top log-probabilities"),
+        ((200, b"<html>"), "not a JSON object"),
+        (None, "No reply from the endpoint"),
+    ],
+)
+def test_a_lasting_failure_gets_one_message(catto, server, flags, answer, named):
+    server.answer = lambda _: answer
+    assert named in catto.refusal("score", max_retries=0, **flags)

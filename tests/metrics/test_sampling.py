@@ -1,0 +1,27 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from catto_jax import metrics
+
+KEY = jax.random.key(0)
+
+
+@pytest.mark.parametrize("count", [400, 90_000])
+def test_the_interval_of_a_mean_is_two_standard_errors_either_way(count):
+    rows = jnp.arange(count) % 2
+    low, high = metrics.bootstrap_interval(KEY, jnp.mean, rows)
+    assert [0.5 - low, high - 0.5] == pytest.approx([1.96 * 0.5 / count**0.5] * 2, rel=0.12)
+
+
+def test_columns_are_resampled_together():
+    a = jax.random.normal(KEY, (100,))
+    ends = metrics.bootstrap_interval(KEY, lambda pair: pair[0].mean() - pair[1].mean(), (a + 1, a))
+    assert ends.tolist() == pytest.approx([1, 1], abs=1e-5)
+
+
+def test_the_noise_floor_of_coin_tosses():
+    # The mean distance of a share of n tosses from 1/2 is close to sqrt(1 / (2 pi n)).
+    floor = metrics.noise_floor(KEY, confidence=jnp.full(400, 0.5))
+    assert floor == pytest.approx((2 * np.pi * 400) ** -0.5, rel=0.07)
