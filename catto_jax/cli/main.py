@@ -75,7 +75,9 @@ def _table(result: Mapping[str, Any], indent: str = "") -> Iterator[str]:
     width = max(map(len, result), default=0)
     for name, value in result.items():
         if not isinstance(value, Mapping):
-            yield f"{indent}{_cell(name):<{width}}  {_cell(value)}"
+            # Rounding a threshold down would let in all the rows that tie at it.
+            text = value if name == "threshold" else _cell(value)
+            yield f"{indent}{_cell(name):<{width}}  {text}"
         elif value:
             yield f"{indent}{_cell(name)}"
             yield from _table(value, indent + "  ")

@@ -13,7 +13,7 @@ _LISTS = ("choices", "options", "endings", "mc1_targets")
 _SERIES = ("answer", "option", "choice", "ending")
 _ANSWER = ("answer", "answerkey", "label", "correct_answer")
 _RIGHT, _WRONG = ("correct_answer", "best_answer"), ("distractors", "best_incorrect_answer")
-FIELDS = {*_LISTS, *_ANSWER, *_RIGHT, *_WRONG}
+FIELDS = {"answer_text", *_LISTS, *_ANSWER, *_RIGHT, *_WRONG}
 
 
 class Option(NamedTuple):
@@ -101,7 +101,7 @@ def _shuffled(row: Row, values: list[Any], right: int) -> tuple[list[str], int]:
 
 def _answer(row: Row, options: list[Option]) -> int | None:
     """By the file's own labels first; then a 0-based index, a letter or the option's text."""
-    given = row.first(*_ANSWER)
+    given = row.first("answer_text", *_ANSWER)
     if given is None or not (answer := _plain(given)):
         return None
     labels = [_plain(label) for label, _ in options if label is not None]
@@ -109,14 +109,18 @@ def _answer(row: Row, options: list[Option]) -> int | None:
     # Where options are labelled 1, 2, ..., a number that is no label must not pass as an index.
     if not any(label.isdigit() for label in labels):
         spellings.append([str(i) for i in range(len(options))])
-    if not answer.isdigit():
-        spellings.append([_plain(text) for _, text in options])
+    texts = [_plain(text) for _, text in options]
+    if "answer_text" in row.fields:
+        spellings = [texts]
+    elif not answer.isdigit():  # Were "42" read as text, another row's "2" would be misread.
+        spellings.append(texts)
     for spelling in spellings:
         if spelling.count(answer) == 1:
             return spelling.index(answer)
     raise row.fault(
         f"the answer {str(given)[:80]!r} names none of the {len(options)} options. Use a 0-based "
-        "index or a letter, or give the labels with --choices 'LABEL=TEXT,...'."
+        "index or a letter, give the labels with --choices 'LABEL=TEXT,...', or mark an option's "
+        "text with --columns 'answer_text=YOUR_FIELD'."
     )
 
 

@@ -26,7 +26,7 @@ def as_prediction(row: Row, source: str) -> Row:
     document = row.fields["doc"] if isinstance(row.first("doc"), dict) else {}
     fields = {name.lower(): value for name, value in document.items() if name != "missing"}
     fields |= {"task": task} | row.fields | {"id": row.fields.get("id", row_id), "logits": logits}
-    return Row(row.where, fields | {"label": _label(row, logits)}, row.raw)
+    return Row(row.where, fields | {"label": _label(row, logits)}, {"task": task} | row.raw)
 
 
 def _logit(row: Row, response: Any) -> float:

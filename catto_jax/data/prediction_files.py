@@ -2,6 +2,7 @@
 
 import array
 import functools
+import logging
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -18,11 +19,14 @@ from catto_jax.errors import UserError
 MAX_CLASSES = 10_000
 MAX_CELLS = 100_000_000  # Rows times the most classes of any row.
 
+_FORMS = ("logits", "probs", "confidence")
 _STEMS = {"logits": ("logit", "logits", "logprob"), "probs": ("prob", "probs", "p")}
 _FIELDS = {"id", "logits", "probs", "label", "answer", "confidence", "correct"}
 _FIELDS |= {f"{stem}{gap}{n}" for stem in ("logit", "prob") for gap in ("_", "") for n in "a1"}
 _SUM_TOLERANCE = 0.021  # Admits four probabilities that were rounded to two decimals.
 _ROUNDING = 1e-6  # By which float32 arithmetic may pass 1.
+
+_log = logging.getLogger(__name__)
 
 
 def read_predictions(
@@ -38,13 +42,18 @@ def read_predictions(
     flat = array.array("d")
     lengths, labels, numbers = (array.array("q") for _ in range(3))
     ids, groups, bounded, skipped, form = [], [], [], [], ""
-    names = mapping.get("logits") or mapping.get("probs") or ()
+    mapped = [name for name in _FORMS if name in mapping]
+    names: tuple[str, ...] = ()  # Of the classes' columns.
+    from_one = False
     for number, row in enumerate(rows()):
         row_id = None if (given := read_id(row)) is None else str(given)
-        row_form, values = _values(row)
+        row_form, values = _values(row, mapped if strict or _has(row, mapping, mapped) else [])
         if not values:
             skipped.append(row_id)
             continue
+        if not form:
+            names = mapping.get(row_form) or series_names(tuple(row.raw), _STEMS.get(row_form, ()))
+            from_one = _may_count_from_one(row, names)
         if row_form != (form := form or row_form):
             raise row.fault(f"it has {row_form!r} where earlier rows have {form!r}. Use one form.")
         try:
@@ -54,7 +63,7 @@ def read_predictions(
         if form == "confidence":
             labels.append(NO_LABEL if (truth := row.truth("correct")) is None else truth)
         else:
-            labels.append(_label(row, len(values), names))
+            labels.append(_label(row, len(values) + from_one, names))
         lengths.append(len(values))
         numbers.append(number)
         ids.append(row_id)
@@ -83,6 +92,8 @@ def read_predictions(
         skipped=tuple(skipped),
     )
     _check_ids(predictions)
+    if from_one:
+        _count_from_zero(predictions)
     _check_values(predictions)
     return predictions
 
@@ -90,24 +101,30 @@ def read_predictions(
 def value_fields(row: Row, form: str, columns: Columns) -> set[str]:
     """The fields that hold a row's uncalibrated values."""
     series = series_names(tuple(row.raw), _STEMS.get(form, ()))
-    return {"logits", "probs", "confidence", *series, *columns.get(form, ()), *harness.VALUE_FIELDS}
+    return {*_FORMS, *series, *columns.get(form, ()), *harness.VALUE_FIELDS}
 
 
-def _values(row: Row) -> tuple[str, list[Any]]:
-    """The row's form and its numbers, of which a skipped row has none."""
-    for form in _STEMS:
-        if listed := row.fields.get(form):
-            values = listed if type(listed) is list else row.items(form, listed)
+def _has(row: Row, mapping: Columns, forms: list[str]) -> bool:
+    return bool(forms) and mapping[forms[0]][0] in row.fields
+
+
+def _values(row: Row, mapped: list[str]) -> tuple[str, list[Any]]:
+    """The row's form and its numbers, of which a skipped row has none. --columns comes first."""
+    values: list[Any] = []
+    for form in mapped or _FORMS:
+        if (given := row.fields.get(form, "")) not in ("", []):
+            values = [given] if form == "confidence" else row.items(form, given)
             break
-    else:
-        for form, stems in _STEMS.items():  # noqa: B007
-            if values := row.series(*stems):
+    if not mapped and (not values or form == "confidence"):
+        for stemmed, stems in _STEMS.items():
+            if series := row.series(*stems):
+                form, values = stemmed, series
                 break
-        else:
-            form, values = "confidence", [row.fields.get("confidence", "")]
+    if len(values) == 1 and form != "confidence":
+        raise row.fault(f"{form!r} holds one class. Give every class, or give a 'confidence'.")
     if len(values) > MAX_CLASSES:
         raise row.fault(f"{len(values):,} classes, over the limit of {MAX_CLASSES:,}. Keep fewer.")
-    if values not in ([], [""]):
+    if values:
         return form, values
     if row.fields.get("skipped"):
         return form, []
@@ -119,16 +136,39 @@ def _values(row: Row) -> tuple[str, list[Any]]:
 
 
 def _label(row: Row, classes: int, names: tuple[str, ...]) -> int:
-    given = row.first("label", "answer")
+    given = row.fields.get("label")
+    # Beside `correct`, an `answer` is likely the model's own.
+    if given is None and "label" not in row.raw and "correct" not in row.fields:
+        given = row.fields.get("answer")
     label = given if type(given) is int else _parse_label(str(given), names)
     if given is None or label == "":
         return NO_LABEL
     if not isinstance(label, int) or not 0 <= label < classes:
         raise row.fault(
-            f"the label is {str(given)[:40]!r}, with {classes} classes. Count classes from 0, or "
+            f"the label {str(given)[:40]!r} is none of the row's classes. Count classes from 0, or "
             "write a letter or the name of the class's column."
         )
     return label
+
+
+def _may_count_from_one(row: Row, names: tuple[str, ...]) -> bool:
+    """Whether the classes' columns are `prob_1`, `prob_2`, ... and the label is a number."""
+    numbered = [re.fullmatch(rf"\D+{n}", name) for n, name in enumerate(names, 1)]
+    return len(names) > 1 and all(numbered) and str(row.first("label", "answer"))[:1].isdigit()
+
+
+def _count_from_zero(predictions: Predictions) -> None:
+    """The labels show which way they count: by a 0, or by the last column's number."""
+    labels, past = predictions.labels, predictions.labels == predictions.classes
+    if (labels == 0).any():
+        predictions.refuse(past, lambda _: "its label counts from 1, and another from 0. Use one.")
+    elif past.any():
+        labels[labels != NO_LABEL] -= 1
+    else:
+        raise predictions.row(0).fault(
+            "the columns count from 1, and no label shows whether the labels do. Number the "
+            "columns from 0, or write the labels as letters."
+        )
 
 
 @functools.lru_cache(maxsize=MAX_CLASSES)
@@ -190,6 +230,15 @@ def _check_values(predictions: Predictions) -> None:
             ~np.isfinite(values.max(axis=1)),
             lambda _: "'logits' needs a finite largest value. Score that row again.",
         )
+        kept = np.where(predictions.present(), values, 0)
+        if (
+            kept.min() >= 0
+            and np.abs(kept.sum(axis=1) - 1).max() <= _SUM_TOLERANCE
+            and len(kept) > 2
+        ):
+            _log.warning(
+                "%s: these 'logits' sum to 1. If so meant, call them 'probs'.", predictions.source
+            )
         return
     if form == "probs":
         values[~predictions.present()] = 0

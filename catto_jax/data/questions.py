@@ -32,6 +32,8 @@ class QuestionReader:
         self._template = self._template or _TEMPLATES[options.answer_by]
         self._named = {field_name(name) for name in _PLACEHOLDER.findall(self._template)}
         self.fields = {"prompt", "context", "correct", *_QUESTION, *choices.FIELDS, *self._named}
+        if cape and self._answer_by == "yes_no":
+            raise UserError("--cape reorders the options, and --answer_by=yes_no lists none.")
         if cape and "choices" not in self._named:
             raise UserError("--cape reorders the options. Put {choices} in --question_template.")
 
@@ -57,6 +59,9 @@ class QuestionReader:
         values = row.fields | {"question": row.first(*_QUESTION), "choices": listing}
         if self._answer_by == "yes_no":
             given = from_cell(row.first("answer", "text"))
+            if row.first("choices", "options") and "answer" in row.fields:
+                texts, index = choices.read_choices(row, [])
+                given = given if index is None else texts[index]
             given = given[0] if isinstance(given, list) and len(given) == 1 else given
             values["answer"] = "(none)" if given == "" else given  # A model may reply nothing.
 

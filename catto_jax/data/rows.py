@@ -45,7 +45,8 @@ class Row:
 
     def series(self, *stems: str) -> list[Any]:
         """The values of numbered or lettered columns, such as `logit_a`, `logit_b`, ..."""
-        return _as_list(self.fields.get(name) for name in series_names(tuple(self.raw), stems))
+        names = series_names(tuple(self.raw), stems)
+        return _as_list(map(self.fields.get, names)) if names else []
 
     def truth(self, name: str) -> int | None:
         """A field that says true or false, as 1 or 0; None where it is absent or empty."""
@@ -85,7 +86,7 @@ def parse_columns(text: str) -> Columns:
     for part in filter(str.strip, text.split(",")):
         ours, _, theirs = part.partition("=")
         names = tuple(map(field_name, theirs.split("+")))
-        if not ours.strip() or {"", "0"} & set(names):
+        if not ours.strip() or "" in names or names == ("0",):
             raise UserError(
                 f"--columns: cannot read {part!r}. Write ours=theirs, as in question=text; "
                 "in a file with no header, theirs is the column's number, from 1."
@@ -108,8 +109,9 @@ def read_rows(
     if unknown := sorted(set(columns) - set(known)):
         raise UserError(f"--columns: {unknown[0]!r} is none of {', '.join(sorted(known))}.")
     theirs = {name for names in columns.values() for name in names}
-    raw = None
-    for where, raw in _read_source(source, {*known, *theirs}, any(map(str.isdigit, theirs))):
+    # Numbers count the columns of a file with no header; from 0, they are pandas' own header.
+    numbered, raw = any(map(str.isdigit, theirs)) and "0" not in theirs, None
+    for where, raw in _read_source(source, {*known, *theirs}, numbered):
         if not isinstance(raw, dict):
             raise UserError(f'{where}: not an object with named fields. Write {{"name": ...}}.')
         fields = dict(zip(map(field_name, raw), raw.values(), strict=True))
@@ -134,12 +136,13 @@ def read_id(row: Row) -> str | int | None:
 
 @functools.lru_cache(maxsize=256)
 def series_names(names: tuple[str, ...], stems: tuple[str, ...]) -> tuple[str, ...]:
-    """The fields that count up from one of the stems, if there are at least two."""
+    """The fields that count up from one of the stems, if they are two or more, with no gap."""
     present = set(map(field_name, names))
     counts = (string.ascii_lowercase, range(len(names)), range(1, len(names) + 1))
     for stem, gap, count in itertools.product(stems, ("_", ""), counts):
         found = tuple(itertools.takewhile(present.__contains__, (f"{stem}{gap}{n}" for n in count)))
-        if len(found) > 1:
+        alike = [name for name in present if re.fullmatch(rf"{stem}{gap}-?\d+", name)]
+        if len(found) > 1 and set(alike) <= set(found):
             return found
     return ()
 

@@ -46,7 +46,7 @@ def send_all(
 
     Args:
         requests: Bodies for the chat API if they have `messages`, and else for completions.
-        read: Takes the JSON values that are needed from a reply, or raises `UserError`.
+        read: Takes the JSON values that are needed from a reply, or gives a `Refusal`.
         options: The endpoint, and how hard to press it.
         journal: Gets each result as it comes. The results that it holds are not asked for again.
     """
@@ -113,7 +113,7 @@ class _Endpoint:
     def send(self, request: Json) -> Json | Refusal:
         path = "/chat/completions" if "messages" in request else "/completions"
         try:
-            return dict(json.loads(self._client.post(path, body=request, cast_to=str)))
+            reply = dict(json.loads(self._client.post(path, body=request, cast_to=str)))
         except openai.APIStatusError as error:
             reason = f"HTTP {error.status_code}, {self._gist(error)}"
             if error.status_code in _ROW_FAULTS:
@@ -129,6 +129,9 @@ class _Endpoint:
             raise UserError(
                 "The endpoint's reply is not a JSON object. Check --base_url."
             ) from None
+        if error_body := reply.get("error"):  # Some gateways send these with the status 200.
+            return Refusal(self._gist(Exception(error_body)))
+        return reply
 
     def _gist(self, error: Exception) -> str:
         """Servers quote a wrong key back, and this text is logged and saved."""

@@ -7,12 +7,12 @@ from pathlib import Path
 import numpy as np
 
 from catto_jax.data.records import Question, Request, Scored
-from catto_jax.errors import UserError
 from catto_jax.inference.hosted import Json, Refusal, send_all
 from catto_jax.options import ScoreOptions
 
 TopTokens = list[tuple[str, float]]
 
+_UNLIKELY = -9999  # OpenAI's stand-in for a value that it does not give.
 _ROUNDING = 1e-4  # By which the listed probabilities may overstate their sum.
 
 
@@ -53,17 +53,16 @@ def _top_tokens(reply: Json) -> TopTokens | Refusal:
         top = [(str(token), min(float(logp), 0.0)) for token, logp in listed if logp is not None]
     except (AttributeError, LookupError, TypeError, ValueError):
         top = []
-    if not (top := [(token, logp) for token, logp in top if math.isfinite(logp)]):
-        raise UserError(
-            "The endpoint's reply lists no top log-probabilities. Use a model and a server that "
-            "support top_logprobs."
-        )
-    return top
+    if top := [(token, logp) for token, logp in top if logp > _UNLIKELY]:
+        return top
+    return Refusal("the reply lists no top log-probabilities, which the model must support")
 
 
 def _scored(replies: Sequence[str], top: TopTokens) -> Scored:
     """Spellings that differ in spaces add up. An unlisted reply gets its upper bound."""
-    found = [[logp for token, logp in top if token.strip() == reply] for reply in replies]
+    # "yes" is Yes, but "a" is the article.
+    words = [(word.capitalize() if len(word := t.strip()) > 1 else word, logp) for t, logp in top]
+    found = [[logp for word, logp in words if word == reply] for reply in replies]
     if not any(found):
         return Scored(skipped=f"no option is among the top {len(top)} tokens")
     unlisted = max(1 - math.fsum(math.exp(logp) for _, logp in top), 0) + _ROUNDING

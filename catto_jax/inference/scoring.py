@@ -23,7 +23,8 @@ from catto_jax.options import ScoreOptions
 
 Line = dict[str, Any]
 
-_WRITTEN = {"id", "logits", "probs", "label", "missing", "skipped", "truncated"}
+_NOTES = ("skipped", "truncated", "missing")
+_WRITTEN = {"id", "logits", "probs", "label", *_NOTES}
 
 _log = logging.getLogger(__name__)
 
@@ -40,11 +41,15 @@ def score(options: ScoreOptions) -> dict[str, Any]:
     else:
         _check_ids(records)
         lines = list(_question_lines(cast(list[Question], records), options, output))
+    counts = {name: sum(name in line for line in lines) for name in _NOTES}
+    if counts["skipped"] == len(lines):
+        raise UserError(
+            f"No row could be scored ({records[0].where}: {lines[0]['skipped']}). Check "
+            "--max_length or, for an endpoint, --top_logprobs and --question_template."
+        )
     files.write_jsonl(output, (line | more for line, more in zip(lines, kept, strict=True)))
-    if options.base_url:
+    if options.base_url and not counts["skipped"]:  # Else a second try need ask only for those.
         files.remove(_journal(output))
-    flagged = ("skipped", "truncated", "missing")
-    counts = {name: sum(name in line for line in lines) for name in flagged}
     _report(records, lines)
     return {"output": str(output), "rows": len(lines), **counts}
 
@@ -73,8 +78,10 @@ def _question_lines(
         results = iter(local_scoring.score_replies(asked, options))
     for question in questions:
         scored = _average(list(itertools.islice(results, 1 + len(question.rotated))))
+        # A kept `answer` must not pass for the label.
+        blank = {"label": None} if question.answer is None and options.keep else {}
         notes = {"missing": list(scored.missing), "skipped": scored.skipped}
-        yield prediction(question, scored.logits) | {k: v for k, v in notes.items() if v}
+        yield prediction(question, scored.logits) | blank | {k: v for k, v in notes.items() if v}
 
 
 def _journal(output: Path) -> Path:

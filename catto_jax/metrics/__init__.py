@@ -8,7 +8,7 @@ from catto_jax.metrics.binned import (
     maximum_calibration_error,
     reliability,
 )
-from catto_jax.metrics.sampling import bootstrap_interval, noise_floor
+from catto_jax.metrics.sampling import bootstrap_interval, calibration_error_interval, noise_floor
 from catto_jax.metrics.scores import brier_score, negative_log_likelihood, top_brier_score
 from catto_jax.metrics.selective import (
     Abstention,
@@ -29,6 +29,7 @@ __all__ = [
     "auroc",
     "bootstrap_interval",
     "brier_score",
+    "calibration_error_interval",
     "classwise_calibration_error",
     "coverage_at_accuracy",
     "expected_calibration_error",

@@ -60,8 +60,7 @@ def adaptive_calibration_error(
     *, confidence: Float[Array, " n"], correct: Shaped[Array, " n"], bins: int = 10
 ) -> Float[Array, ""]:
     """ECE in bins of equal mass. Equal confidences share a bin, so row order cannot matter."""
-    edges = jnp.sort(confidence)[np.arange(1, bins) * (len(confidence) - 1) // bins]
-    index = jnp.searchsorted(edges, confidence, method="scan_unrolled")
+    index = adaptive_bin_index(confidence, bins)
     return _mean_gap(_table(index, confidence, correct, bins, None))
 
 
@@ -88,6 +87,11 @@ def bin_index(confidence: Float[Array, " n"], bins: int) -> Int[Array, " n"]:
     """Compares in float32, so that 3/10 falls in (0.2, 0.3] however it was computed."""
     edges = (np.arange(1, bins) / bins).astype(np.float32)
     return jnp.searchsorted(edges, jnp.asarray(confidence, jnp.float32), method="scan_unrolled")
+
+
+def adaptive_bin_index(confidence: Float[Array, " n"], bins: int) -> Int[Array, " n"]:
+    edges = jnp.sort(confidence)[np.arange(1, bins) * (len(confidence) - 1) // bins]
+    return jnp.searchsorted(edges, confidence, method="scan_unrolled")
 
 
 def bin_sums(values: Shaped[Array, " n"], index: Int[Array, " n"], bins: int) -> Array:

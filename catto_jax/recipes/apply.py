@@ -26,7 +26,7 @@ def apply(options: ApplyOptions) -> dict[str, Any]:
 
 
 def _lines(calibrated: Predictions, form: str, columns: Columns) -> Iterator[dict[str, Any]]:
-    confidence = calibrated.outcomes().confidence
+    confidence, correct, *_ = calibrated.outcomes()
     probs = np.exp(calibrated.values)
     places = {number: i for i, number in enumerate(calibrated.numbers.tolist())}
     for number, row in enumerate(calibrated.rows()):
@@ -37,5 +37,7 @@ def _lines(calibrated: Predictions, form: str, columns: Columns) -> Iterator[dic
             line["confidence"] = float(confidence[i])
             if (label := int(calibrated.labels[i])) != NO_LABEL:
                 line |= {"correct": bool(label)} if form == "confidence" else {"label": label}
+                if "correct" in row.fields:  # The answer may have changed.
+                    line["correct"] = bool(correct[i])
         replaced = value_fields(row, form, columns) | line.keys()
         yield line | {k: value for k, value in row.raw.items() if field_name(k) not in replaced}

@@ -4,6 +4,7 @@ import logging
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 
 from catto_jax import calibrators, files
 from catto_jax.calibrators.solvers import MAX_TEMPERATURE
@@ -63,6 +64,11 @@ def _fit_to_labels(method: str, given: Predictions, options: CalibrateOptions) -
         _log.warning("--reference is not used: %s fits the labels.", method)
     notes: dict[str, Any] = {"unlabelled": len(given) - len(rows)}
     values, labels = inputs(rows), jnp.asarray(rows.labels)
+    if values.ndim == 2:
+        rows.refuse(
+            np.isneginf(np.asarray(values)[np.arange(len(rows)), rows.labels]),
+            lambda _: "the label's logit masks it out. Correct the label, or score the row again.",
+        )
     if method == "auto":
         methods = [name for name, kind in calibrators.METHODS.items() if kind.needs == "labels"]
         methods = [name for name in methods if _can_fit(name, rows)]
@@ -84,6 +90,10 @@ def _fit_to_reference(method: str, rows: Predictions, options: CalibrateOptions)
             raise each.row(0).fault(f"{method} needs 'logits' or 'probs', not a confidence alone.")
     width = int(rows.classes.max())  # A skipped row may have been the widest of one file.
     logits, targets = inputs(rows)[:, :width], inputs(reference)[:, :width]
+    rows.refuse(
+        np.asarray(jnp.any(jnp.isneginf(logits) & ~jnp.isneginf(targets), axis=1)),
+        lambda _: f"a logit masks out an option that {reference.source} has. Mask it in both.",
+    )
     agreeing = int(jnp.sum(logits.argmax(axis=1) == targets.argmax(axis=1)))
     if not agreeing and not method.startswith("kl"):
         raise rows.row(0).fault(

@@ -16,6 +16,8 @@ from catto_jax.data.predictions import Predictions
 from catto_jax.doubles import in_double_precision
 from catto_jax.errors import UserError
 
+_MASKED = 5000  # Below the largest logit. The usual masks are -9999, -1e9 and -inf.
+
 _log = logging.getLogger(__name__)
 
 
@@ -75,10 +77,17 @@ class Stored:
 
 
 def inputs(predictions: Predictions) -> Array:
-    """What a calibrator takes. A probability of 0 becomes a tiny one, which scaling can move."""
+    """What a calibrator takes.
+
+    A logit far below the rest masks an option that the row lacks. A probability of 0 may be
+    rounded, so it becomes a tiny one, which scaling can move.
+    """
     if predictions.form == "confidence":
         return jnp.asarray(predictions.outcomes().confidence)
     values = predictions.values
+    if predictions.form == "logits":
+        masked = values < values.max(axis=1, keepdims=True) - _MASKED
+        return jnp.asarray(np.where(masked, -np.inf, values))
     floor = values.max(axis=1, keepdims=True) + LOG_OF_ZERO
     # Nor may it pass a probability that is tinier still.
     floor = np.minimum(floor, np.where(np.isneginf(values), np.inf, values).min(1, keepdims=True))

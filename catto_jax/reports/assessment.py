@@ -13,7 +13,7 @@ from catto_jax.data.predictions import NO_LABEL, Outcomes, Predictions
 from catto_jax.doubles import in_double_precision
 from catto_jax.errors import UserError
 from catto_jax.options import EvaluateOptions
-from catto_jax.reports.summary import Summary, figures, summarize, with_undefined
+from catto_jax.reports.summary import NO_LABELS, Summary, figures, summarize, with_undefined
 
 MAX_GROUPS = 1000
 
@@ -22,6 +22,10 @@ _HISTOGRAM_BINS = 20
 _GROUP_DRAWS = 200_000
 
 _classwise = jax.jit(metrics.classwise_calibration_error, static_argnames="bins")
+_ece_interval = jax.jit(
+    metrics.calibration_error_interval,
+    static_argnames=("bins", "adaptive", "midpoints", "resamples"),
+)
 _abstention = jax.jit(metrics.abstention_threshold)
 
 
@@ -39,7 +43,7 @@ def assess(predictions: Predictions, options: EvaluateOptions) -> Summary:
         names = ["mce", "adaptive_ece", "smooth_ece", "classwise_ece", "auroc", "aurc"]
         names += [*coverages, *accuracies, *["abstention"] * bool(options.target_accuracy)]
         summary["histogram"] = {"no label": _histogram(outcomes.confidence)}
-        return with_undefined(summary, dict.fromkeys(names, "no row has a label"))
+        return with_undefined(summary, dict.fromkeys(names, NO_LABELS))
 
     confidence, correct, *_ = outcomes.take(labelled)
     values, risk = jax.device_get(_ranked_and_binned(confidence, correct, options.bins))
@@ -94,8 +98,15 @@ def intervals(sets: Sequence[Predictions], options: EvaluateOptions) -> list[Sum
     outcomes = [each.outcomes(options.positive_class).take(labelled) for each in sets]
     order = np.lexsort([column for each in outcomes for column in each[:3]])
     rows = tuple(each.take(order) for each in outcomes)  # So that row order cannot matter.
-    settings = (options.bins, options.bin_midpoints, options.resamples)
-    found = jax.device_get(_bootstrap(jax.random.key(options.seed), rows, *settings))
+    key, resamples = jax.random.key(options.seed), options.resamples
+    found = _bootstrap(key, rows, resamples)
+    kinds = {"ece": {"midpoints": options.bin_midpoints}, "adaptive_ece": {"adaptive": True}}
+    compared = [(each, None) for each in rows] + [(rows[0], other[:2]) for other in rows[1:]]
+    for ends, ((confidence, correct, *_), baseline) in zip(found, compared, strict=True):
+        given = {"confidence": confidence, "correct": correct, "baseline": baseline}
+        for name, kind in kinds.items():
+            ends[name] = _ece_interval(key, **given, **kind, bins=options.bins, resamples=resamples)
+    found = jax.device_get(found)
     return [
         {
             name: (ends.round(12) + 0).tolist()
@@ -120,19 +131,14 @@ def _ranked_and_binned(confidence: Array, correct: Array, bins: int) -> tuple[Su
     return values, risk
 
 
-@functools.partial(jax.jit, static_argnums=(2, 3, 4))
-def _bootstrap(
-    key: Array, sets: tuple[Outcomes, ...], bins: int, midpoints: bool, resamples: int
-) -> list[Summary]:
+@functools.partial(jax.jit, static_argnums=2)
+def _bootstrap(key: Array, sets: tuple[Outcomes, ...], resamples: int) -> list[Summary]:
     def of_one(outcomes: Outcomes) -> Summary:
         confidence, correct, logp, squares = map(jnp.asarray, outcomes)
         rows = {"confidence": confidence, "correct": correct}
         return {
             "accuracy": correct.mean(),
             "mean_confidence": confidence.mean(),
-            "ece": metrics.expected_calibration_error(**rows, bins=bins, midpoints=midpoints),
-            "mce": metrics.maximum_calibration_error(**rows, bins=bins),
-            "adaptive_ece": metrics.adaptive_calibration_error(**rows, bins=bins),
             "brier": losses.brier_loss(target_prob=jnp.exp(logp), sum_squared_probs=squares).mean(),
             "top_brier": metrics.top_brier_score(**rows).mean(),
             "nll": -logp.mean(),

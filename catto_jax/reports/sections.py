@@ -123,7 +123,7 @@ def _evaluation(summaries: Mapping[str, Summary]) -> Iterator[Block]:
         if rule := summary.get("abstention"):
             yield (
                 f"Abstention, {label}: answering only above a confidence of "
-                f"{rule['threshold']:.4f} keeps {rule['coverage']:.1%} of these rows, "
+                f"{rule['threshold']} keeps {rule['coverage']:.1%} of these rows, "
                 f"{rule['accuracy']:.1%} of them right. On new rows like these, accuracy is at "
                 f"least {rule['target_accuracy']:.1%}, with {1 - rule['failure_rate']:.1%} "
                 "confidence."

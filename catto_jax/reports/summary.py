@@ -12,6 +12,7 @@ from catto_jax.doubles import in_double_precision
 Summary = dict[str, Any]
 
 PLOTTED = ("reliability", "histogram", "risk_coverage")  # Entries that only the figures use.
+NO_LABELS = "no row has a 'label' beside its logits or probs, or a 'correct' beside its confidence"
 
 _DRAWS = 20_000_000  # Of outcomes for a noise floor, over all its trials.
 _STATIC = ("bins", "midpoints")
@@ -33,7 +34,7 @@ def summarize(
             "n": len(labelled),
             "mean_confidence": float(outcomes.confidence.mean()),
         }
-        return with_undefined(summary, dict.fromkeys(names, "no row has a label"))
+        return with_undefined(summary, dict.fromkeys(names, NO_LABELS))
 
     confidence, correct, logp, squares = outcomes.take(labelled)
     # Padded to one of a few sizes, so that many groups share a compiled function.

@@ -31,6 +31,8 @@ def read(tmp_path):
         ),
         (",id,p2,p0,p1,label\n0,a,,0.2,0.8,1.0\n1,b,0.25,0.5,0.25,2.0\n", ""),
         ("k,cat,dog,fox,y\na,.2,.8,,Dog\nb,.5,.25,.25,fox", "id=k,probs=cat+dog+fox,label=y"),
+        ("id,prob_1,prob_2,prob_3,label\na,.2,.8,,2\nb,.5,.25,.25,3", ""),
+        (",0,1,2,id,label\n0,.2,.8,,a,1\n1,.5,.25,.25,b,2", "probs=0+1+2"),
         ("a\t1\t0.2\t0.8\t\nb\t2\t0.5\t0.25\t0.25\n", "id=1,label=2,probs=3+4+5"),
     ],
 )
@@ -59,6 +61,8 @@ def test_tables_in_any_layout(read, text, columns):
         ("logits", {"logits": [0, 1], "label": 0.5}, "Count classes from 0"),
         ("logits", {"logits": [0] * 10_001}, "over the limit of 10,000"),
         ("logits", {"id": "7", "logits": [0, 1]}, "'7' is also that of .*line 1"),
+        ("logits", {"logits": [2.0]}, "holds one class"),
+        ("logits", {"logit_1": 0, "logit_0": 0, "logit_-1": 1}, "name your fields"),
         ("logits", {"chosen_logp": -1}, "Score questions"),
     ],
 )
@@ -66,6 +70,22 @@ def test_a_bad_row_is_named(read, first, row, named):
     good = {"id": 7, first: 1 if first == "confidence" else [0, 1]}
     with pytest.raises(UserError, match=f"p.jsonl, line 2: .*{named}"):
         read([good, row])
+
+
+def test_columns_decide_the_form(read):
+    row = {"logits": [5, 0], "label": 0, "cal": [0.6, 0.4], "said": 0.3, "ok": False}
+    assert read([row], columns="probs=cal").outcomes().confidence == [0.6]
+    assert read([row], columns="confidence=said,correct=ok").outcomes()[:2] == ([0.3], [0])
+
+
+@pytest.mark.parametrize("fields", [{"correct": False}, {"label": None}])
+def test_an_answer_that_may_be_the_models_own_is_no_label(read, fields):
+    assert read([{"probs": [0.6, 0.4], "answer": "A"} | fields]).labels == [-1]
+
+
+def test_labels_that_may_count_either_way_are_refused(read):
+    with pytest.raises(UserError, match="no label shows whether"):
+        read("prob_1,prob_2,prob_3,label\n.8,.1,.1,1\n.1,.8,.1,2", "p.csv")
 
 
 def rows(*ids, **fields):

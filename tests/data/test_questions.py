@@ -44,6 +44,11 @@ def test_several_right_options_are_refused(read):
         read({"question": "Q", "t": {"x": 1, "y": 1, "z": 0}}, columns="choices=t")
 
 
+def test_an_answer_marked_as_text_is_no_index(read):
+    row = {"question": "Q", "choices": ["1", "2", "3"], "gold": "2"}
+    assert [read(row, columns=f"{k}=gold")[0].answer for k in ("answer", "answer_text")] == [2, 1]
+
+
 def test_a_passage_comes_before_its_question_once(read):
     row = {"context": "P.", "question": "Q?", "choices": ["x", "y"]}
     assert read(row, answer_by="text")[0].prompt.text == "P.\nQ?"
@@ -56,6 +61,8 @@ def test_a_given_answer_is_judged(read):
     )
     assert "Q?\nProposed answer: Oslo\n" in question.prompt.text
     assert question.replies[question.answer] == "Yes"
+    (listed,) = read({"question": "Q?", "choices": ["x", "Oslo"], "answer": 1}, answer_by="yes_no")
+    assert listed.prompt == question.prompt
 
 
 def test_a_question_is_never_its_own_shot(read):

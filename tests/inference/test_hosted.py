@@ -115,6 +115,19 @@ def test_a_refused_row_is_kept_with_its_reason_and_without_the_key(catto, server
     assert catto("score", concurrency=1, **flags)["skipped"] == 1
     assert tiny.read_jsonl(flags["output"])[0]["skipped"] == "HTTP 400, too long for [key]"
     assert KEY not in catto.log
+    server.requests, server.answer = [], lambda _: chat_reply(PROBS)
+    assert catto("score", **flags)["skipped"] == 0 and len(server.requests) == 1
+
+
+def test_yes_in_any_case_and_a_stand_in_for_no(catto, server, flags, file):
+    status, reply = chat_reply({"yes": 0.9, " Yes": 0.05, "No": 0.01})
+    reply["choices"][0]["logprobs"]["content"][0]["top_logprobs"][2]["logprob"] = -9999.0
+    server.answer = lambda _: (status, reply)
+    data = file([{"question": "Q", "answer": "Paris"}])
+    catto("score", answer_by="yes_no", keep="answer", **flags | {"data": data})
+    (line,) = tiny.read_jsonl(flags["output"])
+    assert np.exp(line["logits"]).tolist() == pytest.approx([0.05, 0.95])
+    assert (line["missing"], line["label"]) == ([0], None)
 
 
 @pytest.mark.parametrize(
@@ -125,6 +138,8 @@ def test_a_refused_row_is_kept_with_its_reason_and_without_the_key(catto, server
         (failure(429), "Lower --concurrency"),
         (failure(400, "logprobs is not supported"), "No request was accepted: HTTP 400, logprobs"),
         ((200, {"choices": [{"message": {"content": "A"}}]}), "no top log-probabilities"),
+        (failure(200, "no credit"), "no credit"),
+        (chat_reply({"The": 0.9}), "No row could be scored"),
         ((200, b"<html>"), "not a JSON object"),
         (None, "No reply from the endpoint"),
     ],

@@ -62,6 +62,19 @@ def test_auto_picks_the_best_held_out_score(catto, file, output):
     assert result["method"] in ("vector", "matrix", "dirichlet")
 
 
+def test_a_masked_option_is_one_that_the_row_lacks(catto, file, apply, output):
+    def calibrated(mask):
+        lacks = [i % 3 == 0 and row["label"] < 3 for i, row in enumerate(ROWS)]
+        rows = [
+            row | {"logits": row["logits"][:3] + mask} if cut else row
+            for row, cut in zip(ROWS, lacks, strict=True)
+        ]
+        catto("calibrate", method="vector", predictions=file(rows), output=output)
+        return [line["confidence"] for line in apply(rows)]
+
+    assert calibrated([-1e9]) == pytest.approx(calibrated([]))
+
+
 def test_a_label_with_no_probability_can_be_fitted(catto, file, output):
     rows = [{"probs": [1, 0], "label": int(i % 4 == 0)} for i in range(8)]
     catto("calibrate", method="temperature", predictions=file(rows), output=output)
@@ -92,6 +105,7 @@ def test_a_calibrator_for_other_rows_is_refused(catto, file, output, rows, named
         ("label_free", ROWS, simulated.lines(-LOGITS), "needs rows that agree"),
         ("kl", ROWS[:1], [{"id": "q0", "confidence": 1}], "base.jsonl, line 1: kl needs 'logits'"),
         ("platt", simulated.lines(LOGITS), None, "has no labels"),
+        ("temperature", [{"logits": [0, -1e9], "label": 1}], None, "line 1: the label's logit"),
         ("auto", ROWS[:3], None, "3 row(s) for 5 folds"),
         ("matrix", [{"logits": [0] * 101, "label": 0}], None, "limit of 100"),
     ],
