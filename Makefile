@@ -5,7 +5,7 @@ VENV ?= .venv
 PEERS ?= .venv-peers
 BIN := $(VENV)/bin
 
-.PHONY: quickstart test lint install golden benchmark benchmark-calibration
+.PHONY: quickstart test lint plan install golden benchmark benchmark-calibration
 
 quickstart: install
 	$(BIN)/catto quickstart --output_dir=runs/quickstart
@@ -18,6 +18,16 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/shellcheck -x launch/*.sh .ci/run
+
+# libtpu gets an environment of its own: beside it, every JAX program would look for a TPU.
+plan: $(VENV)-plan/installed
+	$(VENV)-plan/bin/catto plan $(ARGS)
+
+$(VENV)-plan/installed: setup.py constraints.txt
+	$(PYTHON) -m venv $(VENV)-plan
+	$(VENV)-plan/bin/pip install --quiet -c constraints.txt -e . 'jax[tpu]'
+	touch $@
 
 benchmark: install $(PEERS)/installed
 	$(BIN)/python benchmarks/speed.py --peer_python=$(PEERS)/bin/python $(ARGS)

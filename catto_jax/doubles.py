@@ -10,5 +10,6 @@ import jax
 def in_double_precision() -> Iterator[None]:
     """Within it JAX computes in float64, and on the CPU unless JAX_PLATFORMS leaves that out."""
     has_cpu = "cpu" in (jax.config.values["jax_platforms"] or "cpu")
-    with jax.enable_x64(True), jax.default_device("cpu" if has_cpu else None):
+    device = jax.local_devices(backend="cpu" if has_cpu else None)[0]
+    with jax.enable_x64(True), jax.default_device(device):
         yield

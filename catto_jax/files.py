@@ -5,18 +5,72 @@ import hashlib
 import json
 import os
 import shutil
+import tempfile
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
-from catto_jax.errors import UserError
+from catto_jax.errors import UserError, first_line
+
+REMOTE = ("gs://",)  # What Orbax can write to as well.
+
+
+def shared_path(name: str) -> Path:
+    """A local path, or one in a bucket. There, each file appears whole when it is closed."""
+    if not name.startswith(REMOTE):
+        return local_path(name)
+    from upath import UPath
+
+    try:
+        path = UPath(name, use_listings_cache=False)
+        path.exists()
+    except ImportError:
+        raise UserError(f"{name} needs gcsfs. Install catto_jax with its [gcs] extra.") from None
+    except Exception as error:  # Google's clients raise many kinds.
+        raise UserError(
+            f"{name} cannot be reached ({first_line(error)}). Check the name and your credentials."
+        ) from None
+    return cast(Path, path)
+
+
+def is_remote(path: Path) -> bool:
+    return "://" in str(path)
+
+
+def make_folder(path: Path) -> None:
+    if not is_remote(path):  # A bucket has no folders to make.
+        path.mkdir(parents=True, exist_ok=True)
+
+
+def copy(source: Path, target: Path) -> None:
+    """A file or a folder. config.json goes last, so that half a model never loads."""
+    if source.is_dir():
+        for child in sorted(source.iterdir(), key=lambda child: child.name == "config.json"):
+            copy(child, target / child.name)
+        return
+    make_folder(target.parent)
+    with source.open("rb") as reading, target.open("wb") as writing:
+        shutil.copyfileobj(reading, writing)
+
+
+@contextlib.contextmanager
+def on_disk(folder: Path) -> Iterator[Path]:
+    """The folder, or a local copy of it, for libraries that read nothing else."""
+    if not is_remote(folder):
+        yield folder
+        return
+    with tempfile.TemporaryDirectory() as scratch:
+        copy(folder, Path(scratch))
+        yield Path(scratch)
 
 
 def local_path(name: str) -> Path:
     """A path as the user typed it. A URL is refused: it would become a folder called `gs:`."""
     if "://" in name:
-        raise UserError(f"{name}: remote paths are not supported. Use a local or mounted path.")
+        raise UserError(
+            f"{name}: only run folders and caches may be gs:// paths. Use a local or mounted path."
+        )
     return Path(name).expanduser()
 
 
@@ -45,7 +99,14 @@ def read_text(path: Path) -> str:
 
 @contextlib.contextmanager
 def staged(path: Path) -> Iterator[Path]:
-    """Yields a scratch name beside `path`, and renames it to `path` if the block succeeds."""
+    """Yields a local scratch name, which becomes `path` if the block succeeds."""
+    if is_remote(path):
+        if path.is_dir():
+            remove(path)
+        with tempfile.TemporaryDirectory() as folder:
+            yield Path(folder, path.name)
+            copy(Path(folder, path.name), path)
+        return
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch, old = (path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial") for _ in "12")
     try:
@@ -65,7 +126,9 @@ def leftovers(folder: Path) -> list[Path]:
 
 def remove(path: Path) -> None:
     """Deletes a file or a folder, if it is there."""
-    if path.is_dir():
+    if is_remote(path) and path.exists():
+        cast(Any, path).fs.rm(str(path), recursive=True)
+    elif path.is_dir():
         shutil.rmtree(path)
     else:
         path.unlink(missing_ok=True)
@@ -85,11 +148,9 @@ def write_jsonl(path: Path, rows: Iterable[Mapping[str, Any]]) -> None:
         lines.writelines(json.dumps(row, default=str) + "\n" for row in rows)
 
 
-def write_arrays(path: Path, **arrays: Any) -> None:
-    import safetensors.numpy  # Here, so that `catto --help` does not wait for NumPy.
-
+def write_bytes(path: Path, data: bytes) -> None:
     with staged(path) as scratch:
-        scratch.write_bytes(safetensors.numpy.save(arrays))
+        scratch.write_bytes(data)
 
 
 def read_json(path: Path) -> dict[str, Any]:

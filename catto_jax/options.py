@@ -107,8 +107,38 @@ class ModelOptions(Options):
         one_of=("auto", "bfloat16", "float32"),
     )
     mesh: str = option(
-        "", "Sizes of data, fsdp and tensor, as 'fsdp=4,tensor=2'. Default: fsdp.", may_change=True
+        "",
+        "Sizes of data, fsdp and tensor, as 'fsdp=4,tensor=2'; -1 takes the rest. Default: fsdp.",
+        may_change=True,
     )
+    attention: str = option(
+        "auto",
+        "The kernel. In bfloat16, auto is splash on a TPU and fused on a GPU.",
+        one_of=("auto", "blocked", "splash", "fused"),
+        may_change=True,
+    )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ClusterOptions(Options):
+    """These belong to a launch and not to the run, so a run does not save them."""
+
+    detect_cluster: bool = option(
+        False, "Let JAX find the other hosts: on TPU VMs, GKE or Slurm.", may_change=True
+    )
+    coordinator_address: str = option("", "Or else, process 0's HOST:PORT.", may_change=True)
+    num_processes: int = option(1, "How many processes run.", at_least=1, may_change=True)
+    process_id: int = option(0, "This process's number, from 0.", at_least=0, may_change=True)
+    peer_timeout: int = option(
+        100, "Seconds of silence after which a process is lost.", at_least=2, may_change=True
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.process_id >= self.num_processes:
+            raise UserError("--process_id counts from 0, and must be below --num_processes.")
+        if self.num_processes > 1 and not re.fullmatch(r".+:\d{1,5}", self.coordinator_address):
+            raise UserError("--num_processes needs --coordinator_address=HOST:PORT, of process 0.")
 
 
 def _export_dtype() -> Any:
@@ -121,7 +151,7 @@ def _export_dtype() -> Any:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class TrainOptions(DataOptions, ModelOptions):
+class TrainOptions(ClusterOptions, DataOptions, ModelOptions):
     train_data: str = option(
         "",
         "Pairs or questions: a file, a folder or a Hub data set.",
@@ -132,7 +162,10 @@ class TrainOptions(DataOptions, ModelOptions):
         (), "Held-out sets, as 'SOURCE' or 'NAME=SOURCE,NAME=SOURCE'.", may_change=True
     )
     output_dir: str = option(
-        "", "The run's folder. The same command resumes it.", required=True, may_change=True
+        "",
+        "The run's folder or gs:// path. The same command resumes it.",
+        required=True,
+        may_change=True,
     )
     reference_model: str = option(
         "", "DPO's reference. Default: the starting model.", may_change=True
@@ -199,6 +232,21 @@ class TrainOptions(DataOptions, ModelOptions):
         0, "Updates between evaluations; 0 is before and after only.", at_least=0, may_change=True
     )
     export_dtype: str = _export_dtype()
+
+    profile_steps: int = option(
+        0, "Trace this many updates into OUTPUT_DIR/profile.", at_least=0, may_change=True
+    )
+    peak_tflops: float = option(
+        0.0, "A device's peak, for utilisation; 0 looks it up.", at_least=0, may_change=True
+    )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class PlanOptions(TrainOptions):
+    topology: str = option("", "A TPU slice, such as v5e-256 or v5p-64.", required=True)
+    num_slices: int = option(1, "How many such slices.", at_least=1, below=257)
+    train_data: str = option("", "Not read: the plan is for the fullest rows.")
+    output_dir: str = option("", "Not written.")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

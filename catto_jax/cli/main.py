@@ -1,18 +1,30 @@
 """Finds the command, parses its flags, and turns a user's mistake into one message."""
 
 import json
+import os
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from catto_jax import __version__, flagfile
-from catto_jax.cli import apply, calibrate, evaluate, export, process, quickstart, score, train
-from catto_jax.errors import UserError
+from catto_jax.cli import (
+    apply,
+    calibrate,
+    evaluate,
+    export,
+    plan,
+    process,
+    quickstart,
+    score,
+    train,
+)
+from catto_jax.errors import LostProcess, UserError
 
 # Each has OPTIONS, EXAMPLE and run(), and imports JAX only in run(), so that help comes at once.
 COMMANDS: dict[str, Any] = {
     "quickstart": quickstart,
     "train": train,
+    "plan": plan,
     "score": score,
     "evaluate": evaluate,
     "calibrate": calibrate,
@@ -39,6 +51,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     else:
         if argv is None:
             process.restart_with_tuned_malloc()
+            process.keep_compiled_code()
         return _run(COMMANDS[name], flags)
     return 0
 
@@ -49,7 +62,10 @@ def _run(command: Any, flags: Sequence[str]) -> int:
         process.set_up_logs()
         result = command.run(options)
     except UserError as error:
-        return _fail(str(error))
+        _fail(str(error))
+        if isinstance(error, LostProcess):
+            os._exit(error.exit_code)  # JAX's own exit would wait for the process that is gone.
+        return error.exit_code
     except OSError as error:
         return _fail(f"{error}. Check that path, its permissions and the free space.")
     except KeyboardInterrupt:
@@ -62,19 +78,22 @@ def _run(command: Any, flags: Sequence[str]) -> int:
             "The device ran out of memory. Try --remat=always, a smaller --row_length or "
             "--max_length, more fsdp in --mesh, or --lora_rank."
         )
-    print("\n".join(_table(result)) if sys.stdout.isatty() else json.dumps(result))
+    if result:  # Of several processes, only the first has one.
+        print("\n".join(_table(result)) if sys.stdout.isatty() else json.dumps(result))
     return 0
 
 
 def _fail(message: str) -> int:
-    print(f"catto: {message}", file=sys.stderr)
+    print(f"catto: {message}", file=sys.stderr, flush=True)
     return 1
 
 
 def _table(result: Mapping[str, Any], indent: str = "") -> Iterator[str]:
     width = max(map(len, result), default=0)
     for name, value in result.items():
-        if not isinstance(value, Mapping):
+        if name in ("advice", "warnings"):
+            yield from (f"{indent}{name:<{width}}  {line}" for line in value)
+        elif not isinstance(value, Mapping):
             # Rounding a threshold down would let in all the rows that tie at it.
             text = value if name == "threshold" else _cell(value)
             yield f"{indent}{_cell(name):<{width}}  {text}"

@@ -26,6 +26,12 @@ def restart_with_tuned_malloc() -> None:
     os.execve(sys.executable, sys.orig_argv, os.environ | {"GLIBC_TUNABLES": tunables(settings)})
 
 
+def keep_compiled_code() -> None:
+    """So that a restart compiles nothing. The variable is JAX's own; an empty one turns it off."""
+    home = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
+    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(home / "catto_jax" / "compiled"))
+
+
 def tunables(settings: dict[str, int]) -> str:
     return ":".join(f"glibc.malloc.{name}={value}" for name, value in settings.items())
 

@@ -9,6 +9,9 @@ EXAMPLE = "catto train --model=MODEL --train_data=pairs.jsonl --output_dir=runs/
 
 
 def run(options: TrainOptions) -> dict[str, Any]:
+    from catto_jax import hosts
     from catto_jax.training.run import train
 
-    return train(options).result()
+    with hosts.joined(options):
+        result = train(options).result()
+    return result if hosts.is_leader() else {}

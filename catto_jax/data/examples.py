@@ -5,14 +5,15 @@ import contextlib
 import dataclasses
 import itertools
 import random
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+import jax
 import numpy as np
 import safetensors.numpy
 from tqdm import tqdm
 
-from catto_jax import files
+from catto_jax import files, hosts
 from catto_jax.data.packing import Example, Tokens, common_prefix
 from catto_jax.data.records import Pair, Question, is_blank
 from catto_jax.data.sources import Records
@@ -20,7 +21,8 @@ from catto_jax.data.tokens import Encoder, Exchange
 from catto_jax.errors import UserError
 
 _CACHE_VERSION = 1  # Raise it whenever the same text would give other tokens.
-_CHUNK = 512
+_CHUNK = 512  # Rows that the tokenizer gets at once.
+_SHARE = 4096  # Rows in a cache file, and in one exchange between processes.
 
 EMPTY = "left out, a response is empty"
 IDENTICAL = "left out, the responses are identical"
@@ -142,28 +144,43 @@ def truncate(example: Example, max_length: int) -> Example | None:
 
 
 def tokenize(exchanges: Sequence[Exchange], encoder: Encoder, cache: Path | None) -> list[Example]:
+    """Each process tokenises its own share, and they exchange the tokens."""
+    count, examples = jax.process_count(), []
+    hosts.require_alike({"The number of rows": len(exchanges)})
+    for start in tqdm(
+        range(0, len(exchanges), count * _SHARE), "tokenising", disable=None, leave=False
+    ):
+        part = exchanges[start : start + count * _SHARE]
+        shares = hosts.gather_bytes(_cached(part[jax.process_index() :: count], encoder, cache))
+        pieces = list(map(_unpacked, shares))
+        for i, exchange in enumerate(part):
+            prompt, *responses = itertools.islice(pieces[i % count], 1 + len(exchange.responses))
+            examples.append(Example(prompt, tuple(responses)))
+    return examples
+
+
+def _cached(exchanges: Sequence[Exchange], encoder: Encoder, cache: Path | None) -> bytes:
     """Tokenises, or reads the tokens that an equal text and tokenizer gave before."""
     if cache is None:
         return _encode(exchanges, encoder)
     content = [exchange._replace(where="") for exchange in exchanges]
-    path = (
-        cache
-        / "tokens"
-        / f"{files.digest(_CACHE_VERSION, encoder.fingerprint, content)}.safetensors"
-    )
+    name = files.digest(_CACHE_VERSION, encoder.fingerprint, content)
+    path = cache / "tokens" / f"{name}.safetensors"
     with contextlib.suppress(OSError, safetensors.SafetensorError):  # Absent or damaged.
-        stored = safetensors.numpy.load_file(path)
-        parts = iter(np.split(stored["tokens"], stored["ends"][:-1]))
-        return [
-            Example(next(parts), tuple(itertools.islice(parts, len(exchange.responses))))
-            for exchange in exchanges
-        ]
-    examples = _encode(exchanges, encoder)
-    pieces = [tokens for example in examples for tokens in (example.prompt, *example.responses)]
-    files.write_arrays(path, tokens=np.concatenate(pieces), ends=np.cumsum(list(map(len, pieces))))
-    return examples
+        _unpacked(stored := path.read_bytes())
+        return stored
+    files.write_bytes(path, stored := _encode(exchanges, encoder))
+    return stored
 
 
-def _encode(exchanges: Sequence[Exchange], encoder: Encoder) -> list[Example]:
-    starts = tqdm(range(0, len(exchanges), _CHUNK), "tokenising", disable=None, leave=False)
-    return [example for i in starts for example in encoder.encode(exchanges[i : i + _CHUNK])]
+def _unpacked(stored: bytes) -> Iterator[Tokens]:
+    arrays = safetensors.numpy.load(stored)
+    spans = itertools.pairwise([0, *arrays["ends"].tolist()])
+    return (arrays["tokens"][start:end] for start, end in spans)
+
+
+def _encode(exchanges: Sequence[Exchange], encoder: Encoder) -> bytes:
+    chunks = (encoder.encode(exchanges[i : i + _CHUNK]) for i in range(0, len(exchanges), _CHUNK))
+    pieces = [t for each in itertools.chain(*chunks) for t in (each.prompt, *each.responses)]
+    tokens, ends = np.concatenate([np.zeros(0, np.int32), *pieces]), np.cumsum([*map(len, pieces)])
+    return safetensors.numpy.save({"tokens": tokens, "ends": ends})

@@ -13,13 +13,16 @@ nothing and takes no slot. The pair ("ab", "cd", "ef") is laid out as:
 import dataclasses
 import functools
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Int
 
 Tokens = Int[np.ndarray, " length"]
+
+# Splash attention writes each branch out whole, in this many times a row's slots. Any pair fits.
+SPREAD = 2
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -51,6 +54,12 @@ class Example:
         branches = _depth_first([response[:-1] for response in self.responses])
         return len(self.prompt) + sum(len(tokens) - shared for _, tokens, shared in branches)
 
+    @functools.cached_property
+    def spread(self) -> int:
+        """At most how many tokens its branches hold, each with the prompt."""
+        branches = {response[:-1].tobytes(): len(response) - 1 for response in self.responses}
+        return sum(len(self.prompt) + length for length in branches.values())
+
 
 class Batch(NamedTuple):
     """What the devices compute in one pass. The arrays are NumPy's until they are placed."""
@@ -67,6 +76,7 @@ class Shape(NamedTuple):
     rows: int
     slots: int
     targets: int
+    spread: int = 2**31  # A limit on the sum of a row's `Example.spread`.
 
 
 def fingerprint(examples: Sequence[Example]) -> str:
@@ -89,23 +99,31 @@ def shared_prefix(examples: Sequence[Example]) -> int:
 def assign_rows(examples: Sequence[Example], shape: Shape, shared: int) -> list[list[int]]:
     """The indices of each row's examples: the largest first, each in the first row with room."""
     rows: list[list[int]] = []
-    room: list[tuple[int, int]] = []
+    room: list[tuple[int, int, int]] = []
     for i in sorted(range(len(examples)), key=lambda i: -examples[i].slots):
-        slots, targets = examples[i].slots - shared, examples[i].targets
-        fits = (r for r, free in enumerate(room) if slots <= free[0] and targets <= free[1])
+        slots, targets, spread = examples[i].slots - shared, examples[i].targets, examples[i].spread
+        fits = (
+            r for r, (a, b, c) in enumerate(room) if slots <= a and targets <= b and spread <= c
+        )
         if (r := next(fits, len(rows))) == len(rows):
             rows.append([])
-            room.append((shape.slots - shared, shape.targets))
+            room.append((shape.slots - shared, shape.targets, shape.spread))
         rows[r].append(i)
-        room[r] = (room[r][0] - slots, room[r][1] - targets)
+        room[r] = (room[r][0] - slots, room[r][1] - targets, room[r][2] - spread)
     return rows
 
 
-def pack(examples: Sequence[Example], shape: Shape) -> list[Batch]:
-    """As many batches as the examples need. No example is split between rows."""
+def pack(
+    examples: Sequence[Example], shape: Shape, own: Container[int] | None = None
+) -> list[Batch]:
+    """As many batches as the examples need. No example is split between rows.
+
+    Of each batch only the `own` rows are filled, if they are named: other hosts fill the rest.
+    """
     first_owner = np.cumsum([0] + [len(example.responses) for example in examples])
     rows = assign_rows(examples, shape, shared_prefix(examples))
     rows += [[]] * (-len(rows) % shape.rows)
+    rows = [row if own is None or r % shape.rows in own else [] for r, row in enumerate(rows)]
     filled = [_fill_row([(examples[i], first_owner[i]) for i in row], shape) for row in rows]
     return [
         Batch(*map(np.stack, zip(*filled[start : start + shape.rows], strict=True)))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import jax
 
-from catto_jax.data.packing import Batch, Example, Shape, assign_rows, pack, shared_prefix
+from catto_jax.data.packing import SPREAD, Batch, Example, Shape, assign_rows, pack, shared_prefix
 from catto_jax.errors import UserError
 from catto_jax.models.sharding import sharding_for, ways
 from catto_jax.models.spec import ModelSpec
@@ -28,7 +28,12 @@ def choose_shape(
         row_length: The slots a row that the user asked for, or 0 to choose.
     """
     block, rows = spec.attention_block, ways(spec.mesh, "rows")
-    longest = max(example.slots for group in groups for example in group)
+    spreads = spec.attention == "splash"
+    longest = max(
+        max(example.slots, spreads * math.ceil(example.spread / SPREAD))
+        for group in groups
+        for example in group
+    )
     most_targets = max(example.targets for group in groups for example in group)
     if 0 < row_length < longest:
         raise UserError(
@@ -37,9 +42,11 @@ def choose_shape(
         )
     trials = [(group, shared_prefix(group)) for group in groups[:_TRIAL_GROUPS]]
 
+    def shape_of(slots: int, targets: int = 2**31) -> Shape:
+        return Shape(rows, slots, targets, SPREAD * slots if spreads else 2**31)
+
     def cost(slots: int) -> float:
-        unlimited = Shape(rows, slots, targets=2**31)
-        counts = [len(assign_rows(group, unlimited, shared)) for group, shared in trials]
+        counts = [len(assign_rows(group, shape_of(slots), shared)) for group, shared in trials]
         return sum(math.ceil(count / rows) for count in counts) * (slots + _PASS_COST)
 
     shortest = _round_up(row_length or longest, block)
@@ -47,16 +54,21 @@ def choose_shape(
     slots = shortest if row_length else slots
 
     for group, shared in trials:
-        for row in assign_rows(group, Shape(rows, slots, targets=2**31), shared):
+        for row in assign_rows(group, shape_of(slots), shared):
             most_targets = max(most_targets, sum(group[i].targets for i in row))
-    return Shape(
-        rows, slots, _round_up(most_targets, min(spec.head_chunk, _round_up(most_targets, 16)))
-    )
+    chunk = min(spec.head_chunk, _round_up(most_targets, 16))
+    return shape_of(slots, _round_up(most_targets, chunk))
 
 
 def device_batches(spec: ModelSpec, examples: Sequence[Example], shape: Shape) -> list[Batch]:
+    """Each process fills and sends only the rows of its own devices."""
     layout = sharding_for(spec.mesh, (shape.rows, shape.slots), ("rows", None))
-    return jax.device_put(pack(examples, shape), layout)
+    indices = layout.addressable_devices_indices_map((shape.rows, shape.slots)).values()
+    own = {row for index in indices if index for row in range(shape.rows)[index[0]]}
+    return jax.tree.map(
+        lambda part: jax.make_array_from_callback(part.shape, layout, part.__getitem__),
+        pack(examples, shape, own),
+    )
 
 
 def _round_up(count: int, multiple: int) -> int:

@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 from tqdm import tqdm
 
+from catto_jax import hosts
 from catto_jax.data.packing import Batch, Example
 from catto_jax.errors import UserError
 from catto_jax.inference.batching import choose_shape, device_batches
@@ -46,10 +47,10 @@ def token_stats(
     with tqdm(total=len(examples), desc=title, unit="row", disable=None, leave=False) as progress:
         for group in groups:
             batches = device_batches(model.spec, group, shape)
-            stats = np.stack([jax.device_get(forward(*model, batch)) for batch in batches], axis=1)
+            stats = np.stack([[*map(hosts.to_numpy, forward(*model, b))] for b in batches], axis=1)
             if not np.isfinite(stats).all():
                 raise UserError("The model's output is not finite. Check its weights for NaN.")
-            owners = np.stack([batch.owners for batch in batches]).ravel()
+            owners = np.stack([hosts.to_numpy(batch.owners) for batch in batches]).ravel()
             order = np.argsort(owners, kind="stable")[np.count_nonzero(owners < 0) :]
             ends = np.cumsum([len(response) for example in group for response in example.responses])
             parts = iter(np.split(stats.reshape(len(stats), -1)[:, order], ends[:-1], axis=1))

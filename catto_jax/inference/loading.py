@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from catto_jax.data.packing import Example
 from catto_jax.data.tokens import Encoder
 from catto_jax.errors import UserError
+from catto_jax.models.attention.choice import with_attention
 from catto_jax.models.hub import Pretrained, load_tokenizer, open_pretrained
 from catto_jax.models.precision import resolve_dtype
 from catto_jax.models.sharding import make_mesh
@@ -22,13 +23,6 @@ class Opened:
     spec: ModelSpec
     encoder: Encoder
 
-    def length_limit(self, max_length: int) -> int:
-        """`max_length`, or the model's context where that is shorter or `max_length` is 0."""
-        context = self.spec.architecture.context_length
-        if max_length > context:
-            _log.info("The length limit is the model's context, %d tokens.", context)
-        return min(max_length or context, context)
-
     def check_tokens(self, examples: Sequence[Example]) -> None:
         """JAX clamps an index that is out of range, so such a token would go unnoticed."""
         size = self.spec.architecture.vocab_size
@@ -40,8 +34,13 @@ class Opened:
                 )
 
 
-def open_model(options: ModelOptions) -> Opened:
+def open_model(options: ModelOptions, max_length: int = 0) -> Opened:
+    """The spec's length limit is the model's context, where that is shorter or none is given."""
     source = open_pretrained(options.model)
     mesh = make_mesh(options.mesh, source.architecture)
-    spec = ModelSpec(source.architecture, mesh, resolve_dtype(options.dtype))
+    if max_length > (context := source.architecture.context_length):
+        _log.info("The length limit is the model's context, %d tokens.", context)
+    limit = min(max_length or context, context)
+    spec = ModelSpec(source.architecture, mesh, resolve_dtype(options.dtype), max_length=limit)
+    spec = with_attention(spec, options.attention)
     return Opened(source, spec, Encoder(load_tokenizer(options.tokenizer or options.model)))

@@ -10,6 +10,7 @@ from catto_jax.data.records import Question, Scored
 from catto_jax.data.sources import Records
 from catto_jax.inference.forward import response_logps
 from catto_jax.inference.loading import Opened, open_model
+from catto_jax.models.attention.choice import proven
 from catto_jax.models.decoder import Model
 from catto_jax.models.weights import load_weights
 from catto_jax.options import ScoreOptions
@@ -18,8 +19,8 @@ _log = logging.getLogger(__name__)
 
 
 def pair_lines(pairs: Records, options: ScoreOptions) -> list[dict[str, Any]]:
-    opened = open_model(options)
-    limit = opened.length_limit(options.max_length)
+    opened = open_model(options, options.max_length)
+    limit = opened.spec.max_length
     whole = tokenize(as_pairs(pairs, seed=0), opened.encoder, None)
     cuts = [truncate(example, limit) for example in whole]
     lines = []
@@ -35,8 +36,8 @@ def pair_lines(pairs: Records, options: ScoreOptions) -> list[dict[str, Any]]:
 
 
 def score_replies(questions: Sequence[Question], options: ScoreOptions) -> list[Scored]:
-    opened = open_model(options)
-    limit = opened.length_limit(options.max_length)
+    opened = open_model(options, options.max_length)
+    limit = opened.spec.max_length
     whole = option_examples(questions, opened.encoder, None)
     # Part of an option is no option.
     fitting = [example if truncate(example, limit) is example else None for example in whole]
@@ -54,6 +55,6 @@ def _logps(opened: Opened, examples: Sequence[Example | None]) -> list[list[floa
     scored = [example for example in examples if example]
     opened.check_tokens(scored)
     _log.info("Scoring with %s in %s.", opened.source.name, opened.spec.dtype)
-    model = Model(opened.spec, load_weights(opened.source, opened.spec))
+    model = Model(proven(opened.spec), load_weights(opened.source, opened.spec))
     logps = iter(list(response_logps(model, scored, "scoring")))
     return [next(logps) if example else None for example in examples]

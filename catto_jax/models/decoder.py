@@ -1,7 +1,6 @@
 """One decoder for Llama 2 and 3.x and for Gemma 1, 2 and 3."""
 
 import functools
-import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -11,7 +10,7 @@ from flax import nnx
 from jaxtyping import Array, Float, Int
 
 from catto_jax.data.packing import Batch
-from catto_jax.models.attention import tile
+from catto_jax.models.attention import NO_WINDOW, lay_out
 from catto_jax.models.head import TokenStats, chunked_stats
 from catto_jax.models.layers import Block, Hidden, RMSNorm, declare
 from catto_jax.models.precision import project, soft_cap
@@ -19,8 +18,6 @@ from catto_jax.models.sharding import constrain
 from catto_jax.models.spec import ModelSpec
 
 Weights = dict[str, Array]  # By path, such as "layers.mlp.up_proj.weight".
-
-_NO_WINDOW = 2**31 - 1
 
 
 class Model(NamedTuple):
@@ -84,7 +81,7 @@ class Decoder(nnx.Module):
     ) -> Hidden:
         """The last layer's output, before the final norm."""
         spec, arch = self.spec, self.spec.architecture
-        tiling = tile(positions, ends, math.gcd(tokens.shape[1], spec.attention_block))
+        layout = lay_out(spec, positions, ends)
         # Layers share one or two sets of RoPE frequencies: take the sines once for each set.
         ropes = sorted(set(arch.rope_frequencies))
         angles = positions[None, ..., None].astype(jnp.float32) * jnp.array(ropes)[:, None, None]
@@ -92,12 +89,12 @@ class Decoder(nnx.Module):
 
         def layer(x: Hidden, each: tuple[Any, Array, Array]) -> tuple[Hidden, None]:
             state, rope, window = each
-            x = nnx.merge(graph, state)(x, tiling, (cos[rope], sin[rope]), window)
+            x = nnx.merge(graph, state)(x, layout, (cos[rope], sin[rope]), window)
             return constrain(x, spec.mesh, "rows", None, None), None
 
         graph, states = nnx.split(self.layers)
         rope_of_layer = jnp.array([ropes.index(rope) for rope in arch.rope_frequencies])
-        windows = jnp.array([window or _NO_WINDOW for window in arch.windows])
+        windows = jnp.array([window or NO_WINDOW for window in arch.windows])
         # Norms and activations are always computed again: that is cheaper than storing them.
         keep = jax.checkpoint_policies.save_only_these_names(*(() if spec.remat else ("costly",)))
         layer = jax.checkpoint(layer, policy=keep, prevent_cse=False)

@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import Any
 
 import huggingface_hub
+import jax
 import transformers
 
-from catto_jax import files
+from catto_jax import files, hosts
 from catto_jax.errors import UserError, first_line
 from catto_jax.models.architecture import MODEL_TYPES, Architecture, read_architecture
 
@@ -47,7 +48,9 @@ class Pretrained:
     @functools.cached_property
     def fingerprint(self) -> str:
         """Changes when the weights or the maths do, wherever the files are."""
-        hashes = [_sha256(path) for path in self.weight_files]
+        count, paths = jax.process_count(), self.weight_files
+        shares = hosts.gather(list(map(_sha256, paths[jax.process_index() :: count])))
+        hashes = [shares[i % count][i // count] for i in range(len(paths))]
         return files.digest(hashes, dataclasses.asdict(self.architecture))
 
 
@@ -72,6 +75,14 @@ def open_pretrained(name: str) -> Pretrained:
         raise UserError(f"{name}: {reason} Correct its config.json.") from None
     config = config.get_text_config()
     return Pretrained(name, folder, config, read_architecture(config, name))
+
+
+def architecture_of(name: str) -> Architecture:
+    """The sizes of the gated models in configs/ are kept here, so planning needs no licence."""
+    published = files.read_json(Path(__file__).with_name("published.json"))
+    if name in published:
+        return read_architecture(transformers.AutoConfig.for_model(**published[name]), name)
+    return open_pretrained(name).architecture
 
 
 def load_tokenizer(name: str) -> Any:

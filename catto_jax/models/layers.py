@@ -14,7 +14,7 @@ from flax import nnx
 from jax.ad_checkpoint import checkpoint_name
 from jaxtyping import Array, Float, Int
 
-from catto_jax.models.attention import Tiling, attend
+from catto_jax.models.attention import Layout, attend
 from catto_jax.models.precision import project
 from catto_jax.models.sharding import Axes, constrain, sharding_for
 from catto_jax.models.spec import ModelSpec
@@ -92,7 +92,7 @@ class Attention(nnx.Module):
             self.q_norm, self.k_norm = RMSNorm(spec, arch.head_size), RMSNorm(spec, arch.head_size)
 
     def __call__(
-        self, x: Hidden, tiling: Tiling, turn: tuple[Angles, Angles], window: Int[Array, ""]
+        self, x: Hidden, layout: Layout, turn: tuple[Angles, Angles], window: Int[Array, ""]
     ) -> Hidden:
         spec, arch = self.spec, self.spec.architecture
 
@@ -104,7 +104,7 @@ class Attention(nnx.Module):
         if arch.qk_norms:
             q, k = self.q_norm(q), self.k_norm(k)
         q, k = rotate(q, turn) * arch.query_scale, rotate(k, turn)
-        mixed = attend(q, k, v, tiling, window=window, cap=arch.attention_cap, dtype=spec.dtype)
+        mixed = attend(spec, q, k, v, layout, window)
         return self.o_proj(mixed.reshape(*x.shape[:2], -1))
 
 
@@ -131,9 +131,9 @@ class Block(nnx.Module):
             self.pre_feedforward_layernorm, self.post_feedforward_layernorm = norm(), norm()
 
     def __call__(
-        self, x: Hidden, tiling: Tiling, turn: tuple[Angles, Angles], window: Int[Array, ""]
+        self, x: Hidden, layout: Layout, turn: tuple[Angles, Angles], window: Int[Array, ""]
     ) -> Hidden:
-        attended = self.self_attn(self.input_layernorm(x), tiling, turn, window)
+        attended = self.self_attn(self.input_layernorm(x), layout, turn, window)
         if self.output_norms:
             x += self.post_attention_layernorm(attended)
             return x + self.post_feedforward_layernorm(self.mlp(self.pre_feedforward_layernorm(x)))

@@ -54,12 +54,19 @@ def _project_backward(dtype: str, saved: tuple[Array, Array], dy: Array) -> tupl
     # With one axis of tokens XLA multiplies in place; with two it first copies a transpose.
     flat_x, dy = x.reshape(-1, x.shape[-1]), dy.reshape(-1, dy.shape[-1])
     dx = product("to,oi->ti", dy, weight, dtype).reshape(x.shape)
-    if dtype == "bfloat16" and jax.default_backend() == "cpu" and jax.__version_info__ < (0, 12):
+
+    def plain() -> Array:
+        return product("to,ti->oi", dy, flat_x, dtype)
+
+    def with_hidden_transpose() -> Array:
         # This XLA multiplies in float32 if it can see that the left operand is a transpose.
         hidden = jax.lax.optimization_barrier(dy.astype(dtype).T.ravel())
-        dw = product("ot,ti->oi", hidden.reshape(dy.shape[::-1]), flat_x, dtype)
+        return product("ot,ti->oi", hidden.reshape(dy.shape[::-1]), flat_x, dtype)
+
+    if dtype == "bfloat16" and jax.__version_info__ < (0, 12):
+        dw = jax.lax.platform_dependent(cpu=with_hidden_transpose, default=plain)
     else:
-        dw = product("to,ti->oi", dy, flat_x, dtype)
+        dw = plain()
     return dx.astype(x.dtype), dw.astype(weight.dtype)
 
 

@@ -2,8 +2,12 @@
 
 import math
 import re
+from collections.abc import Sequence
+from typing import Any
 
 import jax
+import numpy as np
+from jax.experimental import mesh_utils
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array
 
@@ -44,18 +48,22 @@ def constrain(x: Array, mesh: Mesh, *axes: str | None) -> Array:
     return jax.lax.with_sharding_constraint(x, sharding_for(mesh, x.shape, axes))
 
 
-def make_mesh(text: str, architecture: Architecture) -> Mesh:
-    """The mesh that `--mesh` describes; if empty, as much `fsdp` as the model allows."""
-    devices = jax.device_count()
-    fsdp = math.gcd(devices, architecture.hidden_size)
-    default = f"data={devices // fsdp},fsdp={fsdp}"
-    sizes = _parse(text or default)
-    if (needed := math.prod(sizes.values())) != devices:
+def make_mesh(text: str, architecture: Architecture, devices: Sequence[Any] = ()) -> Mesh:
+    """The mesh that `--mesh` describes, on these devices or all.
+
+    If it is empty: as much `fsdp` within a slice as the model allows, and `data` for the rest.
+    """
+    devices = devices or jax.devices()
+    count, slices = len(devices), len({getattr(device, "slice_index", 0) for device in devices})
+    fsdp = math.gcd(count // slices, architecture.hidden_size)
+    default = f"data={count // fsdp},fsdp={fsdp}"
+    sizes = _parse(text or default, count)
+    if (needed := math.prod(sizes.values())) != count:
         raise UserError(
-            f"--mesh={text} needs {needed} device(s), but JAX sees {devices}. "
-            f"Make the sizes multiply to {devices}, as in --mesh={default}."
+            f"--mesh={text} needs {needed} device(s), but JAX sees {count}. "
+            f"Make the sizes multiply to {count}, as in --mesh={default}."
         )
-    mesh = jax.make_mesh(tuple(sizes.values()), MESH_AXES, (AxisType.Auto,) * len(MESH_AXES))
+    mesh = Mesh(_arrange(sizes, devices, slices), MESH_AXES, (AxisType.Auto,) * len(MESH_AXES))
     for axis, what, size in (
         ("embed", "hidden size", architecture.hidden_size),
         ("heads", "number of attention heads", architecture.heads),
@@ -69,14 +77,29 @@ def make_mesh(text: str, architecture: Architecture) -> Mesh:
     return mesh
 
 
-def _parse(text: str) -> dict[str, int]:
+def _arrange(sizes: dict[str, int], devices: Sequence[Any], slices: int) -> np.ndarray:
+    """The slow network between slices carries `data` if it can, then `fsdp`, and never `tensor`."""
+    data = math.gcd(sizes["data"], slices)
+    across = (data, slices // data, 1)
+    if sizes["fsdp"] % across[1]:
+        raise UserError(f"--mesh: data × fsdp must be a multiple of the {slices} slices.")
+    within = [size // parts for size, parts in zip(sizes.values(), across, strict=True)]
+    if slices == 1:
+        return mesh_utils.create_device_mesh(within, devices, allow_split_physical_axes=True)
+    return mesh_utils.create_hybrid_device_mesh(
+        within, across, devices, allow_split_physical_axes=True
+    )
+
+
+def _parse(text: str, devices: int) -> dict[str, int]:
     sizes: dict[str, int] = {}
     for part in text.lower().replace(" ", "").split(","):
-        match = re.fullmatch(r"(\w+)=([1-9]\d*)", part)
-        if not match or match[1] not in MESH_AXES or match[1] in sizes:
+        match = re.fullmatch(r"(\w+)=([1-9]\d*|-1)", part)
+        if not match or match[1] not in MESH_AXES or match[1] in sizes or text.count("-") > 1:
             raise UserError(
                 f"--mesh={text}: cannot read {part!r}. Give each of {', '.join(MESH_AXES)} at "
                 "most once, with a positive size, as in --mesh=fsdp=4,tensor=2."
             )
         sizes[match[1]] = int(match[2])
-    return {axis: sizes.get(axis, 1) for axis in MESH_AXES}
+    rest = max(devices // abs(math.prod(sizes.values())), 1)
+    return {axis: rest if sizes.get(axis) == -1 else sizes.get(axis, 1) for axis in MESH_AXES}

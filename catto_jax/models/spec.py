@@ -15,10 +15,16 @@ class ModelSpec:
     lora_rank: int = 0
     lora_alpha: float = 0.0
     remat: bool = False  # Keep only each layer's input for the backward pass.
+    attention: str = "blocked"  # A module of `models.attention`.
+    max_length: int = 0  # That no sequence passes, if it is known.
+
+    @property
+    def platform(self) -> str:
+        return self.mesh.devices.flat[0].platform
 
     @property
     def on_cpu(self) -> bool:
-        return self.mesh.devices.flat[0].platform == "cpu"
+        return self.platform == "cpu"
 
     @property
     def attention_block(self) -> int:

@@ -15,7 +15,7 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from catto_jax import files
+from catto_jax import files, hosts
 from catto_jax.errors import UserError
 from catto_jax.models.decoder import Decoder, Model, Weights
 from catto_jax.models.hub import INDEX_FILE, Pretrained
@@ -108,6 +108,16 @@ def export(model: Model, description: Pretrained, folder: Path, dtype: str) -> N
         shards[-1].append((name, path, layer))
         total, room = total + size, room - size
 
+    def fetch(shard: list[tuple[str, str, int | None]]) -> dict[str, np.ndarray]:
+        return {
+            name: hosts.to_numpy(merged_weight(model, path, layer).astype(dtype))
+            for name, path, layer in shard
+        }
+
+    if not hosts.is_leader():
+        for shard in shards:
+            fetch(shard)
+        return
     with files.staged(folder) as scratch:
         shutil.copytree(description.folder, scratch)
         config = copy.deepcopy(description.config)
@@ -116,13 +126,12 @@ def export(model: Model, description: Pretrained, folder: Path, dtype: str) -> N
         weight_map: dict[str, str] = {}
         for number, shard in enumerate(shards, 1):
             part = f"-{number:05}-of-{len(shards):05}" if len(shards) > 1 else ""
-            tensors = {
-                name: np.asarray(merged_weight(model, path, layer).astype(dtype))
-                for name, path, layer in shard
-            }
             file = scratch / f"model{part}.safetensors"
-            safetensors.numpy.save_file(tensors, file, metadata={"format": "pt"})
-            weight_map |= dict.fromkeys(tensors, file.name)
+            safetensors.numpy.save_file(fetch(shard), file, metadata={"format": "pt"})
+            weight_map |= {name: file.name for name, _, _ in shard}
+            if files.is_remote(folder):  # A TPU host's disk is smaller than a large model.
+                files.copy(file, folder / file.name)
+                file.unlink()
         if len(shards) > 1:
             index = {"metadata": {"total_size": total}, "weight_map": weight_map}
             files.write_json(scratch / INDEX_FILE, index)

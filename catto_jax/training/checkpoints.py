@@ -7,6 +7,7 @@ from typing import Any
 
 import orbax.checkpoint as ocp
 
+from catto_jax import files, hosts
 from catto_jax.errors import UserError, first_line
 from catto_jax.models.decoder import Weights
 from catto_jax.models.spec import ModelSpec
@@ -14,8 +15,12 @@ from catto_jax.training.step import TrainState, state_shapes
 
 
 def saved_steps(folder: Path) -> list[int]:
-    """The complete checkpoints. Orbax gives one its final name only when all of it is written."""
-    return sorted(int(path.name) for path in folder.glob("*") if path.name.isdigit())
+    """The complete checkpoints: renamed on a disk, and marked as committed in a bucket."""
+    return sorted(ocp.utils.checkpoint_steps(_for_orbax(folder)))
+
+
+def _for_orbax(folder: Path) -> str:
+    return str(folder if files.is_remote(folder) else folder.resolve())
 
 
 class Saver:
@@ -24,7 +29,7 @@ class Saver:
     def __init__(self, folder: Path, keep: int) -> None:
         self._folder = folder
         options = ocp.CheckpointManagerOptions(max_to_keep=keep, cleanup_tmp_directories=True)
-        self._manager = ocp.CheckpointManager(folder.resolve(), options=options)
+        self._manager = ocp.CheckpointManager(_for_orbax(folder), options=options)
 
     def save(self, step: int, state: TrainState) -> None:
         # Separate items, so that an export reads the weights without the optimiser's moments.
@@ -46,6 +51,8 @@ class Saver:
         try:
             yield
         except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError.
+            if hosts.means_lost(error):
+                raise
             raise UserError(
                 f"Could not write a checkpoint in {self._folder} ({first_line(error)[:300]}). "
                 "Earlier ones are intact: make room, and run the same command again."
@@ -73,10 +80,10 @@ def _items(state: TrainState) -> dict[str, Any]:
 
 
 def _restore(folder: Path, step: int, item: str, like: Any) -> Any:
-    path = folder.resolve() / str(step)
+    path = f"{_for_orbax(folder)}/{step}"
     try:
         with ocp.StandardCheckpointer() as checkpointer:
-            return checkpointer.restore(path / item, like)
+            return checkpointer.restore(f"{path}/{item}", like)
     except Exception as error:  # Orbax wraps TensorStore's errors in a bare Exception.
         raise UserError(
             f"The checkpoint {path} cannot be read ({first_line(error)[:300]}). "

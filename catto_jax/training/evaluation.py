@@ -1,6 +1,7 @@
 """Held-out sets: preparing them, measuring a model on them, and keeping the results."""
 
 import dataclasses
+import functools
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,7 +10,7 @@ from typing import Any, cast
 import jax.numpy as jnp
 import numpy as np
 
-from catto_jax import files, losses
+from catto_jax import files, hosts, losses
 from catto_jax.data import examples as prepare
 from catto_jax.data.packing import Example, fingerprint
 from catto_jax.data.predictions import Outcomes, log_softmax, outcomes_of, padded
@@ -87,9 +88,12 @@ class Evaluations:
 
     def load(self, last_step: int) -> None:
         """Takes up the results of these same sets, as far as the checkpoint."""
+
+        def read(each: EvalSet) -> list[dict[str, Any]]:
+            return list(map(files.read_json, (self._folder / each.name).glob("[0-9]*.json")))
+
         for each in self._sets:
-            for path in (self._folder / each.name).glob("[0-9]*.json"):
-                stored = files.read_json(path)
+            for stored in hosts.on_leader(functools.partial(read, each)):
                 if stored["step"] <= last_step and stored["data"] == each.fingerprint:
                     self.results[each.name][stored["step"]] = stored["metrics"]
 
@@ -109,7 +113,9 @@ class Evaluations:
             path = self._folder / each.name / f"{step}.json"
             if each.questions:
                 lines = _predict(model, each)
-                files.write_jsonl(path.with_suffix(".jsonl"), lines)
+                hosts.on_leader(
+                    functools.partial(files.write_jsonl, path.with_suffix(".jsonl"), lines)
+                )
                 summary = summarize(_outcomes(lines))
             else:
                 summary = self._measure_pairs(model, each)
@@ -119,7 +125,7 @@ class Evaluations:
                 "data": each.fingerprint,
                 "metrics": summary,
             }
-            files.write_json(path, stored)
+            hosts.on_leader(functools.partial(files.write_json, path, stored))
             self.results[each.name][step] = summary
 
     def _measure_pairs(self, model: Model, pairs: EvalSet) -> Summary:

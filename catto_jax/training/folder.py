@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import filelock
 
-from catto_jax import __version__, files, flagfile
+from catto_jax import __version__, files, flagfile, hosts
 from catto_jax.errors import UserError
 from catto_jax.options import TrainOptions
 from catto_jax.training.checkpoints import saved_steps
@@ -27,6 +27,7 @@ _CONTENTS = {
             "columns",
             "choices",
             "question_template",
+            "answer_by",
             "as_chat",
         ),
     ),
@@ -42,12 +43,13 @@ class Record(NamedTuple):
 
 class RunFolder:
     def __init__(self, name: str) -> None:
-        self.path = files.local_path(name)
+        self.path = files.shared_path(name)
         self.checkpoints = self.path / "checkpoints"
         self.description = self.path / "base"  # The config and tokenizer, for exports.
         self.evaluations = self.path / "eval"
         self.metrics = self.path / "metrics.jsonl"
         self.model = self.path / "model"
+        self.profile = self.path / "profile"
         self.report = self.path / "report.html"
         self.tensorboard = self.path / "tensorboard"
         self._record = self.path / "run.json"
@@ -80,21 +82,29 @@ class RunFolder:
 
     @contextlib.contextmanager
     def claimed(self) -> Iterator[Record | None]:
-        """Makes the folder ours and keeps other processes out. Yields the run that it holds."""
+        """Makes the folder ours and keeps other runs out. Yields the run that it holds."""
+        with contextlib.ExitStack() as locks:
+            hosts.on_leader(lambda: self._claim(locks))
+            if not all(hosts.gather(self._record.exists())):
+                raise UserError(
+                    f"Not every host sees {self.path}. Give --output_dir a shared or gs:// path."
+                )
+            yield self.record()
+
+    def _claim(self, locks: contextlib.ExitStack) -> None:
         self.record()
-        self.path.mkdir(parents=True, exist_ok=True)
+        files.make_folder(self.path)
         try:
-            lock = filelock.FileLock(self._lock).acquire(blocking=False)
+            if not files.is_remote(self.path):  # A bucket has no locks.
+                locks.enter_context(filelock.FileLock(self._lock).acquire(blocking=False))
         except filelock.Timeout:
             raise UserError(
                 f"Another run is using {self.path}. Wait for it, or name another --output_dir."
             ) from None
-        with lock:
-            for leftover in files.leftovers(self.path):
-                files.remove(leftover)
-            if not self._record.exists():
-                self._write_record()
-            yield self.record()
+        for leftover in files.leftovers(self.path):
+            files.remove(leftover)
+        if not self._record.exists():
+            self._write_record()
 
     def write(self, record: Record) -> None:
         self._write_record(

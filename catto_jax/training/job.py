@@ -4,7 +4,9 @@ import dataclasses
 import math
 from pathlib import Path
 
-from catto_jax import files
+import jax
+
+from catto_jax import files, hosts
 from catto_jax.data.examples import usable_pairs
 from catto_jax.data.order import Order
 from catto_jax.data.packing import Shape, fingerprint
@@ -16,10 +18,10 @@ from catto_jax.models.hub import Pretrained, has_tokenizer, load_tokenizer, open
 from catto_jax.models.sharding import make_mesh
 from catto_jax.models.spec import ModelSpec
 from catto_jax.models.weights import check_weights
-from catto_jax.options import TrainOptions
+from catto_jax.options import ClusterOptions, TrainOptions
 from catto_jax.training.evaluation import EvalSet, named_sources, prepare_set
 from catto_jax.training.folder import Record, RunFolder
-from catto_jax.training.memory import needs_remat
+from catto_jax.training.memory import device_bytes, needs_remat
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,14 +48,15 @@ class Job:
 
     @property
     def reference_spec(self) -> ModelSpec:
-        return dataclasses.replace(self.policy.spec, architecture=self.reference.architecture)
+        changes = {"architecture": self.reference.architecture, "attention": self.spec.attention}
+        return dataclasses.replace(self.policy.spec, **changes)  # type: ignore[arg-type]
 
 
 def read_inputs(options: TrainOptions) -> Inputs:
     records = read_records(options.train_data, options)
     sources = named_sources(options.eval_data)
     held_out = {name: (source, read_records(source, options)) for name, source in sources.items()}
-    policy = open_model(options)
+    policy = open_model(options, options.max_length)
     reference = _open_reference(options, policy) if options.reference_model else policy.source
     return Inputs(records, held_out, policy, reference)
 
@@ -62,12 +65,15 @@ def prepare_job(
     options: TrainOptions, inputs: Inputs, folder: RunFolder, old: Record | None
 ) -> Job:
     policy, reference = inputs.policy, inputs.reference
-    options = dataclasses.replace(options, dtype=policy.spec.dtype, **_absolute_paths(options))
+    resolved = dataclasses.asdict(ClusterOptions()) | _absolute_paths(options)
+    options = dataclasses.replace(options, dtype=policy.spec.dtype, **resolved)
     if old:
         folder.check_flags(old.options, options)
 
-    cache = files.local_path(options.cache_dir) if options.cache_dir else folder.path / "cache"
-    limit = policy.length_limit(options.max_length)
+    cache = files.shared_path(options.cache_dir) if options.cache_dir else folder.path / "cache"
+    limit = policy.spec.max_length
+    if jax.process_count() > 1:  # Each tokenises a share, so all must hold the same text.
+        hosts.require_alike({"The training data's hash": files.digest(inputs.records)})
     pairs, tally = usable_pairs(
         options.train_data, inputs.records, policy.encoder, limit, cache, options.seed
     )
@@ -87,13 +93,19 @@ def prepare_job(
     groups = [order.batch(step + 1) for step in range(order.steps_to_see_all)]
     shape = choose_shape(policy.spec, groups, options.row_length)
     spec = with_lora(policy.spec, options)
-    remat = needs_remat(spec, shape) if options.remat == "auto" else options.remat == "always"
+    remat = options.remat == "always"
+    if options.remat == "auto":
+        remat = any(hosts.gather(needs_remat(spec, shape, device_bytes())))
 
     fingerprints = {
         "model": policy.source.fingerprint,
         "reference": reference.fingerprint,
         "tokens": fingerprint(pairs),
     }
+    held_out = {f"The set {each.name}'s hash": each.fingerprint for each in eval_sets}
+    hosts.require_alike(
+        held_out | {"The config's hash": fingerprints["model"], "--dtype": spec.dtype}
+    )
     job = Job(
         record=Record(options, fingerprints),
         policy=policy,
@@ -151,7 +163,7 @@ def _absolute_paths(options: TrainOptions) -> dict:
     sets = named_sources(options.eval_data)
     return {
         **{name: absolute(getattr(options, name)) for name in inputs},
-        **{name: str(files.local_path(getattr(options, name)).absolute()) for name in outputs},
+        **{name: str(files.shared_path(getattr(options, name)).absolute()) for name in outputs},
         "eval_data": tuple(f"{name}={absolute(source)}" for name, source in sets.items()),
     }
 

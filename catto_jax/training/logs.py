@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import tempfile
 import time
 from collections.abc import Mapping
 from pathlib import Path
@@ -32,16 +33,21 @@ def read_history(path: Path, steps: int) -> list[dict[str, Any]]:
 
 
 class Logs:
-    """Starts from the checkpoint's step, so an update that is made again is logged once."""
+    """Starts from the checkpoint's step, so an update that is made again is logged once.
+
+    Files in a bucket cannot grow, so for such a run they grow here and are copied there.
+    """
 
     def __init__(self, folder: RunFolder, start: int, max_steps: int) -> None:
         self.history = [
             line for line in read_history(folder.metrics, start) if line["step"] <= start
         ]
-        files.write_jsonl(folder.metrics, self.history)
-        self._lines = folder.metrics.open("a", encoding="utf-8")
+        self._folder, self._scratch = folder, tempfile.TemporaryDirectory()
+        self._here = RunFolder(self._scratch.name) if files.is_remote(folder.path) else folder
+        files.write_jsonl(self._here.metrics, self.history)
+        self._lines = self._here.metrics.open("a", encoding="utf-8")
         files.remove(folder.tensorboard)
-        self._board = SummaryWriter(str(folder.tensorboard), flush_secs=10)
+        self._board = SummaryWriter(str(self._here.tensorboard), flush_secs=10)
         for line in self.history:
             self._scalars("train", line["step"], line)
         self._bar = tqdm(
@@ -53,11 +59,16 @@ class Logs:
         self.history.append(line)
         print(json.dumps(line), file=self._lines, flush=True)
         self._scalars("train", line["step"], line)
-        status = f"loss {line['loss']:.4f}, {line['pairs_per_second']:.2f} pairs/s"
+        status = f"loss {line['loss']:.4f}, {line['pairs_per_second']:.2f} pairs/s, "
+        status += f"{line['tokens_per_second']:,.0f} tokens/s, {line['padding']:.0%} padding"
+        if line["utilisation"]:
+            status += f", {line['utilisation']:.0%} utilisation"
         self._bar.set_postfix_str(status, refresh=False)
         self._bar.update()
-        if self._bar.disable and time.monotonic() >= self._next_line:
-            _log.info("Update %d of %d: %s", line["step"], self._max_steps, status)
+        if time.monotonic() >= self._next_line:
+            if self._bar.disable:
+                _log.info("Update %d of %d: %s", line["step"], self._max_steps, status)
+            self._upload()
             self._next_line = time.monotonic() + _SECONDS_BETWEEN_LINES
 
     def evaluation(self, step: int, summaries: Mapping[str, Mapping[str, Any]]) -> None:
@@ -72,8 +83,24 @@ class Logs:
     def sync(self) -> None:
         """Called before a checkpoint, so that none is ever ahead of the lines on disk."""
         os.fsync(self._lines.fileno())
+        self._upload()
 
     def close(self) -> None:
         self._bar.close()
         self._board.close()
         self._lines.close()
+        self._upload()
+        self._scratch.cleanup()
+
+    def _upload(self) -> None:
+        if self._here is not self._folder:
+            files.copy(self._here.path, self._folder.path)
+
+
+class NoLogs(Logs):
+    """For the processes that do not lead."""
+
+    def _nothing(self, *args: Any) -> None:
+        pass
+
+    __init__ = update = evaluation = sync = close = _nothing  # type: ignore[assignment]

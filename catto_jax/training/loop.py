@@ -11,21 +11,24 @@ import jax
 import optax
 from tqdm import trange
 
+from catto_jax import files, hosts
 from catto_jax.data.packing import Batch, Example
-from catto_jax.errors import UserError
+from catto_jax.errors import Preempted, UserError
 from catto_jax.inference.batching import device_batches
 from catto_jax.models.decoder import Model, Weights
 from catto_jax.models.lora import new_adapters
 from catto_jax.models.weights import load_weights
+from catto_jax.training import preemption
 from catto_jax.training.checkpoints import Saver, restore_state
 from catto_jax.training.evaluation import Evaluations
 from catto_jax.training.folder import RunFolder
 from catto_jax.training.job import Job
-from catto_jax.training.logs import Logs
+from catto_jax.training.logs import Logs, NoLogs
 from catto_jax.training.objective import Objective
 from catto_jax.training.reference import Reference
 from catto_jax.training.schedule import adamw_at
 from catto_jax.training.step import TrainState, Update, new_state
+from catto_jax.training.throughput import Meter
 
 _log = logging.getLogger(__name__)
 _norm = jax.jit(optax.tree.norm)
@@ -46,30 +49,43 @@ class Trainer:
 
     def run(self) -> Model:
         """Returns the trained model, which the last checkpoint also holds."""
-        options, start = self.options, self.folder.saved_step
+        options, start = self.options, hosts.on_leader(lambda: self.folder.saved_step)
         state = self._starting_state(start)
         if options.precompute_ref_log_probs:
             self._precompute_reference(start)
 
+        open_logs = Logs if hosts.is_leader() else NoLogs
         with (
+            preemption.watch() as preempted,
             contextlib.closing(Saver(self.folder.checkpoints, options.save_total_limit)) as saver,
-            contextlib.closing(Logs(self.folder, start, options.max_steps)) as logs,
+            contextlib.closing(open_logs(self.folder, start, options.max_steps)) as logs,
+            contextlib.ExitStack() as profiler,
         ):
             for step in self.evaluations.steps():
                 logs.evaluation(step, self.evaluations.at(step))
+            if _due(start, options.eval_steps):  # A pre-emption skips it.
+                self._evaluate(state, start, logs)
             for step, state, line in self._updates(state, start):  # noqa: B020
                 logs.update(line)
-                last = step == options.max_steps
+                self._profile(profiler, step - start)
+                last, stop = step == options.max_steps, preempted()
                 if last or step >= self.job.order.steps_to_see_all:
                     self.reference.release()
-                if not last and _due(step, options.eval_steps):
+                if not last and not stop and _due(step, options.eval_steps):
                     self._evaluate(state, step, logs)
-                if last or _due(step, options.save_steps):
+                if last or stop or _due(step, options.save_steps):
                     self._require_finite(step, weights=float(_norm(state.weights)))
                     logs.sync()
                     self.reference.flush()
                     saver.save(step, state)
+                if stop:
+                    break
             saver.wait()  # So that the save's copy of the state is gone before more work starts.
+            if preempted():
+                raise Preempted(
+                    f"Stopped by SIGTERM, with update {int(state.step)} saved. "
+                    "The same command resumes."
+                )
             self._evaluate(state, options.max_steps, logs)
         return self._model(state.weights)
 
@@ -81,25 +97,35 @@ class Trainer:
         objective = Objective.named(
             options.calibration, beta=options.beta, calibration_weight=options.calibration_weight
         )
+        meter = Meter(self.job.spec, self.job.shape, options.peak_tflops)
         upcoming = self._pack(start + 1)
         for step in range(start + 1, options.max_steps + 1):
             began, (pairs, batches), adamw = time.perf_counter(), upcoming, adamw_at(options, step)
+            uncached = self.reference.lacks(pairs)
             reference = self.reference.for_update(pairs, batches)
             state, metrics = update(state, self.frozen, batches, reference, objective, adamw)
             upcoming = self._pack(step + 1)  # On the host, while the devices work.
             values = {name: float(value) for name, value in jax.device_get(metrics).items()}
             self._require_finite(step, loss=values["loss"], gradient=values["grad_norm"])
+            seconds = time.perf_counter() - began
+            speed = meter.read(pairs, len(batches), values.pop("slots"), seconds, uncached)
             line = {
                 "step": step,
                 "loss": values.pop("loss"),
                 **values,
                 "learning_rate": adamw.learning_rate,
                 "epoch": step * len(pairs) / len(self.job.order.examples),
-                "tokens": sum(pair.tokens for pair in pairs),
-                "passes": len(batches),
-                "pairs_per_second": len(pairs) / (time.perf_counter() - began),
+                **speed,
             }
             yield step, state, line
+
+    def _profile(self, profiler: contextlib.ExitStack, made: int) -> None:
+        """Traces the leader's updates after the first, which holds the compiling."""
+        if made == 1 and self.options.profile_steps and hosts.is_leader():
+            scratch = profiler.enter_context(files.staged(self.folder.profile))
+            profiler.enter_context(jax.profiler.trace(scratch))
+        if made == 1 + self.options.profile_steps:
+            profiler.close()
 
     def _starting_state(self, start: int) -> TrainState:
         """Evaluates the starting model on the way, unless that was done before."""

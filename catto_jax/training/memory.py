@@ -2,6 +2,9 @@
 
 import math
 import os
+from typing import Any
+
+import jax
 
 from catto_jax.data.packing import Shape
 from catto_jax.models.decoder import Decoder
@@ -12,22 +15,27 @@ from catto_jax.models.spec import ModelSpec
 _SHARE = 0.7  # Of the device's memory. The rest is for logits and the compiler's scratch.
 
 
-def needs_remat(spec: ModelSpec, shape: Shape) -> bool:
+def needs_remat(spec: ModelSpec, shape: Shape, available: float) -> bool:
     """An estimate from shapes. Rematerialising adds about a third to the policy's arithmetic."""
-
-    def on_one_device(shapes: dict) -> int:
-        return sum(math.prod(like.sharding.shard_shape(like.shape)) for like in shapes.values())
-
     arch = spec.architecture
-    # Weights, two moments and two gradients; and one frozen copy, as the base or the reference.
-    state = 5 * on_one_device(trainable_shapes(spec)) + on_one_device(Decoder(spec).shapes())
+    # Weights, two moments and the gradient; and one frozen copy, as the base or the reference.
+    state = 4 * bytes_on_a_device(trainable_shapes(spec)) + bytes_on_a_device(
+        Decoder(spec).shapes()
+    )
     split = 2 * (arch.heads + arch.kv_heads) * arch.head_size + 2 * arch.mlp_size
     kept = arch.layers * shape.slots * (3 * arch.hidden_size + split / ways(spec.mesh, "mlp"))
-    return 4 * (state + kept) > _SHARE * _device_bytes(spec)
+    return state + 4 * kept > _SHARE * available
 
 
-def _device_bytes(spec: ModelSpec) -> float:
-    devices = spec.mesh.local_devices
+def bytes_on_a_device(shapes: Any) -> int:
+    return sum(
+        math.prod(like.sharding.shard_shape(like.shape)) * like.dtype.itemsize
+        for like in jax.tree.leaves(shapes)
+    )
+
+
+def device_bytes() -> float:
+    devices = jax.local_devices()
     if stats := devices[0].memory_stats():
         return stats["bytes_limit"]
     return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / len(devices)

@@ -9,12 +9,14 @@ import numpy as np
 import safetensors.numpy
 from jaxtyping import Float
 
-from catto_jax import files
+from catto_jax import files, hosts
 from catto_jax.data.packing import Batch, Example
 from catto_jax.inference.forward import forward, response_logps, response_sums
 from catto_jax.models.decoder import Model
 
 _CACHE_VERSION = 1  # Raise it whenever the same weights and tokens would give other values.
+
+Values = dict[bytes, Float[np.ndarray, " 2"]]  # By `Example.key`.
 
 _log = logging.getLogger(__name__)
 
@@ -32,53 +34,54 @@ class Reference:
         self._load = load
         self._model: Model | None = None
         self._folder = cache / "reference" / files.digest(_CACHE_VERSION, fingerprint, dtype)
-        self._values: dict[bytes, Float[np.ndarray, " 2"]] = {}
+        # The leader reads for all: each process must find the same values missing.
+        stored = hosts.gather_bytes(_as_bytes(self._read() if hosts.is_leader() else {}))[0]
+        self._values = _from_bytes(stored)
         self._unsaved: list[bytes] = []
-        for path in sorted(self._folder.glob("*.safetensors")):
-            try:
-                stored = safetensors.numpy.load_file(path)
-                self._values.update(zip(map(bytes, stored["keys"]), stored["values"], strict=True))
-            except safetensors.SafetensorError:
-                _log.warning("%s is damaged; its values will be computed again.", path)
 
     def for_update(
         self, pairs: Sequence[Example], batches: Sequence[Batch]
     ) -> Float[np.ndarray, "pairs 2"]:
         """Missing values come from the very batches that the policy sees, so they round alike."""
-        if self._lacks(pairs):
+        if self.lacks(pairs):
             sums = np.zeros(2 * len(pairs), np.float32)
             for batch in batches:
                 logps = forward(*self._loaded(), batch).target_logp
-                sums += np.asarray(response_sums(logps, batch.owners, len(sums)))
+                sums += hosts.to_numpy(response_sums(logps, batch.owners, len(sums)))
             self._add(pairs, sums.reshape(-1, 2))
         return np.stack([self._values[pair.key] for pair in pairs])
 
     def for_evaluation(self, pairs: Sequence[Example]) -> Float[np.ndarray, "pairs 2"]:
-        if self._lacks(pairs):
+        if self.lacks(pairs):
             logps = response_logps(self._loaded(), pairs, "reference")
             self._add(pairs, np.array(list(logps), np.float32))
         return np.stack([self._values[pair.key] for pair in pairs])
 
     def flush(self) -> None:
         """Saves the values computed since the last flush."""
-        if not self._unsaved:
-            return
-        keys = np.frombuffer(b"".join(self._unsaved), np.uint8).reshape(len(self._unsaved), -1)
-        values = np.stack([self._values[key] for key in self._unsaved])
-        files.write_arrays(
-            self._folder / f"{uuid.uuid4().hex}.safetensors", keys=keys, values=values
-        )
+        if self._unsaved and hosts.is_leader():
+            stored = _as_bytes({key: self._values[key] for key in self._unsaved})
+            files.write_bytes(self._folder / f"{uuid.uuid4().hex}.safetensors", stored)
         self._unsaved = []
 
     def release(self) -> None:
         """Frees the model's memory."""
         self._model = None
 
+    def _read(self) -> Values:
+        values: Values = {}
+        for path in sorted(self._folder.glob("*.safetensors"), key=str):
+            try:
+                values |= _from_bytes(path.read_bytes())
+            except safetensors.SafetensorError:
+                _log.warning("%s is damaged; its values will be computed again.", path)
+        return values
+
     def _loaded(self) -> Model:
         self._model = self._model or self._load()
         return self._model
 
-    def _lacks(self, pairs: Sequence[Example]) -> bool:
+    def lacks(self, pairs: Sequence[Example]) -> bool:
         return any(pair.key not in self._values for pair in pairs)
 
     def _add(self, pairs: Sequence[Example], values: Float[np.ndarray, "pairs 2"]) -> None:
@@ -86,3 +89,15 @@ class Reference:
             if pair.key not in self._values:
                 self._values[pair.key] = value
                 self._unsaved.append(pair.key)
+
+
+def _as_bytes(values: Values) -> bytes:
+    keys = np.frombuffer(b"".join(values), np.uint8).reshape(-1, 16)
+    return safetensors.numpy.save(
+        {"keys": keys, "values": np.array([*values.values()], np.float32)}
+    )
+
+
+def _from_bytes(stored: bytes) -> Values:
+    arrays = safetensors.numpy.load(stored)
+    return dict(zip(map(bytes, arrays["keys"]), arrays["values"], strict=True))

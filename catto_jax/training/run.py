@@ -1,21 +1,23 @@
 """A whole run, from flags to a model and a report; and exporting one of its checkpoints."""
 
+import contextlib
 import dataclasses
 import logging
 from typing import Any, NamedTuple
 
-from catto_jax import files, flagfile
+from catto_jax import files, flagfile, hosts
 from catto_jax.errors import UserError
 from catto_jax.models import weights
+from catto_jax.models.attention.choice import proven
 from catto_jax.models.decoder import Model
-from catto_jax.models.hub import open_pretrained
+from catto_jax.models.hub import Pretrained, open_pretrained
 from catto_jax.models.sharding import make_mesh
 from catto_jax.models.spec import ModelSpec
 from catto_jax.options import ExportOptions, TrainOptions
 from catto_jax.reports.page import write_report
 from catto_jax.reports.summary import Summary, figures
 from catto_jax.training.checkpoints import restore_weights, saved_steps
-from catto_jax.training.folder import RunFolder
+from catto_jax.training.folder import Record, RunFolder
 from catto_jax.training.job import Job, prepare_job, read_inputs, with_lora
 from catto_jax.training.logs import read_history
 from catto_jax.training.loop import Trainer
@@ -44,45 +46,55 @@ class Finished(NamedTuple):
 
 def train(options: TrainOptions) -> Finished:
     """Starts the run, or resumes the one in its folder."""
-    folder = RunFolder(options.output_dir)
-    if (old := folder.record()) and options.dtype == "auto":
-        options = dataclasses.replace(options, dtype=old.options.dtype)
-    inputs = read_inputs(options)
-    with folder.claimed() as old:
-        job = prepare_job(options, inputs, folder, old)
-        options = job.record.options
-        if not old:
-            files.remove(folder.evaluations)
-            with files.staged(folder.description) as scratch:
-                weights.save_description(job.policy.source, job.policy.encoder.tokenizer, scratch)
-        folder.write(job.record)
-        notes = [_describe(job), *job.notes]
+    with contextlib.ExitStack() as held:
+        with hosts.sharing_errors():
+            folder = RunFolder(options.output_dir)
+            if (old := folder.record()) and options.dtype == "auto":
+                options = dataclasses.replace(options, dtype=old.options.dtype)
+            inputs = read_inputs(options)
+            old = held.enter_context(folder.claimed())
+            job = prepare_job(options, inputs, folder, old)
+        hosts.on_leader(lambda: _begin(job, folder, new=not old))
+        job = dataclasses.replace(job, spec=proven(job.spec))
+        options, notes = job.record.options, [_describe(job), *job.notes]
         for note in notes:
             _log.info("%s", note)
 
         trainer = Trainer(job, folder)
-        description = open_pretrained(str(folder.description))
-        weights.export(trainer.run(), description, folder.model, options.export_dtype)
-
-        history = read_history(folder.metrics, options.max_steps)
+        model = trainer.run()
+        with files.on_disk(folder.description) as description:
+            weights.export(
+                model, open_pretrained(str(description)), folder.model, options.export_dtype
+            )
         evaluations = {
             name: {"before": by_step[0], "after": by_step[options.max_steps]}
             for name, by_step in trainer.evaluations.results.items()
         }
-        write_report(
-            folder.report,
-            title=f"Training run: {folder.path.resolve().name}",
-            notes=notes,
-            evaluations=evaluations,
-            runs={"run": history} if history else {},
-            flags=flagfile.render(options),
+        history = read_history(folder.metrics, options.max_steps) if hosts.is_leader() else []
+        hosts.on_leader(
+            lambda: write_report(
+                folder.report,
+                title=f"Training run: {folder.path.resolve().name}",
+                notes=notes,
+                evaluations=evaluations,
+                runs={"run": history} if history else {},
+                flags=flagfile.render(options),
+            )
         )
     return Finished(folder, history, evaluations)
 
 
+def _begin(job: Job, folder: RunFolder, new: bool) -> None:
+    if new:
+        files.remove(folder.evaluations)
+        with files.staged(folder.description) as scratch:
+            weights.save_description(job.policy.source, job.policy.encoder.tokenizer, scratch)
+    folder.write(job.record)
+
+
 def export(options: ExportOptions) -> dict[str, Any]:
     """Writes a checkpoint as a Hugging Face folder. Only a LoRA run needs its starting model."""
-    folder, output = RunFolder(options.run_dir), files.local_path(options.output).resolve()
+    folder, output = RunFolder(options.run_dir), files.shared_path(options.output).resolve()
     record, steps = folder.record(), saved_steps(folder.checkpoints)
     if not record or not steps:
         raise UserError(f"{folder.path} has no checkpoint. Give a run's --output_dir as --run_dir.")
@@ -91,21 +103,28 @@ def export(options: ExportOptions) -> dict[str, Any]:
     if output.exists() and (not output.is_dir() or any(output.iterdir())):
         raise UserError(f"{output} is in use, and was left as it is. Name a new or empty folder.")
 
-    description = open_pretrained(str(folder.description))
+    with files.on_disk(folder.description) as local:
+        description = open_pretrained(str(local))
+        model = _restore(description, folder, record, step, options.model)
+        weights.export(model, description, output, options.export_dtype)
+    return {"model": str(output), "step": step, "dtype": options.export_dtype}
+
+
+def _restore(
+    description: Pretrained, folder: RunFolder, record: Record, step: int, moved: str
+) -> Model:
     architecture = description.architecture
     spec = with_lora(ModelSpec(architecture, make_mesh("", architecture)), record.options)
     frozen = {}
     if spec.lora_rank:
-        source = open_pretrained(options.model or record.options.model)
+        source = open_pretrained(moved or record.options.model)
         if source.fingerprint != record.fingerprints["model"]:
             raise UserError(
                 f"{source.name} is not the model that these adapters were trained on. "
                 "Name the original with --model."
             )
         frozen = weights.load_weights(source, spec)
-    model = Model(spec, frozen | restore_weights(folder.checkpoints, step, spec))
-    weights.export(model, description, output, options.export_dtype)
-    return {"model": str(output), "step": step, "dtype": options.export_dtype}
+    return Model(spec, frozen | restore_weights(folder.checkpoints, step, spec))
 
 
 def _describe(job: Job) -> str:
@@ -117,5 +136,6 @@ def _describe(job: Job) -> str:
         f"DPO with {'no calibration term' if options.calibration == 'none' else term}, "
         f"{options.max_steps} updates of {options.batch_size} pairs. Computed in {spec.dtype} on "
         f"{spec.mesh.size} × {spec.mesh.devices.flat[0].device_kind} ({mesh}), in rows of "
-        f"{job.shape.slots} slots{', rematerialised' if spec.remat else ''}."
+        f"{job.shape.slots} slots, with {spec.attention} attention"
+        f"{', rematerialised' if spec.remat else ''}."
     )

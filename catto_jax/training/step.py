@@ -65,6 +65,8 @@ def add_gradients(
     def loss(weights: Weights) -> tuple[Array, Metrics]:
         stats = Decoder(spec).bind(frozen | weights)(batch)
         metrics = pair_metrics(objective, stats, batch.owners, reference)
+        # A row's last token is the end of a response, so some target follows it.
+        metrics["slots"] = jnp.where(batch.owners >= 0, batch.sources + 1.0, 0).max(axis=1).sum()
         return metrics["loss"], metrics
 
     _, pull_back, metrics = jax.vjp(loss, weights, has_aux=True)
@@ -99,7 +101,7 @@ class Update:
     """The compiled update of one run. It keeps the gradient's memory from call to call."""
 
     def __init__(self, spec: ModelSpec) -> None:
-        self._on_cpu, self._steps = spec.on_cpu, _compiled(spec)
+        self._on_cpu, self._steps = spec.on_cpu, compiled_steps(spec)
         self._grads: Weights = {}
 
     def __call__(
@@ -125,19 +127,19 @@ class Update:
 
 
 def new_state(spec: ModelSpec, weights: Weights) -> TrainState:
-    zeros = _compiled(spec).zeros
-    step = jax.device_put(jnp.int32(0), state_shapes(spec).step.sharding)
+    zeros = compiled_steps(spec).zeros
+    step = jax.device_put(np.int32(0), state_shapes(spec).step.sharding)
     return TrainState(step, weights, zeros({}), zeros({}))
 
 
-class _Steps(NamedTuple):
+class Steps(NamedTuple):
     zeros: Callable[[Weights], Weights]  # In the memory of its argument, unless that is empty.
-    accumulate: Callable[..., tuple[Weights, Metrics]]
-    apply: Callable[[TrainState, Weights, AdamW], tuple[TrainState, Array]]
+    accumulate: jax.stages.Wrapped  # `add_gradients`, for the spec.
+    apply: jax.stages.Wrapped  # `apply_gradients`.
 
 
 @functools.cache
-def _compiled(spec: ModelSpec) -> _Steps:
+def compiled_steps(spec: ModelSpec) -> Steps:
     shapes = state_shapes(spec)
     layout = jax.tree.map(lambda like: like.sharding, shapes)
 
@@ -147,7 +149,7 @@ def _compiled(spec: ModelSpec) -> _Steps:
     def accumulate(*args: Any) -> tuple[Weights, Metrics]:
         return add_gradients(spec, *args)
 
-    return _Steps(
+    return Steps(
         jax.jit(zeros, donate_argnums=0, keep_unused=True, out_shardings=layout.weights),
         jax.jit(accumulate, donate_argnums=0, out_shardings=(layout.weights, None)),
         jax.jit(apply_gradients, donate_argnums=0, out_shardings=(layout, None)),

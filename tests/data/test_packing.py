@@ -44,6 +44,13 @@ def test_every_target_sees_exactly_what_precedes_it(seed):
     assert seen == dict(enumerate(wanted))
 
 
+def test_a_host_fills_only_its_own_rows():
+    examples = [example([i, i], [1, 2], [3]) for i in range(1, 5)]
+    whole, own = (pack(examples, Shape(2, 3, 3), rows) for rows in (None, {1}))
+    assert [batch.tokens[1].tolist() for batch in own] == [b.tokens[1].tolist() for b in whole]
+    assert all((batch.owners[0] == -1).all() for batch in own)
+
+
 def test_each_epoch_is_a_new_order_of_all_examples():
     order = Order(list(range(10)), batch_size=4, seed=0)
     stream = [item for step in range(1, 6) for item in order.batch(step)]

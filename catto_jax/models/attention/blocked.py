@@ -1,9 +1,7 @@
-"""Attention over a packed row, one tile at a time.
+"""Attention in plain XLA, one tile at a time.
 
-A row holds a prefix tree of tokens in depth-first order (see `data.packing`). The key in slot `j`
-is visible to the queries in slots `j <= i < ends[j]`, its descendants. Tiles in which no key is
-visible are skipped, and the backward pass recomputes each tile's probabilities, so time follows
-the length of the packed sequences and not of the row, and memory is linear in both.
+Tiles in which no key is visible are skipped, and the backward pass recomputes each tile's
+probabilities, so time follows the length of the packed sequences and not of the row.
 """
 
 import dataclasses
@@ -17,7 +15,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from catto_jax.models.precision import product, soft_cap
 
-_HIDDEN = -1e30  # Finite, so that a tile which hides every key from a query gives no NaN.
+HIDDEN = -1e30  # Finite, so that a tile which hides every key from a query gives no NaN.
 
 Queries = Float[Array, "blocks rows kv_heads group block head"]
 Keys = Float[Array, "blocks rows kv_heads block head"]
@@ -101,14 +99,14 @@ def _forward(
             top, total, out = sums
             j = tiling.key_blocks[i, n]
             scores = _scores(scoring, queries, k[j])
-            scores = jnp.where(_visible(tiling, window, i, j), scores, _HIDDEN)
+            scores = jnp.where(_visible(tiling, window, i, j), scores, HIDDEN)
             new_top = jnp.maximum(top, scores.max(axis=-1))
             weights, shrink = jnp.exp(scores - new_top[..., None]), jnp.exp(top - new_top)
             mixed = product("rhgqk,rhkd->rhgqd", weights, v[j], scoring.dtype)
             return new_top, shrink * total + weights.sum(axis=-1), shrink[..., None] * out + mixed
 
         zero = jnp.zeros(queries.shape[:-1])
-        start = (zero + _HIDDEN, zero, jnp.zeros_like(queries))
+        start = (zero + HIDDEN, zero, jnp.zeros_like(queries))
         top, total, out = jax.lax.fori_loop(0, tiling.needed[i], add_tile, start)
         return out / total[..., None], top + jnp.log(total)
 

@@ -1,0 +1,147 @@
+"""The processes of one run. With a single process, each function here is trivial.
+
+All processes must call these functions in the same order. Process 0 leads: it alone writes.
+"""
+
+import contextlib
+import dataclasses
+import json
+import logging
+import re
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+
+from catto_jax.errors import LostProcess, UserError, first_line
+from catto_jax.options import ClusterOptions
+
+_LOST = re.compile("gloo|nccl|coordination.?service|barrier", re.IGNORECASE)
+
+
+class _Shared(UserError):
+    """An error that every process knows of."""
+
+
+def is_leader() -> bool:
+    return jax.process_index() == 0
+
+
+@contextlib.contextmanager
+def joined(options: ClusterOptions) -> Iterator[None]:
+    """Joins the other processes, and checks that all have the same flags."""
+    if options.detect_cluster or options.num_processes > 1:
+        _connect(options)
+    if not is_leader():
+        logging.getLogger("catto_jax").setLevel(logging.WARNING)
+    try:
+        flags = dataclasses.asdict(options) | {"process_id": None}
+        require_alike({f"--{name}": value for name, value in flags.items()})
+        yield
+    except (RuntimeError, ValueError, TimeoutError) as error:
+        if not means_lost(error):
+            raise
+        raise LostProcess(
+            f"Lost touch with another process ({first_line(error)[-200:]}). Complete checkpoints "
+            "are intact: start all the processes again to resume."
+        ) from None
+
+
+def means_lost(error: Exception) -> bool:
+    """Whether a library's error comes from a process that no longer answers."""
+    return jax.process_count() > 1 and bool(_LOST.search(str(error)))
+
+
+@contextlib.contextmanager
+def sharing_errors() -> Iterator[None]:
+    """A mistake that one process meets in the block stops all of them, with its message.
+
+    In the block, processes may exchange values only through this module.
+    """
+    try:
+        yield
+    except (UserError, OSError) as error:
+        if jax.process_count() == 1 or isinstance(error, _Shared):
+            raise
+        gather_bytes(str(error).encode(errors="replace"), failed=True)
+    gather_bytes(b"")
+
+
+def on_leader(action: Callable[[], Any]) -> Any:
+    """The leader acts, and every process gets the result, which must suit JSON."""
+    if jax.process_count() == 1:
+        return action()
+    with sharing_errors():
+        return gather(action() if is_leader() else None)[0]
+
+
+def require_alike(values: Mapping[str, Any]) -> None:
+    first, *others = gather(values)
+    for number, theirs in enumerate(others, 1):
+        for name in (name for name in first if first[name] != theirs.get(name)):
+            raise _Shared(
+                f"{name} is {first[name]!r} in process 0 but {theirs.get(name)!r} in process "
+                f"{number}. Give every process the same flags and files."
+            )
+
+
+def gather(value: Any) -> list[Any]:
+    """Each process's value, which must suit JSON."""
+    return list(map(json.loads, gather_bytes(json.dumps(value).encode())))
+
+
+def gather_bytes(data: bytes, failed: bool = False) -> list[bytes]:
+    if jax.process_count() == 1:
+        return [data]
+    lengths, failures = multihost_utils.process_allgather(np.int32([len(data), failed])).T
+    size = max(4096, 2 ** int(lengths.max()).bit_length())  # Few sizes, so few compiles.
+    rows = multihost_utils.process_allgather(np.frombuffer(data.ljust(size), np.uint8))
+    parts = [row[:length].tobytes() for row, length in zip(rows, lengths, strict=True)]
+    if failures.any():
+        where = "" if failures.all() else f"In process {failures.argmax()}: "
+        raise _Shared(where + parts[failures.argmax()].decode())
+    return parts
+
+
+def anyone(flag: bool) -> bool:
+    if jax.process_count() == 1:
+        return flag
+    return bool(multihost_utils.process_allgather(np.int32(flag)).any())
+
+
+def to_numpy(array: jax.Array) -> np.ndarray:
+    """The whole of an array, though other processes hold parts of it."""
+    if array.is_fully_addressable:
+        return np.asarray(array)
+    return multihost_utils.process_allgather(array, tiled=True)
+
+
+def _connect(options: ClusterOptions) -> None:
+    # Its handler would swallow SIGTERM. The training loop has its own.
+    jax.config.update("jax_enable_preemption_service", False)
+    given: dict[str, Any] = {}
+    if not options.detect_cluster:
+        address = options.coordinator_address
+        given = {
+            "coordinator_address": address,
+            "coordinator_bind_address": address
+            if address.startswith(("127.", "localhost"))
+            else None,
+            "num_processes": options.num_processes,
+            "process_id": options.process_id,
+            "cluster_detection_method": "deactivate",  # Detection asks a cloud's metadata server.
+        }
+    try:
+        jax.distributed.initialize(
+            **given,
+            initialization_timeout=3 * options.peer_timeout,
+            heartbeat_timeout_seconds=options.peer_timeout,
+            shutdown_timeout_seconds=options.peer_timeout,
+        )
+    except ValueError as error:
+        raise UserError(
+            f"Found no cluster ({first_line(error)}) Give --coordinator_address, --num_processes "
+            "and --process_id in place of --detect_cluster."
+        ) from None

@@ -1,0 +1,165 @@
+"""Whether a run fits a TPU slice: the real update, compiled from the model's config alone."""
+
+import dataclasses
+import logging
+import math
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from catto_jax.data.packing import Batch, Shape
+from catto_jax.errors import UserError
+from catto_jax.models.attention.choice import with_attention
+from catto_jax.models.decoder import Decoder
+from catto_jax.models.hub import architecture_of
+from catto_jax.models.sharding import make_mesh, sharding_for, ways
+from catto_jax.models.slices import Slice, compile_only_devices, find_slice
+from catto_jax.models.spec import ModelSpec
+from catto_jax.options import PlanOptions
+from catto_jax.training.job import with_lora
+from catto_jax.training.memory import bytes_on_a_device, needs_remat
+from catto_jax.training.objective import Objective
+from catto_jax.training.schedule import adamw_at
+from catto_jax.training.step import compiled_steps, state_shapes
+
+_GIB = 2**30
+_USED = re.compile(r"Used ([\d.]+)([KMGT]) of [\d.]+G hbm|hbm requirement >= ([\d.]+)([KMGT])")
+
+_log = logging.getLogger(__name__)
+
+
+def plan(options: PlanOptions) -> dict[str, Any]:
+    wanted, arch = find_slice(options.topology), architecture_of(options.model)
+    mesh = make_mesh(options.mesh, arch, compile_only_devices(wanted, options.num_slices))
+    limit = min(options.max_length, arch.context_length)
+    dtype = "bfloat16" if options.dtype == "auto" else options.dtype
+    base = with_attention(ModelSpec(arch, mesh, dtype, max_length=limit), options.attention)
+    spec = with_lora(base, options)
+    shape = _largest_shape(spec, options.row_length or 2 * limit)
+    short = needs_remat(spec, shape, wanted.chip_bytes)
+    spec = dataclasses.replace(
+        spec, remat={"auto": short, "always": True}.get(options.remat, False)
+    )
+
+    state = state_shapes(spec)
+    frozen = _as_stored(Decoder(base).shapes())
+    own_reference = not spec.lora_rank or options.reference_model not in ("", options.model)
+    trainable = bytes_on_a_device(state.weights)
+    memory = {
+        "weights": trainable + (bytes_on_a_device(frozen) if spec.lora_rank else 0),
+        "gradients": trainable,
+        "optimizer": 2 * trainable,
+        "reference": own_reference
+        * (not options.precompute_ref_log_probs)
+        * bytes_on_a_device(frozen),
+    }
+    _log.info("Compiling the update for %s. This takes a few minutes.", wanted.name)
+    scratch, kernel = _compile(spec, shape, frozen if spec.lora_rank else {}, options)
+    total = sum(memory.values()) + scratch
+    memory |= {"scratch": scratch, "total": total, "available": wanted.chip_bytes}
+    fits = total <= wanted.chip_bytes and kernel is not None
+    return {
+        "topology": wanted.name,
+        "chips": mesh.size,
+        "mesh": ",".join(f"{axis}={size}" for axis, size in mesh.shape.items()),
+        "parameters": sum(math.prod(like.shape) for like in frozen.values()),
+        "row_length": shape.slots,
+        "attention": kernel or spec.attention,
+        "remat": spec.remat,
+        "gib_per_chip": {name: size / _GIB for name, size in memory.items()},
+        "fits": fits,
+        "advice": [
+            *([] if fits else _remedies(spec, shape, wanted, memory)),
+            *_waste(shape, options),
+        ],
+    }
+
+
+def _largest_shape(spec: ModelSpec, slots: int) -> Shape:
+    """Every slot predicts a response's token."""
+    slots = math.ceil(slots / spec.attention_block) * spec.attention_block
+    chunk = min(spec.head_chunk, slots)
+    return Shape(ways(spec.mesh, "rows"), slots, math.ceil(slots / chunk) * chunk)
+
+
+def _as_stored(shapes: dict[str, Any]) -> dict[str, Any]:
+    """Frozen weights keep their files' type, which for published models is bfloat16."""
+    return {path: like.update(dtype=jnp.bfloat16) for path, like in shapes.items()}
+
+
+def _compile(
+    spec: ModelSpec, shape: Shape, frozen: dict[str, Any], options: PlanOptions
+) -> tuple[float, str | None]:
+    """The bytes needed beside the arguments; and the attention found, or None if memory ran out."""
+
+    def of_rows(width: int) -> jax.ShapeDtypeStruct:
+        layout = sharding_for(spec.mesh, (shape.rows, width), ("rows", None))
+        return jax.ShapeDtypeStruct((shape.rows, width), jnp.int32, sharding=layout)
+
+    steps, state = compiled_steps(spec), state_shapes(spec)
+    batch = Batch(*map(of_rows, [shape.slots] * 3 + [shape.targets] * 3))
+    reference = jax.ShapeDtypeStruct((options.batch_size, 2), jnp.float32)
+    objective = Objective.named(options.calibration, beta=1.0, calibration_weight=1.0)
+    arguments = (state.weights, state.weights, frozen, batch, reference, objective)
+    adamw = adamw_at(dataclasses.replace(options, max_steps=1), 1)
+    held = bytes_on_a_device(arguments[:3])
+    try:
+        programs = [steps.accumulate.lower(*arguments).compile()]
+        held = 4 * bytes_on_a_device(state.weights)
+        programs.append(steps.apply.lower(state, state.weights, adamw).compile())
+    except jax.errors.JaxRuntimeError as error:
+        if "RESOURCE_EXHAUSTED" not in str(error):
+            raise
+        if not (used := _USED.search(str(error))):
+            raise UserError(
+                f"It does not fit: {str(error)[:300]} Lower --row_length, or name a larger slice."
+            ) from None
+        size, unit = filter(None, used.groups())
+        return max(float(size) * 1024 ** (1 + "KMGT".index(unit)) - held, 0), None
+    sizes = [program.memory_analysis() for program in programs]
+    scratch = max(
+        each.temp_size_in_bytes + each.output_size_in_bytes - each.alias_size_in_bytes
+        for each in sizes
+    )
+    code = sum(each.generated_code_size_in_bytes for each in sizes)
+    return scratch + code, "splash" if "splash_mha" in programs[0].as_text() else "blocked"
+
+
+def _remedies(
+    spec: ModelSpec, shape: Shape, wanted: Slice, memory: dict[str, float]
+) -> Iterator[str]:
+    """The least drastic first."""
+    state, room = memory["total"] - memory["scratch"], memory["available"]
+    if spec.mesh.shape["data"] > 1:
+        yield "Move --mesh's data to fsdp, which splits the weights where data copies them."
+    if memory["reference"]:
+        yield f"--precompute_ref_log_probs frees {memory['reference'] / _GIB:.1f} GiB a chip."
+    if state < room:
+        if not spec.remat:
+            yield "--remat=always shrinks the scratch, for about a third more arithmetic."
+        yield (
+            f"Shrink the scratch with a --row_length below {shape.slots} (a pair can need twice "
+            "--max_length), or with more tensor in --mesh."
+        )
+    if not spec.lora_rank:
+        yield "--lora_rank=16 leaves a ninth of the weights', gradients' and optimiser's memory."
+    enough = (
+        each.name
+        for each in wanted.family()
+        if (state + memory["scratch"] / 2) * wanted.chips / each.chips + memory["scratch"] / 2
+        < room
+    )
+    yield f"Try --topology={next(enough, 'v5p-1024')}."
+
+
+def _waste(shape: Shape, options: PlanOptions) -> Iterator[str]:
+    if shape.rows > options.batch_size:
+        yield (
+            f"Each pass has {shape.rows} rows for {options.batch_size} pairs, so chips will idle. "
+            "Raise --batch_size, or tensor in --mesh."
+        )
+    if not options.row_length:
+        yield f"Train with --row_length={shape.slots}, or longer rows than planned may be chosen."

@@ -1,0 +1,110 @@
+"""Real processes on loopback."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file
+
+import tiny
+
+# Runs the command, and sends itself a signal as the given update begins.
+SCRIPT = """
+import os, sys
+from catto_jax.cli.main import main
+from catto_jax.training import loop
+number, step, *argv = sys.argv[1:]
+adamw_at = loop.adamw_at
+def signalling(options, now):
+    if now == int(step):
+        os.kill(os.getpid(), int(number))
+    return adamw_at(options, now)
+loop.adamw_at = signalling
+sys.exit(main(argv))
+"""
+
+
+@pytest.fixture
+def two(tmp_path_factory):
+    """Trains in two processes. The second may get a signal, or other flags."""
+    env = os.environ | {"JAX_PLATFORMS": "cpu", "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
+    env["JAX_COMPILATION_CACHE_DIR"] = str(tmp_path_factory.getbasetemp() / "compiled")
+
+    def run(flags, signal_at=(0, 0), second=None):
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            address = f"127.0.0.1:{free.getsockname()[1]}"
+        flags = flags | {"coordinator_address": address, "num_processes": 2, "peer_timeout": 30}
+        children = [
+            subprocess.Popen(
+                [sys.executable, "-c", SCRIPT, *map(str, at), "train", *tiny.flags(**flags | own)],
+                env=env,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                text=True,
+            )
+            for at, own in (((0, 0), {}), (map(int, signal_at), {"process_id": 1} | (second or {})))
+        ]
+        try:
+            outputs = [child.communicate(timeout=300) for child in children]
+        finally:
+            for child in children:
+                child.kill()
+        return [child.returncode for child in children], *zip(*outputs, strict=True)
+
+    return run
+
+
+@pytest.mark.parametrize(("lora_rank", "mesh"), [(0, "fsdp=2"), (4, "tensor=2")])
+def test_two_processes_give_the_run_of_one_through_every_stop(
+    catto, two, run_flags, lora_rank, mesh, tmp_path
+):
+    flags = run_flags | {"lora_rank": lora_rank, "max_steps": 8, "save_steps": 3, "row_length": 64}
+    questions = tiny.write_jsonl(tmp_path / "questions.jsonl", tiny.random_pairs(5, seed=1))
+    flags |= {"eval_data": questions, "save_total_limit": 9}
+    one, run = tmp_path / "one", flags["output_dir"]
+    wanted = catto("train", **flags | {"output_dir": one})
+
+    codes, _, logs = two(flags | {"mesh": mesh}, signal_at=(signal.SIGTERM, 2))
+    assert codes == [143, 143] and "update 2 saved" in logs[0], logs
+
+    codes, _, logs = two(flags | {"mesh": mesh}, signal_at=(signal.SIGKILL, 6))
+    assert codes[0] in (75, -signal.SIGABRT) and "Resuming after update 2" in logs[0], logs
+    assert "Lost touch with another process" in logs[0] and "Traceback" not in logs[0], logs[0]
+
+    alone = tmp_path / "alone"
+    subprocess.run(["cp", "-r", run, alone], check=True)
+    catto("train", **flags | {"output_dir": alone})
+    assert "Resuming after update" in catto.log
+
+    codes, printed, logs = two(flags | {"mesh": mesh})
+    assert codes == [0, 0] and "Update" not in logs[1] and "{" not in printed[1], logs
+    after = json.loads(printed[0].splitlines()[-1])["eval"]["questions"]["after"]
+    assert after == pytest.approx(wanted["eval"]["questions"]["after"], abs=1e-4)
+    assert "process_id=0" in (run / "flags.cfg").read_text()
+    assert "num_processes=1" in (run / "flags.cfg").read_text()
+
+    assert np.ptp(tiny.logged(one)) > 0.01
+    for other in (run, alone):
+        assert tiny.logged(other) == pytest.approx(tiny.logged(one), abs=1e-4)
+        ours, theirs = (load_file(each / "model" / "model.safetensors") for each in (one, other))
+        assert max(np.abs(ours[name] - theirs[name]).mean() for name in ours) < 1e-5
+
+
+def test_processes_with_different_flags_all_stop_and_say_which(two, run_flags):
+    codes, _, logs = two(run_flags, second={"beta": 0.2})
+    assert codes == [1, 1]
+    assert all("--beta is 0.1 in process 0 but 0.2 in process 1" in log for log in logs)
+    assert not run_flags["output_dir"].exists()
+
+
+def test_a_mistake_that_one_process_meets_stops_both(two, run_flags, model, tmp_path):
+    # The second row is tokenised by the second process alone.
+    rows = [tiny.PAIRS[0], tiny.PAIRS[0] | {"chosen": "\ud800"}]
+    codes, _, logs = two(run_flags | {"train_data": tiny.write_jsonl(tmp_path / "p.jsonl", rows)})
+    assert codes == [1, 1]
+    assert all("In process 1:" in log and "line 2: half of a" in log for log in logs), logs
