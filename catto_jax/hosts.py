@@ -95,7 +95,8 @@ def gather(value: Any) -> list[Any]:
 def gather_bytes(data: bytes, failed: bool = False) -> list[bytes]:
     if jax.process_count() == 1:
         return [data]
-    lengths, failures = multihost_utils.process_allgather(np.int32([len(data), failed])).T
+    header = np.array([len(data), failed], np.int32)
+    lengths, failures = multihost_utils.process_allgather(header).T
     size = max(4096, 2 ** int(lengths.max()).bit_length())  # Few sizes, so few compiles.
     rows = multihost_utils.process_allgather(np.frombuffer(data.ljust(size), np.uint8))
     parts = [row[:length].tobytes() for row, length in zip(rows, lengths, strict=True)]

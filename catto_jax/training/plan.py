@@ -48,7 +48,7 @@ def plan(options: PlanOptions) -> dict[str, Any]:
     frozen = _as_stored(Decoder(base).shapes())
     own_reference = not spec.lora_rank or options.reference_model not in ("", options.model)
     trainable = bytes_on_a_device(state.weights)
-    memory = {
+    memory: dict[str, float] = {
         "weights": trainable + (bytes_on_a_device(frozen) if spec.lora_rank else 0),
         "gradients": trainable,
         "optimizer": 2 * trainable,
@@ -107,7 +107,7 @@ def _compile(
     adamw = adamw_at(dataclasses.replace(options, max_steps=1), 1)
     held = bytes_on_a_device(arguments[:3])
     try:
-        programs = [steps.accumulate.lower(*arguments).compile()]
+        programs: list[Any] = [steps.accumulate.lower(*arguments).compile()]
         held = 4 * bytes_on_a_device(state.weights)
         programs.append(steps.apply.lower(state, state.weights, adamw).compile())
     except jax.errors.JaxRuntimeError as error:

@@ -62,9 +62,11 @@ def _probe(spec: ModelSpec) -> tuple[Array, ...]:
     )
     layout, used = attention.lay_out(spec, positions, ends), (part < 3)[..., None, None]
     window = jnp.array(arch.windows[0] or attention.NO_WINDOW)
-    out, pull_back = jax.vjp(
-        lambda *qkv: attention.attend(spec, *qkv, layout, window) * used, q * arch.query_scale, k, v
-    )
+
+    def attend(q: Array, k: Array, v: Array) -> Array:
+        return attention.attend(spec, q, k, v, layout, window) * used
+
+    out, pull_back = jax.vjp(attend, q * arch.query_scale, k, v)
     return out, *pull_back(pull)
 
 

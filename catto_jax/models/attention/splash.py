@@ -8,7 +8,7 @@ that is `SPREAD` times as long. The projections and the MLP still see each token
 import functools
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -73,12 +73,11 @@ def attend(
 
 def _kernel(spec: ModelSpec, places: int, heads: int, reach: int) -> Callable[..., Array]:
     mask = splash.LocalMask((places, places), (min(reach, places) - 1, 0), offset=0)
-    sizes = ("q", "kv", "q_dkv", "kv_dkv", "q_dq", "kv_dq")
+    names = ("q", "kv", "q_dkv", "kv_dkv", "q_dq", "kv_dq")
+    sizes: dict[str, Any] = {f"block_{name}": math.gcd(places, _BLOCK) for name in names}
     return splash.make_splash_mha_single_device(
         splash.MultiHeadMask([mask] * heads),
-        block_sizes=splash.BlockSizes(
-            **{f"block_{name}": math.gcd(places, _BLOCK) for name in sizes}
-        ),
+        block_sizes=splash.BlockSizes(**sizes),
         attn_logits_soft_cap=spec.architecture.attention_cap,
         residual_checkpoint_name="costly",
         interpret=spec.on_cpu,
