@@ -1,16 +1,20 @@
 import functools
 import json
 import os
+import sys
 from pathlib import Path
 
 os.environ["JAX_PLATFORMS"] = os.environ.get("CATTO_TEST_PLATFORM", "cpu")
 os.environ["JAX_NUMPY_RANK_PROMOTION"] = "raise"
 os.environ["TRANSFORMERS_VERBOSITY"] = "error"
+sys.modules["gcsfs"] = None  # Given a gs:// path, it would ask a cloud's metadata server.
 
+import huggingface_hub
 import pytest
 
 from catto_jax.cli.main import main
 
+import endpoint
 import tiny
 
 
@@ -19,6 +23,24 @@ def model(tmp_path_factory):
     """`model(family)` is the folder of a tiny model, which tests must not change."""
     root = tmp_path_factory.mktemp("models")
     return functools.cache(lambda family="llama3": tiny.write_model(root / family, family))
+
+
+@pytest.fixture(scope="session")
+def smollm():
+    try:
+        for name in (tiny.REAL_MODEL, tiny.REAL_MODEL.removesuffix("-Instruct")):
+            huggingface_hub.hf_hub_download(name, "model.safetensors")
+    except Exception as error:
+        pytest.skip(f"SmolLM2 cannot be downloaded: {type(error).__name__}")
+
+
+@pytest.fixture
+def server(monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", endpoint.KEY)
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with endpoint.Endpoint() as running:
+        yield running
+        running.shutdown()
 
 
 @pytest.fixture

@@ -5,6 +5,15 @@ import math
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+KEY = "key-for-the-stand-in"
+
+
+def written(*pieces, reason="stop"):
+    """A reply of tokens, each with its probability."""
+    logprobs = {"content": [{"token": token, "logprob": math.log(p)} for token, p in pieces]}
+    message = {"content": "".join(token for token, _ in pieces)}
+    return 200, {"choices": [{"message": message, "logprobs": logprobs, "finish_reason": reason}]}
+
 
 def chat_reply(probs):
     listed = [{"token": token, "logprob": math.log(p)} for token, p in probs.items()]

@@ -57,7 +57,9 @@ def choose_shape(
         for row in assign_rows(group, shape_of(slots), shared):
             most_targets = max(most_targets, sum(group[i].targets for i in row))
     chunk = min(spec.head_chunk, _round_up(most_targets, 16))
-    return shape_of(slots, _round_up(most_targets, chunk))
+    # A chunk that stays empty costs nothing, so rows of several chunks get room for every slot.
+    capacity = max(most_targets, slots) if most_targets > chunk else most_targets
+    return shape_of(slots, _round_up(capacity, chunk))
 
 
 def device_batches(spec: ModelSpec, examples: Sequence[Example], shape: Shape) -> list[Batch]:

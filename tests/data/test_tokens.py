@@ -60,13 +60,15 @@ def test_a_template_without_a_system_role_gets_it_in_the_first_turn(encoder):
     ],
 )
 def test_options_are_the_letters_as_the_model_would_write_them(encoder, template, wanted):
-    (example,) = option_examples([Question(0, "", Request("Q"), 3, 0)], encoder(template), None)
+    (example,) = option_examples(
+        [Question(0, "", Request("Q"), tuple("ABC"), 0)], encoder(template), None
+    )
     assert spell(encoder(template), example) == wanted
     assert [len(response) for response in example.responses] == [1, 1, 1]
 
 
 def test_a_question_rejects_any_wrong_option_and_never_the_right_one():
-    pairs = as_pairs([Question(0, "", Request("Q"), 4, 2)] * 60, seed=0)
+    pairs = as_pairs([Question(0, "", Request("Q"), tuple("ABCD"), 2)] * 60, seed=0)
     assert {pair.responses for pair in pairs} == {("C", "A"), ("C", "B"), ("C", "D")}
 
 

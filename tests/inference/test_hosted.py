@@ -5,9 +5,8 @@ import numpy as np
 import pytest
 
 import tiny
-from endpoint import Endpoint, chat_reply, failure
+from endpoint import KEY, chat_reply, failure
 
-KEY = "key-for-the-stand-in"
 PROBS = {"A": 0.5, "B": 0.2, " A": 0.1, "C": 0.05}
 
 
@@ -16,13 +15,9 @@ def number(request):
 
 
 @pytest.fixture
-def server(monkeypatch):
-    monkeypatch.setenv("OPENAI_API_KEY", KEY)
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    with Endpoint() as endpoint:
-        endpoint.answer = lambda _: chat_reply(PROBS)
-        yield endpoint
-        endpoint.shutdown()
+def server(server):
+    server.answer = lambda _: chat_reply(PROBS)
+    return server
 
 
 @pytest.fixture

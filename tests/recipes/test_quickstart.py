@@ -20,7 +20,7 @@ def test_three_runs_and_the_starting_model_share_one_report(catto, model, tmp_pa
     assert list(result["eval"]) == ["Starting model", "DPO", "CATTO", "DPO + Brier"]
     page = (tmp_path / "report.html").read_text()
     for label, figures in result["eval"].items():
-        assert f"Reliability diagram: {label}" in page and f"{figures['ece']:.3f}" in page
+        assert f"Reliability: {label}" in page and f"{figures['ece']:.3f}" in page
     first = [tiny.logged(tmp_path / name)[0] for name in ("dpo", "catto", "brier")]
     assert first[0] == pytest.approx(math.log(2), abs=1e-5) and len(set(first)) == 3
 

@@ -3,7 +3,6 @@
 import json
 from pathlib import Path
 
-import huggingface_hub
 import numpy as np
 import pytest
 
@@ -24,15 +23,6 @@ def test_five_updates_follow_trl(catto, model, family, tmp_path):
     assert tiny.logged(run) == pytest.approx(TRL[family]["loss"], abs=1e-4)
     for name, values in TRL[family].items():
         assert tiny.logged(run, name) == pytest.approx(values, rel=1e-4, abs=1e-4), name
-
-
-@pytest.fixture(scope="module")
-def smollm():
-    try:
-        for name in (POLICY, REFERENCE):
-            huggingface_hub.hf_hub_download(name, "model.safetensors")
-    except Exception as error:
-        pytest.skip(f"SmolLM2 cannot be downloaded: {type(error).__name__}")
 
 
 def oracle(name):

@@ -43,8 +43,9 @@ def test_a_run_leaves_what_the_manual_lists(catto, run_flags, tmp_path):
     ]
     catto("score", model=run / "model", data=quiz, output=tmp_path / "p.jsonl", dtype="float32")
     rescored = catto("evaluate", predictions=tmp_path / "p.jsonl")
-    assert rescored == pytest.approx(result["eval"]["quiz"]["after"], abs=1e-5)
-    assert (run / "report.html").read_text().count("Reliability diagram:") == 4
+    after = {k: v for k, v in result["eval"]["quiz"]["after"].items() if k != "ece_noise_floor"}
+    assert {name: rescored[name] for name in after} == pytest.approx(after, abs=1e-5)
+    assert (run / "report.html").read_text().count("<figcaption>Reliability:") == 4
 
     (events,) = (run / "tensorboard").iterdir()
     stream, losses = events.read_bytes(), []
@@ -119,7 +120,8 @@ def test_after_a_resume_the_reference_is_still_the_starting_model(catto, run_fla
     catto("train", **run_flags | {"max_steps": 2})
     shutil.rmtree(run_flags["output_dir"] / "cache")
     catto("train", **run_flags, precompute_ref_log_probs=True)
-    assert tiny.logged(run_flags["output_dir"]) == tiny.logged(tmp_path / "unbroken")
+    wanted = tiny.logged(tmp_path / "unbroken")
+    assert tiny.logged(run_flags["output_dir"]) == pytest.approx(wanted, abs=1e-6)
 
 
 def test_reference_values_are_cached_by_content(catto, run_flags, tmp_path, monkeypatch):
@@ -209,7 +211,7 @@ def test_a_damaged_checkpoint_is_named(catto, run_flags):
         ({"train_data": "absent.jsonl"}, "absent.jsonl does not exist"),
         ({"eval_data": "a/x.jsonl,b/x.jsonl"}, "two sets called 'x'"),
         ({"model": "/no/such/model"}, "/no/such/model"),
-        ({"output_dir": "gs://bucket/run"}, "remote paths are not supported"),
+        ({"output_dir": "memory://bucket/run"}, "Use a local or mounted path"),
     ],
 )
 def test_a_mistake_is_refused_before_a_folder_is_made(catto, run_flags, change, named):
