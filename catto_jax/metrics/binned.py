@@ -85,8 +85,10 @@ def classwise_calibration_error(
 
 def bin_index(confidence: Float[Array, " n"], bins: int) -> Int[Array, " n"]:
     """Compares in float32, so that 3/10 falls in (0.2, 0.3] however it was computed."""
-    edges = (np.arange(1, bins) / bins).astype(np.float32)
-    return jnp.searchsorted(edges, jnp.asarray(confidence, jnp.float32), method="scan_unrolled")
+    lower = jnp.asarray(np.append(-np.inf, np.arange(1, bins) / bins), jnp.float32)
+    rounded = jnp.asarray(confidence, jnp.float32)
+    nearest = jnp.clip(jnp.round(rounded * bins), 0, bins - 1).astype(jnp.int32)  # Of the edges.
+    return nearest - (rounded <= lower[nearest])
 
 
 def adaptive_bin_index(confidence: Float[Array, " n"], bins: int) -> Int[Array, " n"]:

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
@@ -28,14 +29,18 @@ def evaluate(options: EvaluateOptions) -> Summary:
     options.percentages("acc_at"), options.percentages("cov_at")
     sets = _read(options)
     groups = {label: breakdown(each, options) for label, each in sets.items() if options.by}
-    summaries = {label: assess(each, options) for label, each in sets.items()}
+    *_, last = sets.values()
+    resampled = options.resamples and (last.labels != NO_LABEL).any()
+    with ThreadPoolExecutor(1) as beside:  # Each half is mostly compiling, which takes one core.
+        found = beside.submit(intervals, [*sets.values()][::-1], options) if resampled else None
+        summaries = {label: assess(each, options) for label, each in sets.items()}
 
     *baselines, main = summaries.values()
     difference = _difference(main, baselines[0]) if baselines else {}
-    if options.resamples and main["accuracy"] is not None:
-        found = intervals(list(sets.values())[::-1], options)
-        for summary, ends in zip([main, *baselines, difference], found, strict=False):
-            summary["intervals"] = {key: ends[key] for key in summary if key in ends}
+    for summary, ends in zip(
+        [main, *baselines, difference], found.result() if found else (), strict=False
+    ):
+        summary["intervals"] = {key: ends[key] for key in summary if key in ends}
 
     if report or options.figures:
         _draw(options, summaries, difference, groups)
