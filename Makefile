@@ -5,7 +5,7 @@ VENV ?= .venv
 PEERS ?= .venv-peers
 BIN := $(VENV)/bin
 
-.PHONY: quickstart test lint plan install golden benchmark benchmark-calibration
+.PHONY: quickstart test lint plan install golden benchmark benchmark-calibration benchmark-generation
 
 quickstart: install
 	$(BIN)/catto quickstart --output_dir=runs/quickstart
@@ -35,9 +35,13 @@ benchmark: install $(PEERS)/installed
 benchmark-calibration: install $(PEERS)/installed
 	$(BIN)/python benchmarks/calibration.py --peer_python=$(PEERS)/bin/python $(ARGS)
 
+benchmark-generation: install $(PEERS)/installed
+	$(BIN)/python benchmarks/generation.py --peer_python=$(PEERS)/bin/python $(ARGS)
+
 # dirichletcal needs Python 3.12 or later, so it gets an environment of its own.
 golden: $(PEERS)/installed
 	$(PEERS)/bin/python tests/golden/write.py
+	$(PEERS)/bin/python tests/golden/write_generation.py
 	$(PEERS)/bin/python tests/golden/write_calibration.py scikit-learn netcal relplot
 	$(NEWER_PYTHON) -m venv $(PEERS)-dirichlet
 	$(PEERS)-dirichlet/bin/pip install --quiet dirichletcal==0.5.3

@@ -59,13 +59,9 @@ def _broken_rule(value: Any, rules: Any) -> str | None:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class DataOptions(Options):
+class QuestionOptions(Options):
     # A resumed run compares the tokens that these lead to, not the flags.
-    columns: str = option(
-        "",
-        _COLUMNS,
-        may_change=True,
-    )
+    columns: str = option("", _COLUMNS, may_change=True)
     choices: str = option(
         "",
         "Options for rows that list none: 'no,yes', or with the file's labels, 'neg=no,pos=yes'.",
@@ -76,6 +72,10 @@ class DataOptions(Options):
         r"Your wording of a question, as '{question}\n{choices}'. {name} stands for any field.",
         may_change=True,
     )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class DataOptions(QuestionOptions):
     answer_by: str = option(
         "letter",
         "How the model replies: an option's letter, its text, or Yes or No to a given answer.",
@@ -260,16 +260,25 @@ class HostedOptions(Options):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class ScoreOptions(HostedOptions, DataOptions, ModelOptions):
+class ShotOptions(Options):
+    plain: bool = option(False, "Ask questions as plain text, though there is a chat template.")
+    shots: int = option(0, "Answered questions to show before each one.", at_least=0, below=1001)
+    shot_data: str = option("", "Questions with answers. The shots are its first rows.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if bool(self.shots) != bool(self.shot_data):
+            raise UserError("--shots and --shot_data go together: how many, and from which file.")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ScoreOptions(HostedOptions, ShotOptions, DataOptions, ModelOptions):
     data: str = option("", "Pairs or questions: a file, a folder or a Hub data set.", required=True)
     output: str = option("", "The JSON Lines file to write.", required=True)
     max_length: int = option(
         0, "The most tokens in a prompt with one response; 0 is the model's context.", at_least=0
     )
     keep: tuple[str, ...] = option((), "Fields to copy to the output, for `evaluate --by`.")
-    plain: bool = option(False, "Ask questions as plain text, though there is a chat template.")
-    shots: int = option(0, "Answered questions to show before each one.", at_least=0, below=1001)
-    shot_data: str = option("", "Questions with answers. The shots are its first rows.")
     cape: bool = option(False, "Average over every rotation of the options' order.")
     length_norm: str = option(
         "none",
@@ -277,6 +286,66 @@ class ScoreOptions(HostedOptions, DataOptions, ModelOptions):
         one_of=("none", "tokens", "characters"),
     )
     top_logprobs: int = option(20, "Tokens that an endpoint is asked to list.", at_least=1)
+
+
+def _num_samples(default: int, at_least: int = 1) -> Any:
+    return option(default, "Responses to draw for each question.", at_least=at_least, below=1025)
+
+
+def _max_new_tokens(default: int, more: str = "") -> Any:
+    return option(default, f"The most tokens in a response.{more}", at_least=min(default, 1))
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class SamplingOptions(HostedOptions, ModelOptions):
+    num_samples: int = _num_samples(1)
+    max_new_tokens: int = _max_new_tokens(64)
+    temperature: float = option(1.0, "Divides the logits; 0 is greedy.", at_least=0)
+    top_k: int = option(0, "Draw from this many likeliest tokens; 0 is all.", at_least=0)
+    top_p: float = option(1.0, "Draw from the fewest tokens that hold this share.", above=0)
+    seed: int = option(0, "For the samples.", at_least=0, below=2**31)
+    one_line: bool = option(False, "End a response at its first line break.")
+    batch_size: int = option(0, "Prompts at a time; 0 chooses.", at_least=0)
+    amateur_model: str = option(
+        "", "Contrastive decoding's weaker model. Default: --model, shown the last token alone."
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.top_p > 1:
+            raise UserError(f"--top_p={self.top_p} is not allowed: it is a fraction, at most 1.")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class AnswerOptions(ShotOptions, QuestionOptions):
+    grade: str = option(
+        "auto",
+        "How an answer is matched. auto: letter with options, number for numbers, else contains.",
+        one_of=("auto", "letter", "number", "contains", "exact"),
+    )
+    answer_pattern: str = option(
+        "", "A regular expression whose first group, in its last match, is the answer."
+    )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class GenerateOptions(SamplingOptions, AnswerOptions):
+    data: str = option("", "Questions: a file, a folder or a Hub data set.", required=True)
+    output: str = option("", "The JSON Lines file to write.", required=True)
+    num_beams: int = option(1, "Above 1, beam search in place of sampling.", at_least=1, below=65)
+    contrastive: bool = option(False, "Contrastive decoding in place of sampling.")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class CompareOptions(SamplingOptions):
+    task: str = option("", "A task's name, or a Python file that defines TASK.", required=True)
+    data: str = option("", "Its questions, with answers.", required=True)
+    output_dir: str = option("", "Where the samples, the table and the report go.", required=True)
+    columns: str = option("", f"{_COLUMNS} Default: the task's.")
+    max_rows: int = option(0, "Use so many rows, drawn from --seed; 0 is all.", at_least=0)
+    num_samples: int = _num_samples(16, at_least=2)
+    max_new_tokens: int = _max_new_tokens(0, " 0 takes the task's.")
+    num_beams: int = option(4, "For the baseline of beam search.", at_least=2, below=65)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -330,7 +399,7 @@ class CalibrateOptions(PredictionOptions):
     method: str = option(
         "auto",
         "auto cross-validates the methods that use labels. Those from kl on use --reference.",
-        one_of=("auto", *_LABELLED, *_UNLABELLED),
+        one_of=("auto", *_LABELLED, "decision", *_UNLABELLED),
     )
     reference: str = option("", "The base model's predictions for the same ids.")
     bins: int = _bins()
@@ -340,6 +409,22 @@ class CalibrateOptions(PredictionOptions):
 class ApplyOptions(PredictionOptions):
     calibrator: str = option("", "A file from `catto calibrate`.", required=True)
     output: str = option("", "The JSON Lines file to write.", required=True)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class DecideOptions(PredictionOptions):
+    output: str = option("", "The JSON Lines file to write.", required=True)
+    calibrator: str = option("", "A file from `catto calibrate`, to apply first.")
+    task_loss: str = option(
+        "zero_one",
+        "zero_one, l1, l2, abstain, or a JSON or CSV file of costs: a row for each true class.",
+    )
+    risk: float = option(
+        0.5, "For abstain: the confidence above which answering pays.", at_least=0, below=1
+    )
+    resamples: int = option(
+        200, "Bootstrap resamples for 95% intervals; 0 gives none.", at_least=0, below=100_001
+    )
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

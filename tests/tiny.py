@@ -83,6 +83,16 @@ FAMILIES = {
 }
 
 TOKENS = np.random.RandomState(0).randint(0, VOCAB, 40).tolist()
+# For generation: unequal prompts, two with one opening; and so many stops that beams do end.
+PROMPTS = [TOKENS[:1], TOKENS[:13], TOKENS[:9] + TOKENS[20:24], TOKENS[5:40], TOKENS[30:35]]
+STOPS, NEW_TOKENS, BEAMS = list(range(2, VOCAB, 15)), 14, 3
+REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+REAL_QUESTIONS = [
+    "Hi!",
+    "What is the capital of France?",
+    "Give me a tip on how to sleep well at night.",
+]
+LOGITS = np.float32(TOKENS) / 60 + np.arange(40, dtype=np.float32) / 5000  # No two tie.
 PAIRS = [
     {"prompt": "The sky is", "chosen": " blue in the day.", "rejected": " green."},
     {"prompt": "Count: 1 2", "chosen": " 3 4 5 6 7", "rejected": " 3 5"},
@@ -177,7 +187,7 @@ def _shapes(config):
     if config.get("mlp_bias"):
         layer |= {f"{name}.bias": shape[:1] for name, shape in linear.items()}
     shapes = {"model.embed_tokens.weight": (VOCAB, HIDDEN), "model.norm.weight": (HIDDEN,)}
-    if config["model_type"] == "llama" and not config.get("tie_word_embeddings"):
+    if not config.get("tie_word_embeddings", config["model_type"] != "llama"):
         shapes["lm_head.weight"] = (VOCAB, HIDDEN)
     for i in range(LAYERS):
         shapes |= {f"model.layers.{i}.{name}": shape for name, shape in layer.items()}
@@ -200,6 +210,11 @@ def write_tokenizer(folder, template=TEMPLATE):
         "chat_template": template,
     }
     (folder / "tokenizer_config.json").write_text(json.dumps(settings))
+
+
+def write_talker(folder, family):
+    """With tied embeddings, a random model would only repeat its last token."""
+    return write_model(folder, family, tie_word_embeddings=False)
 
 
 def write_model(folder, family, *, seed=0, template=TEMPLATE, **overrides):

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from catto_jax.calibrators import confidence, scaling
+from catto_jax.calibrators import confidence, decision, scaling
 
 FORMAT_VERSION = 1
 
@@ -33,6 +33,7 @@ METHODS = {
             "vector",
             "matrix",
             "dirichlet",
+            "decision",
         )
     },
     "kl": Method("temperature", "reference"),
@@ -48,7 +49,7 @@ CONFIDENCE_MAPS = {
     "isotonic": confidence.isotonic,
     "histogram": confidence.histogram,
 }
-# Each form's parameters, with their numbers of axes. All the axes of one form have one length.
+# Each form's parameters, with their numbers of axes. The last two axes have one length.
 _RANKS = {
     "temperature": {"temperature": 0},
     "platt": {"slope": 0, "intercept": 0},
@@ -57,6 +58,7 @@ _RANKS = {
     "vector": {"weights": 1, "bias": 1},
     "matrix": {"weights": 2, "bias": 1},
     "dirichlet": {"weights": 2, "bias": 1, "penalty": 0},
+    "decision": {"partitions": 3, "shifts": 3},
 }
 
 
@@ -65,6 +67,12 @@ _RANKS = {
 class Calibrator:
     method: str = dataclasses.field(metadata={"static": True})
     params: dict[str, Array]
+
+    @property
+    def classes(self) -> int | None:
+        """How many it is for, if it maps each class in its own way."""
+        sized = self.params.get("bias", self.params.get("shifts"))
+        return None if sized is None else sized.shape[-1]
 
 
 @jax.jit
@@ -80,8 +88,10 @@ def apply(calibrator: Calibrator, predictions: Predictions) -> Predictions:
         return confidence.with_confidence(predictions, CONFIDENCE_MAPS[form](top, params))
     if form == "temperature":
         return jax.nn.log_softmax(scaling.with_temperature(predictions, params["temperature"]))
-    if (classes := len(params["bias"])) != predictions.shape[1]:
+    if (classes := calibrator.classes) != predictions.shape[1]:
         raise ValueError(f"the calibrator is for {classes} classes, not {predictions.shape[1]}")
+    if form == "decision":
+        return decision.apply(predictions, params)
     inputs = jax.nn.log_softmax(predictions) if form == "dirichlet" else predictions
     return jax.nn.log_softmax(scaling.with_weights(inputs, params))
 
@@ -105,8 +115,14 @@ def from_dict(stored: Mapping[str, Any]) -> Calibrator:
         params = {name: np.array(stored["params"][name], float) for name in ranks}
     except (KeyError, TypeError, ValueError, OverflowError):
         raise ValueError(f"its params must hold numbers for {', '.join(ranks)}") from None
-    lengths = {length for value in params.values() for length in value.shape}
-    if len(lengths) > 1 or 0 in lengths or any(params[n].ndim != ranks[n] for n in ranks):
+    lengths = {length for value in params.values() for length in value.shape[-2:]}
+    rounds = {value.shape[:-2] for value in params.values()}
+    if (
+        len(lengths) > 1
+        or len(rounds) > 1
+        or 0 in lengths
+        or any(params[n].ndim != ranks[n] for n in ranks)
+    ):
         raise ValueError("the shapes of its params do not fit together")
     if not (
         all(np.isfinite(value).all() for value in params.values())

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from catto_jax import metrics
-from catto_jax.calibrators import confidence, label_free, scaling
+from catto_jax.calibrators import confidence, decision, label_free, scaling
 from catto_jax.calibrators.calibrator import (
     CONFIDENCE_MAPS,
     METHODS,
@@ -107,6 +107,8 @@ def _fit_to_labels(
 ) -> Params:
     logits = confidence.as_logits(predictions) if predictions.ndim == 1 else predictions
     target, counted = jnp.log(jax.nn.one_hot(labels, logits.shape[1])), jnp.ones(len(labels))
+    if method == "decision":
+        return decision.fit(logits, labels)
     if method != "dirichlet":
         return _fit_scaling(method, logits, target, counted)
     if penalty is None:

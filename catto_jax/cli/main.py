@@ -10,8 +10,11 @@ from catto_jax import __version__, flagfile
 from catto_jax.cli import (
     apply,
     calibrate,
+    compare,
+    decide,
     evaluate,
     export,
+    generate,
     plan,
     process,
     quickstart,
@@ -29,6 +32,9 @@ COMMANDS: dict[str, Any] = {
     "evaluate": evaluate,
     "calibrate": calibrate,
     "apply": apply,
+    "generate": generate,
+    "decide": decide,
+    "compare": compare,
     "export": export,
 }
 _HELP = {"-h", "--help", "--helpfull", "--helpshort"}
@@ -69,14 +75,14 @@ def _run(command: Any, flags: Sequence[str]) -> int:
     except OSError as error:
         return _fail(f"{error}. Check that path, its permissions and the free space.")
     except KeyboardInterrupt:
-        _fail("Interrupted. Training and hosted scoring resume with the same command.")
+        _fail("Interrupted. Training, generating and hosted scoring resume with the same command.")
         return 130
     except RuntimeError as error:
         if "RESOURCE_EXHAUSTED" not in str(error):
             raise
         return _fail(
             "The device ran out of memory. Try --remat=always, a smaller --row_length or "
-            "--max_length, more fsdp in --mesh, or --lora_rank."
+            "--max_length, more fsdp in --mesh, or --lora_rank; to generate, a lower --batch_size."
         )
     if result:  # Of several processes, only the first has one.
         print("\n".join(_table(result)) if sys.stdout.isatty() else json.dumps(result))

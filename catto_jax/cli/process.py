@@ -15,15 +15,18 @@ KEEP_FREED = {"mmap_max": 0, "trim_threshold": 2**40, "arena_max": 1}
 
 def restart_with_tuned_malloc() -> None:
     """glibc reads its settings only at start-up. A user's own GLIBC_TUNABLES are left alone."""
-    library, version = platform.libc_ver()
     flags = sys.argv[1:]
     typed = sys.orig_argv[-len(flags) :] == flags  # Not so if another program set sys.argv.
-    if library != "glibc" or "GLIBC_TUNABLES" in os.environ or not typed:
+    if platform.libc_ver()[0] != "glibc" or "GLIBC_TUNABLES" in os.environ or not typed:
         return
+    settings = {"GLIBC_TUNABLES": tunables(best_malloc())}
+    os.execve(sys.executable, sys.orig_argv, os.environ | settings)
+
+
+def best_malloc() -> dict[str, int]:
     switch = Path("/sys/kernel/mm/transparent_hugepage/enabled")
     offered = switch.exists() and "[never]" not in switch.read_text()
-    settings = HUGE_PAGES if offered and int(version.split(".")[1]) >= 35 else KEEP_FREED
-    os.execve(sys.executable, sys.orig_argv, os.environ | {"GLIBC_TUNABLES": tunables(settings)})
+    return HUGE_PAGES if offered and int(platform.libc_ver()[1].split(".")[1]) >= 35 else KEEP_FREED
 
 
 def keep_compiled_code() -> None:

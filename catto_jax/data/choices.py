@@ -35,6 +35,12 @@ def parse_choices(text: str) -> list[Option]:
     return options
 
 
+def has_choices(row: Row) -> bool:
+    answers = row.first("answers")
+    named = isinstance(answers, dict) and all(isinstance(text, str) for text in answers.values())
+    return bool(named or row.first(*_LISTS, *_WRONG) or row.series("distractor", *_SERIES))
+
+
 def read_choices(row: Row, shared: list[Option]) -> tuple[list[str], int | None]:
     """The options' texts and the right one's index. `shared` serves a row that lists none."""
     listed = row.first(*_LISTS)

@@ -3,8 +3,8 @@
 import dataclasses
 import hashlib
 import itertools
-from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
@@ -114,6 +114,13 @@ def outcomes_of(
         np.where(known, log_probs[rows, labels], np.nan),
         np.square(probs).sum(axis=1),
     )
+
+
+def outcomes_of_answers(lines: Sequence[Mapping[str, Any]]) -> Outcomes:
+    """Of lines that have a `confidence`, and say whether they are `correct`."""
+    confidence, correct = np.array([(x["confidence"], x["correct"]) for x in lines], float).T
+    unknown = np.full(len(lines), np.nan)
+    return Outcomes(confidence.round(_DECIMALS), correct, unknown, unknown)
 
 
 def match(first: Predictions, second: Predictions) -> tuple[Predictions, Predictions]:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import math
 import string
 from typing import Any
 
@@ -51,6 +52,43 @@ class Question:
     replies: tuple[str, ...]
     answer: int | None
     rotated: tuple[Prompt, ...] = ()  # For CAPE: the list begins at option 1, at option 2, ...
+
+    @property
+    def right_reply(self) -> str | None:
+        return None if self.answer is None else self.replies[self.answer]
+
+
+@dataclasses.dataclass(frozen=True)
+class OpenQuestion:
+    """A question that the model answers in its own words."""
+
+    id: str | int
+    where: str = dataclasses.field(repr=False, compare=False)
+    prompt: Prompt
+    answers: tuple[str, ...] = ()  # Any of these is right. With options, the right one's letter.
+    options: tuple[str, ...] = ()
+
+    @property
+    def right_reply(self) -> str | None:
+        return self.answers[0] if self.answers else None
+
+
+@dataclasses.dataclass(frozen=True)
+class Sample:
+    """One response. Its tokens do not include the one that ended it, unless there is no other."""
+
+    text: str
+    logps: list[float]
+    ends: list[int]  # How much of the text is written after each token.
+    cut: bool = False  # By the limit on new tokens.
+
+    def confidence(self, start: int = 0, end: int | None = None) -> float:
+        """The geometric mean of the probabilities of the tokens that spell part of the text."""
+        end = len(self.text) if end is None else end
+        spans = zip(self.logps, [0, *self.ends], self.ends, strict=False)
+        # A character of several bytes may take several tokens, of which the later add no text.
+        logps = [logp for logp, a, b in spans if b > start and min(a, b - 1) < end] or self.logps
+        return math.exp(math.fsum(logps) / len(logps))
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,11 +1,12 @@
 """From a data flag to records."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from catto_jax.data import pairs
 from catto_jax.data.questions import QuestionReader
-from catto_jax.data.records import Pair, Question
+from catto_jax.data.records import OpenQuestion, Pair, Question
 from catto_jax.data.rows import Row, parse_columns, read_id, read_rows
+from catto_jax.errors import UserError
 from catto_jax.options import DataOptions
 
 Records = Sequence[Pair | Question]  # All of one kind.
@@ -22,12 +23,24 @@ def source_rows(source: str, options: DataOptions, also: Collection[str] = ()) -
 
 
 def to_records(rows: Sequence[Row], options: DataOptions, cape: bool = False) -> Records:
-    """Pairs if the first row has a `chosen` or a `rejected` field, and otherwise questions.
-
-    A row with no `id` takes its number, from 0.
-    """
-    named = [(row, n if (id_ := read_id(row)) is None else id_) for n, row in enumerate(rows)]
+    """Pairs if the first row has a `chosen` or a `rejected` field, and otherwise questions."""
+    named = with_ids(rows)
     if rows[0].first("chosen", "rejected") is not None:
         return [pairs.read_pair(row, row_id, options.as_chat) for row, row_id in named]
     reader = QuestionReader(options, cape)
     return [reader.read(row, row_id) for row, row_id in named]
+
+
+def with_ids(rows: Iterable[Row]) -> Iterator[tuple[Row, str | int]]:
+    """A row with no `id` takes its number, from 0."""
+    return ((row, n if (id_ := read_id(row)) is None else id_) for n, row in enumerate(rows))
+
+
+def check_ids(records: Iterable[Pair | Question | OpenQuestion]) -> None:
+    first: dict[str, str] = {}
+    for record in records:
+        if (earlier := first.setdefault(str(record.id), record.where)) != record.where:
+            raise UserError(
+                f"{record.where}: the id {str(record.id)[:80]!r} is also that of {earlier}. "
+                "Remove one, or make an id of several fields, as in --columns 'id=subject+row'."
+            )

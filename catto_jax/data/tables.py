@@ -3,9 +3,11 @@
 import csv
 import functools
 import io
+import itertools
 import re
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from catto_jax import files
 from catto_jax.errors import UserError
@@ -22,12 +24,16 @@ def field_name(name: str) -> str:
     return "_".join(name.lower().split())
 
 
-def read_table(path: Path, names: set[str], numbered: bool) -> Iterator[tuple[str, dict[str, str]]]:
+def read_table(path: Path, names: set[str], numbered: bool) -> Iterator[tuple[str, dict[str, Any]]]:
     """Each row with its place. Columns are named by the header, or `numbered` from 1."""
     text = files.read_text(path)
     if not text.strip():
         return
     lines = text.split("\n")
+    if path.suffix.lower() == ".txt" and "answers" in names and (pairs := _two_line_blocks(lines)):
+        for number, question, answers in pairs:
+            yield f"{path}, line {number}", {"question": question, "answers": answers.split("; ")}
+        return
     delimiter, start = (
         (_even_delimiter(path, lines), 0) if numbered else _header(path, lines, names)
     )
@@ -46,6 +52,15 @@ def read_table(path: Path, names: set[str], numbered: bool) -> Iterator[tuple[st
         named = dict(zip(header, cells, strict=False))
         named.pop("", None)  # Such as the index that pandas writes.
         yield where, named
+
+
+def _two_line_blocks(lines: list[str]) -> list[tuple[int, str, str]]:
+    """The CaT benchmark's layout, if the file has it: a question, its answers, an empty line."""
+    runs = itertools.groupby(enumerate(lines, 1), lambda line: bool(line[1].strip()))
+    blocks = [list(block) for filled, block in runs if filled]
+    if len(blocks) < 2 or any(len(block) != 2 or "\t" in block[0][1] for block in blocks):
+        return []
+    return [(number, question, answers) for (number, question), (_, answers) in blocks]
 
 
 def _header(path: Path, lines: list[str], names: set[str]) -> tuple[str, int]:

@@ -47,6 +47,14 @@ class Encoder:
         return files.digest(rules, tokenizer.chat_template, tokenizer.special_tokens_map)
 
     def encode(self, exchanges: Sequence[Exchange]) -> list[Example]:
+        return [self._split(*each) for each in self._sequences(exchanges)]
+
+    def prompts(self, exchanges: Sequence[Exchange]) -> list[Tokens]:
+        """Each prompt alone, for the model to continue."""
+        alone = (sequences[0] for sequences, _ in self._sequences(exchanges))
+        return [tokens if len(tokens) else self._opening() for tokens in alone]
+
+    def _sequences(self, exchanges: Sequence[Exchange]) -> list[tuple[list[Tokens], bool]]:
         rendered = [self._render(exchange) for exchange in exchanges]
         # A template writes its own special tokens, and so does a text that opens with BOS.
         bos = self.tokenizer.bos_token
@@ -59,22 +67,26 @@ class Encoder:
             ids = self.tokenizer(batch, add_special_tokens=add, verbose=False)["input_ids"]
             encoded[add] = (np.array(sequence, np.int32) for sequence in ids)
         return [
-            self._split([next(encoded[add]) for _ in texts], plain)
+            ([next(encoded[add]) for _ in texts], plain)
             for (plain, texts), add in zip(rendered, adds, strict=True)
         ]
 
     def _split(self, sequences: list[Tokens], plain: bool) -> Example:
         """The prompt ends where any whole sequence parts from it: a token may span the join."""
         prompt, *wholes = sequences
-        eos, bos = self.tokenizer.eos_token_id, self.tokenizer.bos_token_id
+        eos = self.tokenizer.eos_token_id
         if plain:
             wholes = [
                 w if w[-1:].tolist() == [eos] else np.append(w, np.int32(eos)) for w in wholes
             ]
         shared = min(min(common_prefix(prompt, whole), len(whole) - 1) for whole in wholes)
-        # The first response token needs a token before it.
-        start = prompt[:shared] if shared > 0 else np.array([eos if bos is None else bos], np.int32)
+        start = prompt[:shared] if shared > 0 else self._opening()
         return Example(start, tuple(whole[max(shared, 0) :] for whole in wholes))
+
+    def _opening(self) -> Tokens:
+        """The first response token needs a token before it."""
+        bos = self.tokenizer.bos_token_id
+        return np.array([self.tokenizer.eos_token_id if bos is None else bos], np.int32)
 
     def _render(self, exchange: Exchange) -> tuple[bool, list[str]]:
         """Whether the text is plain; and the prompt alone, then with each response."""

@@ -1,20 +1,19 @@
 """Many requests to an OpenAI-compatible endpoint: a few at a time, retried, and never twice."""
 
-import contextlib
 import json
-import logging
 import os
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import openai
 from tqdm import tqdm
 
 from catto_jax import files
+from catto_jax.data.records import Prompt, Request
 from catto_jax.errors import UserError, first_line
+from catto_jax.inference.journal import Journal
 from catto_jax.options import HostedOptions
 
 KEY_VARIABLE = "OPENAI_API_KEY"
@@ -28,8 +27,6 @@ _REMEDIES = {
     429: "Lower --concurrency, raise --max_retries, or check your quota.",
 }
 
-_log = logging.getLogger(__name__)
-
 Json = dict[str, Any]
 
 
@@ -39,8 +36,15 @@ class Refusal(NamedTuple):
     reason: str
 
 
+def prompt_fields(prompt: Prompt) -> Json:
+    """A plain string goes to the completions API, and all else to the chat API."""
+    if isinstance(prompt, str):
+        return {"prompt": prompt}
+    return {"messages": prompt.as_messages() if isinstance(prompt, Request) else prompt}
+
+
 def send_all(
-    requests: Sequence[Json], read: Callable[[Json], Any], options: HostedOptions, journal: Path
+    requests: Sequence[Json], read: Callable[[Json], Any], options: HostedOptions, journal: Journal
 ) -> list[Any]:
     """For each request in order, `read(reply)` or a `Refusal`.
 
@@ -51,12 +55,10 @@ def send_all(
         journal: Gets each result as it comes. The results that it holds are not asked for again.
     """
     keys = [files.digest(options.base_url.rstrip("/"), request) for request in requests]
-    results = _read_journal(journal, set(keys))
+    results = journal.read(set(keys))
     waiting = {
         key: request for key, request in zip(keys, requests, strict=True) if key not in results
     }
-    if results:
-        _log.info("Resuming: %d replies are in %s.", len(results), journal)
     endpoint, refusals, lock, failed = _Endpoint(options), {}, threading.Lock(), threading.Event()
 
     def ask(key: str) -> None:
@@ -68,9 +70,7 @@ def send_all(
             with lock:
                 if not isinstance(result, Refusal):
                     results[key] = result
-                    # A line begins with its break, so that it is whole after one that was torn.
-                    with journal.open("a", encoding="utf-8") as lines:
-                        lines.write("\n" + json.dumps([key, result]))
+                    journal.add({key: result})
                     return
                 refusals[key] = result
                 if not results and len(refusals) >= min(_MOST_REFUSALS, len(waiting)):
@@ -139,13 +139,3 @@ class _Endpoint:
         text = str(body["message"]) if isinstance(body, dict) and "message" in body else str(error)
         text = text.replace(self._key, "[key]") if self._key else text
         return first_line(Exception(text))[:300].rstrip(".")
-
-
-def _read_journal(journal: Path, keys: set[str]) -> dict[str, Any]:
-    results = {}
-    for line in journal.read_bytes().splitlines() if journal.exists() else ():
-        with contextlib.suppress(TypeError, ValueError):  # Torn by a kill; it is asked again.
-            key, result = json.loads(line)
-            if key in keys:
-                results[key] = result
-    return results

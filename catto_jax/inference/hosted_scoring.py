@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 
-from catto_jax.data.records import Question, Request, Scored
-from catto_jax.inference.hosted import Json, Refusal, send_all
+from catto_jax.data.records import Question, Scored
+from catto_jax.inference.hosted import Json, Refusal, prompt_fields, send_all
+from catto_jax.inference.journal import Journal
 from catto_jax.options import ScoreOptions
 
 TopTokens = list[tuple[str, float]]
@@ -17,7 +17,7 @@ _ROUNDING = 1e-4  # By which the listed probabilities may overstate their sum.
 
 
 def score_replies(
-    questions: Sequence[Question], options: ScoreOptions, journal: Path
+    questions: Sequence[Question], options: ScoreOptions, journal: Journal
 ) -> list[Scored]:
     requests = [_request(question, options) for question in questions]
     results = send_all(requests, _top_tokens, options, journal)
@@ -29,11 +29,10 @@ def score_replies(
 
 def _request(question: Question, options: ScoreOptions) -> Json:
     # Some servers list probabilities after the temperature, so it has to be 1.
-    body, prompt = {"model": options.model, "max_tokens": 1, "temperature": 1}, question.prompt
-    if isinstance(prompt, str):
-        return body | {"prompt": prompt, "logprobs": options.top_logprobs}
-    messages = prompt.as_messages() if isinstance(prompt, Request) else prompt
-    return body | {"messages": messages, "logprobs": True, "top_logprobs": options.top_logprobs}
+    body = {"model": options.model, "max_tokens": 1, "temperature": 1}
+    if "prompt" in (asked := prompt_fields(question.prompt)):
+        return body | asked | {"logprobs": options.top_logprobs}
+    return body | asked | {"logprobs": True, "top_logprobs": options.top_logprobs}
 
 
 def _top_tokens(reply: Json) -> TopTokens | Refusal:

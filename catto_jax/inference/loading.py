@@ -8,7 +8,7 @@ from catto_jax.data.packing import Example
 from catto_jax.data.tokens import Encoder
 from catto_jax.errors import UserError
 from catto_jax.models.attention.choice import with_attention
-from catto_jax.models.hub import Pretrained, load_tokenizer, open_pretrained
+from catto_jax.models.hub import Pretrained, has_tokenizer, load_tokenizer, open_pretrained
 from catto_jax.models.precision import resolve_dtype
 from catto_jax.models.sharding import make_mesh
 from catto_jax.models.spec import ModelSpec
@@ -32,6 +32,26 @@ class Opened:
                     f"The tokenizer gives token {token}, but {self.source.name} has only {size}. "
                     "Use the tokenizer that belongs to this model."
                 )
+
+    def open_partner(self, name: str, flag: str, mesh: str) -> Pretrained:
+        """Another model that is to read the same tokens."""
+        partner = open_pretrained(name)
+        make_mesh(mesh, partner.architecture)
+        alike = partner.architecture.vocab_size == self.spec.architecture.vocab_size
+        if alike and has_tokenizer(partner.folder):
+            # An Instruct model may add or rename special tokens, so compare the ordinary ones.
+            ours, theirs = self.encoder.tokenizer, load_tokenizer(name)
+            special = {*ours.added_tokens_decoder, *theirs.added_tokens_decoder}
+            vocabulary = ours.get_vocab()
+            alike = all(
+                vocabulary.get(t) == i for t, i in theirs.get_vocab().items() if i not in special
+            )
+        if not alike:
+            raise UserError(
+                f"--{flag}={name} has another vocabulary than {self.source.name}. "
+                "Choose one that shares the model's tokens."
+            )
+        return partner
 
 
 def open_model(options: ModelOptions, max_length: int = 0) -> Opened:

@@ -15,10 +15,11 @@ from catto_jax.data.predictions import log_softmax
 from catto_jax.data.questions import with_shots
 from catto_jax.data.records import Pair, Question, Request, Scored
 from catto_jax.data.rows import Row
-from catto_jax.data.sources import Records, read_records, source_rows, to_records
+from catto_jax.data.sources import Records, check_ids, read_records, source_rows, to_records
 from catto_jax.data.tables import field_name
 from catto_jax.errors import UserError
 from catto_jax.inference import local_scoring
+from catto_jax.inference.journal import Journal
 from catto_jax.options import ScoreOptions
 
 Line = dict[str, Any]
@@ -39,7 +40,7 @@ def score(options: ScoreOptions) -> dict[str, Any]:
     if isinstance(records[0], Pair):
         lines = local_scoring.pair_lines(records, options)
     else:
-        _check_ids(records)
+        check_ids(records)
         lines = list(_question_lines(cast(list[Question], records), options, output))
     counts = {name: sum(name in line for line in lines) for name in _NOTES}
     if counts["skipped"] == len(lines):
@@ -49,7 +50,7 @@ def score(options: ScoreOptions) -> dict[str, Any]:
         )
     files.write_jsonl(output, (line | more for line, more in zip(lines, kept, strict=True)))
     if options.base_url and not counts["skipped"]:  # Else a second try need ask only for those.
-        files.remove(_journal(output))
+        Journal.beside(output).remove()
     _report(records, lines)
     return {"output": str(output), "rows": len(lines), **counts}
 
@@ -73,7 +74,7 @@ def _question_lines(
     if options.base_url:
         from catto_jax.inference import hosted_scoring  # The client is slow to import.
 
-        results = iter(hosted_scoring.score_replies(asked, options, _journal(output)))
+        results = iter(hosted_scoring.score_replies(asked, options, Journal.beside(output)))
     else:
         results = iter(local_scoring.score_replies(asked, options))
     for question in questions:
@@ -82,10 +83,6 @@ def _question_lines(
         blank = {"label": None} if question.answer is None and options.keep else {}
         notes = {"missing": list(scored.missing), "skipped": scored.skipped}
         yield prediction(question, scored.logits) | blank | {k: v for k, v in notes.items() if v}
-
-
-def _journal(output: Path) -> Path:
-    return output.with_name(f"{output.name}.journal")
 
 
 def _askings(question: Question, options: ScoreOptions) -> Iterator[Question]:
@@ -115,24 +112,12 @@ def _check_flags(options: ScoreOptions, pairs: bool) -> None:
     for name in ("base_url", "shots", "cape", "plain"):
         if pairs and getattr(options, name):
             raise UserError(f"--{name} is for questions, and {options.data} holds pairs.")
-    if bool(options.shots) != bool(options.shot_data):
-        raise UserError("--shots and --shot_data go together: how many, and from which file.")
     if options.length_norm != "none" and options.answer_by != "text":
         raise UserError("--length_norm needs --answer_by=text: other replies are of one length.")
     if options.base_url and options.answer_by == "text":
         raise UserError(
             "An endpoint gives the probabilities of one token only. Use --answer_by=letter."
         )
-
-
-def _check_ids(records: Records) -> None:
-    first: dict[str, str] = {}
-    for record in records:
-        if (earlier := first.setdefault(str(record.id), record.where)) != record.where:
-            raise UserError(
-                f"{record.where}: the id {str(record.id)[:80]!r} is also that of {earlier}. "
-                "Remove one, or make an id of several fields, as in --columns 'id=subject+row'."
-            )
 
 
 def _kept(rows: Sequence[Row], names: Sequence[str]) -> list[Line]:

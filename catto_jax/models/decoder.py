@@ -1,7 +1,7 @@
 """One decoder for Llama 2 and 3.x and for Gemma 1, 2 and 3."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -10,9 +10,9 @@ from flax import nnx
 from jaxtyping import Array, Float, Int
 
 from catto_jax.data.packing import Batch
-from catto_jax.models.attention import NO_WINDOW, lay_out
+from catto_jax.models.attention import NO_WINDOW, attend, lay_out
 from catto_jax.models.head import TokenStats, chunked_stats
-from catto_jax.models.layers import Block, Hidden, RMSNorm, declare
+from catto_jax.models.layers import Block, Hidden, KeysValues, RMSNorm, declare
 from catto_jax.models.precision import project, soft_cap
 from catto_jax.models.sharding import constrain
 from catto_jax.models.spec import ModelSpec
@@ -58,7 +58,7 @@ class Decoder(nnx.Module):
 
     def __call__(self, batch: Batch) -> TokenStats:
         """The statistics of each target in the batch, as `[rows, targets]` arrays."""
-        hidden = self.hidden_states(batch.tokens, batch.positions, batch.ends)
+        hidden, _ = self.hidden_states(batch.tokens, batch.positions, batch.ends)
         hidden = self.norm(jnp.take_along_axis(hidden, batch.sources[..., None], axis=1))
         rows, capacity = batch.targets.shape
         size = min(capacity, self.spec.head_chunk)
@@ -78,19 +78,35 @@ class Decoder(nnx.Module):
         tokens: Int[Array, "rows slots"],
         positions: Int[Array, "rows slots"],
         ends: Int[Array, "rows slots"],
-    ) -> Hidden:
-        """The last layer's output, before the final norm."""
+    ) -> tuple[Hidden, KeysValues]:
+        """`run_layers` on packed rows."""
+        layout = lay_out(self.spec, positions, ends)
+        return self.run_layers(
+            tokens, positions, lambda window, _, q, k, v: attend(self.spec, q, k, v, layout, window)
+        )
+
+    def run_layers(
+        self,
+        tokens: Int[Array, "rows slots"],
+        positions: Int[Array, "rows slots"],
+        mix: Callable[..., Array],
+        cache: Any = None,
+    ) -> tuple[Hidden, KeysValues]:
+        """The last layer's output before the final norm, and every layer's keys and values.
+
+        A layer attends with `mix(its window, its part of cache, queries, keys, values)`.
+        """
         spec, arch = self.spec, self.spec.architecture
-        layout = lay_out(spec, positions, ends)
         # Layers share one or two sets of RoPE frequencies: take the sines once for each set.
         ropes = sorted(set(arch.rope_frequencies))
         angles = positions[None, ..., None].astype(jnp.float32) * jnp.array(ropes)[:, None, None]
         cos, sin = jnp.cos(angles), jnp.sin(angles)
 
-        def layer(x: Hidden, each: tuple[Any, Array, Array]) -> tuple[Hidden, None]:
-            state, rope, window = each
-            x = nnx.merge(graph, state)(x, layout, (cos[rope], sin[rope]), window)
-            return constrain(x, spec.mesh, "rows", None, None), None
+        def layer(x: Hidden, each: tuple[Any, Array, Array, Any]) -> tuple[Hidden, KeysValues]:
+            state, rope, window, cached = each
+            own_mix = functools.partial(mix, window, cached)
+            x, keys_values = nnx.merge(graph, state)(x, (cos[rope], sin[rope]), own_mix)
+            return constrain(x, spec.mesh, "rows", None, None), keys_values
 
         graph, states = nnx.split(self.layers)
         rope_of_layer = jnp.array([ropes.index(rope) for rope in arch.rope_frequencies])
@@ -98,7 +114,7 @@ class Decoder(nnx.Module):
         # Norms and activations are always computed again: that is cheaper than storing them.
         keep = jax.checkpoint_policies.save_only_these_names(*(() if spec.remat else ("costly",)))
         layer = jax.checkpoint(layer, policy=keep, prevent_cse=False)
-        return jax.lax.scan(layer, self.embed(tokens), (states, rope_of_layer, windows))[0]
+        return jax.lax.scan(layer, self.embed(tokens), (states, rope_of_layer, windows, cache))
 
     def embed(self, tokens: Int[Array, "rows slots"]) -> Hidden:
         arch = self.spec.architecture

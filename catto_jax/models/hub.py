@@ -45,6 +45,14 @@ class Pretrained:
                 )
         return paths
 
+    @property
+    def end_tokens(self) -> list[int]:
+        """Those at which transformers' `generate` stops."""
+        path = self.folder / "generation_config.json"
+        given = files.read_json(path).get("eos_token_id") if path.exists() else None
+        given = self.config.eos_token_id if given is None else given
+        return [given] if isinstance(given, int) else list(given or ())
+
     @functools.cached_property
     def fingerprint(self) -> str:
         """Changes when the weights or the maths do, wherever the files are."""

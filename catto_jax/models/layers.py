@@ -12,15 +12,17 @@ import jax
 import jax.numpy as jnp
 from flax import nnx
 from jax.ad_checkpoint import checkpoint_name
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float
 
-from catto_jax.models.attention import Layout, attend
 from catto_jax.models.precision import project
 from catto_jax.models.sharding import Axes, constrain, sharding_for
 from catto_jax.models.spec import ModelSpec
 
 Hidden = Float[Array, "rows slots embed"]
 Angles = Float[Array, "rows slots half_head"]
+Heads = Float[Array, "rows slots heads head"]
+Mix = Callable[[Heads, Heads, Heads], Heads]  # Attention itself, from queries, keys and values.
+KeysValues = tuple[Heads, Heads]
 
 _ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "silu": jax.nn.silu,
@@ -70,9 +72,7 @@ class RMSNorm(nnx.Module):
         return (flat * (self.offset + self.weight[...].astype(x.dtype))[None]).reshape(x.shape)
 
 
-def rotate(
-    x: Float[Array, "rows slots heads head"], turn: tuple[Angles, Angles]
-) -> Float[Array, "rows slots heads head"]:
+def rotate(x: Heads, turn: tuple[Angles, Angles]) -> Heads:
     """RoPE, given cosines and sines. Feature `i` turns with feature `i + head / 2`."""
     cos, sin = (part[:, :, None] for part in turn)
     a, b = jnp.split(x, 2, axis=-1)
@@ -92,8 +92,8 @@ class Attention(nnx.Module):
             self.q_norm, self.k_norm = RMSNorm(spec, arch.head_size), RMSNorm(spec, arch.head_size)
 
     def __call__(
-        self, x: Hidden, layout: Layout, turn: tuple[Angles, Angles], window: Int[Array, ""]
-    ) -> Hidden:
+        self, x: Hidden, turn: tuple[Angles, Angles], mix: Mix
+    ) -> tuple[Hidden, KeysValues]:
         spec, arch = self.spec, self.spec.architecture
 
         def heads(linear: Linear) -> Array:
@@ -104,8 +104,7 @@ class Attention(nnx.Module):
         if arch.qk_norms:
             q, k = self.q_norm(q), self.k_norm(k)
         q, k = rotate(q, turn) * arch.query_scale, rotate(k, turn)
-        mixed = attend(spec, q, k, v, layout, window)
-        return self.o_proj(mixed.reshape(*x.shape[:2], -1))
+        return self.o_proj(mix(q, k, v).reshape(*x.shape[:2], -1)), (k, v)
 
 
 class Mlp(nnx.Module):
@@ -131,11 +130,13 @@ class Block(nnx.Module):
             self.pre_feedforward_layernorm, self.post_feedforward_layernorm = norm(), norm()
 
     def __call__(
-        self, x: Hidden, layout: Layout, turn: tuple[Angles, Angles], window: Int[Array, ""]
-    ) -> Hidden:
-        attended = self.self_attn(self.input_layernorm(x), layout, turn, window)
+        self, x: Hidden, turn: tuple[Angles, Angles], mix: Mix
+    ) -> tuple[Hidden, KeysValues]:
+        attended, keys_values = self.self_attn(self.input_layernorm(x), turn, mix)
         if self.output_norms:
             x += self.post_attention_layernorm(attended)
-            return x + self.post_feedforward_layernorm(self.mlp(self.pre_feedforward_layernorm(x)))
-        x += attended
-        return x + self.mlp(self.post_attention_layernorm(x))
+            x += self.post_feedforward_layernorm(self.mlp(self.pre_feedforward_layernorm(x)))
+        else:
+            x += attended
+            x += self.mlp(self.post_attention_layernorm(x))
+        return x, keys_values

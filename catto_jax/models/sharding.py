@@ -1,6 +1,7 @@
 """The device mesh, and the one table that says where each array lives on it."""
 
 import math
+import os
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -46,6 +47,13 @@ def sharding_for(mesh: Mesh, shape: tuple[int, ...], axes: Axes) -> NamedShardin
 def constrain(x: Array, mesh: Mesh, *axes: str | None) -> Array:
     """Tells the compiler the logical axes of an intermediate value."""
     return jax.lax.with_sharding_constraint(x, sharding_for(mesh, x.shape, axes))
+
+
+def device_bytes() -> float:
+    devices = jax.local_devices()
+    if stats := devices[0].memory_stats():
+        return stats["bytes_limit"]
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / len(devices)
 
 
 def make_mesh(text: str, architecture: Architecture, devices: Sequence[Any] = ()) -> Mesh:

@@ -19,15 +19,18 @@ def apply(options: ApplyOptions) -> dict[str, Any]:
     output = files.output_file(options.output, options.predictions, options.calibrator)
     stored = calibrator_files.load(options.calibrator)
     given = read_predictions(options.predictions, options.columns)
-    lines = _lines(stored.apply(given), given.form, parse_columns(options.columns))
+    lines = prediction_lines(stored.apply(given), given.form, parse_columns(options.columns))
     files.write_jsonl(output, lines)
     skipped = len(given.skipped)
     return {"output": str(output), "rows": len(given) + skipped, "skipped": skipped}
 
 
-def _lines(calibrated: Predictions, form: str, columns: Columns) -> Iterator[dict[str, Any]]:
+def prediction_lines(
+    calibrated: Predictions, form: str, columns: Columns
+) -> Iterator[dict[str, Any]]:
+    """A line for each row of the source, which had the given form."""
     confidence, correct, *_ = calibrated.outcomes()
-    probs = np.exp(calibrated.values)
+    probs = np.exp(calibrated.log_probs())
     places = {number: i for i, number in enumerate(calibrated.numbers.tolist())}
     for number, row in enumerate(calibrated.rows()):
         line: dict[str, Any] = {} if (row_id := read_id(row)) is None else {"id": row_id}

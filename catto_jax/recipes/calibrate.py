@@ -71,7 +71,7 @@ def _fit_to_labels(method: str, given: Predictions, options: CalibrateOptions) -
         )
     if method == "auto":
         methods = [name for name, kind in calibrators.METHODS.items() if kind.needs == "labels"]
-        methods = [name for name in methods if _can_fit(name, rows)]
+        methods = [name for name in methods if name != "decision" and _can_fit(name, rows)]
         scores = calibrators.cross_validate(methods, values, labels, bins=options.bins)
         method, notes["held_out_brier"] = min(scores, key=scores.__getitem__), scores
     _check_size(method, rows)
@@ -105,7 +105,7 @@ def _fit_to_reference(method: str, rows: Predictions, options: CalibrateOptions)
 
 
 def _can_fit(method: str, rows: Predictions) -> bool:
-    squared = calibrators.METHODS[method].form in ("matrix", "dirichlet")
+    squared = calibrators.METHODS[method].form in ("matrix", "dirichlet", "decision")
     return not squared or rows.classes.max() <= MAX_MATRIX_CLASSES
 
 

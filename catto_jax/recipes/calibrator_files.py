@@ -56,13 +56,13 @@ class Stored:
 
     def _fit_classes(self, predictions: Predictions, values: Array) -> Array:
         """Refuses numbers of classes that a map of each class has not seen, and pads the rest."""
-        bias, seen = self.calibrator.params.get("bias"), self.fitted_on.get("classes")
+        classes, seen = self.calibrator.classes, self.fitted_on.get("classes")
         counts = np.full(len(values), 2) if values.ndim == 1 else predictions.classes
-        if bias is None:
+        if classes is None:
             if seen and values.ndim == 2 and not np.isin(counts, seen).any():
                 _log.warning("%s was fitted on rows of %s classes, unlike these.", self.name, seen)
             return values
-        allowed = seen if seen and values.ndim == 2 and max(seen) == len(bias) else [len(bias)]
+        allowed = seen if seen and values.ndim == 2 and max(seen) == classes else [classes]
         predictions.refuse(
             ~np.isin(counts, allowed),
             lambda i: (
@@ -73,7 +73,7 @@ class Stored:
         )
         if values.ndim == 1:
             return values
-        return jnp.pad(values, [(0, 0), (0, len(bias) - values.shape[1])], constant_values=-np.inf)
+        return jnp.pad(values, [(0, 0), (0, classes - values.shape[1])], constant_values=-np.inf)
 
 
 def inputs(predictions: Predictions) -> Array:

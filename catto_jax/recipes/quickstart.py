@@ -4,8 +4,7 @@ import logging
 from pathlib import Path
 from typing import Any
 
-from catto_jax import files
-from catto_jax.errors import UserError
+from catto_jax import files, folders
 from catto_jax.options import QuickstartOptions, TrainOptions
 from catto_jax.recipes import reviews
 from catto_jax.reports.page import write_report
@@ -18,14 +17,17 @@ _RUNS = {
     "DPO + Brier": ("brier", "brier"),
 }
 _TRAIN_ROWS, _HELD_OUT_ROWS = 1200, 300
-_MARKER = "quickstart.json"
 
 _log = logging.getLogger(__name__)
 
 
 def quickstart(options: QuickstartOptions) -> dict[str, Any]:
-    folder = files.local_path(options.output_dir)
-    _write_task(folder)
+    with folders.claimed(options.output_dir, "quickstart") as folder:
+        _write_task(folder)
+        return _train_and_report(options, folder)
+
+
+def _train_and_report(options: QuickstartOptions, folder: Path) -> dict[str, Any]:
     runs = {}
     for number, (label, (name, calibration)) in enumerate(_RUNS.items(), 1):
         _log.info("Run %d of %d: %s", number, len(_RUNS), label)
@@ -70,10 +72,6 @@ def quickstart(options: QuickstartOptions) -> dict[str, Any]:
 
 
 def _write_task(folder: Path) -> None:
-    others = set(folder.glob("*")) - set(files.leftovers(folder))
-    if others and folder / _MARKER not in others:
-        raise UserError(f"{folder} holds something else, and was left as it is. Name a new folder.")
-    files.write_json(folder / _MARKER, {"format": "catto quickstart", "format_version": 1})
     questions = reviews.make_questions(_TRAIN_ROWS + _HELD_OUT_ROWS, seed=0)
     files.write_jsonl(folder / "train.jsonl", questions[:_TRAIN_ROWS])
     files.write_jsonl(folder / "held_out.jsonl", questions[_TRAIN_ROWS:])

@@ -4,6 +4,7 @@ import base64
 import io
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from matplotlib import rc_context
@@ -90,6 +91,19 @@ def risk_coverage(curves: Mapping[str, Mapping[str, Sequence[float]]]) -> Figure
     axes.set_ylim(bottom=0)
     if len(curves) > 1:
         axes.legend(frameon=False, fontsize="small")
+    return figure
+
+
+def intervals(summaries: Mapping[str, Mapping[str, Any]], key: str) -> Figure:
+    """One figure of each summary, as a dot on its interval."""
+    figure = Figure(figsize=(6.0, 0.8 + 0.28 * len(summaries)), layout="constrained")
+    axes, places = _plain(figure.subplots()), range(len(summaries))
+    low, high = zip(*(each["intervals"][key] for each in summaries.values()), strict=True)
+    axes.hlines(places, low, high, color=_COLOURS[0], lw=1.3)
+    axes.scatter([each[key] for each in summaries.values()], places, 20, _COLOURS[0], zorder=3)
+    axes.set_yticks(places, list(summaries))
+    axes.invert_yaxis()
+    axes.set_xlabel(key)
     return figure
 
 

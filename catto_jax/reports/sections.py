@@ -24,6 +24,7 @@ _MAIN = {
     "ece_noise_floor": "ECE's noise floor",
     "brier": "Brier",
     "nll": "NLL",
+    "bas": "BAS",
     "dpo_loss": "DPO loss",
     "rewards/accuracies": "Preference accuracy",
 }
@@ -58,8 +59,8 @@ def training_section(runs: Mapping[str, plots.History]) -> Section:
 
 def difference_section(label: str, difference: Summary) -> Section:
     note = "Both are resampled on the same rows. An interval that holds 0 shows no difference."
-    table = _table({label: difference}, _HEADINGS, sign="+")
-    return "Paired comparison", [table, *[note] * ("intervals" in difference)]
+    signed = table({label: difference}, _HEADINGS, sign="+")
+    return "Paired comparison", [signed, *[note] * ("intervals" in difference)]
 
 
 def breakdown_section(field: str, by_label: Mapping[str, Mapping[str, Summary]]) -> Section:
@@ -69,7 +70,7 @@ def breakdown_section(field: str, by_label: Mapping[str, Mapping[str, Summary]])
         for group in first
         for label, groups in by_label.items()
     }
-    return f"By {field}", [_table(rows, [*_MAIN, "top_brier"])]
+    return f"By {field}", [table(rows, [*_MAIN, "top_brier"])]
 
 
 def all_figures(summaries: Mapping[str, Summary]) -> dict[str, dict[str, Figure]]:
@@ -88,9 +89,9 @@ def all_figures(summaries: Mapping[str, Summary]) -> dict[str, dict[str, Figure]
 
 def _evaluation(summaries: Mapping[str, Summary]) -> Iterator[Block]:
     first = next(iter(summaries.values()))
-    yield _table(summaries, _MAIN)
+    yield table(summaries, _MAIN)
     if "mce" in first:
-        yield _table(summaries, [*_FURTHER, *(key for key in first if "@" in key)])
+        yield table(summaries, [*_FURTHER, *(key for key in first if "@" in key)])
     yield (
         "Lower is better for ECE, Brier and NLL. The noise floor is the ECE that a perfectly "
         "calibrated model would score on this many rows."
@@ -130,7 +131,9 @@ def _evaluation(summaries: Mapping[str, Summary]) -> Iterator[Block]:
             )
 
 
-def _table(summaries: Mapping[str, Summary], keys: Iterable[str], sign: str = "") -> Table:
+def table(summaries: Mapping[str, Summary], keys: Iterable[str], sign: str = "") -> Table:
+    """A row for each summary. Where `keys` is a mapping, it gives the headings."""
+    headings = _HEADINGS | (dict(keys) if isinstance(keys, Mapping) else {})
     shown = [key for key in keys if any(key in summary for summary in summaries.values())]
 
     def cell(summary: Summary, key: str) -> tuple[str, str]:
@@ -141,4 +144,4 @@ def _table(summaries: Mapping[str, Summary], keys: Iterable[str], sign: str = ""
         return text, " to ".join(f"{end:{sign}.3f}" for end in ends)
 
     rows = {label: [cell(summary, key) for key in shown] for label, summary in summaries.items()}
-    return Table([_HEADINGS.get(key, key) for key in shown], rows)
+    return Table([headings.get(key, key) for key in shown], rows)

@@ -5,9 +5,7 @@ import dataclasses
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-import filelock
-
-from catto_jax import __version__, files, flagfile, hosts
+from catto_jax import __version__, files, flagfile, folders, hosts
 from catto_jax.errors import UserError
 from catto_jax.options import TrainOptions
 from catto_jax.training.checkpoints import saved_steps
@@ -53,7 +51,6 @@ class RunFolder:
         self.report = self.path / "report.html"
         self.tensorboard = self.path / "tensorboard"
         self._record = self.path / "run.json"
-        self._lock = self.path / ".lock"
 
     @property
     def saved_step(self) -> int:
@@ -66,8 +63,7 @@ class RunFolder:
             return None
         stored = files.read_json(self._record) if self._record.exists() else {}
         if stored.get("format") != "catto run":
-            ours = {self._lock, *files.leftovers(self.path)}
-            if not self.path.is_dir() or set(self.path.iterdir()) - ours:
+            if not folders.is_unused(self.path):
                 raise UserError(
                     f"{self.path} holds something that is not a catto run, and was left as it is. "
                     "Name a run's folder, or a new or empty one to train in."
@@ -93,16 +89,7 @@ class RunFolder:
 
     def _claim(self, locks: contextlib.ExitStack) -> None:
         self.record()
-        files.make_folder(self.path)
-        try:
-            if not files.is_remote(self.path):  # A bucket has no locks.
-                locks.enter_context(filelock.FileLock(self._lock).acquire(blocking=False))
-        except filelock.Timeout:
-            raise UserError(
-                f"Another run is using {self.path}. Wait for it, or name another --output_dir."
-            ) from None
-        for leftover in files.leftovers(self.path):
-            files.remove(leftover)
+        locks.enter_context(folders.locked(self.path))
         if not self._record.exists():
             self._write_record()
 

@@ -11,17 +11,16 @@ from catto_jax.data.examples import usable_pairs
 from catto_jax.data.order import Order
 from catto_jax.data.packing import Shape, fingerprint
 from catto_jax.data.sources import Records, read_records
-from catto_jax.errors import UserError
 from catto_jax.inference.batching import choose_shape
 from catto_jax.inference.loading import Opened, open_model
-from catto_jax.models.hub import Pretrained, has_tokenizer, load_tokenizer, open_pretrained
-from catto_jax.models.sharding import make_mesh
+from catto_jax.models.hub import Pretrained
+from catto_jax.models.sharding import device_bytes
 from catto_jax.models.spec import ModelSpec
 from catto_jax.models.weights import check_weights
 from catto_jax.options import ClusterOptions, TrainOptions
 from catto_jax.training.evaluation import EvalSet, named_sources, prepare_set
 from catto_jax.training.folder import Record, RunFolder
-from catto_jax.training.memory import device_bytes, needs_remat
+from catto_jax.training.memory import needs_remat
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,7 +56,9 @@ def read_inputs(options: TrainOptions) -> Inputs:
     sources = named_sources(options.eval_data)
     held_out = {name: (source, read_records(source, options)) for name, source in sources.items()}
     policy = open_model(options, options.max_length)
-    reference = _open_reference(options, policy) if options.reference_model else policy.source
+    reference = policy.source
+    if options.reference_model:
+        reference = policy.open_partner(options.reference_model, "reference_model", options.mesh)
     return Inputs(records, held_out, policy, reference)
 
 
@@ -126,26 +127,6 @@ def prepare_job(
 
 def with_lora(spec: ModelSpec, options: TrainOptions) -> ModelSpec:
     return dataclasses.replace(spec, lora_rank=options.lora_rank, lora_alpha=options.lora_alpha)
-
-
-def _open_reference(options: TrainOptions, policy: Opened) -> Pretrained:
-    reference = open_pretrained(options.reference_model)
-    make_mesh(options.mesh, reference.architecture)
-    alike = reference.architecture.vocab_size == policy.spec.architecture.vocab_size
-    if alike and has_tokenizer(reference.folder):
-        # An Instruct model may add or rename special tokens, so compare the ordinary ones.
-        ours, theirs = policy.encoder.tokenizer, load_tokenizer(options.reference_model)
-        special = {*ours.added_tokens_decoder, *theirs.added_tokens_decoder}
-        vocabulary = ours.get_vocab()
-        alike = all(
-            vocabulary.get(t) == i for t, i in theirs.get_vocab().items() if i not in special
-        )
-    if not alike:
-        raise UserError(
-            f"--reference_model={reference.name} has another vocabulary than {policy.source.name}. "
-            "Choose a reference that shares the model's tokens."
-        )
-    return reference
 
 
 def _absolute_paths(options: TrainOptions) -> dict:

@@ -1,7 +1,6 @@
 """Whether the backward pass can afford to keep each layer's products."""
 
 import math
-import os
 from typing import Any
 
 import jax
@@ -32,10 +31,3 @@ def bytes_on_a_device(shapes: Any) -> int:
         math.prod(like.sharding.shard_shape(like.shape)) * like.dtype.itemsize
         for like in jax.tree.leaves(shapes)
     )
-
-
-def device_bytes() -> float:
-    devices = jax.local_devices()
-    if stats := devices[0].memory_stats():
-        return stats["bytes_limit"]
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / len(devices)

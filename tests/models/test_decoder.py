@@ -36,7 +36,7 @@ def test_logits_match_transformers_past_the_window(model, family):
     @jax.jit
     def logits(weights):
         bound = decoder.Decoder(spec).bind(weights)
-        hidden = bound.hidden_states(
+        hidden, _ = bound.hidden_states(
             jnp.array([tiny.TOKENS]), jnp.arange(length)[None], jnp.full((1, length), length)
         )
         return decoder.logits(spec, bound.norm(hidden), bound.output_matrix())[0]

@@ -1,0 +1,137 @@
+"""Finding the answer in a response, and saying whether it is right."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+from fractions import Fraction
+from typing import NamedTuple
+
+from catto_jax.data.records import LETTERS, OpenQuestion, Sample
+from catto_jax.errors import UserError
+from catto_jax.options import AnswerOptions
+
+Span = tuple[int, int]
+
+_MARKER = r"(?i:(?:answer|option|choice|guess)\W{0,3}(?:is\b|:|=)[\s:*_]*(?:option\s+)?)"
+# "A" and "I" are also words, which another word follows.
+_LETTER = r"(?![AI] (?!because|since|as\b|is\b)[a-z])(?!I['’])([A-Z])(?![\w-]|\.\w)"
+_LETTER_PATTERNS = (
+    rf"{_MARKER}[(\[\"']?{_LETTER}",
+    r"\A\W*([A-Za-z])\W*\Z",
+    r"(?m)(?:^\W*|\(|(?i:option) )([A-Z])(?:[.):\]*](?!\w)|$|(?= is\b))",
+)
+_NUMBER = (
+    r"((?<![\w.])-?(?:\d{1,3}(?:,\d{3})+(?!\d)|\d{1,99}|(?=\.\d))(?:\.\d{1,99}|/[1-9]\d{0,99})?)"
+)
+
+
+class Graded(NamedTuple):
+    answer: str | None  # In a form in which equal answers are equal. None if there is none.
+    confidence: float  # Of the answer's tokens; of all, if there is no answer.
+    correct: bool | None  # None if the question has no answers.
+
+
+class Grader:
+    def __init__(self, questions: Sequence[OpenQuestion], options: AnswerOptions) -> None:
+        golds = [text for each in questions if not each.options for text in each.answers]
+        numbers = golds and all(re.fullmatch(_NUMBER, text) for text in golds)
+        self._open = "number" if numbers else "contains"
+        self._asked = options.grade
+        try:
+            self._pattern = re.compile(options.answer_pattern) if options.answer_pattern else None
+        except re.error as error:
+            raise UserError(f"--answer_pattern: {error}. Correct the expression.") from None
+        for question in questions:
+            if self._asked == "letter" and not question.options:
+                raise UserError(f"{question.where}: --grade=letter needs 'choices'. Add them.")
+            if self._asked == "number" and None in map(_number_in, self._golds(question)):
+                raise UserError(
+                    f"{question.where}: an answer holds no number. Use another --grade."
+                )
+
+    def rule(self, question: OpenQuestion) -> str:
+        if self._asked != "auto":
+            return self._asked
+        return "letter" if question.options else self._open
+
+    def grade(self, question: OpenQuestion, sample: Sample) -> Graded:
+        start, end = self._narrow(sample.text)
+        text, rule, golds = sample.text[start:end], self.rule(question), self._golds(question)
+        if rule == "letter":
+            answer, span = find_option(text, question.options) or (None, None)
+            right = answer in golds
+        elif rule == "number":
+            span = find_number(text)
+            answer = _number_in(text)
+            right = answer in map(_number_in, golds)
+        else:
+            span = find_phrase(text)
+            answer = normalize(text[slice(*span)]) or None
+            right = matches(answer or "", golds, exact=rule == "exact")
+        where = (start + span[0], start + span[1]) if answer and span else ()
+        return Graded(answer, sample.confidence(*where), right if golds else None)
+
+    def _narrow(self, text: str) -> Span:
+        if not self._pattern:
+            return 0, len(text)
+        spans = [each.span(min(self._pattern.groups, 1)) for each in self._pattern.finditer(text)]
+        return spans[-1] if spans else (0, 0)
+
+    def _golds(self, question: OpenQuestion) -> Sequence[str]:
+        if question.options and self.rule(question) != "letter":
+            return [question.options[LETTERS.index(letter)] for letter in question.answers]
+        return question.answers
+
+
+def find_letter(text: str, options: int) -> tuple[str, Span] | None:
+    """The option that a text names. One that names several, like a copy of the list, has none."""
+    for pattern in _LETTER_PATTERNS:
+        found = [m for m in re.finditer(pattern, text) if m[1].upper() in LETTERS[:options]]
+        if found:
+            alone = len({match[1] for match in found}) == 1
+            return (found[0][1].upper(), found[0].span(1)) if alone else None
+    return None
+
+
+def find_option(text: str, options: Sequence[str]) -> tuple[str, Span] | None:
+    """By its letter, or else by its text if the answer is nothing but that."""
+    span = find_phrase(text)
+    named = [i for i, each in enumerate(options) if matches(text[slice(*span)], [each], exact=True)]
+    return find_letter(text, len(options)) or (
+        (LETTERS[named[0]], span) if len(named) == 1 else None
+    )
+
+
+def find_number(text: str) -> Span | None:
+    """The last number that is marked as the answer, or else the last of all."""
+    for before in (rf"(?:####\s*|\\boxed\{{|{_MARKER})\\?\$?", ""):
+        if found := [m.span(1) for m in re.finditer(before + _NUMBER, text) if m[1].strip("-")]:
+            return found[-1]
+    return None
+
+
+def find_phrase(text: str) -> Span:
+    """The rest of the line after "the answer is", or else the whole text."""
+    found = list(re.finditer(r"(?i)\banswer\W{0,3}(?:is\b|:)[\s:*_]*(.*\w)", text))
+    return found[-1].span(1) if found else (0, len(text))
+
+
+def normalize(text: str) -> str:
+    """Without letter case, accents, punctuation and articles."""
+    plain = "".join(c for c in unicodedata.normalize("NFKD", text) if not unicodedata.combining(c))
+    plain = re.sub(r"['’]|(?<=\d),(?=\d{3})|(?<=\b[a-z])\.", "", plain.casefold())
+    words = re.findall(r"\d+\.\d+|[^\W_]+", plain)
+    return " ".join([word for word in words if word not in ("a", "an", "the")] or words)
+
+
+def matches(answer: str, golds: Sequence[str], *, exact: bool) -> bool:
+    """Whether the answer is one of the right ones or, unless `exact`, holds one as whole words."""
+    given, right = normalize(answer), filter(None, map(normalize, golds))
+    return any(given == gold if exact else f" {gold} " in f" {given} " for gold in right)
+
+
+def _number_in(text: str) -> str | None:
+    if not (span := find_number(text)):
+        return None
+    top, _, bottom = text[slice(*span)].replace(",", "").partition("/")
+    return str(Fraction(top) / int(bottom or 1))

@@ -1,0 +1,76 @@
+"""Questions for a model to answer in its own words, with or without options."""
+
+import ast
+import contextlib
+import dataclasses
+from collections.abc import Sequence
+
+from catto_jax.data import choices
+from catto_jax.data.pairs import text_or_messages
+from catto_jax.data.questions import TEMPLATES, with_shots
+from catto_jax.data.records import LETTERS, OpenQuestion, Request
+from catto_jax.data.rows import Row, from_cell, parse_columns, read_rows
+from catto_jax.data.sources import check_ids, with_ids
+from catto_jax.data.wording import Wording
+from catto_jax.options import AnswerOptions, QuestionOptions
+
+_FINAL = "\n#### "  # In GSM8K, the number follows the worked solution.
+
+
+def read_open_questions(
+    source: str, options: QuestionOptions, *, letter_template: str = TEMPLATES["letter"]
+) -> list[OpenQuestion]:
+    """A row's options are used unless there is a template that has no place for them."""
+    shared = choices.parse_choices(options.choices)
+    with_options = Wording(options.question_template or letter_template)
+    without = Wording(options.question_template or TEMPLATES["text"])
+    known = {"id", "prompt", "answers", *choices.FIELDS, *with_options.fields}
+    questions = []
+    for row, row_id in with_ids(read_rows(source, known, parse_columns(options.columns))):
+        texts: Sequence[str] = ()
+        if (
+            shared
+            or without.lists_options
+            or (with_options.lists_options and choices.has_choices(row))
+        ):
+            texts, index = choices.read_choices(row, shared)
+            answers = [] if index is None else [LETTERS[index]]
+        else:
+            answers = _answers(row)
+        prompt = (
+            text_or_messages(row, "prompt")
+            if row.fields.get("prompt")
+            else Request((with_options if texts else without).fill(row, texts))
+        )
+        questions.append(OpenQuestion(row_id, row.where, prompt, (*answers,), (*texts,)))
+    check_ids(questions)
+    return questions
+
+
+def as_asked(questions: Sequence[OpenQuestion], options: AnswerOptions) -> list[OpenQuestion]:
+    """With their shots, and as plain text if the flags say so."""
+    if options.shots:
+        answered = read_open_questions(options.shot_data, options)
+        questions = [with_shots(question, answered, options.shots) for question in questions]
+    return [
+        dataclasses.replace(question, prompt=question.prompt.as_text())
+        if options.plain and isinstance(question.prompt, Request)
+        else question
+        for question in questions
+    ]
+
+
+def _answers(row: Row) -> list[str]:
+    given = from_cell(row.first("answers", "answer"))
+    if isinstance(given, dict) and isinstance(given.get("clusters"), dict):  # ProtoQA.
+        given = [text for cluster in given["clusters"].values() for text in cluster["answers"]]
+    elif isinstance(given, dict):  # TriviaQA and SQuAD on the Hub; When2Call.
+        given = given.get("aliases", given.get("text", row.first("answer", "correct_answer")))
+    elif isinstance(given, str) and given.lstrip().startswith("["):
+        with contextlib.suppress(ValueError, SyntaxError, MemoryError, RecursionError):
+            given = ast.literal_eval(given.strip())  # As pandas writes a list into a table.
+    texts = given if isinstance(given, list) else [] if given is None else [given]
+    if any(isinstance(text, dict | list) for text in texts):
+        raise row.fault("an answer is not text. Write 'answers' as a list of strings.")
+    finals = (str(text).rpartition(_FINAL)[2].strip() for text in texts if text is not None)
+    return list(filter(None, finals))

@@ -1,0 +1,39 @@
+"""Results kept as they come, so that a run which is stopped need not compute them again."""
+
+import contextlib
+import json
+import logging
+from collections.abc import Container, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+_log = logging.getLogger(__name__)
+
+
+class Journal(NamedTuple):
+    """A line is `[key, result]`. A key is a hash of all that its result depends on."""
+
+    path: Path
+
+    @classmethod
+    def beside(cls, output: Path) -> "Journal":
+        return cls(output.with_name(f"{output.name}.journal"))
+
+    def read(self, keys: Container[str]) -> dict[str, Any]:
+        results = {}
+        for line in self.path.read_bytes().splitlines() if self.path.exists() else ():
+            with contextlib.suppress(TypeError, ValueError):  # Torn by a kill; it is made again.
+                key, result = json.loads(line)
+                if key in keys:
+                    results[key] = result
+        if results:
+            _log.info("Resuming: %d results are in %s.", len(results), self.path)
+        return results
+
+    def add(self, results: Mapping[str, Any]) -> None:
+        with self.path.open("a", encoding="utf-8") as lines:
+            # A line begins with its break, so that it is whole after one that was torn.
+            lines.writelines("\n" + json.dumps(item) for item in results.items())
+
+    def remove(self) -> None:
+        self.path.unlink(missing_ok=True)

@@ -1,0 +1,155 @@
+"""The key-value cache: each prompt's keys once, and those of each lane that continues it.
+
+A lane is one sample or one beam. To the layers, prompts are rows and lanes are slots.
+"""
+
+import functools
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from catto_jax.data.packing import Batch
+from catto_jax.models.decoder import Decoder, Weights, logits
+from catto_jax.models.precision import product, soft_cap
+from catto_jax.models.sharding import constrain
+from catto_jax.models.spec import ModelSpec
+
+LaneLogits = Float[Array, "prompts lanes vocab"]
+
+
+class Prompts(NamedTuple):
+    keys: Float[Array, "layers prompts kv_heads length head"]
+    values: Float[Array, "layers prompts kv_heads length head"]
+    lengths: Int[Array, " prompts"]
+    last: Float[Array, "prompts embed"]  # The hidden state that predicts the first new token.
+
+
+class Lanes(NamedTuple):
+    keys: Float[Array, "layers prompts lanes kv_heads new head"]
+    values: Float[Array, "layers prompts lanes kv_heads new head"]
+
+
+def bytes_a_token(spec: ModelSpec) -> int:
+    arch = spec.architecture
+    return 2 * arch.layers * arch.kv_heads * arch.head_size * jnp.dtype(spec.dtype).itemsize
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1, 2))
+def empty_prompts(spec: ModelSpec, count: int, length: int) -> Prompts:
+    arch = spec.architecture
+    zeros = jnp.zeros((arch.layers, count, arch.kv_heads, length, arch.head_size), spec.dtype)
+    last = jnp.zeros((count, arch.hidden_size))
+    return _placed(spec, Prompts(zeros, zeros, jnp.zeros(count, jnp.int32), last))
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1, 2, 3))
+def empty_lanes(spec: ModelSpec, count: int, lanes: int, new: int) -> Lanes:
+    arch = spec.architecture
+    zeros = jnp.zeros((arch.layers, count, lanes, arch.kv_heads, new, arch.head_size), spec.dtype)
+    return _placed_lanes(spec, Lanes(zeros, zeros))
+
+
+@functools.partial(jax.jit, static_argnums=0, donate_argnums=2)
+def prefill(spec: ModelSpec, weights: Weights, prompts: Prompts, batch: Batch) -> Prompts:
+    """Adds the prompts of a packed batch. Each has one target, whose owner is its number."""
+    decoder = Decoder(spec).bind(weights)
+    hidden, (keys, values) = decoder.hidden_states(batch.tokens, batch.positions, batch.ends)
+    slot, last = jnp.arange(batch.tokens.shape[1])[None, None], batch.sources[..., None]
+    ancestors = (slot <= last) & (batch.ends[:, None] > last)
+    first_slots = functools.partial(jnp.flatnonzero, size=prompts.keys.shape[3])
+    paths, rows = jax.vmap(jax.vmap(first_slots))(ancestors), jnp.arange(len(hidden))[:, None]
+    owners = jnp.where(batch.owners < 0, len(prompts.lengths), batch.owners)
+
+    def stored(whole: Array, packed: Array) -> Array:
+        found = packed[:, rows[..., None], paths].swapaxes(3, 4).astype(whole.dtype)
+        return whole.at[:, owners].set(found, mode="drop")
+
+    filled = Prompts(
+        stored(prompts.keys, keys),
+        stored(prompts.values, values),
+        prompts.lengths.at[owners].set(ancestors.sum(axis=2), mode="drop"),
+        prompts.last.at[owners].set(decoder.norm(hidden[rows, batch.sources]), mode="drop"),
+    )
+    return _placed(spec, filled)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 3))
+def first_logits(spec: ModelSpec, weights: Weights, prompts: Prompts, lanes: int) -> LaneLogits:
+    matrix = Decoder(spec).bind(weights).output_matrix()
+    return jnp.repeat(logits(spec, prompts.last[:, None], matrix), lanes, axis=1)
+
+
+@functools.partial(jax.jit, static_argnums=0, donate_argnums=3)
+def next_logits(
+    spec: ModelSpec,
+    weights: Weights,
+    prompts: Prompts,
+    lanes: Lanes,
+    tokens: Int[Array, "prompts lanes"],
+    made: Int[Array, ""],
+) -> tuple[LaneLogits, Lanes]:
+    """Feeds each lane its token, which follows the `made` that the lane already holds."""
+    decoder = Decoder(spec).bind(weights)
+    positions = jnp.broadcast_to(prompts.lengths[:, None] + made, tokens.shape)
+    mix = functools.partial(_attend, spec, prompts.lengths, made)
+    hidden, new = decoder.run_layers(tokens, positions, mix, (*prompts[:2], *lanes))
+    grown = (
+        jax.lax.dynamic_update_index_in_dim(whole, part.astype(whole.dtype), made, axis=4)
+        for whole, part in zip(lanes, new, strict=True)
+    )
+    scores = logits(spec, decoder.norm(hidden), decoder.output_matrix())
+    return scores, _placed_lanes(spec, Lanes(*grown))
+
+
+@jax.jit
+def follow(lanes: Lanes, parents: Int[Array, "prompts lanes"]) -> Lanes:
+    """Each lane takes over its parent's past, as beams do."""
+    take = jax.vmap(lambda past, chosen: past[:, chosen], in_axes=(1, 0), out_axes=1)
+    return Lanes(*(take(whole, parents) for whole in lanes))
+
+
+def _attend(
+    spec: ModelSpec,
+    lengths: Int[Array, " prompts"],
+    made: Int[Array, ""],
+    window: Int[Array, ""],
+    cached: tuple[Array, Array, Array, Array],
+    q: Float[Array, "prompts lanes heads head"],
+    k: Float[Array, "prompts lanes kv_heads head"],
+    v: Float[Array, "prompts lanes kv_heads head"],
+) -> Float[Array, "prompts lanes heads head"]:
+    """One softmax over the prompt, the lane's past and the new token itself."""
+    prompt_keys, prompt_values, lane_keys, lane_values = cached
+    times = functools.partial(product, dtype=spec.dtype)
+    grouped = q.reshape(*k.shape[:3], -1, q.shape[-1])
+    k, v = (x.astype(spec.dtype).astype(jnp.float32)[:, :, :, None] for x in (k, v))
+    parts = [
+        times("plhgd,phkd->plhgk", grouped, prompt_keys),
+        times("plhgd,plhkd->plhgk", grouped, lane_keys),
+        (grouped * k).sum(axis=-1, keepdims=True),
+    ]
+    scores = soft_cap(jnp.concatenate(parts, axis=-1), spec.architecture.attention_cap)
+
+    length, new = prompt_keys.shape[2], lane_keys.shape[3]
+    before_end = lengths[:, None] - jnp.arange(length)[None]
+    back = made - jnp.arange(new)
+    of_lane = jnp.append((back > 0) & (back < window), True)
+    of_prompt = (before_end > 0) & (before_end + made < window)
+    visible = jnp.concatenate([of_prompt, jnp.tile(of_lane, (len(lengths), 1))], axis=1)
+    probs = jax.nn.softmax(jnp.where(visible[:, None, None, None], scores, -jnp.inf))
+
+    mixed = times("plhgk,phkd->plhgd", probs[..., :length], prompt_values)
+    mixed += times("plhgk,plhkd->plhgd", probs[..., length:-1], lane_values)
+    return (mixed + probs[..., -1:] * v).reshape(q.shape)
+
+
+def _placed(spec: ModelSpec, prompts: Prompts) -> Prompts:
+    keys, values = (constrain(x, spec.mesh, None, "rows", "heads", None, None) for x in prompts[:2])
+    lengths = constrain(prompts.lengths, spec.mesh, "rows")
+    return Prompts(keys, values, lengths, constrain(prompts.last, spec.mesh, "rows", None))
+
+
+def _placed_lanes(spec: ModelSpec, lanes: Lanes) -> Lanes:
+    return Lanes(*(constrain(x, spec.mesh, None, "rows", None, "heads", None, None) for x in lanes))

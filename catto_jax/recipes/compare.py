@@ -1,0 +1,202 @@
+"""One task, sampled once, and decided in every way that task calibration is compared against."""
+
+import dataclasses
+import logging
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from catto_jax import files, flagfile, folders
+from catto_jax.data.open_questions import read_open_questions
+from catto_jax.data.records import OpenQuestion
+from catto_jax.errors import UserError, first_line
+from catto_jax.inference.decoding import Decoding
+from catto_jax.inference.journal import Journal
+from catto_jax.inference.responses import Responses, respond, sampling
+from catto_jax.options import CompareOptions, QuestionOptions
+from catto_jax.recipes.decide import LEAST_ROWS
+from catto_jax.recipes.deciders import Comparison, compare_deciders
+from catto_jax.reports import page, plots, sections
+from catto_jax.tasks.catalogue import find_task
+from catto_jax.tasks.kinds import AnswerOrAbstain, Task, Votes
+
+_NAMES = {
+    "constant": "Best constant decision",
+    "greedy": "Greedy",
+    "beam": "Beam search",
+    "contrastive": "Contrastive decoding",
+    "mbr": "MBR on raw beliefs",
+    "most_probable": "Most probable calibrated class",
+    "temperature": "MBR after temperature scaling",
+    "decision": "MBR after decision calibration",
+    "task_calibrated": "Task-calibrated MBR",
+}
+_SHOWN = 5  # Responses that could not be read.
+
+_log = logging.getLogger(__name__)
+
+
+def compare(options: CompareOptions) -> dict[str, Any]:
+    task = find_task(options.task)
+    if not options.temperature:
+        raise UserError("Beliefs come from samples, so --temperature must be above 0.")
+    options = dataclasses.replace(
+        options, max_new_tokens=options.max_new_tokens or task.max_new_tokens
+    )
+    questions = _questions(task, options)
+    with folders.claimed(options.output_dir, "compare") as folder:
+        responses = respond(
+            questions, _decodings(options), options, Journal(folder / "samples.journal")
+        )
+        answered = [(q, r) for q, r in zip(questions, responses, strict=True) if not r.skipped]
+        skipped = [
+            f"{q.where}: {r.skipped}"
+            for q, r in zip(questions, responses, strict=True)
+            if r.skipped
+        ]
+        votes = [_vote(task, question, _texts(each)) for question, each in answered]
+        _require_rows(sum(bool(each.labels) for each in votes), options)
+        found = compare_deciders(votes, task.costs(), with_bas=isinstance(task, AnswerOrAbstain))
+        unread = {
+            name: [
+                text
+                for _, each in answered
+                for text in _texts(each)[name]
+                if not task.can_read(text)
+            ]
+            for name in answered[0][1].samples
+        }
+        result = {
+            "report": str(folder / "report.html"),
+            "n": len(votes),
+            "skipped": len(skipped),
+            "unread": {name: len(texts) for name, texts in unread.items()},
+            **found.result(),
+        }
+        _write_rows(folder, answered, votes, found)
+        files.write_json(folder / "results.json", {"format_version": 1} | result)
+        notes = _notes(options, len(votes), skipped, unread)
+        for note in notes[1:]:
+            _log.warning("%s", note)
+        _write_report(folder / "report.html", options, found, notes)
+    return result
+
+
+def _questions(task: Task, options: CompareOptions) -> list[OpenQuestion]:
+    wording = QuestionOptions(
+        columns=options.columns or task.columns, question_template=task.prompt
+    )
+    questions = read_open_questions(options.data, wording)
+    for question in questions:
+        if not question.answers:
+            raise UserError(
+                f"{question.where}: no 'answer', which a comparison needs. Add it, or name your "
+                "field with --columns 'answer=YOUR_FIELD'."
+            )
+        _vote(task, question, {"samples": []})  # So that a bad answer costs no sampling.
+    order = np.random.RandomState(options.seed).permutation(len(questions))
+    questions = [questions[i] for i in sorted(order[: options.max_rows or None])]
+    _require_rows(len(questions), options)
+    return questions
+
+
+def _require_rows(count: int, options: CompareOptions) -> None:
+    if count < LEAST_ROWS:
+        raise UserError(
+            f"{options.data} gives {count} usable row(s), too few to fit a calibrator on folds. "
+            f"Give at least {LEAST_ROWS}; a few hundred are better."
+        )
+
+
+def _decodings(options: CompareOptions) -> dict[str, Decoding]:
+    new = options.max_new_tokens
+    local = {
+        "beam": Decoding(new, beams=options.num_beams),
+        "contrastive": Decoding(new, contrastive=True),
+    }
+    return {"samples": sampling(options), "greedy": Decoding(new)} | (
+        {} if options.base_url else local
+    )
+
+
+def _texts(responses: Responses) -> dict[str, list[str]]:
+    return {name: [each.text for each in samples] for name, samples in responses.samples.items()}
+
+
+def _vote(task: Task, question: OpenQuestion, texts: Mapping[str, list[str]]) -> Votes:
+    single = {name: each[0] for name, each in texts.items() if name != "samples"}
+    try:
+        return task.vote(question.answers, texts["samples"], single)
+    except Exception as error:  # A user's map may raise anything.
+        raise UserError(
+            f"{question.where}: {first_line(error)}. Correct the row or the task, or name your "
+            "fields with --columns."
+        ) from None
+
+
+def _write_rows(
+    folder: Path,
+    answered: Sequence[tuple[OpenQuestion, Responses]],
+    votes: Sequence[Votes],
+    found: Comparison,
+) -> None:
+    ids = [question.id for question, _ in answered]
+    files.write_jsonl(folder / "responses.jsonl", ({"id": q.id, **_texts(r)} for q, r in answered))
+    decided = [
+        {"id": id_ if len(each.labels) == 1 else f"{id_}/{n}", "label": label, "counts": counts}
+        for id_, each in zip(ids, votes, strict=True)
+        for n, (label, counts) in enumerate(zip(each.labels, each.counts, strict=True))
+    ]
+    beliefs = zip(decided, found.beliefs.tolist(), strict=True)
+    files.write_jsonl(folder / "beliefs.jsonl", (line | {"probs": p} for line, p in beliefs))
+
+
+def _notes(
+    options: CompareOptions, count: int, skipped: Sequence[str], unread: Mapping[str, list[str]]
+) -> list[str]:
+    notes = [
+        f"{options.model} on {count:,} questions of {options.data}, with {options.num_samples} "
+        "samples each. Every calibrator is fitted on four folds of the questions and judged on "
+        "the fifth. The constant decision is the best one in hindsight."
+    ]
+    if options.base_url:
+        notes.append("An endpoint offers no beam search and no contrastive decoding.")
+    if skipped:
+        notes.append(f"{len(skipped)} question(s) were skipped (first: {skipped[0]}).")
+    for name, texts in unread.items():
+        total = count * (options.num_samples if name == "samples" else 1)
+        fate = "cast no vote" if name == "samples" else "are not guessed at"
+        shown = ", ".join(repr(text[:60]) for text in list(dict.fromkeys(texts))[:_SHOWN])
+        notes += [
+            f"{name}: {len(texts):,} of {total:,} responses cannot be read, and {fate}: {shown}."
+        ] * bool(texts)
+    return notes
+
+
+def _write_report(path: Path, options: CompareOptions, found: Comparison, notes: list[str]) -> None:
+    losses = {_NAMES[name]: summary for name, summary in found.losses.items()}
+    headings = {
+        "loss": "Mean loss",
+        "against_constant": "Less the constant's",
+        "against_mbr": "Less raw MBR's",
+    }
+    blocks: list[sections.Block] = [
+        sections.table(losses, headings),
+        "Lower is better. Small figures are 95% bootstrap intervals over questions; those of the "
+        "differences are paired.",
+        {"Mean loss": plots.intervals(losses, "loss")},
+        sections.table({"raw beliefs": found.task_error}, {"tce": "Task calibration error"}),
+        "TCE estimates how much loss calibration can save. The last row's difference from raw MBR "
+        "is what it did save.",
+    ]
+    page.write_report(
+        path,
+        title=f"Deciding on {options.task}",
+        notes=notes,
+        evaluations={},
+        runs={},
+        more=[("Decisions", blocks), sections.evaluation_section("beliefs", found.summaries)],
+        flags=flagfile.render(dataclasses.replace(options, base_url="")),
+    )

@@ -1,0 +1,48 @@
+"""Maps from a response to a class's index. Each gives None where it would have to guess."""
+
+import re
+from collections.abc import Callable, Sequence
+
+from catto_jax.data.grading import find_letter, normalize
+from catto_jax.data.records import LETTERS
+
+Read = Callable[[str], int | None]
+
+
+def letter_of(options: int) -> Read:
+    """A is class 0, B is class 1, and so on."""
+
+    def read(text: str) -> int | None:
+        found = find_letter(text, options)
+        return LETTERS.index(found[0]) if found else None
+
+    return read
+
+
+def number_between(low: int, high: int) -> Read:
+    """The response's one number, rounded; `low` is class 0. "4/5" and "4 out of 5" are 4."""
+    scale = rf"(?i)(?:/|out of)\s*{high}\b|\b{low}\s*(?:to|-|and)\s*{high}\b|\b[a-z]+ \d(?=:)"
+
+    def read(text: str) -> int | None:
+        found = re.findall(r"(?<![\d.,])-?\d{1,9}(?:[.,]\d+)?", re.sub(scale, " ", text))
+        values = {float(number.replace(",", ".")) for number in found}
+        if len(values) != 1 or not low <= (value := values.pop()) <= high:
+            return None
+        return int(value - low + 0.5)
+
+    return read
+
+
+def one_of(names: Sequence[str]) -> Read:
+    """The one name that the response holds. "very good" does not also count as "good"."""
+    places = {normalize(name): i for i, name in enumerate(names)}
+    pattern = "|".join(map(re.escape, sorted(places, key=len, reverse=True)))
+
+    def read(text: str) -> int | None:
+        found = set(re.findall(rf"(\bnot )?\b({pattern})\b", normalize(text)))
+        if len(found) != 1:
+            return None
+        negated, name = found.pop()
+        return None if negated else places[name]
+
+    return read

@@ -1,0 +1,101 @@
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from catto_jax.data.packing import Example
+from catto_jax.inference import decoding
+from catto_jax.inference.decoding import Decoding
+from catto_jax.inference.forward import token_stats
+from catto_jax.inference.loading import open_model
+from catto_jax.inference.sampler import Sampler
+from catto_jax.models.decoder import Model
+from catto_jax.models.weights import load_weights
+from catto_jax.options import ModelOptions
+
+import tiny
+
+
+def sampler_of(folder, stops=tiny.STOPS):
+    opened = open_model(ModelOptions(model=str(folder), dtype="float32"))
+    model = Model(opened.spec, load_weights(opened.source, opened.spec, trainable=True))
+    return Sampler(model, np.isin(np.arange(opened.spec.architecture.vocab_size), stops))
+
+
+def run(sampler, prompts, *decodings):
+    """For each decoding, each prompt's samples."""
+    seeds = np.arange(2 * len(prompts), dtype=np.uint32).reshape(-1, 2)
+    found = {}
+    for batch in sampler.run([np.array(p, np.int32) for p in prompts], seeds, decodings):
+        found |= batch
+    return list(zip(*(found[i] for i in range(len(prompts))), strict=True))
+
+
+def tokens(found):
+    return [sample.tokens.tolist() for samples in found for sample in samples]
+
+
+@pytest.mark.parametrize("family", ["llama3", "gemma1", "gemma2", "gemma3"])
+def test_greedy_and_beams_equal_transformers(tmp_path, golden, family):
+    kinds = Decoding(tiny.NEW_TOKENS), Decoding(tiny.NEW_TOKENS, beams=tiny.BEAMS)
+    sampler = sampler_of(tiny.write_talker(tmp_path, family))
+    greedy, beam = map(tokens, run(sampler, tiny.PROMPTS, *kinds))
+    assert {"greedy": greedy, "beam": beam} == golden("generation")[family]
+
+
+def test_so_they_do_on_real_weights(smollm, golden):
+    wanted, sampler = golden("generation")["real"], sampler_of(tiny.REAL_MODEL, [2])
+    greedy, beam = map(tokens, run(sampler, wanted["prompts"], Decoding(20), Decoding(20, beams=4)))
+    assert (greedy, beam) == (wanted["greedy"], wanted["beam"])
+
+
+def test_samples_carry_the_models_own_probabilities_whatever_the_batch(model):
+    sampler = sampler_of(model("gemma2"))
+    kind = Decoding(tiny.NEW_TOKENS, samples=3, temperature=1.5, top_k=50, top_p=0.9)
+    (found,), (in_twos,) = (run(sampler._replace(batch_size=n), tiny.PROMPTS, kind) for n in (0, 2))
+    assert tokens(found) == tokens(in_twos)
+    assert len(set(map(str, tokens(found)))) == 15
+
+    pairs = zip(tiny.PROMPTS, found, strict=True)
+    examples = [Example(np.int32(p), tuple(each.tokens for each in own)) for p, own in pairs]
+    for samples, stats in zip(found, token_stats(sampler.model, examples, ""), strict=True):
+        for sample, scored in zip(samples, stats, strict=True):
+            np.testing.assert_allclose(sample.logps, scored.target_logp, atol=1e-4)
+            assert not sampler.stops[sample.tokens[:-1]].any()
+
+
+def test_contrast_follows_scores_from_whole_passes(model, tmp_path):
+    expert = sampler_of(model(), [])
+    amateur = sampler_of(tiny.write_model(tmp_path, "llama3", seed=1)).model
+    prompt, every = tiny.PROMPTS[3], tuple(np.arange(tiny.VOCAB, dtype=np.int32)[:, None])
+
+    def logps(model, start):
+        (stats,) = token_stats(model, [Example(np.int32(start), every)], "")
+        return np.array([each.target_logp[0] for each in stats])
+
+    for given, weaker, shown in ((amateur, amateur, prompt), (None, expert.model, prompt[-1:])):
+        wanted = []
+        for _ in range(4):
+            ours, theirs = logps(expert.model, prompt + wanted), logps(weaker, shown + wanted)
+            plausible = ours >= ours.max() + math.log(0.1)
+            wanted.append(int(np.where(plausible, 1.5 * ours - 0.5 * theirs, -np.inf).argmax()))
+        kinds = Decoding(4, contrastive=True), Decoding(4)
+        found, greedy = map(tokens, run(expert._replace(amateur=given), [prompt], *kinds))
+        assert found == [wanted] != greedy
+
+
+@pytest.mark.parametrize(("top_k", "top_p"), [(0, 0.6), (9, 1), (9, 0.6)])
+def test_top_k_and_top_p_keep_what_transformers_keeps(golden, top_k, top_p):
+    kept = decoding.truncate(jnp.array(tiny.LOGITS), top_k, top_p)
+    wanted = golden("generation")["truncated"][f"{top_k},{top_p}"]
+    assert np.flatnonzero(np.isfinite(kept)).tolist() == wanted
+
+
+def test_draws_follow_the_distribution_across_blocks():
+    probs = np.zeros(600)
+    probs[[0, 7, 255, 256, 599]] = [0.1, 0.2, 0.3, 0.15, 0.25]
+    keys = jax.random.split(jax.random.key(0), 10_000)
+    drawn = jax.jit(jax.vmap(decoding.draw, (0, None)))(keys, jnp.log(probs))
+    np.testing.assert_allclose(np.bincount(drawn, minlength=600) / len(keys), probs, atol=0.015)

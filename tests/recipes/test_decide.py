@@ -1,0 +1,125 @@
+import json
+
+import pytest
+
+import tiny
+from endpoint import written
+
+ROWS = [
+    {"id": "a", "probs": [0.4, 0.15, 0.1, 0.35], "label": 3, "note": "kept"},
+    {"id": "s", "skipped": "long"},
+    {"id": "b", "probs": [0.2, 0.8], "label": 1},
+]
+TASK = """
+from catto_jax import tasks
+
+TASK = tasks.Classification(prompt="{text}", classes=["low", "mid", "high"], loss="l1")
+"""
+
+
+@pytest.fixture
+def decide(catto, file, tmp_path):
+    def run(rows, **flags):
+        result = catto("decide", predictions=file(rows), output=tmp_path / "d.jsonl", **flags)
+        return result, [line["decision"] for line in tiny.read_jsonl(tmp_path / "d.jsonl")]
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("loss", "first", "mean"), [("zero_one", 0, 0.5), ("L1", 1, 1), ("l2", 1, 2)]
+)
+def test_named_losses_on_rows_of_unequal_lengths(decide, loss, first, mean):
+    result, found = decide(ROWS, task_loss=loss)
+    assert (found, result["loss"], result["tce"]) == ([first, None, 1], mean, None)
+
+
+def test_a_calibrator_can_turn_an_answer_into_an_abstention(decide, tmp_path):
+    rows = [{"confidence": 0.9, "correct": False}, {"confidence": 0.99, "correct": True}]
+    result, found = decide(rows, task_loss="abstain", risk=0.8)
+    assert (found, result["loss"]) == ([1, 1], pytest.approx(1.5))
+    stored = {"format_version": 1, "method": "temperature", "params": {"temperature": 2}}
+    (tmp_path / "c.json").write_text(json.dumps(stored))  # Odds of 9 become 3.
+    assert decide(rows, task_loss="abstain", risk=0.8, calibrator=tmp_path / "c.json")[1] == [0, 1]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "[[0, 9, 0.5],\n [9, 0, 0.5]]",
+        "0,9,.5\n9,0,.5\n",
+        "\ufeffCosts\r\n;no;yes;ask\r\nno;0;9;0,5\r\n\r\nyes;9;0;0,5\r\n",
+    ],
+)
+def test_a_cost_matrix_may_have_an_action_that_is_no_class(decide, tmp_path, text):
+    (tmp_path / "costs.csv").write_text(text)
+    rows = [{"probs": [p, 1 - p]} for p in (0.99, 0.01, 0.7)]
+    assert decide(rows, task_loss=tmp_path / "costs.csv")[1] == [0, 1, 2]
+
+
+@pytest.mark.parametrize(
+    ("text", "named"),
+    [
+        ("[[0, 1], [1, 0]]", "line 1: 4 classes, but the matrix"),
+        ("0,1\n1\n", "row 2"),
+        (",0,1\n0,0,1\n1,1,0\n", "row 1"),
+        ("", "no cost matrix"),
+    ],
+)
+def test_a_matrix_of_the_wrong_shape(catto, file, tmp_path, text, named):
+    (tmp_path / "costs.csv").write_text(text)
+    flags = {"predictions": file(ROWS), "output": tmp_path / "d.jsonl"}
+    assert named in catto.refusal("decide", **flags, task_loss=tmp_path / "costs.csv")
+
+
+@pytest.fixture
+def comparison(file, tmp_path):
+    (tmp_path / "task.py").write_text(TASK)
+    rows = [{"text": f"{i % 2} {i}", "answer": ["low", "high"][i % 2]} for i in range(50)]
+    return {"task": tmp_path / "task.py", "data": file(rows), "output_dir": tmp_path / "out"}
+
+
+def test_calibration_repairs_a_model_that_rates_too_high(catto, comparison, server):
+    def answer(request):
+        if request["temperature"] and not request["seed"] % 4:
+            return written(("<b>?", 0.5))
+        return written((["mid", "high"][int(request["messages"][0]["content"][0])], 0.5))
+
+    server.answer, flags = answer, comparison | {"num_samples": 4, "base_url": server.url}
+    result = catto("compare", model="m", **flags)
+    losses = {name: each["loss"] for name, each in result["methods"].items()}
+    assert (
+        losses.items() >= {"constant": 1, "greedy": 0.5, "mbr": 0.5, "task_calibrated": 0}.items()
+    )
+    assert result["tce"] == pytest.approx(0.5, abs=0.01)
+    assert result["unread"] == {"samples": 50, "greedy": 0}
+    page = (comparison["output_dir"] / "report.html").read_text()
+    assert "&lt;b&gt;?" in page and server.url not in page
+
+    asked, beliefs = len(server.requests), comparison["output_dir"] / "beliefs.jsonl"
+    assert catto("compare", model="m", **flags) == result and len(server.requests) == asked
+    output = comparison["output_dir"] / "d.jsonl"
+    assert catto("decide", predictions=beliefs, task_loss="l1", output=output)["loss"] == 0.5
+
+
+def test_a_local_model_adds_beams_and_contrast(catto, comparison, model):
+    comparison["task"].write_text(TASK.replace('"l1"', '"l1", read=lambda text: len(text) % 3'))
+    result = catto("compare", model=model(), **comparison, num_samples=4, max_new_tokens=4)
+    assert list(result["methods"])[:4] == ["constant", "greedy", "beam", "contrastive"]
+    lines = tiny.read_jsonl(comparison["output_dir"] / "responses.jsonl")
+    errors = [abs(len(line["beam"][0]) % 3 - line["id"] % 2) for line in lines]
+    assert result["methods"]["beam"]["loss"] == pytest.approx(sum(errors) / 50)
+
+
+@pytest.mark.parametrize(
+    ("task", "flags", "named"),
+    [
+        (TASK, {"max_rows": 10}, "too few to fit a calibrator"),
+        (TASK.replace('"l1"', "[[0, 1], [1, 0]]"), {}, "3 rows of 3 numbers"),
+        (TASK.replace('"high"', '"top"'), {}, "line 2: the answer 'high' is none"),
+        ("", {}, "must set TASK"),
+    ],
+)
+def test_mistakes_come_before_any_sampling(catto, comparison, task, flags, named):
+    comparison["task"].write_text(task)
+    assert named in catto.refusal("compare", model="none", **comparison, **flags)

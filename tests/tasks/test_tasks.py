@@ -1,0 +1,45 @@
+import pytest
+
+from catto_jax import tasks
+
+
+@pytest.mark.parametrize(
+    ("text", "index"),
+    [
+        ("4", 3),
+        ("**4.5** stars", 4),
+        ("I give it 2 out of 5.", 1),
+        ("On a scale of 1 to 5, it is a 3/5", 2),
+        ("2 or 3", None),
+        ("10", None),
+        ("good", None),
+    ],
+)
+def test_ratings(text, index):
+    assert tasks.number_between(1, 5)(text) == index
+
+
+def test_names():
+    read = tasks.one_of(["bad", "good", "very good"])
+    texts = ["Very good!", "It is GOOD.", "good and bad", "not bad", "goodness"]
+    assert list(map(read, texts)) == [2, 1, None, None, None]
+
+
+def test_a_response_that_cannot_be_read_casts_no_vote_and_costs_the_most():
+    task = tasks.Classification(prompt="", classes=["low", "mid", "high"], loss="l2")
+    votes = task.vote(["low"], ["mid", "?", "Mid", "low"], {"a": "mid", "b": "?"})
+    assert votes == ([[1, 2, 0]], [0], {"a": 1, "b": 4})
+
+
+def test_the_commonest_answer_is_the_one_to_give_or_withhold():
+    samples = ["Paris", "paris.", "Lyon", "I don't know", "I do not know", "I don't know", ""]
+    single = {"right": "In Paris", "wrong": "Lyon", "shy": "I don't know."}
+    votes = tasks.AnswerOrAbstain(prompt="", risk=0.75).vote(["Paris"], samples, single)
+    assert votes == ([[4, 2]], [1], {"right": -1, "wrong": 3, "shy": 0})
+
+
+def test_each_listed_item_is_a_decision():
+    samples = ["Pets: a cat, dog and fish", "1. Dog\n2. Car", "..."]
+    votes = tasks.Sets(prompt="").vote(["cat", "dog", "bird"], samples, {"greedy": "dog, rock"})
+    # The candidates are car, cat, dog, fish and rock.
+    assert votes == ([[1, 1], [1, 1], [0, 2], [1, 1], [2, 0]], [0, 1, 1, 0, 0], {"greedy": 2})
