@@ -29,8 +29,14 @@ $(VENV)-plan/installed: setup.py constraints.txt
 	$(VENV)-plan/bin/pip install --quiet -c constraints.txt -e . 'jax[tpu]'
 	touch $@
 
-benchmark: install $(PEERS)/installed
-	$(BIN)/python benchmarks/speed.py --peer_python=$(PEERS)/bin/python $(ARGS)
+benchmark: install $(PEERS)/installed $(PEERS)-tunix/installed
+	$(BIN)/python benchmarks/speed.py --peer_python=$(PEERS)/bin/python \
+		--tunix_python=$(PEERS)-tunix/bin/python $(ARGS)
+
+$(PEERS)-tunix/installed: benchmarks/tunix.txt
+	$(NEWER_PYTHON) -m venv $(PEERS)-tunix
+	$(PEERS)-tunix/bin/pip install --quiet -r $<
+	touch $@
 
 benchmark-calibration: install $(PEERS)/installed
 	$(BIN)/python benchmarks/calibration.py --peer_python=$(PEERS)/bin/python $(ARGS)

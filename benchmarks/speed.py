@@ -1,7 +1,7 @@
-"""Pairs a second and peak memory of `catto train` beside TRL's DPOTrainer. See docs/speed.md.
+"""Pairs a second and peak memory of `catto train` beside TRL and Tunix. See docs/speed.md.
 
-Both sides are whole processes, run one after the other on the same pairs in the same order. The
-first update holds the compile time and is counted as start-up.
+All are whole processes, run one after the other on the same pairs in the same order. The first
+update holds the compile time and is counted as start-up.
 """
 
 import argparse
@@ -25,7 +25,8 @@ MALLOCS = {
     "keep freed": process.tunables(process.KEEP_FREED),
     "default": "",
 }
-TARGETS = {"bfloat16": {"choice": 3.0, "chat": 2.0}, "float32": {"choice": 2.5, "chat": 1.5}}
+TARGETS = {"bfloat16": {"choice": 5.0, "chat": 3.0}, "float32": {"choice": 4.0, "chat": 2.2}}
+MOST_GB, MOST_TERM_COST = 4.0, 0.03
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,17 +65,20 @@ def shared_flags(args: argparse.Namespace, data: Path, updates: int) -> list[str
     return [f"--{name}={value}" for name, value in flags.items()]
 
 
-def time_catto(args: argparse.Namespace, data: Path, updates: int) -> Timing:
+def time_catto(args: argparse.Namespace, data: Path, updates: int, term: str) -> Timing:
     with tempfile.TemporaryDirectory() as scratch:  # A new run's folder holds an empty cache.
         command = [sys.executable, "-m", "catto_jax", "train", *shared_flags(args, data, updates)]
-        command += [f"--output_dir={scratch}", "--calibration=absolute", "--noshuffle"]
-        began = time.time()
-        _, ends, peak = run(command, Path(scratch, "metrics.jsonl"), dict(os.environ))
-    return timing("catto, absolute term", began, ends, peak)
+        command += [f"--output_dir={scratch}", f"--calibration={term}", "--noshuffle"]
+        began, env = time.time(), os.environ | {"JAX_COMPILATION_CACHE_DIR": ""}
+        _, ends, peak = run(command, Path(scratch, "metrics.jsonl"), env)
+    return timing(f"catto, term: {term}", began, ends, peak)
 
 
-def time_trl(args: argparse.Namespace, data: Path, updates: int, micro: int, malloc: str) -> Timing:
-    command = [args.peer_python, str(Path(__file__).with_name("trl_peer.py"))]
+def time_peer(
+    args: argparse.Namespace, peer: str, data: Path, updates: int, micro: int, malloc: str
+) -> Timing:
+    python = args.tunix_python if peer == "tunix" else args.peer_python
+    command = [python, str(Path(__file__).with_name(f"{peer}_peer.py"))]
     command += [*shared_flags(args, data, updates), f"--micro_batch={micro}"]
     began = time.time()
     output, _, peak = run(
@@ -90,10 +94,12 @@ def fastest_trl(args: argparse.Namespace, data: Path) -> tuple[int, str]:
     speeds: dict[tuple[int, str], float] = {}
 
     def best_after(micro: int, malloc: str) -> tuple[int, str]:
-        speeds[micro, malloc] = time_trl(args, data, 2, micro, malloc).pairs_per_second
+        speeds[micro, malloc] = time_peer(args, "trl", data, 2, micro, malloc).pairs_per_second
         return max(speeds, key=speeds.__getitem__)
 
     first, *others = MALLOCS
+    if args.micro_batch:
+        return args.micro_batch, first
     for micro in (1, 2, 4, 8):
         best = best_after(micro, first)
         if speeds[micro, first] < 0.85 * speeds[best]:
@@ -106,16 +112,22 @@ def fastest_trl(args: argparse.Namespace, data: Path) -> tuple[int, str]:
 def compare(args: argparse.Namespace, workload: str) -> dict:
     data = args.data / f"{workload}_pairs.jsonl"
     updates = len(data.read_text(encoding="utf-8").strip().split("\n")[: args.pairs]) // BATCH_SIZE
-    trl = time_trl(args, data, updates, *fastest_trl(args, data))
-    ours = time_catto(args, data, updates)
-    ratio, target = ours.pairs_per_second / trl.pairs_per_second, TARGETS[args.dtype][workload]
+    settings = fastest_trl(args, data)
+    timings = {"catto": time_catto(args, data, updates, "absolute")}
+    timings["trl"] = time_peer(args, "trl", data, updates, *settings)
+    if args.tunix_python:
+        timings["tunix"] = time_peer(args, "tunix", data, updates, *settings)
+    if args.term_cost:
+        timings["no_term"] = time_catto(args, data, updates, "none")
+    ours = timings["catto"]
+    ratios = {name: ours.pairs_per_second / each.pairs_per_second for name, each in timings.items()}
+    least = {"trl": TARGETS[args.dtype][workload], "tunix": 1, "no_term": 1 - MOST_TERM_COST}
+    met = {name: ratios[name] >= least[name] for name in least if name in ratios}
     return {
         "pairs": updates * BATCH_SIZE,
-        "catto": dataclasses.asdict(ours),
-        "trl": dataclasses.asdict(trl),
-        "ratio": ratio,
-        "target": target,
-        "met": ratio >= target and ours.peak_gb <= trl.peak_gb,
+        **{name: dataclasses.asdict(each) for name, each in timings.items()},
+        "ratios": {name: ratios[name] for name in met},
+        "met": met | {"memory": ours.peak_gb <= MOST_GB},
     }
 
 
@@ -124,6 +136,9 @@ def main() -> None:
     native = "avx512_bf16" in cpuinfo
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peer_python", required=True, help="a Python with peers.txt installed")
+    parser.add_argument("--tunix_python", help="a Python with tunix.txt installed")
+    parser.add_argument("--micro_batch", type=int, choices=(1, 2, 4, 8), help="skips the search")
+    parser.add_argument("--term_cost", action="store_true", help="also run with no term")
     parser.add_argument("--data", type=Path, required=True, help="holds WORKLOAD_pairs.jsonl")
     parser.add_argument("--workloads", nargs="+", default=["choice", "chat"])
     parser.add_argument("--pairs", type=int, help="use only the first so many, at least 16")
@@ -148,7 +163,7 @@ def main() -> None:
     }
     results = {workload: compare(args, workload) for workload in args.workloads}
     print(json.dumps(machine | results, indent=2))
-    sys.exit(not all(result["met"] for result in results.values()))
+    sys.exit(not all(all(result["met"].values()) for result in results.values()))
 
 
 if __name__ == "__main__":

@@ -78,6 +78,11 @@ def compare(options: CompareOptions) -> dict[str, Any]:
         _write_rows(folder, answered, votes, found)
         files.write_json(folder / "results.json", {"format_version": 1} | result)
         notes = _notes(options, len(votes), skipped, unread)
+        samples = [each for _, own in answered for each in own.samples["samples"]]
+        if cut := sum(sample.cut for sample in samples):
+            notes.append(
+                f"{cut:,} samples were cut at {options.max_new_tokens} tokens, and read so."
+            )
         for note in notes[1:]:
             _log.warning("%s", note)
         _write_report(folder / "report.html", options, found, notes)

@@ -8,6 +8,10 @@ from catto_jax.data.records import LETTERS
 
 Read = Callable[[str], int | None]
 
+_WORDS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten")
+_WORD = f"({'|'.join(_WORDS)})"
+_SPELLED = re.compile(rf"(?i)\b{_WORD}(?=[ -]stars?\b| out of)|\A\W*{_WORD}(?= ?(?:[.,!*(]|\Z))")
+
 
 def letter_of(options: int) -> Read:
     """A is class 0, B is class 1, and so on."""
@@ -24,6 +28,7 @@ def number_between(low: int, high: int) -> Read:
     scale = rf"(?i)(?:/|out of)\s*{high}\b|\b{low}\s*(?:to|-|and)\s*{high}\b|\b[a-z]+ \d(?=:)"
 
     def read(text: str) -> int | None:
+        text = _SPELLED.sub(lambda word: str(_WORDS.index((word[1] or word[2]).lower())), text)
         found = re.findall(r"(?<![\d.,])-?\d{1,9}(?:[.,]\d+)?", re.sub(scale, " ", text))
         values = {float(number.replace(",", ".")) for number in found}
         if len(values) != 1 or not low <= (value := values.pop()) <= high:

@@ -90,20 +90,28 @@ def _as_stored(shapes: dict[str, Any]) -> dict[str, Any]:
     return {path: like.update(dtype=jnp.bfloat16) for path, like in shapes.items()}
 
 
-def _compile(
+def abstract_arguments(
     spec: ModelSpec, shape: Shape, frozen: dict[str, Any], options: PlanOptions
-) -> tuple[float, str | None]:
-    """The bytes needed beside the arguments; and the attention found, or None if memory ran out."""
+) -> tuple[Any, ...]:
+    """Those of `add_gradients`, as shapes and layouts."""
 
     def of_rows(width: int) -> jax.ShapeDtypeStruct:
         layout = sharding_for(spec.mesh, (shape.rows, width), ("rows", None))
         return jax.ShapeDtypeStruct((shape.rows, width), jnp.int32, sharding=layout)
 
-    steps, state = compiled_steps(spec), state_shapes(spec)
+    weights = state_shapes(spec).weights
     batch = Batch(*map(of_rows, [shape.slots] * 3 + [shape.targets] * 3))
     reference = jax.ShapeDtypeStruct((options.batch_size, 2), jnp.float32)
     objective = Objective.named(options.calibration, beta=1.0, calibration_weight=1.0)
-    arguments = (state.weights, state.weights, frozen, batch, reference, objective)
+    return weights, weights, frozen, batch, reference, objective
+
+
+def _compile(
+    spec: ModelSpec, shape: Shape, frozen: dict[str, Any], options: PlanOptions
+) -> tuple[float, str | None]:
+    """The bytes needed beside the arguments; and the attention found, or None if memory ran out."""
+    steps, state = compiled_steps(spec), state_shapes(spec)
+    arguments = abstract_arguments(spec, shape, frozen, options)
     adamw = adamw_at(dataclasses.replace(options, max_steps=1), 1)
     held = bytes_on_a_device(arguments[:3])
     try:

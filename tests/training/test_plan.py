@@ -1,9 +1,11 @@
 import importlib.util
 import json
 import math
+import os
 import subprocess
 import sys
 import types
+from pathlib import Path
 
 import pytest
 
@@ -61,3 +63,37 @@ def test_a_small_model_fits_two_slices(tmp_path):
     output = subprocess.check_output([sys.executable, "-m", "catto_jax", "plan", *flags])
     wanted = {"mesh": "data=2,fsdp=4,tensor=1", "attention": "splash", "fits": True}
     assert wanted.items() <= json.loads(output).items()
+
+
+# Traces the update of each config at full size, and lowers it to Mosaic kernels and StableHLO.
+LOWERING = """
+import sys
+import jax
+from catto_jax import flagfile
+from catto_jax.data.packing import Shape
+from catto_jax.models import hub, sharding
+from catto_jax.models.spec import ModelSpec
+from catto_jax.options import PlanOptions
+from catto_jax.training import plan, step
+
+ModelSpec.platform = "tpu"
+for config in sys.argv[1:]:
+    options = flagfile.parse(PlanOptions, [f"--flagfile={config}", "--topology=v6e-16"])
+    arch = hub.architecture_of(options.model)
+    mesh = sharding.make_mesh(options.mesh, arch)
+    spec = ModelSpec(arch, mesh, "bfloat16", remat=True, attention="splash", max_length=1024)
+    shape = Shape(sharding.ways(mesh, "rows"), options.row_length, options.row_length)
+    arguments = plan.abstract_arguments(spec, shape, {}, options)
+    traced = step.compiled_steps(spec).accumulate.trace(*arguments)
+    print(traced.lower(lowering_platforms=("tpu",)).as_text().count("tpu_custom_call"))
+"""
+
+
+def test_the_update_of_each_large_config_lowers_for_a_tpu():
+    names = ("llama3_8b", "llama3_70b", "gemma2_9b", "gemma3_12b")
+    configs = [Path(__file__).parents[2] / "configs" / f"{name}.cfg" for name in names]
+    env = os.environ | {"XLA_FLAGS": "--xla_force_host_platform_device_count=16"}
+    env["JAX_PLATFORMS"] = "cpu"
+    output = subprocess.check_output([sys.executable, "-c", LOWERING, *configs], env=env)
+    kernels = list(map(int, output.split()))
+    assert len(kernels) == 4 and min(kernels) >= 3  # The forward pass, dq, and dk with dv.

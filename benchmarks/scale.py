@@ -1,0 +1,94 @@
+"""How training scales: full rows, memory against length, and the start on many pairs.
+
+See docs/speed.md.
+"""
+
+import argparse
+import dataclasses
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+
+from catto_jax.data.examples import usable_pairs
+from catto_jax.data.order import Order
+from catto_jax.data.packing import Shape, pack
+from catto_jax.data.sources import read_records
+from catto_jax.inference.batching import choose_shape
+from catto_jax.inference.loading import Opened, open_model
+from catto_jax.options import PlanOptions
+from catto_jax.training.plan import abstract_arguments
+from catto_jax.training.step import compiled_steps
+
+MAX_LENGTH, MANY_PAIRS = 512, 100_000
+
+
+def row_fill(opened: Opened, data: Path, options: PlanOptions) -> dict[int, float]:
+    """By batch size, the share of slots that hold a token, over one epoch."""
+    records = read_records(str(data), options)
+    pairs, _ = usable_pairs(str(data), records, opened.encoder, MAX_LENGTH, None, seed=0)
+
+    def of_size(size: int) -> float:
+        order = Order(pairs, size, seed=0)
+        groups = [order.batch(step + 1) for step in range(order.steps_to_see_all)]
+        shape = choose_shape(opened.spec, groups)
+        used = [
+            np.where(batch.owners >= 0, batch.sources + 1, 0).max(axis=1)
+            for group in groups
+            for batch in pack(group, shape)
+        ]
+        return float(np.mean(used) / shape.slots)
+
+    return {size: of_size(size) for size in (8, 64)}
+
+
+def scratch_gb(opened: Opened, options: PlanOptions) -> dict[int, float]:
+    """By row length, what the compiler sets aside for a pass, beside the weights and gradients."""
+
+    def of_length(length: int) -> float:
+        spec = dataclasses.replace(opened.spec, max_length=length)
+        arguments = abstract_arguments(spec, Shape(1, length, length), {}, options)
+        program = compiled_steps(spec).accumulate.lower(*arguments).compile()
+        return program.memory_analysis().temp_size_in_bytes / 1e9
+
+    return {length: of_length(length) for length in (512, 1024, 2048, 4096)}
+
+
+def seconds_to_start(data: Path, model: str) -> float:
+    """Until the command describes its run, which it does just before it reads the weights."""
+    lines = data.read_text(encoding="utf-8").strip().split("\n")
+    with tempfile.TemporaryDirectory() as scratch:
+        with Path(scratch, "pairs.jsonl").open("w") as many:
+            for number in range(MANY_PAIRS):
+                row = json.loads(lines[number % len(lines)])
+                row["prompt"][-1]["content"] += f" ({number})"
+                print(json.dumps(row), file=many)
+        command = [sys.executable, "-m", "catto_jax", "train", f"--model={model}"]
+        command += [f"--train_data={many.name}", f"--output_dir={scratch}/run"]
+        began = time.perf_counter()
+        with subprocess.Popen([*command, "--max_length=512"], stderr=subprocess.PIPE) as child:
+            started = any(b"rows used" in line for line in child.stderr)
+            seconds = time.perf_counter() - began
+            child.kill()
+    return seconds if started else sys.exit("catto train failed")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", type=Path, required=True, help="chat pairs, as JSON Lines")
+    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
+    args = parser.parse_args()
+    options = PlanOptions(model=args.model, topology="none")
+    opened = open_model(options, MAX_LENGTH)
+    result = {"row_fill": row_fill(opened, args.data, options)}
+    result["scratch_gb"] = scratch_gb(opened, options)
+    result["seconds_to_start"] = seconds_to_start(args.data, args.model)
+    print(json.dumps(result, indent=1))
+
+
+if __name__ == "__main__":
+    main()
