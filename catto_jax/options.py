@@ -3,9 +3,11 @@
 import dataclasses
 import math
 import re
-from typing import Any
+from typing import Any, TypeVar
 
 from catto_jax.errors import UserError
+
+T = TypeVar("T", bound="Options")
 
 _COLUMNS = "Your field names, as 'ours=theirs,ours=a+b'. With no header, number them from 1."
 _LABELLED = ("temperature", "platt", "histogram", "isotonic", "vector", "matrix", "dirichlet")
@@ -34,6 +36,12 @@ def option(
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Options:
     """Checks each field against its limits."""
+
+    def as_(self, kind: type[T], only: type["Options"] | None = None, /, **changes: Any) -> T:
+        """Another command's options, with the fields that both have, or `only` some class's."""
+        shared = {field.name for field in dataclasses.fields(only or kind)}
+        own = dataclasses.asdict(self)
+        return kind(**{name: own[name] for name in own.keys() & shared} | changes)
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
@@ -151,32 +159,10 @@ def _export_dtype() -> Any:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class TrainOptions(ClusterOptions, DataOptions, ModelOptions):
-    train_data: str = option(
-        "",
-        "Pairs or questions: a file, a folder or a Hub data set.",
-        required=True,
-        may_change=True,
-    )
-    eval_data: tuple[str, ...] = option(
-        (), "Held-out sets, as 'SOURCE' or 'NAME=SOURCE,NAME=SOURCE'.", may_change=True
-    )
-    output_dir: str = option(
-        "",
-        "The run's folder or gs:// path. The same command resumes it.",
-        required=True,
-        may_change=True,
-    )
-    reference_model: str = option(
-        "", "DPO's reference. Default: the starting model.", may_change=True
-    )
+class TuningOptions(Options):
+    """How a model is trained, whatever it is trained on."""
 
     beta: float = option(0.1, "How strongly DPO ties the policy to the reference.", above=0)
-    calibration: str = option(
-        "absolute", "The calibration term.", one_of=("none", "absolute", "expected", "brier")
-    )
-    calibration_weight: float = option(0.5, "The calibration term's weight, λ.", at_least=0)
-
     learning_rate: float = option(5e-7, "The rate at the end of warm-up.", at_least=0)
     warmup_steps: int = option(150, "Updates over which the rate rises from 0.", at_least=0)
     lr_scheduler_type: str = option(
@@ -220,14 +206,46 @@ class TrainOptions(ClusterOptions, DataOptions, ModelOptions):
     precompute_ref_log_probs: bool = option(
         False, "Compute all reference values first, then free that model.", may_change=True
     )
-    cache_dir: str = option(
-        "", "Holds tokens and reference values. Default: OUTPUT_DIR/cache.", may_change=True
-    )
 
     save_steps: int = option(
         100, "Updates between checkpoints; 0 saves at the end only.", at_least=0, may_change=True
     )
     save_total_limit: int = option(2, "Checkpoints to keep.", at_least=1, may_change=True)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TrainOptions(ClusterOptions, TuningOptions, DataOptions, ModelOptions):
+    train_data: str = option(
+        "",
+        "Pairs or questions: a file, a folder or a Hub data set.",
+        required=True,
+        may_change=True,
+    )
+    eval_data: tuple[str, ...] = option(
+        (), "Held-out sets, as 'SOURCE' or 'NAME=SOURCE,NAME=SOURCE'.", may_change=True
+    )
+    output_dir: str = option(
+        "",
+        "The run's folder or gs:// path. The same command resumes it.",
+        required=True,
+        may_change=True,
+    )
+    reference_model: str = option(
+        "", "DPO's reference. Default: the starting model.", may_change=True
+    )
+
+    calibration: str = option(
+        "absolute", "The calibration term.", one_of=("none", "absolute", "expected", "brier")
+    )
+    calibration_weight: float = option(0.5, "The calibration term's weight, λ.", at_least=0)
+    dpo_weight: float = option(1.0, "DPO's weight.", at_least=0)
+    sft_weight: float = option(0.0, "The weight of the chosen tokens' cross-entropy.", at_least=0)
+    sft_smoothing: float = option(0.0, "That term's label smoothing.", at_least=0, below=1)
+
+    cache_dir: str = option(
+        "", "Holds tokens and reference values. Default: OUTPUT_DIR/cache.", may_change=True
+    )
+
     eval_steps: int = option(
         0, "Updates between evaluations; 0 is before and after only.", at_least=0, may_change=True
     )
@@ -260,6 +278,19 @@ class HostedOptions(Options):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
+class LayerOptions(Options):
+    litcab: str = option("", "A layer from `catto litcab`, which changes the probabilities.")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class AdjustedOptions(LayerOptions, HostedOptions):
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.litcab and self.base_url:
+            raise UserError("--litcab needs the model's hidden states, which no endpoint gives.")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class ShotOptions(Options):
     plain: bool = option(False, "Ask questions as plain text, though there is a chat template.")
     shots: int = option(0, "Answered questions to show before each one.", at_least=0, below=1001)
@@ -272,7 +303,7 @@ class ShotOptions(Options):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class ScoreOptions(HostedOptions, ShotOptions, DataOptions, ModelOptions):
+class ScoreOptions(AdjustedOptions, ShotOptions, DataOptions, ModelOptions):
     data: str = option("", "Pairs or questions: a file, a folder or a Hub data set.", required=True)
     output: str = option("", "The JSON Lines file to write.", required=True)
     max_length: int = option(
@@ -329,7 +360,7 @@ class AnswerOptions(ShotOptions, QuestionOptions):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class GenerateOptions(SamplingOptions, AnswerOptions):
+class GenerateOptions(AdjustedOptions, SamplingOptions, AnswerOptions):
     data: str = option("", "Questions: a file, a folder or a Hub data set.", required=True)
     output: str = option("", "The JSON Lines file to write.", required=True)
     num_beams: int = option(1, "Above 1, beam search in place of sampling.", at_least=1, below=65)
@@ -346,6 +377,69 @@ class CompareOptions(SamplingOptions):
     num_samples: int = _num_samples(16, at_least=2)
     max_new_tokens: int = _max_new_tokens(0, " 0 takes the task's.")
     num_beams: int = option(4, "For the baseline of beam search.", at_least=2, below=65)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class RecipeOptions(Options):
+    train_data: str = option("", "Questions to learn from.", required=True)
+    eval_data: str = option("", "Held-out questions.", required=True)
+    output_dir: str = option(
+        "", "Where each stage's files go. The same command resumes.", required=True
+    )
+    max_train_rows: int = option(0, "Use so many, drawn from --seed; 0 is all.", at_least=0)
+    max_eval_rows: int = option(0, "Likewise, of the held-out questions.", at_least=0)
+    max_new_tokens: int = _max_new_tokens(24)
+    temperature: float = option(1.0, "For the samples to learn from; 0 is greedy.", at_least=0)
+    seed: int = option(0, "For the rows, the samples and the training.", at_least=0, below=2**31)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class DcaOptions(RecipeOptions, TuningOptions, QuestionOptions, ModelOptions):
+    num_samples: int = _num_samples(1)
+    over_options: bool = option(False, "Take C_i over the options, not the whole vocabulary.")
+    align_to: str = option(
+        "internal",
+        "The number to learn: C_i, or C_i after Platt scaling on the training answers.",
+        one_of=("internal", "calibrated"),
+    )
+    format_steps: int = option(0, "Updates that first teach the answer's format.", at_least=0)
+    format_learning_rate: float = option(1e-4, "The rate of those updates.", above=0)
+
+
+BASELINES = ("temperature", "p_ik", "self_consistency", "elicitation", "daca", "label_smoothing")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class LitcabOptions(RecipeOptions, AnswerOptions, ModelOptions):
+    num_samples: int = _num_samples(4)
+    one_line: bool = option(False, "End a response at its first line break.")
+    rank: int = option(0, "The layer's rank; 0 is full.", at_least=0)
+    loss: str = option(
+        "margin",
+        "The paper's, on confidences; or its code's, on cross-entropies.",
+        one_of=("margin", "cross_entropy"),
+    )
+    learning_rate: float = option(1e-4, "Adam's rate.", above=0)
+    batch_size: int = option(32, "Questions an update.", at_least=1)
+    num_train_epochs: int = option(4, "Passes; the best on validation is kept.", at_least=1)
+    baselines: tuple[str, ...] = option(("all",), f"all, none, or some of {', '.join(BASELINES)}.")
+    reference_model: str = option("", "The base model, for the baseline daca.")
+
+    def wants(self, baseline: str) -> bool:
+        names = {name.lower() for name in self.baselines}
+        if unknown := names - {"all", "none", *BASELINES}:
+            raise UserError(f"--baselines: {min(unknown)!r} is none of {', '.join(BASELINES)}.")
+        return bool(names & {"all", baseline})
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ClaimsOptions(LayerOptions, HostedOptions, ModelOptions):
+    data: str = option("", "Long answers, or questions that ask for them.", required=True)
+    output_dir: str = option("", "Where the claims and the report go.", required=True)
+    columns: str = option("", _COLUMNS)
+    max_new_tokens: int = _max_new_tokens(200)
+    base_url: str = option("", "An OpenAI-compatible endpoint, to extract and judge claims.")
+    judge_model: str = option("", "The model that it serves.")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

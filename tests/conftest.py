@@ -6,6 +6,7 @@ from pathlib import Path
 
 os.environ["JAX_PLATFORMS"] = os.environ.get("CATTO_TEST_PLATFORM", "cpu")
 os.environ["JAX_NUMPY_RANK_PROMOTION"] = "raise"
+os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")  # It halves the time to compile.
 os.environ["TRANSFORMERS_VERBOSITY"] = "error"
 sys.modules["gcsfs"] = None  # Given a gs:// path, it would ask a cloud's metadata server.
 

@@ -6,6 +6,7 @@ It shares no code with the package but the parsed config, and is itself held to 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 
 
 def logits(arch, weights, tokens, lora_scale=0.0):
@@ -67,8 +68,8 @@ def from_logits(scores, tokens, chosen, calibration):
     return (jax.nn.log_softmax(scores) * one_hot).sum(), terms[calibration].mean()
 
 
-def loss(arch, weights, pairs, reference, *, beta, calibration, weight, lora_scale=0.0):
-    """DPO plus the calibration term, as a mean over pairs."""
+def loss(arch, weights, pairs, reference, *, beta, calibration, weight, sft=0.0, lora_scale=0.0):
+    """DPO, the calibration term and SFT with a smoothing of 0.3, as a mean over pairs."""
     sequences = [[*pair.prompt, *tokens] for pair in pairs for tokens in pair.responses]
     # One width and a vmap keep the compile short. No token sees what is added after it.
     width = max(map(len, sequences))
@@ -76,10 +77,12 @@ def loss(arch, weights, pairs, reference, *, beta, calibration, weight, lora_sca
     scores = iter(jax.vmap(lambda row: logits(arch, weights, row, lora_scale))(padded))
     total = 0
     for pair, (ref_chosen, ref_rejected) in zip(pairs, reference, strict=True):
+        own = [next(scores)[len(pair.prompt) - 1 :][: len(r)] for r in pair.responses]
         (chosen, term_c), (rejected, term_r) = (
-            from_logits(next(scores)[len(pair.prompt) - 1 :][: len(r)], r, i == 0, calibration)
-            for i, r in enumerate(pair.responses)
+            from_logits(own[i], r, i == 0, calibration) for i, r in enumerate(pair.responses)
         )
+        labels = optax.smooth_labels(jax.nn.one_hot(pair.responses[0], arch.vocab_size), 0.3)
+        total += sft * optax.softmax_cross_entropy(own[0], labels).mean()
         margin = (chosen - ref_chosen) - (rejected - ref_rejected)
         total += -jax.nn.log_sigmoid(beta * margin) + weight * (term_c + term_r)
     return total / len(pairs)

@@ -10,11 +10,14 @@ from catto_jax import __version__, flagfile
 from catto_jax.cli import (
     apply,
     calibrate,
+    claims,
     compare,
+    dca,
     decide,
     evaluate,
     export,
     generate,
+    litcab,
     plan,
     process,
     quickstart,
@@ -35,6 +38,9 @@ COMMANDS: dict[str, Any] = {
     "generate": generate,
     "decide": decide,
     "compare": compare,
+    "dca": dca,
+    "litcab": litcab,
+    "claims": claims,
     "export": export,
 }
 _HELP = {"-h", "--help", "--helpfull", "--helpshort"}

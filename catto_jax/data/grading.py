@@ -29,6 +29,8 @@ class Graded(NamedTuple):
     answer: str | None  # In a form in which equal answers are equal. None if there is none.
     confidence: float  # Of the answer's tokens; of all, if there is no answer.
     correct: bool | None  # None if the question has no answers.
+    span: Span | None  # Of the answer in the text.
+    tokens: slice  # That the confidence is of.
 
 
 class Grader:
@@ -68,8 +70,9 @@ class Grader:
             span = find_phrase(text)
             answer = normalize(text[slice(*span)]) or None
             right = matches(answer or "", golds, exact=rule == "exact")
-        where = (start + span[0], start + span[1]) if answer and span else ()
-        return Graded(answer, sample.confidence(*where), right if golds else None)
+        where = (start + span[0], start + span[1]) if answer and span else None
+        tokens = sample.spelling(*where or ())
+        return Graded(answer, sample.confidence(tokens), right if golds else None, where, tokens)
 
     def _narrow(self, text: str) -> Span:
         if not self._pattern:

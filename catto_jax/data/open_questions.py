@@ -5,6 +5,8 @@ import contextlib
 import dataclasses
 from collections.abc import Sequence
 
+import numpy as np
+
 from catto_jax.data import choices
 from catto_jax.data.pairs import text_or_messages
 from catto_jax.data.questions import TEMPLATES, with_shots
@@ -12,13 +14,14 @@ from catto_jax.data.records import LETTERS, OpenQuestion, Request
 from catto_jax.data.rows import Row, from_cell, parse_columns, read_rows
 from catto_jax.data.sources import check_ids, with_ids
 from catto_jax.data.wording import Wording
+from catto_jax.errors import UserError
 from catto_jax.options import AnswerOptions, QuestionOptions
 
 _FINAL = "\n#### "  # In GSM8K, the number follows the worked solution.
 
 
 def read_open_questions(
-    source: str, options: QuestionOptions, *, letter_template: str = TEMPLATES["letter"]
+    source: str, options: QuestionOptions, letter_template: str = TEMPLATES["letter"]
 ) -> list[OpenQuestion]:
     """A row's options are used unless there is a template that has no place for them."""
     shared = choices.parse_choices(options.choices)
@@ -42,9 +45,24 @@ def read_open_questions(
             if row.fields.get("prompt")
             else Request((with_options if texts else without).fill(row, texts))
         )
-        questions.append(OpenQuestion(row_id, row.where, prompt, (*answers,), (*texts,)))
+        questions.append(OpenQuestion(row_id, row.where, prompt, (*answers,), (*texts,), prompt))
     check_ids(questions)
     return questions
+
+
+def some_of(questions: Sequence[OpenQuestion], most: int, seed: int) -> list[OpenQuestion]:
+    """At most so many, drawn at random and in their order; all for 0. Files are often sorted."""
+    order = np.random.RandomState(seed).permutation(len(questions))
+    return [questions[i] for i in sorted(order[: most or None])]
+
+
+def require_answers(questions: Sequence[OpenQuestion], needer: str) -> None:
+    for question in questions:
+        if not question.answers:
+            raise UserError(
+                f"{question.where}: no 'answer', which {needer} needs. Add it, or name your field "
+                "with --columns 'answer=YOUR_FIELD'."
+            )
 
 
 def as_asked(questions: Sequence[OpenQuestion], options: AnswerOptions) -> list[OpenQuestion]:

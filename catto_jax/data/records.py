@@ -3,7 +3,9 @@
 import dataclasses
 import itertools
 import math
+import statistics
 import string
+from collections.abc import Sequence
 from typing import Any
 
 LETTERS = string.ascii_uppercase
@@ -67,6 +69,7 @@ class OpenQuestion:
     prompt: Prompt
     answers: tuple[str, ...] = ()  # Any of these is right. With options, the right one's letter.
     options: tuple[str, ...] = ()
+    bare: Prompt = dataclasses.field(default="", repr=False)  # The prompt before any shots.
 
     @property
     def right_reply(self) -> str | None:
@@ -81,14 +84,19 @@ class Sample:
     logps: list[float]
     ends: list[int]  # How much of the text is written after each token.
     cut: bool = False  # By the limit on new tokens.
+    tokens: Sequence[int] = ()  # An endpoint gives none.
 
-    def confidence(self, start: int = 0, end: int | None = None) -> float:
-        """The geometric mean of the probabilities of the tokens that spell part of the text."""
+    def spelling(self, start: int = 0, end: int | None = None) -> slice:
+        """The tokens that spell part of the text; all of them, if that part is empty."""
         end = len(self.text) if end is None else end
-        spans = zip(self.logps, [0, *self.ends], self.ends, strict=False)
         # A character of several bytes may take several tokens, of which the later add no text.
-        logps = [logp for logp, a, b in spans if b > start and min(a, b - 1) < end] or self.logps
-        return math.exp(math.fsum(logps) / len(logps))
+        spans = enumerate(itertools.pairwise([0, *self.ends]))
+        found = [i for i, (a, b) in spans if b > start and min(a, b - 1) < end]
+        return slice(found[0], found[-1] + 1) if found else slice(None)
+
+    def confidence(self, tokens: slice = slice(None)) -> float:
+        """The geometric mean of those tokens' probabilities."""
+        return math.exp(statistics.fmean(self.logps[tokens]))
 
 
 @dataclasses.dataclass(frozen=True)

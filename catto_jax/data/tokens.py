@@ -54,6 +54,13 @@ class Encoder:
         alone = (sequences[0] for sequences, _ in self._sequences(exchanges))
         return [tokens if len(tokens) else self._opening() for tokens in alone]
 
+    def spell(self, tokens: Sequence[int], one_line: bool = False) -> tuple[str, list[int]]:
+        """The text of some tokens, and how much of it is written after each."""
+        prefixes = [tokens[:count] for count in range(1, len(tokens) + 1)]
+        texts = self.tokenizer.batch_decode(prefixes, skip_special_tokens=True)
+        texts = [text.partition("\n")[0] for text in texts] if one_line else texts
+        return texts[-1], np.minimum.accumulate([*map(len, texts[::-1])])[::-1].tolist()
+
     def _sequences(self, exchanges: Sequence[Exchange]) -> list[tuple[list[Tokens], bool]]:
         rendered = [self._render(exchange) for exchange in exchanges]
         # A template writes its own special tokens, and so does a text that opens with BOS.

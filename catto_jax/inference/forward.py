@@ -1,7 +1,7 @@
 """The forward pass over packed examples."""
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import jax
 import jax.numpy as jnp
@@ -22,8 +22,15 @@ _EXAMPLES_A_ROW = 64  # Packed together: enough to fill rows well, few enough to
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def forward(spec: ModelSpec, weights: Weights, batch: Batch) -> TokenStats:
-    return Decoder(spec).bind(weights)(batch)
+def forward(
+    spec: ModelSpec, weights: Weights, batch: Batch, layer: Weights | None = None
+) -> TokenStats:
+    return Decoder(spec).bind(weights)(batch, layer)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _states(spec: ModelSpec, weights: Weights, batch: Batch) -> Float[Array, "rows targets embed"]:
+    return Decoder(spec).bind(weights).target_states(batch)
 
 
 @functools.partial(jax.jit, static_argnums=2)
@@ -36,9 +43,30 @@ def response_sums(
 
 
 def token_stats(
-    model: Model, examples: Sequence[Example], title: str
+    model: Model, examples: Sequence[Example], title: str, layer: Weights | None = None
 ) -> Iterator[list[TokenStats]]:
     """For each example in order, the statistics of each response's tokens, as NumPy arrays."""
+
+    def of_batch(batch: Batch) -> np.ndarray:
+        return np.stack([*map(hosts.to_numpy, forward(*model, batch, layer))], axis=-1)
+
+    for responses in _per_token(model, examples, title, of_batch):
+        yield [TokenStats(*values.T) for values in responses]
+
+
+def token_states(
+    model: Model, examples: Sequence[Example], title: str
+) -> Iterator[list[Float[np.ndarray, "tokens embed"]]]:
+    """For each example in order, the hidden states that predict each response's tokens."""
+    return _per_token(model, examples, title, lambda b: hosts.to_numpy(_states(*model, b)))
+
+
+def _per_token(
+    model: Model,
+    examples: Sequence[Example],
+    title: str,
+    of_batch: Callable[[Batch], Float[np.ndarray, "rows targets values"]],
+) -> Iterator[list[Float[np.ndarray, "tokens values"]]]:
     if not examples:
         return
     size = _EXAMPLES_A_ROW * ways(model.spec.mesh, "rows")
@@ -47,15 +75,15 @@ def token_stats(
     with tqdm(total=len(examples), desc=title, unit="row", disable=None, leave=False) as progress:
         for group in groups:
             batches = device_batches(model.spec, group, shape)
-            stats = np.stack([[*map(hosts.to_numpy, forward(*model, b))] for b in batches], axis=1)
-            if not np.isfinite(stats).all():
+            values = np.stack(list(map(of_batch, batches)))
+            if not np.isfinite(values).all():
                 raise UserError("The model's output is not finite. Check its weights for NaN.")
             owners = np.stack([hosts.to_numpy(batch.owners) for batch in batches]).ravel()
             order = np.argsort(owners, kind="stable")[np.count_nonzero(owners < 0) :]
             ends = np.cumsum([len(response) for example in group for response in example.responses])
-            parts = iter(np.split(stats.reshape(len(stats), -1)[:, order], ends[:-1], axis=1))
+            parts = iter(np.split(values.reshape(len(owners), -1)[order], ends[:-1]))
             for example in group:
-                yield [TokenStats(*next(parts)) for _ in example.responses]
+                yield [next(parts) for _ in example.responses]
             progress.update(len(group))
 
 
@@ -64,7 +92,9 @@ def total_logp(stats: TokenStats) -> float:
     return float(np.sum(stats.target_logp, dtype=np.float64))
 
 
-def response_logps(model: Model, examples: Sequence[Example], title: str) -> Iterator[list[float]]:
+def response_logps(
+    model: Model, examples: Sequence[Example], title: str, layer: Weights | None = None
+) -> Iterator[list[float]]:
     """For each example in order, each response's log-probability."""
-    for responses in token_stats(model, examples, title):
+    for responses in token_stats(model, examples, title, layer):
         yield [total_logp(stats) for stats in responses]

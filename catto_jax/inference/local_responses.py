@@ -10,7 +10,7 @@ from jaxtyping import Bool
 from tqdm import tqdm
 
 from catto_jax import files
-from catto_jax.data.packing import Example
+from catto_jax.data.packing import Example, Tokens
 from catto_jax.data.records import OpenQuestion, Sample
 from catto_jax.data.tokens import Exchange
 from catto_jax.inference.decoding import Decoding
@@ -36,8 +36,7 @@ def respond(
     opened, amateur = open_model(options), None
     if options.amateur_model and any(decoding.contrastive for decoding in decodings):
         amateur = opened.open_partner(options.amateur_model, "amateur_model", options.mesh)
-    prompts = opened.encoder.prompts([Exchange(q.prompt, (), {}, q.where) for q in questions])
-    opened.check_tokens([Example(prompt, ()) for prompt in prompts])
+    prompts = prompt_tokens(opened, questions)
     new = max(decoding.max_new_tokens for decoding in decodings)
     context = min(each.architecture.context_length for each in (opened.source, amateur) if each)
     fitting = [i for i, prompt in enumerate(prompts) if len(prompt) + new <= context]
@@ -76,6 +75,12 @@ def respond(
     ]
 
 
+def prompt_tokens(opened: Opened, questions: Sequence[OpenQuestion]) -> list[Tokens]:
+    prompts = opened.encoder.prompts([Exchange(q.prompt, (), {}, q.where) for q in questions])
+    opened.check_tokens([Example(prompt, ()) for prompt in prompts])
+    return prompts
+
+
 def stop_tokens(opened: Opened, one_line: bool) -> Bool[np.ndarray, " vocab"]:
     tokenizer, size = opened.encoder.tokenizer, opened.spec.architecture.vocab_size
     ends = [*opened.source.end_tokens, tokenizer.eos_token_id]
@@ -96,10 +101,7 @@ def _stored(
 ) -> list[Any]:
     """The fields of a `Sample`."""
     tokens, logps = continuation.tokens.tolist(), continuation.logps.tolist()
-    prefixes = [tokens[:count] for count in range(1, len(tokens) + 1)]
-    texts = opened.encoder.tokenizer.batch_decode(prefixes, skip_special_tokens=True)
-    texts = [text.partition("\n")[0] for text in texts] if one_line else texts
-    ends = np.minimum.accumulate([len(text) for text in texts][::-1])[::-1].tolist()
+    text, ends = opened.encoder.spell(tokens, one_line)
     cut = not stops[tokens[-1]]
     kept = len(tokens) - (not cut and len(tokens) > 1 and ends[-1] == ends[-2])
-    return [texts[-1], logps[:kept], ends[:kept], cut]
+    return [text, logps[:kept], ends[:kept], cut, tokens[:kept]]

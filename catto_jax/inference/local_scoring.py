@@ -10,6 +10,7 @@ from catto_jax.data.records import Question, Scored
 from catto_jax.data.sources import Records
 from catto_jax.inference.forward import response_logps
 from catto_jax.inference.loading import Opened, open_model
+from catto_jax.models import litcab
 from catto_jax.models.attention.choice import proven
 from catto_jax.models.decoder import Model
 from catto_jax.models.weights import load_weights
@@ -24,7 +25,9 @@ def pair_lines(pairs: Records, options: ScoreOptions) -> list[dict[str, Any]]:
     whole = tokenize(as_pairs(pairs, seed=0), opened.encoder, None)
     cuts = [truncate(example, limit) for example in whole]
     lines = []
-    for pair, uncut, cut, logps in zip(pairs, whole, cuts, _logps(opened, cuts), strict=True):
+    for pair, uncut, cut, logps in zip(
+        pairs, whole, cuts, _logps(opened, cuts, options), strict=True
+    ):
         chosen, rejected = logps or (None, None)
         lengths = list(map(len, cut.responses)) if cut else [0, 0]
         line = {"id": pair.id, "chosen_logp": chosen, "rejected_logp": rejected}
@@ -42,7 +45,9 @@ def score_replies(questions: Sequence[Question], options: ScoreOptions) -> list[
     # Part of an option is no option.
     fitting = [example if truncate(example, limit) is example else None for example in whole]
     results = []
-    for question, example, logps in zip(questions, whole, _logps(opened, fitting), strict=True):
+    for question, example, logps in zip(
+        questions, whole, _logps(opened, fitting, options), strict=True
+    ):
         if logps and options.length_norm != "none":
             by_tokens = options.length_norm == "tokens"
             replies: Sequence[Sized] = example.responses if by_tokens else question.replies
@@ -51,10 +56,13 @@ def score_replies(questions: Sequence[Question], options: ScoreOptions) -> list[
     return results
 
 
-def _logps(opened: Opened, examples: Sequence[Example | None]) -> list[list[float] | None]:
+def _logps(
+    opened: Opened, examples: Sequence[Example | None], options: ScoreOptions
+) -> list[list[float] | None]:
     scored = [example for example in examples if example]
     opened.check_tokens(scored)
+    layer = litcab.load(options.litcab, opened.source) if options.litcab else None
     _log.info("Scoring with %s in %s.", opened.source.name, opened.spec.dtype)
     model = Model(proven(opened.spec), load_weights(opened.source, opened.spec))
-    logps = iter(list(response_logps(model, scored, "scoring")))
+    logps = iter(list(response_logps(model, scored, "scoring", layer)))
     return [next(logps) if example else None for example in examples]

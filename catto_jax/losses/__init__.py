@@ -6,8 +6,9 @@ from catto_jax.losses.calibration import (
     brier_loss,
     correctness_surrogate,
     expected_calibration_loss,
+    smoothed_cross_entropy,
 )
-from catto_jax.losses.preference import dpo_loss
+from catto_jax.losses.preference import dpo_loss, margin_loss
 
 __all__ = [
     "absolute_calibration_loss",
@@ -16,4 +17,6 @@ __all__ = [
     "dpo_loss",
     "expected_calibration_loss",
     "kl_alignment_loss",
+    "margin_loss",
+    "smoothed_cross_entropy",
 ]

@@ -55,3 +55,13 @@ def brier_loss(
         sum_squared_probs: The sum over all classes of the squared probability.
     """
     return sum_squared_probs - 2 * target_prob + 1
+
+
+def smoothed_cross_entropy(
+    *,
+    target_logp: Float[Array, "*tokens"],
+    mean_logp: Float[Array, "*tokens"],
+    smoothing: float | Float[Array, ""],
+) -> Float[Array, "*tokens"]:
+    """Cross-entropy with a label of which a share `smoothing` is spread over the vocabulary."""
+    return -(1 - smoothing) * target_logp - smoothing * mean_logp

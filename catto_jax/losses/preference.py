@@ -27,3 +27,10 @@ def dpo_loss(
     ref_chosen, ref_rejected = jax.lax.stop_gradient((ref_chosen, ref_rejected))
     margin = (chosen - ref_chosen) - (rejected - ref_rejected)
     return jax.nn.softplus(-beta * margin)
+
+
+def margin_loss(
+    *, right: Float[Array, "*batch"], wrong: Float[Array, "*batch"]
+) -> Float[Array, "*batch"]:
+    """LitCab's `max(0, 1 + wrong - right)` (Liu et al., 2024), on two answers' scores."""
+    return jax.nn.relu(1 + wrong - right)

@@ -1,5 +1,6 @@
 """Metrics of confidence as pure functions. They jit and vmap, with `bins` and sizes static."""
 
+from catto_jax.metrics.agreement import Alignment, confidence_alignment
 from catto_jax.metrics.binned import (
     Reliability,
     adaptive_calibration_error,
@@ -22,6 +23,7 @@ from catto_jax.metrics.smooth import smooth_calibration_error
 
 __all__ = [
     "Abstention",
+    "Alignment",
     "Reliability",
     "abstention_threshold",
     "accuracy_at_coverage",
@@ -31,6 +33,7 @@ __all__ = [
     "brier_score",
     "calibration_error_interval",
     "classwise_calibration_error",
+    "confidence_alignment",
     "coverage_at_accuracy",
     "expected_calibration_error",
     "maximum_calibration_error",

@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from flax import nnx
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from catto_jax.data.packing import Batch
+from catto_jax.models import litcab
 from catto_jax.models.attention import NO_WINDOW, attend, lay_out
 from catto_jax.models.head import TokenStats, chunked_stats
 from catto_jax.models.layers import Block, Hidden, KeysValues, RMSNorm, declare
@@ -56,22 +57,17 @@ class Decoder(nnx.Module):
             graph, nnx.map_state(lambda path, p: p.replace(weights[".".join(path)]), state)
         )
 
-    def __call__(self, batch: Batch) -> TokenStats:
+    def __call__(self, batch: Batch, layer: Weights | None = None) -> TokenStats:
         """The statistics of each target in the batch, as `[rows, targets]` arrays."""
-        hidden, _ = self.hidden_states(batch.tokens, batch.positions, batch.ends)
-        hidden = self.norm(jnp.take_along_axis(hidden, batch.sources[..., None], axis=1))
-        rows, capacity = batch.targets.shape
-        size = min(capacity, self.spec.head_chunk)
-
-        def chunks(x: Array) -> Array:
-            return x.reshape(rows, -1, size, *x.shape[2:]).swapaxes(0, 1)
-
-        used = (chunks(batch.owners) >= 0).any(axis=(1, 2)).sum()
-        head = functools.partial(logits, self.spec)
-        stats = chunked_stats(
-            head, chunks(hidden), self.output_matrix(), chunks(batch.targets), used
+        head = (self.output_matrix(), layer or {})
+        return head_stats(
+            self.spec, self.target_states(batch), head, batch.targets, batch.owners >= 0
         )
-        return jax.tree.map(lambda x: x.swapaxes(0, 1).reshape(rows, capacity), stats)
+
+    def target_states(self, batch: Batch) -> Float[Array, "rows targets embed"]:
+        """The last hidden state that predicts each target."""
+        hidden, _ = self.hidden_states(batch.tokens, batch.positions, batch.ends)
+        return self.norm(jnp.take_along_axis(hidden, batch.sources[..., None], axis=1))
 
     def hidden_states(
         self,
@@ -129,6 +125,28 @@ class Decoder(nnx.Module):
         """Gathered once here, and not again for each chunk."""
         matrix = (self.lm_head or self.embed_tokens).weight[...]
         return constrain(matrix, self.spec.mesh, "vocab", None)
+
+
+def head_stats(
+    spec: ModelSpec,
+    hidden: Float[Array, "rows targets embed"],
+    head: tuple[Float[Array, "vocab embed"], Weights],
+    targets: Int[Array, "rows targets"],
+    wanted: Bool[Array, "rows targets"],
+) -> TokenStats:
+    """`head` is the output matrix, and a LitCab layer or none. Wanted targets come first."""
+    rows, capacity = targets.shape
+    size = min(capacity, spec.head_chunk)
+
+    def chunks(x: Array) -> Array:
+        return x.reshape(rows, -1, size, *x.shape[2:]).swapaxes(0, 1)
+
+    def of_chunk(hidden: Array, head: tuple[Array, Weights]) -> Array:
+        return litcab.adjust(logits(spec, hidden, head[0]), hidden, head[1], spec.dtype)
+
+    used = chunks(wanted).any(axis=(1, 2)).sum()
+    stats = chunked_stats(of_chunk, chunks(hidden), head, chunks(targets), used)
+    return jax.tree.map(lambda x: x.swapaxes(0, 1).reshape(rows, capacity), stats)
 
 
 def logits(

@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import optax
 from jaxtyping import Array, Float, Int
 
-Logits = Callable[[Array, Array], Array]  # From hidden states and the output matrix.
+Logits = Callable[[Array, Any], Array]  # From hidden states and the head's weights.
 
 
 class TokenStats(NamedTuple):
@@ -17,6 +18,7 @@ class TokenStats(NamedTuple):
     target_logp: Float[Array, "*tokens"]
     rival_logp: Float[Array, "*tokens"]  # Of the likeliest token other than the target.
     sum_squared_probs: Float[Array, "*tokens"]
+    mean_logp: Float[Array, "*tokens"]  # Over the vocabulary, for label smoothing.
 
 
 class _Softmax(NamedTuple):
@@ -34,14 +36,15 @@ def _summarize(
     target = jnp.take_along_axis(logits, targets[..., None], axis=-1)[..., 0]
     others = jnp.where(ids == targets[..., None], -jnp.inf, logits)
     rival = others.max(axis=-1)
+    # An argmax, written as the kind of reduction that every device does quickly.
+    rival_id = jnp.where(others == rival[..., None], ids.astype(jnp.float32), 0).max(axis=-1)
     top = jnp.maximum(target, rival)
     weights = _exp(others - top[..., None])
     own = jnp.exp(target - top)
     total = weights.sum(axis=-1) + own
     squares = (jnp.square(weights).sum(axis=-1) + jnp.square(own)) / jnp.square(total)
-    stats = TokenStats(target - top - jnp.log(total), rival - top - jnp.log(total), squares)
-    # An argmax, written as the kind of reduction that every device does quickly.
-    rival_id = jnp.where(others == rival[..., None], ids.astype(jnp.float32), 0).max(axis=-1)
+    target, rival, mean = (x - top - jnp.log(total) for x in (target, rival, logits.mean(axis=-1)))
+    stats = TokenStats(target, rival, squares, mean)
     return stats, _Softmax(top + jnp.log(total), rival_id.astype(jnp.int32), squares)
 
 
@@ -58,9 +61,10 @@ def _pull_back(
     targets, softmax, d = jax.tree.map(lambda x: x[..., None], (targets, softmax, d))
     ids = jax.lax.broadcasted_iota(jnp.int32, logits.shape, logits.ndim - 1)
     probs = _exp(logits - softmax.log_total)
-    spread = 2 * d.sum_squared_probs * (probs - softmax.squares) - d.target_logp - d.rival_logp
+    of_logps = d.target_logp + d.rival_logp + d.mean_logp
     return (
-        probs * spread
+        probs * (2 * d.sum_squared_probs * (probs - softmax.squares) - of_logps)
+        + d.mean_logp / logits.shape[-1]
         + jnp.where(ids == targets, d.target_logp, 0)
         + jnp.where(ids == softmax.rival, d.rival_logp, 0)
     )
@@ -75,7 +79,7 @@ def _exp(x: Array) -> Array:
 def chunked_stats(
     logits: Logits,
     hidden: Float[Array, "chunks rows chunk embed"],
-    matrix: Float[Array, "vocab embed"],
+    weights: Any,
     targets: Int[Array, "chunks rows chunk"],
     used: Int[Array, ""],
 ) -> TokenStats:
@@ -83,32 +87,32 @@ def chunked_stats(
 
     The backward pass computes each chunk's logits again.
     """
-    return _forward(logits, hidden, matrix, targets, used)[0]
+    return _forward(logits, hidden, weights, targets, used)[0]
 
 
 def _forward(
-    logits: Logits, hidden: Array, matrix: Array, targets: Array, used: Array
+    logits: Logits, hidden: Array, weights: Any, targets: Array, used: Array
 ) -> tuple[TokenStats, tuple]:
     def fill(i: Array, filled: tuple[TokenStats, _Softmax]) -> tuple[TokenStats, _Softmax]:
-        chunk = _summarize(logits(hidden[i], matrix), targets[i])
+        chunk = _summarize(logits(hidden[i], weights), targets[i])
         return jax.tree.map(lambda whole, part: whole.at[i].set(part), filled, chunk)
 
     zero = jnp.zeros(targets.shape)
-    start = TokenStats(zero, zero, zero), _Softmax(zero, jnp.zeros_like(targets), zero)
+    start = TokenStats(zero, zero, zero, zero), _Softmax(zero, jnp.zeros_like(targets), zero)
     stats, softmax = jax.lax.fori_loop(0, used, fill, start)
-    return stats, (hidden, matrix, targets, used, softmax)
+    return stats, (hidden, weights, targets, used, softmax)
 
 
 def _backward(logits: Logits, saved: tuple, d_stats: TokenStats) -> tuple[Any, ...]:
-    hidden, matrix, targets, used, softmax = saved
+    hidden, weights, targets, used, softmax = saved
 
-    def add(i: Array, sums: tuple[Array, Array]) -> tuple[Array, Array]:
-        chunk, pull_back = jax.vjp(logits, hidden[i], matrix)
+    def add(i: Array, sums: tuple[Array, Any]) -> tuple[Array, Any]:
+        chunk, pull_back = jax.vjp(logits, hidden[i], weights)
         each = jax.tree.map(lambda x: x[i], (targets, softmax, d_stats))
-        d_hidden, d_matrix = pull_back(_pull_back(chunk, *each))
-        return sums[0].at[i].set(d_hidden), sums[1] + d_matrix
+        d_hidden, d_weights = pull_back(_pull_back(chunk, *each))
+        return sums[0].at[i].set(d_hidden), optax.tree.add(sums[1], d_weights)
 
-    start = (jnp.zeros_like(hidden), jnp.zeros_like(matrix))
+    start = (jnp.zeros_like(hidden), optax.tree.zeros_like(weights))
     return *jax.lax.fori_loop(0, used, add, start), None, None
 
 

@@ -6,10 +6,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from catto_jax import files, flagfile, folders
-from catto_jax.data.open_questions import read_open_questions
+from catto_jax.data.open_questions import read_open_questions, require_answers, some_of
 from catto_jax.data.records import OpenQuestion
 from catto_jax.errors import UserError, first_line
 from catto_jax.inference.decoding import Decoding
@@ -94,15 +92,10 @@ def _questions(task: Task, options: CompareOptions) -> list[OpenQuestion]:
         columns=options.columns or task.columns, question_template=task.prompt
     )
     questions = read_open_questions(options.data, wording)
+    require_answers(questions, "a comparison")
     for question in questions:
-        if not question.answers:
-            raise UserError(
-                f"{question.where}: no 'answer', which a comparison needs. Add it, or name your "
-                "field with --columns 'answer=YOUR_FIELD'."
-            )
         _vote(task, question, {"samples": []})  # So that a bad answer costs no sampling.
-    order = np.random.RandomState(options.seed).permutation(len(questions))
-    questions = [questions[i] for i in sorted(order[: options.max_rows or None])]
+    questions = some_of(questions, options.max_rows, options.seed)
     _require_rows(len(questions), options)
     return questions
 

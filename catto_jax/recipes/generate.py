@@ -15,6 +15,7 @@ from catto_jax.data.records import OpenQuestion, Sample
 from catto_jax.errors import UserError
 from catto_jax.inference.decoding import Decoding
 from catto_jax.inference.journal import Journal
+from catto_jax.inference.rescoring import Rescorer
 from catto_jax.inference.responses import Responses, respond, sampling
 from catto_jax.options import GenerateOptions
 from catto_jax.reports.summary import figures, summarize
@@ -32,7 +33,9 @@ def generate(options: GenerateOptions) -> dict[str, Any]:
     decodings = {"samples": _decoding(options)}
     if decodings["samples"].samples > 1 and any(question.answers for question in questions):
         decodings["greedy"] = Decoding(options.max_new_tokens)
+    rescore = Rescorer(options, options.litcab) if options.litcab else None
     responses = respond(questions, decodings, options, journal)
+    responses = rescore.responses(questions, responses) if rescore else responses
     lines = [answer_line(*each, grader) for each in zip(questions, responses, strict=True)]
     files.write_jsonl(output, lines)
     if not (options.base_url and any(each.skipped for each in responses)):
@@ -49,7 +52,7 @@ def answer_line(question: OpenQuestion, responses: Responses, grader: Grader) ->
     if responses.skipped:
         return {"id": question.id, "text": None, "confidence": None, "skipped": responses.skipped}
     found = {
-        name: [_entry(sample, grader.grade(question, sample)) for sample in samples]
+        name: [answer_entry(sample, grader.grade(question, sample)) for sample in samples]
         for name, samples in responses.samples.items()
     }
     samples = found["samples"]
@@ -99,7 +102,7 @@ def _decoding(options: GenerateOptions) -> Decoding:
     return sampling(options)
 
 
-def _entry(sample: Sample, graded: Graded) -> Line:
+def answer_entry(sample: Sample, graded: Graded) -> Line:
     entry = {"text": sample.text, "answer": graded.answer, "confidence": graded.confidence}
     entry |= {} if graded.correct is None else {"correct": graded.correct}
     return entry | ({"cut": True} if sample.cut else {})

@@ -13,7 +13,14 @@ from catto_jax.data.predictions import NO_LABEL, Outcomes, Predictions
 from catto_jax.doubles import in_double_precision
 from catto_jax.errors import UserError
 from catto_jax.options import EvaluateOptions
-from catto_jax.reports.summary import NO_LABELS, Summary, figures, summarize, with_undefined
+from catto_jax.reports.summary import (
+    NO_LABELS,
+    ONE_OUTCOME,
+    Summary,
+    figures,
+    summarize,
+    with_undefined,
+)
 
 MAX_GROUPS = 1000
 
@@ -50,7 +57,7 @@ def assess(predictions: Predictions, options: EvaluateOptions) -> Summary:
     values |= {name: metrics.accuracy_at_coverage(risk, q) for name, q in coverages.items()}
     values |= {name: metrics.coverage_at_accuracy(risk, p) for name, p in accuracies.items()}
     reasons = dict.fromkeys(coverages, "that share of the rows is less than one")
-    reasons["auroc"] = "it needs both right and wrong answers"
+    reasons["auroc"] = ONE_OUTCOME
     reasons["classwise_ece"] = "it needs the probability of every class"
     values["classwise_ece"] = np.nan
     if predictions.form != "confidence":

@@ -85,7 +85,8 @@ def risk_coverage(curves: Mapping[str, Mapping[str, Sequence[float]]]) -> Figure
     """The error rate among the most confident answers, against their share."""
     figure = Figure(figsize=(4.2, 2.6), layout="constrained")
     axes = _plain(figure.subplots())
-    for colour, style, (name, line) in zip(_COLOURS, ("-", "--"), curves.items(), strict=False):
+    for i, (name, line) in enumerate(curves.items()):
+        colour, style = _COLOURS[i % len(_COLOURS)], ("-", "--")[i % 2]
         axes.plot(line["coverage"], line["risk"], style, color=colour, lw=1.3, label=name)
     axes.set(xlim=(0, 1), xlabel="coverage", ylabel="risk (error rate)")
     axes.set_ylim(bottom=0)
@@ -107,6 +108,32 @@ def intervals(summaries: Mapping[str, Mapping[str, Any]], key: str) -> Figure:
     return figure
 
 
+def stated_against_internal(stated: np.ndarray, internal: np.ndarray) -> Figure:
+    figure = Figure(figsize=(3.1, 3.1), layout="constrained")
+    axes = _plain(figure.subplots())
+    axes.plot([0, 100], [0, 100], color="#888888", lw=1, ls="--")
+    axes.scatter(
+        100 * internal,
+        100 * stated,
+        9,
+        _COLOURS[0],
+        alpha=0.35,
+        lw=0,
+        clip_on=False,
+        rasterized=True,
+    )
+    axes.set(xlim=(0, 100), ylim=(0, 100), xlabel="internal, $C_i$ (%)", ylabel="stated, $C_v$ (%)")
+    return figure
+
+
+def gap_histogram(gaps: np.ndarray) -> Figure:
+    figure = Figure(figsize=(3.1, 2.4), layout="constrained")
+    axes = _plain(figure.subplots())
+    axes.hist(100 * gaps, np.linspace(-100, 100, 41).tolist(), color=_COLOURS[0], rwidth=0.9)
+    axes.set(xlim=(-100, 100), xlabel="$ε = C_v − C_i$ (points)", ylabel="count")
+    return figure
+
+
 def wilson_interval(share: np.ndarray, count: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     extra = _Z**2 / count
     reach = np.sqrt(extra * (share * (1 - share) + extra / 4))
@@ -122,7 +149,7 @@ def save(figure: Figure, stem: Path) -> None:
 
 def data_uri(figure: Figure) -> str:
     svg = io.BytesIO()
-    figure.savefig(svg, format="svg", metadata={"Date": None, "Creator": None})
+    figure.savefig(svg, format="svg", dpi=200, metadata={"Date": None, "Creator": None})
     return f"data:image/svg+xml;base64,{base64.b64encode(svg.getvalue()).decode()}"
 
 

@@ -45,7 +45,14 @@ class Table(NamedTuple):
     rows: dict[str, list[tuple[str, str]]]  # By label: each cell's value and its interval.
 
 
-Block = str | Table | Mapping[str, Figure]  # A note, a table, or figures by caption.
+class Shaded(NamedTuple):
+    """A text in pieces, each with a confidence or none; and its claims, each with a verdict."""
+
+    pieces: list[tuple[str, float | None]]
+    claims: list[tuple[str, float | None, str]]
+
+
+Block = str | Table | Shaded | Mapping[str, Figure]  # The last: figures by caption.
 Section = tuple[str, list[Block]]
 
 
@@ -90,7 +97,7 @@ def all_figures(summaries: Mapping[str, Summary]) -> dict[str, dict[str, Figure]
 def _evaluation(summaries: Mapping[str, Summary]) -> Iterator[Block]:
     first = next(iter(summaries.values()))
     yield table(summaries, _MAIN)
-    if "mce" in first:
+    if "auroc" in first:
         yield table(summaries, [*_FURTHER, *(key for key in first if "@" in key)])
     yield (
         "Lower is better for ECE, Brier and NLL. The noise floor is the ECE that a perfectly "

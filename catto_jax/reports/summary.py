@@ -3,6 +3,7 @@
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from catto_jax import losses, metrics
@@ -13,6 +14,7 @@ Summary = dict[str, Any]
 
 PLOTTED = ("reliability", "histogram", "risk_coverage")  # Entries that only the figures use.
 NO_LABELS = "no row has a 'label' beside its logits or probs, or a 'correct' beside its confidence"
+ONE_OUTCOME = "it needs both right and wrong answers"
 
 _DRAWS = 20_000_000  # Of outcomes for a noise floor, over all its trials.
 _STATIC = ("bins", "midpoints")
@@ -67,6 +69,16 @@ def summarize(
     if np.isinf(summary["nll"]):
         return with_undefined(summary, {"nll": "a row gives its label probability 0"})
     return summary
+
+
+@in_double_precision()
+def with_auroc(summary: Summary, outcomes: Outcomes) -> Summary:
+    value = float(
+        metrics.auroc(confidence=jnp.asarray(outcomes[0]), correct=jnp.asarray(outcomes[1]))
+    )
+    return with_undefined(
+        summary | {"auroc": value}, {"auroc": ONE_OUTCOME} if np.isnan(value) else {}
+    )
 
 
 def with_undefined(summary: Summary, reasons: dict[str, str]) -> Summary:

@@ -136,7 +136,7 @@ class Evaluations:
         logps = np.array(
             [[total_logp(response) for response in pair] for pair in stats], np.float32
         )
-        target, rival, squares = np.concatenate(
+        target, rival, squares, _ = np.concatenate(
             [chosen for chosen, _ in stats], axis=1, dtype=float
         )
         tokens = Outcomes(

@@ -94,9 +94,7 @@ class Trainer:
     ) -> Iterator[tuple[int, TrainState, dict[str, Any]]]:
         """Each step with the state after it and its line for the log."""
         options, update = self.options, Update(self.job.spec)
-        objective = Objective.named(
-            options.calibration, beta=options.beta, calibration_weight=options.calibration_weight
-        )
+        objective = Objective.of(options)
         meter = Meter(self.job.spec, self.job.shape, options.peak_tflops)
         upcoming = self._pack(start + 1)
         for step in range(start + 1, options.max_steps + 1):

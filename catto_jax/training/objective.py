@@ -1,4 +1,4 @@
-"""The training objective, DPO plus a calibration term, from per-token statistics."""
+"""The objective, a weighted sum of DPO, a calibration term and SFT, from token statistics."""
 
 import functools
 from collections.abc import Callable
@@ -11,6 +11,7 @@ from jaxtyping import Array, Bool, Float, Int
 from catto_jax import losses
 from catto_jax.inference.forward import response_sums
 from catto_jax.models.head import TokenStats
+from catto_jax.options import TrainOptions
 
 PerToken = Float[Array, "rows targets"]
 IsChosen = Bool[Array, "rows targets"]
@@ -47,10 +48,18 @@ class Objective(NamedTuple):
     beta: float
     calibration_weight: float
     term: int  # An index into CALIBRATION_TERMS.
+    dpo_weight: float = 1.0
+    sft_weight: float = 0.0
+    sft_smoothing: float = 0.0
 
     @classmethod
-    def named(cls, calibration: str, *, beta: float, calibration_weight: float) -> "Objective":
-        return cls(beta, calibration_weight, list(CALIBRATION_TERMS).index(calibration))
+    def named(cls, calibration: str, **weights: float) -> "Objective":
+        return cls(term=list(CALIBRATION_TERMS).index(calibration), **weights)
+
+    @classmethod
+    def of(cls, options: TrainOptions) -> "Objective":
+        weights = {name: float(getattr(options, name)) for name in cls._fields if name != "term"}
+        return cls.named(options.calibration, **weights)
 
 
 def pair_metrics(
@@ -73,6 +82,11 @@ def pair_metrics(
     lengths = per_response(jnp.ones_like(per_token))
     calibration = (per_response(per_token) / jnp.maximum(lengths, 1)).sum(axis=1)
 
+    smoothed = losses.smoothed_cross_entropy(
+        target_logp=stats.target_logp, mean_logp=stats.mean_logp, smoothing=objective.sft_smoothing
+    )
+    sft = (per_response(smoothed) / jnp.maximum(lengths, 1))[:, 0]
+
     logps = per_response(stats.target_logp)
     dpo = losses.dpo_loss(
         chosen=logps[:, 0],
@@ -83,9 +97,12 @@ def pair_metrics(
     )
     rewards = objective.beta * (logps - reference)
     per_pair = {
-        "loss": dpo + objective.calibration_weight * calibration,
+        "loss": objective.dpo_weight * dpo
+        + objective.calibration_weight * calibration
+        + objective.sft_weight * sft,
         "dpo_loss": dpo,
         "calibration_loss": calibration,
+        "sft_loss": sft,
         "rewards/chosen": rewards[:, 0],
         "rewards/rejected": rewards[:, 1],
         "rewards/margins": rewards[:, 0] - rewards[:, 1],

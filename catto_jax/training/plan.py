@@ -102,7 +102,7 @@ def abstract_arguments(
     weights = state_shapes(spec).weights
     batch = Batch(*map(of_rows, [shape.slots] * 3 + [shape.targets] * 3))
     reference = jax.ShapeDtypeStruct((options.batch_size, 2), jnp.float32)
-    objective = Objective.named(options.calibration, beta=1.0, calibration_weight=1.0)
+    objective = Objective.of(options)
     return weights, weights, frozen, batch, reference, objective
 
 

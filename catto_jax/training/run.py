@@ -129,11 +129,14 @@ def _restore(
 
 def _describe(job: Job) -> str:
     options, spec = job.record.options, job.spec
-    term = f"the {options.calibration} term at weight {options.calibration_weight:g}"
+    weights = {"DPO": options.dpo_weight, "SFT": options.sft_weight}
+    if options.calibration != "none":
+        weights[f"the {options.calibration} term"] = options.calibration_weight
+    terms = " + ".join(f"{weight:g} × {name}" for name, weight in weights.items() if weight)
     mesh = ",".join(f"{axis}={size}" for axis, size in spec.mesh.shape.items())
     return (
         f"{options.model}, {f'LoRA rank {spec.lora_rank}' if spec.lora_rank else 'all weights'}: "
-        f"DPO with {'no calibration term' if options.calibration == 'none' else term}, "
+        f"{terms or 'no loss'}, "
         f"{options.max_steps} updates of {options.batch_size} pairs. Computed in {spec.dtype} on "
         f"{spec.mesh.size} × {spec.mesh.devices.flat[0].device_kind} ({mesh}), in rows of "
         f"{job.shape.slots} slots, with {spec.attention} attention"

@@ -13,7 +13,8 @@ def grade(text, answers, options=(), pieces=None, **flags):
     ends = [len("".join(token for token, _ in pieces[: i + 1])) for i in range(len(pieces))]
     sample = Sample(text, [math.log(p) for _, p in pieces], ends)
     question = OpenQuestion(0, "", "", tuple(answers), tuple(options))
-    return Grader([question], AnswerOptions(**flags)).grade(question, sample)
+    graded = Grader([question], AnswerOptions(**flags)).grade(question, sample)
+    return graded.answer, graded.confidence, graded.correct
 
 
 @pytest.mark.parametrize(
@@ -68,19 +69,19 @@ def test_numbers(text, number):
 )
 def test_text_against_several_answers(text, contains, exact):
     answers = ["Beatles", "São Paulo", "U.S.A."]
-    assert grade(text, answers).correct == contains
-    assert grade(text, answers, grade="exact").correct == exact
+    assert grade(text, answers)[2] == contains
+    assert grade(text, answers, grade="exact")[2] == exact
 
 
 def test_confidence_is_that_of_the_answers_tokens():
     pieces = [("The answer is", 0.1), (" 1", 0.4), ("2", 0.9), (".", 0.2)]
     text = "The answer is 12."
-    assert grade(text, ["12"], pieces=pieces).confidence == pytest.approx(0.6)
+    assert grade(text, ["12"], pieces=pieces)[1] == pytest.approx(0.6)
     assert grade(text, ["12"], pieces=pieces, answer_pattern=r"is (\d)") == ("1", 0.4, False)
     whole = grade(text, "A", ["x", "y"], pieces=pieces)
     assert whole == (None, pytest.approx(0.0072**0.25), False)
     # The second token only completes the first one's character.
-    assert grade("é", ["e"], pieces=[("é", 0.2), ("", 0.8)]).confidence == pytest.approx(0.4)
+    assert grade("é", ["e"], pieces=[("é", 0.2), ("", 0.8)])[1] == pytest.approx(0.4)
 
 
 @pytest.mark.parametrize(

@@ -75,13 +75,17 @@ def test_loss_and_gradients_equal_the_naive_ones(model, family, calibration, set
     pairs = make_pairs()
     reference = np.float32([[-6 * len(r) for r in pair.responses] for pair in pairs])
 
+    sft = 0.5 * (calibration in ("none", "absolute"))
+
     def slow(weights):
-        how = {"beta": 0.2, "calibration": calibration, "weight": 2.0}
+        how = {"beta": 0.2, "calibration": calibration, "weight": 2.0, "sft": sft}
         scale = spec.lora_rank and spec.lora_alpha / spec.lora_rank
         return naive.loss(arch, frozen | weights, pairs, reference, lora_scale=scale, **how)
 
     wanted_loss, wanted = jax.jit(jax.value_and_grad(slow))(weights)
-    objective = Objective.named(calibration, beta=0.2, calibration_weight=2.0)
+    objective = Objective.named(
+        calibration, beta=0.2, calibration_weight=2.0, sft_weight=sft, sft_smoothing=0.3
+    )
     loss, grads = fast_gradient(spec, weights, frozen, pairs, reference, objective)
 
     tolerance = 0.1 if spec.dtype == "bfloat16" else 1e-4

@@ -1,0 +1,46 @@
+"""The confidence that a response states in words, and the same response with another."""
+
+import re
+from typing import NamedTuple
+
+_VALUE = r"(?:\d{1,9}(?:[.,]\d{1,20})?|\.\d{1,20})(?![.,]?\d)"
+_AMOUNT = (
+    rf"(?P<top>{_VALUE})(?:(?P<percent>[\s*_]*(?:\\?%|per ?cent\b))"
+    rf"|\s*(?:/|out of|in)\s*(?P<bottom>{_VALUE}))?(?P<range>\s*(?:-|–|to)\s*\d)?"
+)
+_LABELLED = re.compile(
+    r"\b(?:probability|confidence)\b(?: (?:level|score))?[\s*_`]*(?:[:=]|is\b|of\b)?[\s*_`$(\[]*"
+    rf"(?:(?:about|around|approximately|roughly)\s+|[~≈]\s*)?{_AMOUNT}",
+    re.IGNORECASE,
+)
+
+
+class Stated(NamedTuple):
+    value: float  # From 0 to 1.
+    opening: int  # Where its label begins.
+    span: tuple[int, int]  # Of its number.
+    form: str  # How a value is written in that place.
+
+    def replaced(self, text: str, value: float) -> str:
+        """The text with this value, in whole points, for the stated one."""
+        points = round(100 * value)
+        if abs(points - 100 * self.value) < 0.5:
+            return text
+        bare = 0.01 if points == 1 else points  # A bare 1 is certainty.
+        number = self.form.format(points=points, fraction=points / 100, bare=bare)
+        return text[: self.span[0]] + number + text[self.span[1] :]
+
+
+def find_stated(text: str) -> Stated | None:
+    """The first "Probability: 85%", also as 0.85, 85 or 17/20. A range states no one number."""
+    if not (found := _LABELLED.search(text)) or found["range"]:
+        return None
+    top, bottom = (float((found[part] or "1").replace(",", ".")) for part in ("top", "bottom"))
+    if found["bottom"]:
+        value, form = top / bottom if bottom else 2, "{points}/100"
+    elif found["percent"] or top > 1:
+        value, form = top / 100, "{points}" if found["percent"] else "{bare}"
+    else:
+        value, form = top, "{fraction:.2f}"
+    span = (found.start("top"), found.end("bottom" if found["bottom"] else "top"))
+    return Stated(value, found.start(), span, form) if value <= 1 else None

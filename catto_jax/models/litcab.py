@@ -1,0 +1,75 @@
+"""LitCab's layer, which adds `W h + b` to a frozen model's logits, and its file."""
+
+import math
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import safetensors
+import safetensors.numpy
+from jaxtyping import Array, Float
+
+from catto_jax import files
+from catto_jax.errors import UserError
+from catto_jax.models.architecture import Architecture
+from catto_jax.models.hub import Pretrained
+from catto_jax.models.precision import project
+
+FILE = "litcab.safetensors"
+
+_STAMP = {"format": "catto litcab layer", "format_version": "1"}
+
+# `weight` and `bias`; of low rank, `W` is `weight @ down`. A `temperature` divides the result.
+Layer = dict[str, Array]
+
+
+def new_layer(arch: Architecture, rank: int, seed: int) -> Layer:
+    """It changes no probability."""
+    layer = {"weight": jnp.zeros((arch.vocab_size, rank or arch.hidden_size))}
+    if rank:
+        noise = jax.random.normal(jax.random.key(seed), (rank, arch.hidden_size))
+        layer["down"] = noise / math.sqrt(arch.hidden_size)
+    return layer | {"bias": jnp.zeros(arch.vocab_size)}
+
+
+def adjust(
+    logits: Float[Array, "rows tokens vocab"],
+    hidden: Float[Array, "rows tokens embed"],
+    layer: Layer,
+    dtype: str,
+) -> Float[Array, "rows tokens vocab"]:
+    if "weight" in layer:
+        narrow = project(hidden, layer["down"], dtype) if "down" in layer else hidden
+        logits += project(narrow, layer["weight"], dtype) + layer["bias"][None, None]
+    return logits / layer["temperature"] if "temperature" in layer else logits
+
+
+def save(path: Path, layer: Layer, source: Pretrained, fit: str) -> None:
+    """`fit` is a hash of all that the layer's values depend on."""
+    about = _STAMP | {"model": source.name, "fingerprint": source.fingerprint, "fit": fit}
+    arrays = {name: np.asarray(value) for name, value in layer.items()}
+    files.write_bytes(path, safetensors.numpy.save(arrays, about))
+
+
+def load(name: str, source: Pretrained) -> Layer:
+    """`name` is the layer's file, or the folder that `catto litcab` wrote."""
+    path = files.local_path(name)
+    path = path / FILE if path.is_dir() else path
+    if not _STAMP.items() <= (about := describe(path)).items():
+        raise UserError(f"{path} is no layer that this release reads. Fit one with `catto litcab`.")
+    if about["fingerprint"] != source.fingerprint:
+        raise UserError(
+            f"{path} was fitted for {about['model']}, and {source.name} has other weights. "
+            "Use that model, or fit a layer for this one."
+        )
+    return {key: jnp.asarray(value) for key, value in safetensors.numpy.load_file(path).items()}
+
+
+def describe(path: Path) -> dict[str, str]:
+    """What `save` noted; nothing, if the file is absent or damaged."""
+    try:
+        with safetensors.safe_open(path, "numpy") as stream:
+            return stream.metadata() or {}
+    except (OSError, safetensors.SafetensorError):
+        return {}

@@ -1,0 +1,127 @@
+"""Fitting LitCab's layer to hidden states that were computed once. The model is not in reach."""
+
+import functools
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jaxtyping import Array, Float, Int
+from tqdm import tqdm
+
+from catto_jax import losses
+from catto_jax.inference.forward import response_sums
+from catto_jax.models.decoder import head_stats
+from catto_jax.models.litcab import Layer
+from catto_jax.models.spec import ModelSpec
+from catto_jax.options import LitcabOptions
+
+MOST_WRONG = 3
+
+_ANSWERS_A_PASS = 256
+
+
+class Answer(NamedTuple):
+    """The tokens whose probabilities make an answer's confidence."""
+
+    states: Float[np.ndarray, "tokens embed"]
+    tokens: Int[np.ndarray, " tokens"]
+
+
+Group = Sequence[Answer]  # A question's right answer, then up to MOST_WRONG wrong ones.
+
+
+class _Packed(NamedTuple):
+    states: Float[Any, "1 targets embed"]
+    tokens: Int[Any, "1 targets"]
+    owners: Int[Any, "1 targets"]
+
+
+class Head(NamedTuple):
+    spec: ModelSpec
+    matrix: Float[Array, "vocab embed"]
+
+    def confidences(self, layer: Layer, answers: Sequence[Answer]) -> Float[np.ndarray, " n"]:
+        """The geometric mean of each answer's token probabilities."""
+        parts = [answers[i : i + _ANSWERS_A_PASS] for i in range(0, len(answers), _ANSWERS_A_PASS)]
+        packed = (self._pack(dict(enumerate(part))) for part in parts)
+        means = [_mean_logps(*self, layer, each, _ANSWERS_A_PASS)[0] for each in packed]
+        return np.exp(np.concatenate(means, dtype=float)[: len(answers)])
+
+    def epochs(
+        self, layer: Layer, groups: Sequence[Group], options: LitcabOptions
+    ) -> Iterator[tuple[Layer, float]]:
+        """The layer after each pass over the groups, with that pass's mean loss."""
+        size, draw = options.batch_size, np.random.RandomState(options.seed)
+        state = optax.adam(options.learning_rate).init(layer)
+        for _ in range(options.num_train_epochs):
+            order, total = draw.permutation(len(groups)), 0.0
+            for start in tqdm(range(0, len(order), size), "fitting", disable=None, leave=False):
+                answers = {
+                    i * (1 + MOST_WRONG) + j: answer
+                    for i, index in enumerate(order[start : start + size])
+                    for j, answer in enumerate(groups[index])
+                }
+                layer, state, loss = _step(
+                    *self,
+                    layer,
+                    state,
+                    self._pack(answers),
+                    options.learning_rate,
+                    size,
+                    options.loss,
+                )
+                total += float(loss) * size
+            yield layer, total / len(groups)
+
+    def _pack(self, answers: dict[int, Answer]) -> _Packed:
+        """In one of a few sizes. The head skips the chunks that stay empty."""
+        states, tokens = (np.concatenate(part) for part in zip(*answers.values(), strict=True))
+        owners = np.repeat(list(answers), [len(answer.tokens) for answer in answers.values()])
+        chunk = self.spec.head_chunk
+        room = (
+            0,
+            chunk * 4 ** math.ceil(math.log(math.ceil(len(tokens) / chunk), 4)) - len(tokens),
+        )
+        return _Packed(
+            np.pad(states, (room, (0, 0)))[None],
+            np.pad(tokens, room)[None],
+            np.pad(owners, room, constant_values=-1)[None],
+        )
+
+
+@functools.partial(jax.jit, static_argnums=(0, 4))
+def _mean_logps(
+    spec: ModelSpec, matrix: Array, layer: Layer, packed: _Packed, count: int
+) -> tuple[Float[Array, " count"], Float[Array, " count"]]:
+    """With each answer's length."""
+    states, tokens, owners = packed
+    logps = head_stats(spec, states, (matrix, layer), tokens, owners >= 0).target_logp
+    lengths = response_sums(jnp.ones_like(logps), owners, count)
+    return response_sums(logps, owners, count) / jnp.maximum(lengths, 1), lengths
+
+
+@functools.partial(jax.jit, static_argnums=(0, 6, 7))
+def _step(
+    spec: ModelSpec,
+    matrix: Array,
+    layer: Layer,
+    state: optax.OptState,
+    packed: _Packed,
+    learning_rate: float,
+    groups: int,
+    kind: str,
+) -> tuple[Layer, optax.OptState, Array]:
+    def loss(layer: Layer) -> Array:
+        found = _mean_logps(spec, matrix, layer, packed, groups * (1 + MOST_WRONG))
+        means, lengths = (x.reshape(groups, -1) for x in found)
+        scores = jnp.exp(means) if kind == "margin" else means
+        each = losses.margin_loss(right=scores[:, :1], wrong=scores[:, 1:])
+        return each.sum(where=lengths[:, 1:] > 0) / groups
+
+    value, grads = jax.value_and_grad(loss)(layer)
+    changes, state = optax.adam(learning_rate).update(grads, state)
+    return jax.tree.map(jnp.add, layer, changes), state, value
