@@ -110,6 +110,6 @@ def _with_intervals(losses: dict[str, np.ndarray]) -> dict[str, Summary]:
 
 def _plain(summary: Summary) -> Summary:
     return {
-        name: _plain(value) if isinstance(value, dict) else value.tolist()
+        name: _plain(value) if isinstance(value, dict) else (value.round(12) + 0).tolist()
         for name, value in summary.items()
     }
