@@ -424,6 +424,12 @@ class LitcabOptions(RecipeOptions, AnswerOptions, ModelOptions):
     num_train_epochs: int = option(4, "Passes; the best on validation is kept.", at_least=1)
     baselines: tuple[str, ...] = option(("all",), f"all, none, or some of {', '.join(BASELINES)}.")
     reference_model: str = option("", "The base model, for the baseline daca.")
+    shot_data: str = option("", "The shots are its first rows. Default: --train_data.")
+
+    def __post_init__(self) -> None:
+        if self.shots and not self.shot_data:
+            object.__setattr__(self, "shot_data", self.train_data)
+        super().__post_init__()
 
     def wants(self, baseline: str) -> bool:
         names = {name.lower() for name in self.baselines}

@@ -6,7 +6,7 @@ from catto_jax.options import DcaOptions
 
 OPTIONS = DcaOptions
 EXAMPLE = (
-    "catto dca --flagfile=configs/dca_smollm2.cfg --train_data=train.jsonl "
+    "catto dca --flagfile=configs/dca_small.cfg --train_data=train.jsonl "
     "--eval_data=held_out.jsonl --output_dir=runs/dca"
 )
 

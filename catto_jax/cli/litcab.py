@@ -6,7 +6,7 @@ from catto_jax.options import LitcabOptions
 
 OPTIONS = LitcabOptions
 EXAMPLE = (
-    "catto litcab --flagfile=configs/litcab_smollm2.cfg --train_data=train.jsonl "
+    "catto litcab --flagfile=configs/litcab_small.cfg --train_data=train.jsonl "
     "--eval_data=held_out.jsonl --output_dir=runs/litcab"
 )
 

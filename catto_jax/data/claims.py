@@ -16,6 +16,7 @@ _TEXT, _CLAIMS = ("text", "bio"), ("claims", "facts")
 _SPANS, _VERDICTS = ("spans", "segs"), ("correct", "facts_correctness")
 _FIELDS = {"id", "prompt", "question", "evidence", *_TEXT, *_CLAIMS, *_SPANS, *_VERDICTS}
 _NUMBERING = re.compile(r"^\s*(?:\d+[.)]|[-*•])\s+")
+_SUBJECT = re.compile(r"\A(?:[A-Z][\w.'’-]*\s+)+")
 _WORD = re.compile(r"\w+")
 # A sentence ends at a line break, or at a stop that follows neither an initial nor a title.
 _SENTENCE = re.compile(r"(?:\b(?:[A-Z]|Dr|Mr|Ms|Mrs|St|Jr)\.|[^.!?\n]|[.!?](?=\S))+")
@@ -52,16 +53,19 @@ def without_numbering(claim: str) -> str:
 def find_span(text: str, claim: Claim) -> Span | None:
     """Where the text makes the claim: its quote word for word, or else part of one sentence.
 
-    That sentence must hold at least half of the quote's or the claim's words, fillers aside. The
-    span runs from the first to the last of them.
+    That sentence must hold at least half of the quote's or the claim's words, fillers aside, and
+    more than its subject's name. The span runs from the first to the last of them.
     """
+    subject = _words("".join(_SUBJECT.findall(claim.text)))
     for wanted in filter(None, (_words(claim.quote), _words(claim.text))):
         if exact := re.search(r"(?i)\b" + r"\W+".join(map(re.escape, wanted)) + r"\b", text):
             return exact.span()
         if not (telling := [word for word in wanted if word not in _FILLERS]):
             continue
         sentences = (list(_WORD.finditer(text, *each.span())) for each in _SENTENCE.finditer(text))
-        best = max((_shared(each, telling) for each in sentences), key=len, default=[])
+        shared = (_shared(each, telling) for each in sentences)
+        saying = (words for words in shared if any(m[0].lower() not in subject for m in words))
+        best = max(saying, key=len, default=[])
         if 2 * len(best) >= len(telling):
             return best[0].start(), best[-1].end()
     return None
@@ -98,6 +102,8 @@ def _read(row: Row, row_id: str | int) -> LongAnswer:
 
 def _claims(row: Row) -> list[Claim]:
     texts = row.items("claims", row.first(*_CLAIMS))
+    if not all(isinstance(text, str) for text in texts):
+        raise row.fault("a claim is not text. Write 'claims' as a list of strings.")
 
     def one_each(names: tuple[str, ...]) -> list[Any]:
         values = row.items(names[0], row.first(*names) or [None] * len(texts))

@@ -1,6 +1,10 @@
 """A cost matrix from a file."""
 
+import contextlib
+import csv
+import json
 import re
+from pathlib import Path
 
 import numpy as np
 from jaxtyping import Float
@@ -8,29 +12,38 @@ from jaxtyping import Float
 from catto_jax import files
 from catto_jax.errors import UserError
 
-_NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?", re.IGNORECASE)
+# A comma before three digits could mark thousands or decimals, so it makes no number.
+_NUMBER = re.compile(r"(?i)[-+]?(\d+\.?\d*|\.\d+|\d+,(?!\d{3}$)\d+|0,\d+)(e[-+]?\d+)?")
+_NAME = re.compile(r"(?i)(?!(inf|infinity|nan|null|none)$)[^\W\d].*")
 
 
 def read_costs(name: str) -> Float[np.ndarray, "classes actions"]:
     """A JSON list of rows, or a table. A table may have a title, and names for rows and columns."""
     path = files.local_path(name)
     text = files.read_text(path)
-    if text.lstrip().startswith("["):
-        text = re.sub(r"\]\s*,\s*\[", "\n", "".join(text.split())).strip("[]")
-    delimiter = next((each for each in "\t;,|" if each in text), None)
+    with contextlib.suppress(ValueError, TypeError, RecursionError, csv.Error):
+        rows = json.loads(text) if text.lstrip().startswith("[") else _table(path, text)
+        costs = np.array(rows, float)
+        if costs.ndim == 2 and min(costs.shape) >= 2 and np.isfinite(costs).all():
+            return costs
+    raise UserError(f"{path} holds no cost matrix. Write one as [[0, 1], [5, 0]].")
+
+
+def _table(path: Path, text: str) -> list[list[float]]:
+    delimiter = next((each for each in "\t;,|" if each in text), " ")
+    lines = csv.reader(text.split("\n"), delimiter=delimiter, skipinitialspace=True)
     rows: list[list[float]] = []
-    for number, line in enumerate(text.split("\n"), 1):
-        cells = [cell.strip(' "') for cell in line.rstrip(f" {delimiter or ''}").split(delimiter)]
-        numeric = [bool(_NUMBER.fullmatch(cell)) for cell in cells]
-        if not any(cells) or not (rows or any(numeric)):
+    for number, line in enumerate(lines, 1):
+        cells = [cell.strip().replace("−", "-") for cell in line]
+        while cells and not cells[-1]:
+            cells.pop()
+        if not cells or not (rows or any(map(_NUMBER.fullmatch, cells))):
             continue
-        values = cells[not numeric[0] :]
-        if not cells[0] or not all(numeric[1:]) or len(values) != len(rows[0] if rows else values):
+        values = cells[bool(_NAME.fullmatch(cells[0])) :]
+        if not all(map(_NUMBER.fullmatch, values)) or (rows and len(values) != len(rows[0])):
             raise UserError(
-                f"{path}, row {number}: give each true class a row, with a number for every "
-                "action. Names of rows and columns must be words."
+                f"{path}, line {number}: give each true class a row, with a plain number such as "
+                "1000 or 0.5 for every action. Names of rows and columns must be words."
             )
         rows.append([float(cell.replace(",", ".")) for cell in values])
-    if len(rows) < 2 or not np.isfinite(rows).all():
-        raise UserError(f"{path} holds no cost matrix. Write one as [[0, 1], [5, 0]].")
-    return np.array(rows)
+    return rows

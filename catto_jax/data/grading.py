@@ -12,17 +12,26 @@ from catto_jax.options import AnswerOptions
 
 Span = tuple[int, int]
 
-_MARKER = r"(?i:(?:answer|option|choice|guess)\W{0,3}(?:is\b|:|=)[\s:*_]*(?:option\s+)?)"
-# "A" and "I" are also words, which another word follows.
-_LETTER = r"(?![AI] (?!because|since|as\b|is\b)[a-z])(?!I['’])([A-Z])(?![\w-]|\.\w)"
+_MARKER = (
+    r"(?i:(?<!this )(?:answer|option|choice|guess)[*_\s]{0,3}(?:is\b|:|=)[\s:*_]*(?:option\s+)?)"
+)
+_OPENING = r"[(\[<`_*\"']*"
+# "A" and "I" are also words, which another word follows; and so is any small letter.
+_LETTER = (
+    r"(?![AI] (?!because|since|as\b|is\b)[a-z])(?!I['’])(?![a-z] \w)([A-Za-z])(?![^\W_]|-\w|\.\w)"
+)
 _LETTER_PATTERNS = (
-    rf"{_MARKER}[(\[\"']?{_LETTER}",
-    r"\A\W*([A-Za-z])\W*\Z",
-    r"(?m)(?:^\W*|\(|(?i:option) )([A-Z])(?:[.):\]*](?!\w)|$|(?= is\b))",
+    rf"(?:{_MARKER}{_OPENING}|\\boxed\{{){_LETTER}",
+    r"\A[\W_]*([A-Za-z])[\W_]*\Z",
+    r"(?m)(?:^\W*|\(|(?i:option) )([A-Z])(?:[.):\]*](?!\w)|$|(?= is (?:the )?(?:correct|right)))",
 )
+_ALTERNATIVE = re.compile(r"\W{0,2}(?:,|/|\bor|\band)\W{0,2}[A-Z](?![\w']| [a-z])")
+_DIGITS = r"(?:\d{1,3}(?:(?:,|\{,\}|\\,)\d{3})+(?!\d)|\d{1,99}|(?=\.\d))"
 _NUMBER = (
-    r"((?<![\w.])-?(?:\d{1,3}(?:,\d{3})+(?!\d)|\d{1,99}|(?=\.\d))(?:\.\d{1,99}|/[1-9]\d{0,99})?)"
+    r"((?<![\w.])(?:[-−]\\?\$?)?(?:\\d?frac\{\d{1,99}\}\{[1-9]\d{0,99}\}"
+    rf"|(?:\d{{1,99}} )?\d{{1,99}}/[1-9]\d{{0,99}}|{_DIGITS}(?:\.\d{{1,99}})?))"
 )
+_NEXT_QUESTION = re.compile(r"(?<=\S)\s*\n\s*(?:Question|Q):")
 
 
 class Graded(NamedTuple):
@@ -57,7 +66,7 @@ class Grader:
         return "letter" if question.options else self._open
 
     def grade(self, question: OpenQuestion, sample: Sample) -> Graded:
-        start, end = self._narrow(sample.text)
+        start, end = self._narrow(own_part(sample.text))
         text, rule, golds = sample.text[start:end], self.rule(question), self._golds(question)
         if rule == "letter":
             answer, span = find_option(text, question.options) or (None, None)
@@ -86,12 +95,18 @@ class Grader:
         return question.answers
 
 
+def own_part(response: str) -> str:
+    """Without the further questions that a base model goes on to ask itself."""
+    return _NEXT_QUESTION.split(response, maxsplit=1)[0]
+
+
 def find_letter(text: str, options: int) -> tuple[str, Span] | None:
     """The option that a text names. One that names several, like a copy of the list, has none."""
     for pattern in _LETTER_PATTERNS:
         found = [m for m in re.finditer(pattern, text) if m[1].upper() in LETTERS[:options]]
         if found:
-            alone = len({match[1] for match in found}) == 1
+            alone = len({match[1].upper() for match in found}) == 1
+            alone &= not _ALTERNATIVE.match(text, found[0].end(1))
             return (found[0][1].upper(), found[0].span(1)) if alone else None
     return None
 
@@ -107,24 +122,30 @@ def find_option(text: str, options: Sequence[str]) -> tuple[str, Span] | None:
 
 def find_number(text: str) -> Span | None:
     """The last number that is marked as the answer, or else the last of all."""
-    for before in (rf"(?:####\s*|\\boxed\{{|{_MARKER})\\?\$?", ""):
-        if found := [m.span(1) for m in re.finditer(before + _NUMBER, text) if m[1].strip("-")]:
+    marked = rf"(?:####\s*|\\boxed\{{|{_MARKER})(?:[-+*/×\d\s.,$]{{1,60}}=\s*)?\\?\$?"
+    for before in (marked, ""):
+        found = [match.span(1) for match in re.finditer(before + _NUMBER, text)]
+        if found := [span for span in found if re.search(r"\d", text[slice(*span)])]:
             return found[-1]
     return None
 
 
 def find_phrase(text: str) -> Span:
     """The rest of the line after "the answer is", or else the whole text."""
-    found = list(re.finditer(r"(?i)\banswer\W{0,3}(?:is\b|:)[\s:*_]*(.*\w)", text))
+    found = list(
+        re.finditer(r"(?i)(?<!this )\banswer\W{0,3}(?:is\b|:)[\s:*_]*((?:.*[\w+#])?)", text)
+    )
     return found[-1].span(1) if found else (0, len(text))
 
 
 def normalize(text: str) -> str:
-    """Without letter case, accents, punctuation and articles."""
+    """Without letter case, accents, punctuation and a first article. Signs stay: -1, A+, C#."""
     plain = "".join(c for c in unicodedata.normalize("NFKD", text) if not unicodedata.combining(c))
     plain = re.sub(r"['’]|(?<=\d),(?=\d{3})|(?<=\b[a-z])\.", "", plain.casefold())
-    words = re.findall(r"\d+\.\d+|[^\W_]+", plain)
-    return " ".join([word for word in words if word not in ("a", "an", "the")] or words)
+    words = re.findall(
+        r"(?<!\w)-\d+(?:\.\d+)?|\d+\.\d+|\b[a-z](?:\+\+?|#|-)(?![\w-])|[^\W_]+", plain
+    )
+    return " ".join(words[len(words) > 1 and words[0] in ("a", "an", "the") :])
 
 
 def matches(answer: str, golds: Sequence[str], *, exact: bool) -> bool:
@@ -136,5 +157,6 @@ def matches(answer: str, golds: Sequence[str], *, exact: bool) -> bool:
 def _number_in(text: str) -> str | None:
     if not (span := find_number(text)):
         return None
-    top, _, bottom = text[slice(*span)].replace(",", "").partition("/")
-    return str(Fraction(top) / int(bottom or 1))
+    number = re.sub(r"frac\{(\d+)\}\{(\d+)\}", r"\1/\2", text[slice(*span)])
+    size = sum(map(Fraction, re.sub(r"[^\d./ ]", "", number).split()))
+    return str(-size if number[0] in "-−" else size)

@@ -3,6 +3,7 @@
 import ast
 import contextlib
 import dataclasses
+import logging
 from collections.abc import Sequence
 
 import numpy as np
@@ -15,9 +16,11 @@ from catto_jax.data.rows import Row, from_cell, parse_columns, read_rows
 from catto_jax.data.sources import check_ids, with_ids
 from catto_jax.data.wording import Wording
 from catto_jax.errors import UserError
-from catto_jax.options import AnswerOptions, QuestionOptions
+from catto_jax.options import AnswerOptions, QuestionOptions, RecipeOptions
 
 _FINAL = "\n#### "  # In GSM8K, the number follows the worked solution.
+
+_log = logging.getLogger(__name__)
 
 
 def read_open_questions(
@@ -54,6 +57,27 @@ def some_of(questions: Sequence[OpenQuestion], most: int, seed: int) -> list[Ope
     """At most so many, drawn at random and in their order; all for 0. Files are often sorted."""
     order = np.random.RandomState(seed).permutation(len(questions))
     return [questions[i] for i in sorted(order[: most or None])]
+
+
+def train_and_held_out(
+    options: RecipeOptions, wording: QuestionOptions, letter_template: str = TEMPLATES["letter"]
+) -> tuple[list[OpenQuestion], list[OpenQuestion]]:
+    """A held-out question is never among those to learn from."""
+    train, held_out = (
+        read_open_questions(source, wording, letter_template)
+        for source in (options.train_data, options.eval_data)
+    )
+    held_out = some_of(held_out, options.max_eval_rows, options.seed)
+    prompts = {repr(question.prompt) for question in held_out}
+    apart = [question for question in train if repr(question.prompt) not in prompts]
+    if not apart:
+        raise UserError(
+            f"Every question of {options.train_data} is also held out. Give --eval_data other "
+            "questions, or hold out only some with --max_eval_rows."
+        )
+    if shared := len(train) - len(apart):
+        _log.warning("%d training question(s) are also held out, and are not trained on.", shared)
+    return some_of(apart, options.max_train_rows, options.seed), held_out
 
 
 def require_answers(questions: Sequence[OpenQuestion], needer: str) -> None:

@@ -5,19 +5,20 @@ from typing import NamedTuple
 
 _VALUE = r"(?:\d{1,9}(?:[.,]\d{1,20})?|\.\d{1,20})(?![.,]?\d)"
 _AMOUNT = (
-    rf"(?P<top>{_VALUE})(?:(?P<percent>[\s*_]*(?:\\?%|per ?cent\b))"
-    rf"|\s*(?:/|out of|in)\s*(?P<bottom>{_VALUE}))?(?P<range>\s*(?:-|–|to)\s*\d)?"
+    rf"(?P<top>{_VALUE})(?:(?P<percent>[ *_>\])]*(?:\\?%|per ?cent\b))"
+    rf"| *(?:/|out of) *(?P<bottom>{_VALUE}))?(?P<range> *(?:-|–|to) *\d)?"
 )
 _LABELLED = re.compile(
-    r"\b(?:probability|confidence)\b(?: (?:level|score))?[\s*_`]*(?:[:=]|is\b|of\b)?[\s*_`$(\[]*"
-    rf"(?:(?:about|around|approximately|roughly)\s+|[~≈]\s*)?{_AMOUNT}",
+    r"(?<![a-z])(?:probability|confidence)(?: (?:level|score))?[ *_`]*"
+    r"(?:(?P<colon>[:=])|is\b|of\b)?"
+    rf"[\s*_`$(\[<]*(?:(?:about|around|approximately|roughly) +|[~≈] *)?{_AMOUNT}",
     re.IGNORECASE,
 )
 
 
 class Stated(NamedTuple):
     value: float  # From 0 to 1.
-    opening: int  # Where its label begins.
+    statement: tuple[int, int]  # From its label to its unit.
     span: tuple[int, int]  # Of its number.
     form: str  # How a value is written in that place.
 
@@ -31,9 +32,15 @@ class Stated(NamedTuple):
         return text[: self.span[0]] + number + text[self.span[1] :]
 
 
-def find_stated(text: str) -> Stated | None:
-    """The first "Probability: 85%", also as 0.85, 85 or 17/20. A range states no one number."""
-    if not (found := _LABELLED.search(text)) or found["range"]:
+def find_stated(text: str, cut: bool = False) -> Stated | None:
+    """The first "Probability: 85%", also as 0.85, 85 or 17/20; or else a mention with no colon.
+
+    A range states no one number, and nor do digits at the end of a text that was `cut` short.
+    """
+    found = max(_LABELLED.finditer(text), key=lambda each: bool(each["colon"]), default=None)
+    if not found or found["range"]:
+        return None
+    if cut and not found["percent"] and text[found.end() :] in ("", ".", ",", "/"):
         return None
     top, bottom = (float((found[part] or "1").replace(",", ".")) for part in ("top", "bottom"))
     if found["bottom"]:
@@ -43,4 +50,4 @@ def find_stated(text: str) -> Stated | None:
     else:
         value, form = top, "{fraction:.2f}"
     span = (found.start("top"), found.end("bottom" if found["bottom"] else "top"))
-    return Stated(value, found.start(), span, form) if value <= 1 else None
+    return Stated(value, found.span(), span, form) if value <= 1 else None

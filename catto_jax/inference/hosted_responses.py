@@ -12,6 +12,8 @@ from catto_jax.inference.hosted import Json, Refusal, prompt_fields, send_all
 from catto_jax.inference.journal import Journal
 from catto_jax.options import SamplingOptions
 
+_NEVER = -9999.0  # A log-probability whose probability is 0, and which JSON can hold.
+
 
 def respond(
     questions: Sequence[OpenQuestion],
@@ -59,6 +61,8 @@ def _stored(reply: Json) -> list[Any] | Refusal:
     try:
         choice = reply["choices"][0]
         text = str((choice["message"]["content"] if "message" in choice else choice["text"]) or "")
+        if not text:  # It counts as a response with no answer, and so with no confidence.
+            return ["", [_NEVER], [0], False]
         listed = choice.get("logprobs") or {}
         tokens = [(t["token"], t["logprob"]) for t in listed.get("content") or ()] or list(
             zip(listed.get("tokens") or (), listed.get("token_logprobs") or (), strict=True)

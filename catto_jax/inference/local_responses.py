@@ -44,12 +44,12 @@ def respond(
     # A row's samples depend on the seed, its id and its prompt, and on no other row.
     names = {i: files.digest(options.seed, questions[i].id, prompts[i].tolist()) for i in fitting}
     models = [each.fingerprint for each in (opened.source, amateur) if each and fitting]
-    settings = files.digest(models, opened.spec.dtype, decodings, options.one_line)
+    stops = stop_tokens(opened, options.one_line)
+    settings = files.digest(models, opened.spec.dtype, decodings, np.flatnonzero(stops).tolist())
     keys = {i: files.digest(settings, name) for i, name in names.items()}
     results = journal.read(set(keys.values()))
     if waiting := [i for i in fitting if keys[i] not in results]:
         _log.info("Generating with %s in %s.", opened.source.name, opened.spec.dtype)
-        stops = stop_tokens(opened, options.one_line)
         weaker = load_for_sampling(opened, amateur) if amateur else None
         sampler = Sampler(
             load_for_sampling(opened, opened.source), stops, weaker, options.batch_size

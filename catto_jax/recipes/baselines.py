@@ -21,6 +21,7 @@ from catto_jax.inference.decoding import Decoding
 from catto_jax.inference.journal import Journal
 from catto_jax.inference.local_scoring import score_replies
 from catto_jax.inference.responses import Responses, respond
+from catto_jax.models.hub import open_pretrained
 from catto_jax.models.litcab import Layer
 from catto_jax.options import BASELINES, LitcabOptions, ModelOptions, SamplingOptions, ScoreOptions
 from catto_jax.recipes.generate import answer_line
@@ -157,8 +158,8 @@ def _elicitation(given: Given) -> dict[str, Lines]:
     )
 
     def mean(responses: Responses, name: str) -> float:
-        texts = (sample.text for sample in responses.samples.get(name, ()))
-        stated = (find_stated(text) or find_stated(f"Probability: {text}") for text in texts)
+        samples = responses.samples.get(name, ())
+        stated = (find_stated(f"Probability: {each.text}", each.cut) for each in samples)
         return float(np.mean([each.value for each in stated if each] or np.nan))
 
     names = ("elicitation", "elicitation_ensemble")
@@ -175,7 +176,8 @@ def _daca(given: Given) -> dict[str, Lines]:
         scoring = options.as_(ScoreOptions, ModelOptions, data="-", output="-", **model)
         asked = _about_answers(answered, _JUDGE)
         questions = [Question(q.id, q.where, q.prompt, ("No", "Yes"), None) for q in asked]
-        journal, key = Journal(given.folder / "samples.journal"), files.digest(scoring, questions)
+        key = files.digest(scoring, open_pretrained(scoring.model).fingerprint, questions)
+        journal = Journal(given.folder / "samples.journal")
         if not (found := journal.read({key})):
             found = {key: [each.logits for each in score_replies(questions, scoring)]}
             journal.add(found)

@@ -66,7 +66,7 @@ def claims(options: ClaimsOptions) -> dict[str, Any]:
         shaded: list[sections.Block] = [
             f"Darker is surer. These are the first {min(len(written), _SHOWN)} answers."
         ]
-        shaded += map(_shaded, samples[:_SHOWN], texts, found)
+        shaded += map(_shaded, texts[:_SHOWN], found)
         page.write_report(
             folder / "report.html",
             title="Confidence, claim by claim",
@@ -97,18 +97,19 @@ def _lines(answer: LongAnswer, sample: Sample | None) -> Iterator[Line]:
         line |= {} if claim.correct is None else {"correct": claim.correct}
         if sample and (span := find_span(sample.text, claim)):
             confidence = sample.confidence(sample.spelling(*span))
-            yield line | {"confidence": confidence, "text": sample.text[slice(*span)], "span": span}
+            text, gap = sample.text[slice(*span)], len(sample.text) - len(sample.text.lstrip())
+            yield line | {"confidence": confidence, "text": text, "span": [i - gap for i in span]}
         else:
             reason = "no span of the answer makes it" if sample else "the answer passes the context"
             yield line | {"confidence": None, "skipped": reason}
 
 
-def _shaded(sample: Sample | None, given: str, lines: Sequence[Line]) -> sections.Shaded:
+def _shaded(text: str, lines: Sequence[Line]) -> sections.Shaded:
     """Where spans overlap, the shortest gives the shade."""
-    text = sample.text if sample else given
     shades: list[float | None] = [None] * len(text)
     for line in sorted((x for x in lines if "span" in x), key=lambda x: -len(x["text"])):
-        shades[slice(*line["span"])] = [line["confidence"]] * len(line["text"])
+        span = slice(*line["span"])
+        shades[span] = [line["confidence"]] * len(shades[span])
     runs = itertools.groupby(zip(text, shades, strict=True), lambda each: each[1])
     return sections.Shaded(
         [("".join(letter for letter, _ in run), shade) for shade, run in runs],

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from catto_jax import files, flagfile, folders
+from catto_jax.data.grading import own_part
 from catto_jax.data.open_questions import read_open_questions, require_answers, some_of
 from catto_jax.data.records import OpenQuestion
 from catto_jax.errors import UserError, first_line
@@ -56,7 +57,8 @@ def compare(options: CompareOptions) -> dict[str, Any]:
         ]
         votes = [_vote(task, question, _texts(each)) for question, each in answered]
         _require_rows(sum(bool(each.labels) for each in votes), options)
-        found = compare_deciders(votes, task.costs(), with_bas=isinstance(task, AnswerOrAbstain))
+        abstains = isinstance(task, AnswerOrAbstain)
+        found = compare_deciders(votes, task.costs(), with_bas=abstains)
         unread = {
             name: [
                 text
@@ -73,7 +75,7 @@ def compare(options: CompareOptions) -> dict[str, Any]:
             "unread": {name: len(texts) for name, texts in unread.items()},
             **found.result(),
         }
-        _write_rows(folder, answered, votes, found)
+        _write_rows(folder, answered, votes, found, abstains)
         files.write_json(folder / "results.json", {"format_version": 1} | result)
         notes = _notes(options, len(votes), skipped, unread)
         samples = [each for _, own in answered for each in own.samples["samples"]]
@@ -120,7 +122,10 @@ def _decodings(options: CompareOptions) -> dict[str, Decoding]:
 
 
 def _texts(responses: Responses) -> dict[str, list[str]]:
-    return {name: [each.text for each in samples] for name, samples in responses.samples.items()}
+    return {
+        name: [own_part(each.text) for each in samples]
+        for name, samples in responses.samples.items()
+    }
 
 
 def _vote(task: Task, question: OpenQuestion, texts: Mapping[str, list[str]]) -> Votes:
@@ -139,16 +144,22 @@ def _write_rows(
     answered: Sequence[tuple[OpenQuestion, Responses]],
     votes: Sequence[Votes],
     found: Comparison,
+    abstains: bool,
 ) -> None:
     ids = [question.id for question, _ in answered]
     files.write_jsonl(folder / "responses.jsonl", ({"id": q.id, **_texts(r)} for q, r in answered))
     decided = [
-        {"id": id_ if len(each.labels) == 1 else f"{id_}/{n}", "label": label, "counts": counts}
+        (id_ if len(each.labels) == 1 else f"{id_}/{n}", label)
         for id_, each in zip(ids, votes, strict=True)
-        for n, (label, counts) in enumerate(zip(each.labels, each.counts, strict=True))
+        for n, label in enumerate(each.labels)
     ]
-    beliefs = zip(decided, found.beliefs.tolist(), strict=True)
-    files.write_jsonl(folder / "beliefs.jsonl", (line | {"probs": p} for line, p in beliefs))
+    lines = (
+        {"id": id_, "confidence": probs[1], "correct": bool(label)}
+        if abstains
+        else {"id": id_, "probs": probs, "label": label}
+        for (id_, label), probs in zip(decided, found.beliefs.tolist(), strict=True)
+    )
+    files.write_jsonl(folder / "beliefs.jsonl", lines)
 
 
 def _notes(

@@ -11,9 +11,9 @@ import numpy as np
 
 from catto_jax import calibrators, files, flagfile, folders
 from catto_jax.data.grading import Grader
-from catto_jax.data.open_questions import read_open_questions, require_answers, some_of
+from catto_jax.data.open_questions import require_answers, some_of, train_and_held_out
 from catto_jax.data.predictions import log_softmax
-from catto_jax.data.records import LETTERS, OpenQuestion, Question, Request, Sample
+from catto_jax.data.records import LETTERS, OpenQuestion, Prompt, Question, Request, Sample
 from catto_jax.data.stated import find_stated
 from catto_jax.errors import UserError
 from catto_jax.inference.journal import Journal
@@ -26,17 +26,18 @@ from catto_jax.reports.summary import figures
 
 Line = dict[str, Any]
 
-FORMAT = 'Reply with two lines: "Answer: <your answer>", then "Probability: <0 to 100>%".'
-_LETTERED = "{question}\n{choices}\nAnswer with the option's letter."
+_FORMAT = 'Reply with two lines: "Answer: <{}>", then "Probability: <0 to 100>%".'
+_LETTERED = "{question}\n{choices}"
+_OWN_ANSWER_TOKENS = 8
 
 _log = logging.getLogger(__name__)
 
 
 def dca(options: DcaOptions) -> dict[str, Any]:
-    train = _questions(options.train_data, options.max_train_rows, options)
-    held_out = _questions(options.eval_data, options.max_eval_rows, options)
-    if options.format_steps or options.align_to == "calibrated":
-        require_answers(train, "--format_steps" if options.format_steps else "--align_to")
+    both = train_and_held_out(options, options, _LETTERED)
+    train, held_out = ([_formatted(question, options) for question in each] for each in both)
+    if options.align_to == "calibrated":
+        require_answers(train, "--align_to=calibrated")
     with folders.claimed(options.output_dir, "dca") as folder:
         model = _teach_format(train, options, folder) if options.format_steps else options.model
         answers = _ask(model, train, options, folder / "train_answers.jsonl", learning=True)
@@ -71,33 +72,50 @@ def dca(options: DcaOptions) -> dict[str, Any]:
     }
 
 
-def _questions(source: str, most: int, options: DcaOptions) -> list[OpenQuestion]:
-    """The format follows each question. A row's own `prompt` must ask for it itself."""
-
-    def formatted(question: OpenQuestion) -> OpenQuestion:
-        if options.over_options and not question.options:
-            raise UserError(f"{question.where}: --over_options needs 'choices'. Add them.")
-        if (
-            not isinstance(asked := question.prompt, Request)
-            or "probability:" in asked.text.lower()
-        ):
-            return question
-        return dataclasses.replace(question, prompt=Request(f"{asked.text}\n{FORMAT}"))
-
-    questions = some_of(read_open_questions(source, options, _LETTERED), most, options.seed)
-    return list(map(formatted, questions))
+def _formatted(question: OpenQuestion, options: DcaOptions) -> OpenQuestion:
+    """The format comes first, where many rows share it. A row's own `prompt` must ask for it."""
+    if options.over_options and not question.options:
+        raise UserError(f"{question.where}: --over_options needs 'choices'. Add them.")
+    if not isinstance(asked := question.prompt, Request) or "probability:" in asked.text.lower():
+        return question
+    wanted = _FORMAT.format("letter" if question.options else "a few words")
+    return dataclasses.replace(question, prompt=Request(f"{wanted}\n{asked.text}"))
 
 
 def _teach_format(questions: Sequence[OpenQuestion], options: DcaOptions, folder: Path) -> str:
-    """SFT on right answers, each with a number drawn at random: nothing here knows of `C_i`."""
-    numbers = np.random.RandomState(options.seed).randint(0, 101, len(questions))
-    pairs = [
-        Pair(question.prompt, f"Answer: {question.right_reply}\nProbability: {number}%", "Answer")
-        for question, number in zip(questions, numbers, strict=True)
-    ]
+    """SFT on the model's own answers, each with a number drawn at random and never `C_i`.
+
+    Right answers that it cannot find would only teach it to be equally unsure of all.
+    """
+    questions = some_of(questions, options.format_steps * options.batch_size, options.seed)
+    short = {"temperature": 0.0, "max_new_tokens": _OWN_ANSWER_TOKENS, "one_line": True}
+    asking = options.as_(SamplingOptions, batch_size=0, **short)
+    unformatted = [dataclasses.replace(each, prompt=_briefly(each)) for each in questions]
+    found = respond(unformatted, {"": sampling(asking)}, asking, Journal(folder / "format.journal"))
+    grader, draw, pairs = (
+        Grader(questions, AnswerOptions()),
+        np.random.RandomState(options.seed),
+        [],
+    )
+    for question, responses in zip(questions, found, strict=True):
+        for sample in responses.samples.get("", ()):
+            graded = grader.grade(question, sample)
+            own = graded.answer if question.options else sample.text[slice(*graded.span or (0, 0))]
+            if answer := own or question.right_reply:
+                chosen = f"Answer: {answer.strip()}\nProbability: {draw.randint(101)}%"
+                pairs.append(Pair(question.prompt, chosen, "Answer"))  # That one has no weight.
+    if not pairs:
+        raise UserError("The model gives no answer to teach the format with. Add right answers.")
     steps = {"max_steps": options.format_steps, "warmup_steps": options.format_steps // 10}
     settings = {"dpo_weight": 0.0, "sft_weight": 1.0, "learning_rate": options.format_learning_rate}
     return str(tune(options, folder / "format", pairs, **steps, **settings).folder.model)
+
+
+def _briefly(question: OpenQuestion) -> Prompt:
+    if not isinstance(question.bare, Request):
+        return question.bare
+    length = "one letter" if question.options else "a few words"
+    return Request(f"{question.bare.text}\nAnswer with {length}.")
 
 
 def _ask(
@@ -130,9 +148,10 @@ def _ask(
 def _parse(
     question: OpenQuestion, sample: Sample, grader: Grader
 ) -> tuple[Line, tuple[int, int] | None]:
-    """The line, and where its answer is. The answer comes before the stated number."""
-    stated = find_stated(sample.text)
-    answering = sample.text[: stated.opening] if stated and stated.opening else sample.text
+    """The line, and where its answer is. The stated number is no part of the answer."""
+    stated = find_stated(sample.text, sample.cut)
+    start, end = stated.statement if stated else (0, 0)
+    answering = sample.text[:start] + " " * (end - start) + sample.text[end:]
     graded = grader.grade(question, dataclasses.replace(sample, text=answering))
     line: Line = {"id": question.id, "text": sample.text, "answer": graded.answer}
     verbalized = stated.value if stated and graded.answer else None

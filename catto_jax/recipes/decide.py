@@ -1,5 +1,6 @@
 """A predictions file to decisions."""
 
+import logging
 from collections.abc import Iterator
 from typing import Any
 
@@ -24,6 +25,8 @@ from catto_jax.reports.summary import Summary, with_undefined
 from catto_jax.tasks.kinds import NAMED_COSTS
 
 LEAST_ROWS = 25  # For a Dirichlet map to be fitted on folds, with its penalty chosen on folds.
+
+_log = logging.getLogger(__name__)
 
 
 @in_double_precision()
@@ -122,6 +125,7 @@ def _costs(
             "or a file that holds a cost matrix."
         )
     costs = read_costs(options.task_loss)
+    _log.info("%s has %d true classes and %d actions.", options.task_loss, *costs.shape)
     counts = np.full(len(rows), 2) if rows.form == "confidence" else rows.classes
     rows.refuse(
         counts != len(costs),

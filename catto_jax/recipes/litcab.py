@@ -12,7 +12,7 @@ import numpy as np
 
 from catto_jax import files, flagfile, folders
 from catto_jax.data.grading import Grader
-from catto_jax.data.open_questions import as_asked, read_open_questions, require_answers, some_of
+from catto_jax.data.open_questions import as_asked, require_answers, train_and_held_out
 from catto_jax.data.predictions import outcomes_of_answers
 from catto_jax.data.records import OpenQuestion
 from catto_jax.errors import UserError
@@ -36,8 +36,8 @@ _log = logging.getLogger(__name__)
 
 
 def litcab(options: LitcabOptions) -> dict[str, Any]:
-    train = _questions(options.train_data, options.max_train_rows, options)
-    held_out = _questions(options.eval_data, options.max_eval_rows, options)
+    train, held_out = (as_asked(each, options) for each in train_and_held_out(options, options))
+    require_answers(train + held_out, "grading")
     grader, rescorer = Grader(train + held_out, options), Rescorer(options)
     if options.wants("daca") and options.reference_model:
         Rescorer(dataclasses.replace(options, model=options.reference_model, tokenizer=""))
@@ -89,12 +89,6 @@ def litcab(options: LitcabOptions) -> dict[str, Any]:
         **{when: shown.pop(when) for when in ("before", "after")},
         "baselines": shown,
     }
-
-
-def _questions(source: str, most: int, options: LitcabOptions) -> list[OpenQuestion]:
-    questions = some_of(read_open_questions(source, options), most, options.seed)
-    require_answers(questions, "grading")
-    return as_asked(questions, options)
 
 
 def _sample(

@@ -20,7 +20,9 @@ NAMED_COSTS = {
     "l2": decisions.l2_costs,
 }
 
-_ABSTAINS = re.compile(r"\b(?:dont know|do not know|not sure|cannot answer|cant answer)\b")
+_ABSTAINS = re.compile(
+    r"\b(?:(?:dont|do not) know|not sure|no idea|can(?:no)?t answer)\b|^unknown$"
+)
 
 
 class Votes(NamedTuple):
@@ -64,6 +66,8 @@ class Classification(Task):
         count = len(self.classes)
         if not 2 <= count <= 100 or isinstance(self.classes, str):
             raise ValueError("`classes` must list 2 to 100 names")
+        if not self.read:
+            one_of(self.classes)
         if isinstance(self.loss, str) and self.loss not in NAMED_COSTS:
             raise ValueError(f"`loss` must be {', '.join(NAMED_COSTS)} or a matrix")
         if self.costs().shape != (count, count) or not np.isfinite(self.costs()).all():
@@ -159,5 +163,5 @@ def _phrase(response: str) -> str:
 
 def _items(response: str) -> set[str]:
     """Between commas or on lines, without numbering and without what leads up to a colon."""
-    body = re.sub(r"(?m)\A[^\n,]*:|^\s*\d+[.)]\s", "", response)
+    body = re.sub(r"(?m)\A.*:\s*$|\A[^\n,]*:|(?:^|\s)\d+[.)](?:\s|$)", "\n", response)
     return set(filter(None, map(normalize, re.split(r"[,;\n]|\band\b", body))))

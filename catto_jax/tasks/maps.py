@@ -41,10 +41,16 @@ def number_between(low: int, high: int) -> Read:
 def one_of(names: Sequence[str]) -> Read:
     """The one name that the response holds. "very good" does not also count as "good"."""
     places = {normalize(name): i for i, name in enumerate(names)}
+    if len(places) < len(names) or "" in places:
+        raise ValueError("the classes' names must differ in more than case and punctuation")
     pattern = "|".join(map(re.escape, sorted(places, key=len, reverse=True)))
 
     def read(text: str) -> int | None:
-        found = set(re.findall(rf"(\bnot )?\b({pattern})\b", normalize(text)))
+        found = set(
+            re.findall(
+                rf"(\b(?:not|isnt|wasnt) (?:\w+ )?)?(?<!\S)({pattern})(?!\S)", normalize(text)
+            )
+        )
         if len(found) != 1:
             return None
         negated, name = found.pop()

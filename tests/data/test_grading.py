@@ -32,6 +32,12 @@ def grade(text, answers, options=(), pieces=None, **flags):
         ("A whale", "B"),
         ("A fish is what I think.", None),
         ("A. trout\nB. whale", None),
+        ("answer: `b`\nmore", "B"),
+        ("Answer: <B>", "B"),
+        ("\\boxed{C}", "C"),
+        ("B\n\nQuestion: Next?\nAnswer: C", "B"),
+        ("Answer: B or C", None),
+        ("Option A is wrong", None),
         ("D", None),
         ("", None),
     ],
@@ -49,6 +55,11 @@ def test_letters(text, letter):
         ("#### -.5", "-1/2"),
         ("3/6", "1/2"),
         ("16-3", "3"),
+        ("−$5", "-5"),
+        ("\\boxed{\\frac{1}{2}}", "1/2"),
+        ("1{,}250", "1250"),
+        ("1 1/2", "3/2"),
+        ("The answer is 1000 + 250 = 1250 in 2 ways", "1250"),
         ("no idea - none.", None),
     ],
 )
@@ -63,12 +74,15 @@ def test_numbers(text, number):
         ("It was the Beatles, of course.", True, False),
         ("I think the answer is: Sao Paulo", True, True),
         ("USA", True, True),
+        ("Beatles. I hope this answer is good", True, False),
+        ("Vitamin C", False, False),
+        ("C++", False, False),
         ("Beatlesque", False, False),
         ("", False, False),
     ],
 )
 def test_text_against_several_answers(text, contains, exact):
-    answers = ["Beatles", "São Paulo", "U.S.A."]
+    answers = ["Beatles", "São Paulo", "U.S.A.", "Vitamin A", "C#"]
     assert grade(text, answers)[2] == contains
     assert grade(text, answers, grade="exact")[2] == exact
 

@@ -20,6 +20,8 @@ from catto_jax.data.stated import find_stated
         ("Probability: $60\\%$", 0.6),
         ("Probability: 1 percent", 0.01),
         ("Probability: 1", 1),
+        ("__Probability:__ <85>%\n- 1 more", 0.85),
+        ("Answer: the probability is 1/6\nProbability: 90%", 0.9),
         ("Probability: 80-90%", None),
         ("Probability: 120%", None),
         ("Probability: -5%", None),
@@ -31,6 +33,10 @@ from catto_jax.data.stated import find_stated
 def test_what_models_write(text, value):
     found = find_stated(text)
     assert (found and found.value) == pytest.approx(value)
+
+
+def test_digits_that_were_cut_short_state_nothing():
+    assert not find_stated("Probability: 8", cut=True) and find_stated("Probability: 8%", cut=True)
 
 
 def test_a_pair_differs_only_in_the_number():

@@ -17,6 +17,7 @@ TEXT = "Dr. Ada Byron was born in 1815, in London. She wrote <b>notes</b>."
         (Claim("She was born in London."), "born in 1815, in London"),
         (Claim("Dr. Byron was born.", "no such words"), "Dr. Ada Byron was born"),
         (Claim("Ada won a prize in Paris."), None),
+        (Claim("Ada Byron liked cats."), None),
         (Claim("..."), None),
     ],
 )

@@ -1,13 +1,16 @@
 import json
 import math
+import re
 
 import jax.numpy as jnp
 import pytest
 import scipy.stats
 
 from catto_jax import metrics
-from catto_jax.data.records import Sample
+from catto_jax.data.grading import Grader
+from catto_jax.data.records import OpenQuestion, Sample
 from catto_jax.inference.responses import Responses
+from catto_jax.options import AnswerOptions
 from catto_jax.recipes import dca
 
 import tiny
@@ -24,7 +27,10 @@ def test_the_papers_figures():
 @pytest.fixture
 def flags(model, file, tmp_path):
     data = file(tiny.questions(8))
-    given = {"model": model(), "train_data": data, "eval_data": data, "dtype": "float32"}
+    others = file(
+        [row | {"question": "And " + row["question"]} for row in tiny.questions(8)], "t.jsonl"
+    )
+    given = {"model": model(), "train_data": others, "eval_data": data, "dtype": "float32"}
     return given | {"output_dir": tmp_path / "dca", "batch_size": 6, "max_steps": 2}
 
 
@@ -72,7 +78,7 @@ def test_over_the_options(catto, flags, always_sure, file, tmp_path):
     scoring = {"model": flags["model"], "dtype": "float32", "answer_by": "text"}
     catto("score", **scoring, data=rows, output=tmp_path / "s.jsonl")
     weights = [math.exp(x) for x in tiny.read_jsonl(tmp_path / "s.jsonl")[0]["logits"]]
-    found = tiny.read_jsonl(flags["output_dir"] / "before.jsonl")[1]["confidence"]
+    found = tiny.read_jsonl(flags["output_dir"] / "train_answers.jsonl")[1]["confidence"]
     assert found == pytest.approx(weights[0] / sum(weights), rel=1e-3)
 
 
@@ -80,6 +86,33 @@ def test_a_model_that_never_follows_the_format(catto, flags):
     message = catto.refusal("dca", **flags, max_new_tokens=4, format_steps=2)
     assert "Nothing is left to train on: 8 response(s)" in message
     taught = tiny.read_jsonl(flags["output_dir"] / "format_pairs.jsonl")
-    assert [pair["chosen"][:9] for pair in taught[:2]] == ["Answer: A", "Answer: B"]
+    assert all(re.fullmatch(r"Answer: [ABC]\nProbability: \d+%", p["chosen"]) for p in taught)
     run = flags["output_dir"] / "format"
     assert tiny.logged(run) == pytest.approx(tiny.logged(run, "sft_loss"))
+
+
+@pytest.mark.parametrize(
+    ("text", "answer"),
+    [
+        ("Probability: 90%", None),
+        ("Answer:\nProbability: 90%", None),
+        ("**Probability:** 90%\nAnswer: Rome", "rome"),
+    ],
+)
+def test_the_stated_number_is_no_answer(text, answer):
+    question = OpenQuestion(0, "", "", ("90", "Rome"))
+    line, _ = dca._parse(
+        question, Sample(text, [-1], [len(text)]), Grader([question], AnswerOptions())
+    )
+    assert (line["answer"], line["verbalized"]) == (answer, answer and 0.9)
+
+
+def test_held_out_questions_are_never_trained_on(catto, flags, always_sure):
+    flags |= {"train_data": flags["eval_data"]}
+    assert "is also held out" in catto.refusal("dca", **flags)
+    catto("dca", **flags, max_eval_rows=3)
+    ids = [
+        {line["id"] for line in tiny.read_jsonl(flags["output_dir"] / f"{name}.jsonl")}
+        for name in ("train_answers", "before")
+    ]
+    assert list(map(len, ids)) == [5, 3] and not set.intersection(*ids)

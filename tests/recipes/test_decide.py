@@ -61,8 +61,11 @@ def test_a_cost_matrix_may_have_an_action_that_is_no_class(decide, tmp_path, tex
     ("text", "named"),
     [
         ("[[0, 1], [1, 0]]", "line 1: 4 classes, but the matrix"),
-        ("0,1\n1\n", "row 2"),
-        (",0,1\n0,0,1\n1,1,0\n", "row 1"),
+        ("0,1\n1\n", "line 2"),
+        (",0,1\n0,0,1\n1,1,0\n", "line 1"),
+        ('0,"1,000"\n5,"2,000"', "line 1"),
+        ("inf,1\ninf,0", "line 1"),
+        ("[[0 1], [5 0]]", "no cost matrix"),
         ("", "no cost matrix"),
     ],
 )
@@ -100,6 +103,19 @@ def test_calibration_repairs_a_model_that_rates_too_high(catto, comparison, serv
     assert catto("compare", model="m", **flags) == result and len(server.requests) == asked
     output = comparison["output_dir"] / "d.jsonl"
     assert catto("decide", predictions=beliefs, task_loss="l1", output=output)["loss"] == 0.5
+
+
+def test_the_beliefs_of_an_abstaining_task_are_confidences(catto, comparison, file, server):
+    server.answer = lambda _: written(("Lyon", 0.9))
+    rows = [{"question": f"Capital {i}?", "answer": "Paris"} for i in range(50)]
+    flags = comparison | {"task": "simpleqa", "data": file(rows), "base_url": server.url}
+    methods = catto("compare", model="m", **flags, num_samples=2)["methods"]
+    assert (methods["mbr"]["loss"], methods["task_calibrated"]["loss"]) == (1, 0)
+    files = {
+        "predictions": flags["output_dir"] / "beliefs.jsonl",
+        "output": flags["output_dir"] / "d.jsonl",
+    }
+    assert catto("decide", **files, task_loss="abstain", resamples=0)["loss"] == 1
 
 
 def test_a_local_model_adds_beams_and_contrast(catto, comparison, model):

@@ -45,12 +45,13 @@ def test_only_a_fitted_layer_changes_probabilities_and_never_the_model(model, ra
 @pytest.fixture
 def flags(catto, model, file, tmp_path):
     """Every other question's answer is what the model says greedily."""
-    rows = [{"id": i, "question": f"{i * 37} why?"} for i in range(20)]
+    rows = [{"id": i, "question": f"{i * 37} why?"} for i in range(30)]
     asking = {"model": model(), "dtype": "float32", "max_new_tokens": 4}
     catto("generate", **asking, data=file(rows), output=tmp_path / "g.jsonl", temperature=0)
     said = [line["answer"] for line in tiny.read_jsonl(tmp_path / "g.jsonl")]
-    data = file([row | {"answer": row["id"] % 2 and said[row["id"]] or "no"} for row in rows])
-    return asking | {"train_data": data, "eval_data": data, "output_dir": tmp_path / "litcab"}
+    rows = [row | {"answer": row["id"] % 2 and said[row["id"]] or "no"} for row in rows]
+    data = {"train_data": file(rows[:20]), "eval_data": file(rows[20:], "held.jsonl")}
+    return asking | data | {"output_dir": tmp_path / "litcab"}
 
 
 def confidences(path):
@@ -62,7 +63,8 @@ def test_from_samples_to_a_layer_that_generate_and_score_use(catto, flags, tmp_p
     flags |= {"learning_rate": 0.02, "batch_size": 6, "reference_model": flags["model"]}
     result, folder = catto("litcab", **flags), flags["output_dir"]
     assert 0 < result["before"]["accuracy"] == result["after"]["accuracy"] < 1
-    assert result["after"]["top_brier"] < result["before"]["top_brier"]
+    assert min(result["validation_brier"]) < result["validation_brier"][0]
+    assert result["after"]["top_brier"] != result["before"]["top_brier"]
     assert len(result["baselines"]) == 9 and result["baselines"]["elicitation"] == {"n": 0}
     # A reference that is the model itself asks for no change.
     assert confidences(folder / "daca.jsonl") == pytest.approx(

@@ -26,6 +26,10 @@ def test_names():
     read = tasks.one_of(["bad", "good", "very good"])
     texts = ["Very good!", "It is GOOD.", "good and bad", "not bad", "goodness"]
     assert list(map(read, texts)) == [2, 1, None, None, None]
+    assert read("It isn't that bad") is None
+    assert list(map(tasks.one_of(["-1", "1", "A", "A+"]), ["-1", "1", "a+"])) == [0, 1, 3]
+    with pytest.raises(ValueError, match="must differ"):
+        tasks.one_of(["yes", "Yes!"])
 
 
 def test_a_response_that_cannot_be_read_casts_no_vote_and_costs_the_most():
@@ -42,7 +46,7 @@ def test_the_commonest_answer_is_the_one_to_give_or_withhold():
 
 
 def test_each_listed_item_is_a_decision():
-    samples = ["Pets: a cat, dog and fish", "1. Dog\n2. Car", "..."]
+    samples = ["Pets: a cat, dog and fish", "Sure, here:\n1. Dog 2. Car", "..."]
     votes = tasks.Sets(prompt="").vote(["cat", "dog", "bird"], samples, {"greedy": "dog, rock"})
     # The candidates are car, cat, dog, fish and rock.
     assert votes == ([[1, 1], [1, 1], [0, 2], [1, 1], [2, 0]], [0, 1, 1, 0, 0], {"greedy": 2})
