@@ -5,7 +5,7 @@ import dataclasses
 import itertools
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import safetensors
@@ -13,7 +13,7 @@ import safetensors.numpy
 from jaxtyping import Float
 
 from catto_jax import files
-from catto_jax.data.grading import Graded, Grader
+from catto_jax.data.grading import Grader
 from catto_jax.data.packing import Example, fingerprint
 from catto_jax.data.records import OpenQuestion, Sample
 from catto_jax.inference.forward import token_states
@@ -37,6 +37,12 @@ class Answered:
         return np.array([line["correct"] for line in self.lines], int)
 
 
+class _Pick(NamedTuple):
+    question: OpenQuestion
+    right: list[Sample]  # One or none.
+    wrong: list[Sample]
+
+
 class States:
     """Hidden states, computed once and kept by content."""
 
@@ -45,61 +51,44 @@ class States:
 
     def greedy(self, found: Sequence[tuple[OpenQuestion, Responses]]) -> Answered:
         questions, samples = [q for q, _ in found], [r.samples["greedy"] for _, r in found]
-        graded = [
-            self._grader.grade(q, each) for q, (each,) in zip(questions, samples, strict=True)
-        ]
-        examples = self._rescorer.examples(questions, samples)
-        states = [own for (own,) in self._of(examples)]
-        rows = list(zip(questions, samples, graded, examples, states, strict=True))
-        return Answered(
-            questions,
-            [{"id": q.id, **answer_entry(sample, g)} for q, (sample,), g, _, _ in rows],
-            [Answer(h[g.tokens], e.responses[0][g.tokens]) for _, _, g, e, h in rows],
-            np.stack([own[0] for own in states]),
-        )
+        states = [own for (own,) in self._of(self._rescorer.examples(questions, samples))]
+        lines, answers = [], []
+        for question, (sample,), own in zip(questions, samples, states, strict=True):
+            lines.append(
+                {"id": question.id, **answer_entry(sample, self._grader.grade(question, sample))}
+            )
+            answers.append(self._answer(question, sample, own))
+        return Answered(questions, lines, answers, np.stack([own[0] for own in states]))
 
     def groups(
         self, found: Sequence[tuple[OpenQuestion, Responses]]
     ) -> tuple[list[Group], dict[str, int]]:
         """For each question with a wrong sample: a right one or else the gold, and the wrong."""
-        picked = [(q, *self._pick(q, responses)) for q, responses in found]
-        picked = [(q, right, wrong) for q, right, wrong in picked if wrong]
-        lacking = [q for q, right, _ in picked if not right]
+        picks = [pick for each in found if (pick := self._pick(*each)).wrong]
+        questions, samples = [p.question for p in picks], [p.right + p.wrong for p in picks]
+        lacking = [pick.question for pick in picks if not pick.right]
         golds = self._rescorer.text_examples(lacking, [str(q.right_reply) for q in lacking])
-        chosen = [right + wrong for _, right, wrong in picked]
-        own = (
-            self._rescorer.examples([q for q, *_ in picked], [[s for s, _ in c] for c in chosen])
-            if picked
-            else []
+        gold_answers = (
+            Answer(own, example.responses[0])
+            for example, (own,) in zip(golds, self._of(golds), strict=True)
         )
-
-        # A gold answer follows its question, so that both are packed into one row.
-        remaining = iter(golds)
-        both = [
-            [e] if right else [next(remaining), e]
-            for e, (_, right, _) in zip(own, picked, strict=True)
-        ]
-        states, groups = iter(self._of([*itertools.chain(*both)])), []
-        for examples, samples in zip(both, chosen, strict=True):
-            whole = [
-                Answer(*each)
-                for e in examples
-                for each in zip(next(states), e.responses, strict=True)
-            ]
-            parts = [slice(None)] * (len(examples) - 1) + [graded.tokens for _, graded in samples]
-            groups.append(
-                [Answer(a.states[p], a.tokens[p]) for a, p in zip(whole, parts, strict=True)]
-            )
+        groups: list[Group] = []
+        states = self._of(self._rescorer.examples(questions, samples))
+        for pick, chosen, own in zip(picks, samples, states, strict=True):
+            answers = [self._answer(pick.question, *each) for each in zip(chosen, own, strict=True)]
+            groups.append(answers if pick.right else [next(gold_answers), *answers])
         counts = {"used": len(groups), "with_gold_as_right": len(lacking)}
-        return list(groups), counts | {"no_wrong_sample": len(found) - len(groups)}
+        return groups, counts | {"no_wrong_sample": len(found) - len(groups)}
 
-    def _pick(
-        self, question: OpenQuestion, responses: Responses
-    ) -> tuple[list[tuple[Sample, Graded]], list[tuple[Sample, Graded]]]:
+    def _pick(self, question: OpenQuestion, responses: Responses) -> _Pick:
         samples = {s.text: s for s in (*responses.samples["greedy"], *responses.samples["samples"])}
-        graded = [(sample, self._grader.grade(question, sample)) for sample in samples.values()]
-        right = [each for each in graded if each[1].correct]
-        return right[:1], [each for each in graded if not each[1].correct][:MOST_WRONG]
+        right = [s for s in samples.values() if self._grader.grade(question, s).correct]
+        wrong = [s for s in samples.values() if s not in right]
+        return _Pick(question, right[:1], wrong[:MOST_WRONG])
+
+    def _answer(self, question: OpenQuestion, sample: Sample, states: np.ndarray) -> Answer:
+        own = self._grader.grade(question, sample).tokens
+        return Answer(states[own], np.array(sample.tokens, np.int32)[own])
 
     def _of(self, examples: Sequence[Example]) -> list[list[Float[np.ndarray, "tokens embed"]]]:
         if not examples:

@@ -1,0 +1,61 @@
+"""What every command's settings share: a field with its help and limits, and their check."""
+
+import dataclasses
+import math
+from typing import Any, TypeVar
+
+from catto_jax.errors import UserError
+
+T = TypeVar("T", bound="Options")
+
+
+def option(
+    default: Any,
+    help: str,
+    *,
+    one_of: tuple[str, ...] = (),
+    at_least: float | None = None,
+    above: float | None = None,
+    below: float | None = None,
+    required: bool = False,
+    may_change: bool = False,
+) -> Any:
+    """A field with its help and its limits. `may_change` lets a resumed run give another value."""
+    rules = {"one_of": one_of, "at_least": at_least, "above": above, "below": below}
+    return dataclasses.field(
+        default=default,
+        metadata={"help": help, "required": required, "may_change": may_change, **rules},
+    )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Options:
+    """Checks each field against its limits."""
+
+    def as_(self, kind: type[T], only: type["Options"] | None = None, /, **changes: Any) -> T:
+        """Another command's options, with the fields that both have, or `only` some class's."""
+        shared = {field.name for field in dataclasses.fields(only or kind)}
+        own = dataclasses.asdict(self)
+        return kind(**{name: own[name] for name in own.keys() & shared} | changes)
+
+    def __post_init__(self) -> None:
+        for field in dataclasses.fields(self):
+            value, rules = getattr(self, field.name), field.metadata
+            if rules["required"] and not value:
+                raise UserError(f"--{field.name} is required. {rules['help']}")
+            if wanted := _broken_rule(value, rules):
+                raise UserError(f"--{field.name}={value} is not allowed: it must be {wanted}.")
+
+
+def _broken_rule(value: Any, rules: Any) -> str | None:
+    if isinstance(value, float) and not math.isfinite(value):
+        return "a finite number"
+    if rules["one_of"] and value not in rules["one_of"]:
+        return f"one of {', '.join(rules['one_of'])}"
+    if rules["at_least"] is not None and value < rules["at_least"]:
+        return f"at least {rules['at_least']}"
+    if rules["above"] is not None and value <= rules["above"]:
+        return f"above {rules['above']}"
+    if rules["below"] is not None and value >= rules["below"]:
+        return f"below {rules['below']}"
+    return None

@@ -1,0 +1,167 @@
+"""The settings of `train`, `plan`, `export` and `quickstart`."""
+
+import dataclasses
+import re
+from typing import Any
+
+from catto_jax.errors import UserError
+from catto_jax.options.base import Options, option
+from catto_jax.options.inputs import DataOptions, ModelOptions
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ClusterOptions(Options):
+    """These belong to a launch and not to the run, so a run does not save them."""
+
+    detect_cluster: bool = option(
+        False, "Let JAX find the other hosts: on TPU VMs, GKE or Slurm.", may_change=True
+    )
+    coordinator_address: str = option("", "Or else, process 0's HOST:PORT.", may_change=True)
+    num_processes: int = option(1, "How many processes run.", at_least=1, may_change=True)
+    process_id: int = option(0, "This process's number, from 0.", at_least=0, may_change=True)
+    peer_timeout: int = option(
+        100, "Seconds of silence after which a process is lost.", at_least=2, may_change=True
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.process_id >= self.num_processes:
+            raise UserError("--process_id counts from 0, and must be below --num_processes.")
+        if self.num_processes > 1 and not re.fullmatch(r".+:\d{1,5}", self.coordinator_address):
+            raise UserError("--num_processes needs --coordinator_address=HOST:PORT, of process 0.")
+
+
+def _export_dtype() -> Any:
+    return option(
+        "float32",
+        "The type of the exported weights. bfloat16 rounds most of a short run away.",
+        one_of=("float32", "bfloat16", "float16"),
+        may_change=True,
+    )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TuningOptions(Options):
+    """How a model is trained, whatever it is trained on."""
+
+    beta: float = option(0.1, "How strongly DPO ties the policy to the reference.", above=0)
+    learning_rate: float = option(5e-7, "The rate at the end of warm-up.", at_least=0)
+    warmup_steps: int = option(150, "Updates over which the rate rises from 0.", at_least=0)
+    lr_scheduler_type: str = option(
+        "linear", "How the rate falls after warm-up.", one_of=("linear", "cosine", "constant")
+    )
+    weight_decay: float = option(0.0, "AdamW's decay, on matrices only.", at_least=0)
+    adam_beta1: float = option(0.9, "AdamW's first-moment decay.", at_least=0, below=1)
+    adam_beta2: float = option(0.999, "AdamW's second-moment decay.", at_least=0, below=1)
+    adam_epsilon: float = option(1e-8, "AdamW's epsilon.", above=0)
+    max_grad_norm: float = option(1.0, "Clip the gradient to this norm; 0 never clips.", at_least=0)
+
+    batch_size: int = option(64, "Pairs an update, over all devices.", at_least=1, below=2**16)
+    # A resumed run checks these two through the learning rates of the updates that it has made.
+    max_steps: int = option(
+        0, "Updates to make; 0 takes them from the epochs.", at_least=0, may_change=True
+    )
+    num_train_epochs: float = option(
+        1.0, "Passes over the data, if max_steps is 0.", above=0, may_change=True
+    )
+    max_length: int = option(
+        1024, "The most tokens in a prompt with one response.", at_least=2, may_change=True
+    )
+    shuffle: bool = option(True, "Draw a new order of the pairs for each epoch.")
+    seed: int = option(0, "For the order, wrong options and LoRA.", at_least=0, below=2**31)
+
+    lora_rank: int = option(0, "LoRA's rank on every projection; 0 trains all weights.", at_least=0)
+    lora_alpha: float = option(16.0, "LoRA's change is scaled by alpha / rank.", above=0)
+
+    row_length: int = option(
+        0,
+        "Token slots on a device in one pass; 0 chooses from the data.",
+        at_least=0,
+        may_change=True,
+    )
+    remat: str = option(
+        "auto",
+        "Compute layers again in the backward pass. auto does where memory is short.",
+        one_of=("auto", "always", "never"),
+        may_change=True,
+    )
+    precompute_ref_log_probs: bool = option(
+        False, "Compute all reference values first, then free that model.", may_change=True
+    )
+
+    save_steps: int = option(
+        100, "Updates between checkpoints; 0 saves at the end only.", at_least=0, may_change=True
+    )
+    save_total_limit: int = option(2, "Checkpoints to keep.", at_least=1, may_change=True)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TrainOptions(ClusterOptions, TuningOptions, DataOptions, ModelOptions):
+    train_data: str = option(
+        "",
+        "Pairs or questions: a file, a folder or a Hub data set.",
+        required=True,
+        may_change=True,
+    )
+    eval_data: tuple[str, ...] = option(
+        (), "Held-out sets, as 'SOURCE' or 'NAME=SOURCE,NAME=SOURCE'.", may_change=True
+    )
+    output_dir: str = option(
+        "",
+        "The run's folder or gs:// path. The same command resumes it.",
+        required=True,
+        may_change=True,
+    )
+    reference_model: str = option(
+        "", "DPO's reference. Default: the starting model.", may_change=True
+    )
+
+    calibration: str = option(
+        "absolute", "The calibration term.", one_of=("none", "absolute", "expected", "brier")
+    )
+    calibration_weight: float = option(0.5, "The calibration term's weight, λ.", at_least=0)
+    dpo_weight: float = option(1.0, "DPO's weight.", at_least=0)
+    sft_weight: float = option(0.0, "The weight of the chosen tokens' cross-entropy.", at_least=0)
+    sft_smoothing: float = option(0.0, "That term's label smoothing.", at_least=0, below=1)
+
+    cache_dir: str = option(
+        "", "Holds tokens and reference values. Default: OUTPUT_DIR/cache.", may_change=True
+    )
+
+    eval_steps: int = option(
+        0, "Updates between evaluations; 0 is before and after only.", at_least=0, may_change=True
+    )
+    export_dtype: str = _export_dtype()
+
+    profile_steps: int = option(
+        0, "Trace this many updates into OUTPUT_DIR/profile.", at_least=0, may_change=True
+    )
+    peak_tflops: float = option(
+        0.0, "A device's peak, for utilisation; 0 looks it up.", at_least=0, may_change=True
+    )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class PlanOptions(TrainOptions):
+    topology: str = option("", "A TPU slice, such as v5e-256 or v5p-64.", required=True)
+    num_slices: int = option(1, "How many such slices.", at_least=1, below=257)
+    train_data: str = option("", "Not read: the plan is for the fullest rows.")
+    output_dir: str = option("", "Not written.")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ExportOptions(Options):
+    run_dir: str = option("", "The folder of a run, finished or not.", required=True)
+    output: str = option("", "A new folder for the model.", required=True)
+    step: int = option(0, "The checkpoint's step; 0 takes the latest.", at_least=0)
+    model: str = option("", "For a LoRA run: where its starting model is, if it has moved.")
+    export_dtype: str = _export_dtype()
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class QuickstartOptions(Options):
+    output_dir: str = option(
+        "runs/quickstart", "Where the data, runs and report go.", required=True
+    )
+    model: str = option("HuggingFaceTB/SmolLM2-135M-Instruct", "The model to train.", required=True)
+    max_steps: int = option(48, "Updates in each of the three runs.", at_least=1)
