@@ -106,7 +106,7 @@ class Encoder:
         if isinstance(prompt, str):
             if self.tokenizer.eos_token_id is None:
                 raise UserError("The tokenizer has no EOS token. Set its eos_token, and save it.")
-            gap = " " if spaced and not prompt[-1:].isspace() else ""
+            gap = " " if spaced and prompt[-1:].strip() else ""
             texts = [prompt, *(f"{prompt}{gap}{response}" for response in exchange.responses)]
         else:
             texts = self._render_chat(prompt, exchange)
