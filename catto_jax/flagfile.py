@@ -108,5 +108,7 @@ def _flags_in(path: Path) -> Iterator[str]:
 
 
 def _unquote(value: str) -> str:
-    """Without the quotes that a shell would have removed."""
-    return value[1:-1] if len(value) > 1 and value[0] == value[-1] and value[0] in "'\"" else value
+    """Without the quotes and the comment that a shell would have removed."""
+    if quoted := re.fullmatch(r"""(["'])(.*)\1(?:\s+#\s.*)?""", value):
+        return quoted[2]
+    return re.sub(r"\s+#\s.*", "", value)

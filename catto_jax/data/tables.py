@@ -37,7 +37,7 @@ def read_table(path: Path, names: set[str], numbered: bool) -> Iterator[tuple[st
     delimiter, start = (
         (_even_delimiter(path, lines), 0) if numbered else _header(path, lines, names)
     )
-    records = _records(path, lines, start, delimiter)
+    records = _records(path, lines, start, delimiter, not numbered)
     header = [] if numbered else next(records)[1]
     header = [name.strip() for name in header]
     if len(set(filter(None, header))) < len(header) - header.count(""):
@@ -89,7 +89,7 @@ def _even_delimiter(path: Path, lines: list[str]) -> str:
 
 
 def _records(
-    path: Path, lines: list[str], start: int, delimiter: str
+    path: Path, lines: list[str], start: int, delimiter: str, start_is_header: bool
 ) -> Iterator[tuple[str, list[str]]]:
     """The cells of each record from line `start` on, without the empty records."""
     body = lines[start:]
@@ -102,7 +102,9 @@ def _records(
         return
     csv.field_size_limit(MAX_CELL_CHARACTERS)
     stream = io.StringIO("\n".join(body))
-    reader = csv.reader(stream, delimiter=delimiter, strict=True)
+    # A cell's first space is text, unless the header too has one after each delimiter.
+    spaced = start_is_header and body[0].count(delimiter) == body[0].count(f"{delimiter} ")
+    reader = csv.reader(stream, delimiter=delimiter, strict=True, skipinitialspace=spaced)
     number = start + 1
     try:
         for cells in reader:

@@ -63,9 +63,7 @@ def claims(options: ClaimsOptions) -> dict[str, Any]:
             outcomes = outcomes_of_answers(judged)
             summaries = {"claims": with_auroc(summarize(outcomes), outcomes)}
         _log.info("%s", note := _describe(options, counts))
-        shaded: list[sections.Block] = [
-            f"Darker is surer. Up to {_SHOWN} answers are shown."
-        ]
+        shaded: list[sections.Block] = [f"Darker is surer. Up to {_SHOWN} answers are shown."]
         shaded += map(_shaded, texts[:_SHOWN], found)
         page.write_report(
             folder / "report.html",

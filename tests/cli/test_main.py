@@ -76,3 +76,12 @@ def test_each_config_parses(path):
     options = flagfile.parse(TrainOptions, [*NEEDED, f"--flagfile={path}"])
     # The paper's settings are the defaults, and every other file changes something.
     assert (options == flagfile.parse(TrainOptions, NEEDED)) == (path.name == "catto.cfg")
+
+
+def test_a_comment_after_a_flag_is_no_part_of_it(tmp_path):
+    path = tmp_path / "f.cfg"
+    path.write_text("--model=m  # ours\n--train_data='a # b' # quoted\n--output_dir=#1\n")
+    options = flagfile.parse(TrainOptions, [f"--flagfile={path}"])
+    assert (options.model, options.train_data, options.output_dir) == ("m", "a # b", "#1")
+    path.write_text(flagfile.render(options))
+    assert flagfile.parse(TrainOptions, [f"--flagfile={path}"]) == options

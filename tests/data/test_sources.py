@@ -163,3 +163,9 @@ def test_public_data_sets_become_pairs(shared_data, model, file, options, rows, 
     pairs, tally = usable_pairs(file, records, encoder, 10**6, None, seed=0)
     assert tally.rows == rows
     assert rows - len(pairs) in (range(8) if unusable is None else [unusable])
+
+
+@pytest.mark.parametrize(("gap", "chosen"), [(" ", "blue"), ("", " blue")])
+def test_a_cells_first_space_is_text_unless_the_header_has_one(tmp_path, gap, chosen):
+    (tmp_path / "p.csv").write_text(f"prompt,{gap}chosen,{gap}rejected\nIt is, blue, red\n")
+    assert read_records(str(tmp_path / "p.csv"), DataOptions())[0].chosen == chosen
