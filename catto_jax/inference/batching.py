@@ -56,10 +56,10 @@ def choose_shape(
     for group, shared in trials:
         for row in assign_rows(group, shape_of(slots), shared):
             most_targets = max(most_targets, sum(group[i].targets for i in row))
-    chunk = min(spec.head_chunk, _round_up(most_targets, 16))
-    # A chunk that stays empty costs nothing, so rows of several chunks get room for every slot.
-    capacity = max(most_targets, slots) if most_targets > chunk else most_targets
-    return shape_of(slots, _round_up(capacity, chunk))
+    # Later rows may hold more targets than these. A whole chunk that stays empty costs nothing.
+    if (roomy := _round_up(most_targets * 5 // 4, 16)) <= spec.head_chunk:
+        return shape_of(slots, roomy)
+    return shape_of(slots, _round_up(max(most_targets, slots), spec.head_chunk))
 
 
 def device_batches(spec: ModelSpec, examples: Sequence[Example], shape: Shape) -> list[Batch]:

@@ -72,7 +72,7 @@ def test_each_method_fits_ragged_rows_and_survives_json(method):
     assert not probs[np.isneginf(logits)].any()
     # The rows start overconfident by more than 0.2.
     assert abs(probs.max(axis=1).mean() - np.mean(probs.argmax(axis=1) == LABELS)) < 0.05
-    if calibrators.METHODS[method].form not in ("vector", "matrix", "dirichlet"):
+    if calibrators.METHODS[method].form not in ("vector", "matrix", "dirichlet", "decision"):
         assert (probs.argmax(axis=1) == logits.argmax(axis=1)).all()
 
 

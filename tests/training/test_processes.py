@@ -66,6 +66,7 @@ def test_two_processes_give_the_run_of_one_through_every_stop(
     flags = run_flags | {"lora_rank": lora_rank, "max_steps": 8, "save_steps": 3, "row_length": 64}
     questions = tiny.write_jsonl(tmp_path / "questions.jsonl", tiny.random_pairs(5, seed=1))
     flags |= {"eval_data": questions, "save_total_limit": 9}
+    flags["calibration"] = "brier"  # CATTO's term has kinks, where rounding can flip a gradient.
     one, run = tmp_path / "one", flags["output_dir"]
     wanted = catto("train", **flags | {"output_dir": one})
 
