@@ -17,9 +17,9 @@ print(json.dumps([main(argv) for argv in json.loads(sys.argv[1])]))
 """
 
 
-def on_eight_devices(*runs):
+def on_eight_devices(*runs, command="train"):
     env = os.environ | {"XLA_FLAGS": "--xla_force_host_platform_device_count=8"}
-    commands = json.dumps([["train", *tiny.flags(**flags)] for flags in runs])
+    commands = json.dumps([[command, *tiny.flags(**flags)] for flags in runs])
     done = subprocess.run(
         [sys.executable, "-c", SCRIPT, commands],
         env=env | {"JAX_PLATFORMS": "cpu"},
@@ -66,3 +66,14 @@ def test_a_mesh_that_does_not_divide_the_model_is_refused(run_flags):
     codes, log = on_eight_devices(run_flags | {"mesh": "tensor=8"})
     assert codes == [1] and "does not divide the model's number of attention heads (4)" in log
     assert not run_flags["output_dir"].exists()
+
+
+@pytest.mark.parametrize("decoding", [{"num_samples": 3}, {"num_beams": 2}])
+def test_a_mesh_generates_what_one_device_does(catto, model, file, decoding, tmp_path):
+    rows = [{"prompt": pair["prompt"]} for pair in tiny.random_pairs(5)]
+    flags = {"model": model(), "data": file(rows), "dtype": "float32", "max_new_tokens": 6}
+    one, many = (flags | decoding | {"output": tmp_path / name} for name in ("one", "many"))
+    catto("generate", **one)
+    assert on_eight_devices(many | {"mesh": "data=2,fsdp=2,tensor=2"}, command="generate")[0] == [0]
+    ours, theirs = (tiny.read_jsonl(each["output"]) for each in (many, one))
+    assert [line["text"] for line in ours] == [line["text"] for line in theirs]
