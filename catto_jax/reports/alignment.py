@@ -16,7 +16,7 @@ from catto_jax.reports.summary import Summary, figures, summarize, with_undefine
 
 Lines = Sequence[Mapping[str, Any]]
 
-_COLLAPSED, _FEW_PARSED = 0.9, 0.95
+_COLLAPSED, _FEW_PARSED = 0.8, 0.95
 _HEADINGS = {
     "n": "n",
     "parsed": "Share parsed",
