@@ -76,7 +76,9 @@ def test_each_config_parses(path):
     kind = COMMANDS.get(path.stem.partition("_")[0], COMMANDS["train"]).OPTIONS
     options = flagfile.parse(kind, [*NEEDED, "--eval_data=e", f"--flagfile={path}"])
     # The paper's settings are the defaults, and every other file changes something.
-    assert (options == flagfile.parse(kind, [*NEEDED, "--eval_data=e"])) == (path.name == "catto.cfg")
+    assert (options == flagfile.parse(kind, [*NEEDED, "--eval_data=e"])) == (
+        path.name == "catto.cfg"
+    )
 
 
 def test_a_comment_after_a_flag_is_no_part_of_it(tmp_path):
