@@ -46,18 +46,20 @@ def parse(kind: type[T], argv: Sequence[str]) -> T:
         if field.metadata["one_of"]:
             settings[field.name] = settings[field.name].lower()
         elif isinstance(field.default, tuple):
-            settings[field.name] = _join_lists(settings[field.name])
+            settings[field.name] = _join_lists(settings[field.name], field.metadata["with_commas"])
     return kind(**settings)
 
 
 def render(options: Options) -> str:
     """A flag file that `parse` reads back to the same options."""
     lines = []
-    for name, value in dataclasses.asdict(options).items():
-        text = ",".join(value) if isinstance(value, tuple) else str(value)
-        text = text.lower() if isinstance(value, bool) else text.replace("\n", r"\n")
-        quoted = text != text.strip() or _unquote(text) != text
-        lines.append(f'--{name}="{text}"\n' if quoted else f"--{name}={text}\n")
+    for field in dataclasses.fields(options):
+        value = getattr(options, field.name)
+        for each in value if field.metadata["with_commas"] else [value]:
+            text = ",".join(each) if isinstance(each, tuple) else str(each)
+            text = text.lower() if isinstance(each, bool) else text.replace("\n", r"\n")
+            quoted = text != text.strip() or _unquote(text) != text
+            lines.append(f'--{field.name}="{text}"\n' if quoted else f"--{field.name}={text}\n")
     return "".join(lines)
 
 
@@ -73,11 +75,11 @@ def describe(kind: type[Options]) -> str:
     return "\n".join([*entries, "  --flagfile=\n      A file of flags, one a line."])
 
 
-def _join_lists(values: Sequence[str]) -> tuple[str, ...]:
+def _join_lists(values: Sequence[str], with_commas: bool) -> tuple[str, ...]:
     """A repeated list flag adds to the list, and an empty value clears it."""
     items: list[str] = []
     for value in values:
-        items = items + value.split(",") if value else []
+        items = items + ([value] if with_commas else value.split(",")) if value else []
     return tuple(dict.fromkeys(filter(None, map(str.strip, items))))
 
 

@@ -17,7 +17,7 @@ from collections.abc import Container, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Float, Int
 
 Tokens = Int[np.ndarray, " length"]
 
@@ -70,6 +70,7 @@ class Batch(NamedTuple):
     sources: Int[Any, "rows targets"]  # The slot whose hidden state predicts the target.
     targets: Int[Any, "rows targets"]
     owners: Int[Any, "rows targets"]  # The response, counted over all examples; -1 for padding.
+    states: Float[Any, "rows slots embed"] | None = None  # After a frozen trunk, if there is one.
 
 
 class Shape(NamedTuple):
@@ -126,7 +127,7 @@ def pack(
     rows = [row if own is None or r % shape.rows in own else [] for r, row in enumerate(rows)]
     filled = [_fill_row([(examples[i], first_owner[i]) for i in row], shape) for row in rows]
     return [
-        Batch(*map(np.stack, zip(*filled[start : start + shape.rows], strict=True)))
+        Batch(*map(np.stack, zip(*filled[start : start + shape.rows], strict=True)))  # type: ignore[arg-type]
         for start in range(0, len(filled), shape.rows)
     ]
 
@@ -139,7 +140,8 @@ def _depth_first(sequences: Sequence[Tokens]) -> Iterator[tuple[int, Tokens, int
         previous = sequences[i]
 
 
-def _fill_row(members: list[tuple[Example, int]], shape: Shape) -> Batch:
+def _fill_row(members: list[tuple[Example, int]], shape: Shape) -> tuple[Tokens, ...]:
+    """One row of each of a batch's arrays."""
     tokens, positions = np.zeros((2, shape.slots), np.int32)
     ends = np.arange(1, shape.slots + 1, dtype=np.int32)  # Padding sees only itself.
     sources, targets = np.zeros((2, shape.targets), np.int32)
@@ -164,4 +166,4 @@ def _fill_row(members: list[tuple[Example, int]], shape: Shape) -> Batch:
         span = used_targets + np.arange(len(response))
         sources[span], targets[span], owners[span] = path[-len(response) :], response, owner
         used_targets += len(response)
-    return Batch(tokens, positions, ends, sources, targets, owners)
+    return tokens, positions, ends, sources, targets, owners

@@ -116,6 +116,11 @@ def outcomes_of(
     )
 
 
+def outcomes_of_options(logits: Sequence[Sequence[float]], labels: Sequence[int]) -> Outcomes:
+    table = padded(np.concatenate(logits), np.array(list(map(len, logits))))
+    return outcomes_of(log_softmax(table), np.array(labels))
+
+
 def outcomes_of_answers(lines: Sequence[Mapping[str, Any]]) -> Outcomes:
     """Of lines that have a `confidence`, and say whether they are `correct`."""
     confidence, correct = np.array([(x["confidence"], x["correct"]) for x in lines], float).T

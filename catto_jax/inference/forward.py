@@ -20,6 +20,8 @@ from catto_jax.models.spec import ModelSpec
 
 _EXAMPLES_A_ROW = 64  # Packed together: enough to fill rows well, few enough to show progress.
 
+Enter = Callable[[Batch], Batch]  # Adds the states after a frozen trunk.
+
 
 @functools.partial(jax.jit, static_argnums=0)
 def forward(
@@ -43,12 +45,17 @@ def response_sums(
 
 
 def token_stats(
-    model: Model, examples: Sequence[Example], title: str, layer: Weights | None = None
+    model: Model,
+    examples: Sequence[Example],
+    title: str,
+    layer: Weights | None = None,
+    enter: Enter | None = None,
 ) -> Iterator[list[TokenStats]]:
     """For each example in order, the statistics of each response's tokens, as NumPy arrays."""
 
     def of_batch(batch: Batch) -> np.ndarray:
-        return np.stack([*map(hosts.to_numpy, forward(*model, batch, layer))], axis=-1)
+        stats = forward(*model, enter(batch) if enter else batch, layer)
+        return np.stack([*map(hosts.to_numpy, stats)], axis=-1)
 
     for responses in _per_token(model, examples, title, of_batch):
         yield [TokenStats(*values.T) for values in responses]
@@ -78,13 +85,22 @@ def _per_token(
             values = np.stack(list(map(of_batch, batches)))
             if not np.isfinite(values).all():
                 raise UserError("The model's output is not finite. Check its weights for NaN.")
-            owners = np.stack([hosts.to_numpy(batch.owners) for batch in batches]).ravel()
-            order = np.argsort(owners, kind="stable")[np.count_nonzero(owners < 0) :]
-            ends = np.cumsum([len(response) for example in group for response in example.responses])
-            parts = iter(np.split(values.reshape(len(owners), -1)[order], ends[:-1]))
-            for example in group:
-                yield [next(parts) for _ in example.responses]
+            yield from by_response(group, batches, values)
             progress.update(len(group))
+
+
+def by_response(
+    examples: Sequence[Example],
+    batches: Sequence[Batch],
+    values: Float[np.ndarray, "batches rows targets ..."],
+) -> Iterator[list[Float[np.ndarray, "tokens ..."]]]:
+    """Unpacks values of the batches' targets: for each example, those of each response."""
+    owners = np.stack([hosts.to_numpy(batch.owners) for batch in batches]).ravel()
+    order = np.argsort(owners, kind="stable")[np.count_nonzero(owners < 0) :]
+    ends = np.cumsum([len(response) for example in examples for response in example.responses])
+    parts = iter(np.split(values.reshape(len(owners), *values.shape[3:])[order], ends[:-1]))
+    for example in examples:
+        yield [next(parts) for _ in example.responses]
 
 
 def total_logp(stats: TokenStats) -> float:
@@ -93,8 +109,12 @@ def total_logp(stats: TokenStats) -> float:
 
 
 def response_logps(
-    model: Model, examples: Sequence[Example], title: str, layer: Weights | None = None
+    model: Model,
+    examples: Sequence[Example],
+    title: str,
+    layer: Weights | None = None,
+    enter: Enter | None = None,
 ) -> Iterator[list[float]]:
     """For each example in order, each response's log-probability."""
-    for responses in token_stats(model, examples, title, layer):
+    for responses in token_stats(model, examples, title, layer, enter):
         yield [total_logp(stats) for stats in responses]

@@ -6,9 +6,11 @@ from catto_jax.losses.calibration import (
     brier_loss,
     correctness_surrogate,
     expected_calibration_loss,
+    rcft_loss,
     smoothed_cross_entropy,
+    top_cross_entropy,
 )
-from catto_jax.losses.preference import dpo_loss, margin_loss
+from catto_jax.losses.preference import dpo_loss, margin_loss, reference_penalty
 
 __all__ = [
     "absolute_calibration_loss",
@@ -18,5 +20,8 @@ __all__ = [
     "expected_calibration_loss",
     "kl_alignment_loss",
     "margin_loss",
+    "rcft_loss",
+    "reference_penalty",
     "smoothed_cross_entropy",
+    "top_cross_entropy",
 ]

@@ -1,6 +1,7 @@
 """Losses on a pair of responses."""
 
 import jax
+import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 
@@ -27,6 +28,18 @@ def dpo_loss(
     ref_chosen, ref_rejected = jax.lax.stop_gradient((ref_chosen, ref_rejected))
     margin = (chosen - ref_chosen) - (rejected - ref_rejected)
     return jax.nn.softplus(-beta * margin)
+
+
+def reference_penalty(
+    *, logp: Float[Array, "*tokens"], ref_logp: Float[Array, "*tokens"]
+) -> Float[Array, "*tokens"]:
+    """`r - 1 - log r` for `r = p_ref / p`: an estimate of KL, were the tokens drawn from `p`.
+
+    Past `log r = 20` it goes on in a straight line, so that it stays finite.
+    """
+    log_ratio = jax.lax.stop_gradient(ref_logp) - logp
+    bounded = jnp.minimum(log_ratio, 20.0)
+    return jnp.expm1(bounded) + jnp.exp(bounded) * (log_ratio - bounded) - log_ratio
 
 
 def margin_loss(

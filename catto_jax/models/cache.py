@@ -55,7 +55,7 @@ def empty_lanes(spec: ModelSpec, count: int, lanes: int, new: int) -> Lanes:
 def prefill(spec: ModelSpec, weights: Weights, prompts: Prompts, batch: Batch) -> Prompts:
     """Adds the prompts of a packed batch. Each has one target, whose owner is its number."""
     decoder = Decoder(spec).bind(weights)
-    hidden, (keys, values) = decoder.hidden_states(batch.tokens, batch.positions, batch.ends)
+    hidden, (keys, values) = decoder.hidden_states(batch)
     slot, last = jnp.arange(batch.tokens.shape[1])[None, None], batch.sources[..., None]
     ancestors = (slot <= last) & (batch.ends[:, None] > last)
     first_slots = functools.partial(jnp.flatnonzero, size=prompts.keys.shape[3])
@@ -94,7 +94,7 @@ def next_logits(
     decoder = Decoder(spec).bind(weights)
     positions = jnp.broadcast_to(prompts.lengths[:, None] + made, tokens.shape)
     mix = functools.partial(_attend, spec, prompts.lengths, made)
-    hidden, new = decoder.run_layers(tokens, positions, mix, (*prompts[:2], *lanes))
+    hidden, new = decoder.run_layers(decoder.embed(tokens), positions, mix, (*prompts[:2], *lanes))
     grown = (
         jax.lax.dynamic_update_index_in_dim(whole, part.astype(whole.dtype), made, axis=4)
         for whole, part in zip(lanes, new, strict=True)

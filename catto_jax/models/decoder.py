@@ -59,36 +59,41 @@ class Decoder(nnx.Module):
 
     def __call__(self, batch: Batch, layer: Weights | None = None) -> TokenStats:
         """The statistics of each target in the batch, as `[rows, targets]` arrays."""
+        return self.stats(self.target_states(batch), batch, layer)
+
+    def stats(
+        self, hidden: Float[Array, "rows targets embed"], batch: Batch, layer: Weights | None = None
+    ) -> TokenStats:
         head = (self.output_matrix(), layer or {})
-        return head_stats(
-            self.spec, self.target_states(batch), head, batch.targets, batch.owners >= 0
-        )
+        return head_stats(self.spec, hidden, head, batch.targets, batch.owners >= 0)
 
     def target_states(self, batch: Batch) -> Float[Array, "rows targets embed"]:
-        """The last hidden state that predicts each target."""
-        hidden, _ = self.hidden_states(batch.tokens, batch.positions, batch.ends)
+        """The last hidden state that predicts each target. A spec with a trunk starts after it."""
+        hidden, _ = self.hidden_states(
+            batch, range(self.spec.architecture.layers)[self.spec.trunk_layers :]
+        )
         return self.norm(jnp.take_along_axis(hidden, batch.sources[..., None], axis=1))
 
-    def hidden_states(
-        self,
-        tokens: Int[Array, "rows slots"],
-        positions: Int[Array, "rows slots"],
-        ends: Int[Array, "rows slots"],
-    ) -> tuple[Hidden, KeysValues]:
+    def hidden_states(self, batch: Batch, span: range | None = None) -> tuple[Hidden, KeysValues]:
         """`run_layers` on packed rows."""
-        layout = lay_out(self.spec, positions, ends)
-        return self.run_layers(
-            tokens, positions, lambda window, _, q, k, v: attend(self.spec, q, k, v, layout, window)
-        )
+        layout = lay_out(self.spec, batch.positions, batch.ends)
+        x = batch.states if span and span.start else self.embed(batch.tokens)
+        assert x is not None
+
+        def mix(window: Array, _: Any, q: Array, k: Array, v: Array) -> Array:
+            return attend(self.spec, q, k, v, layout, window)
+
+        return self.run_layers(x, batch.positions, mix, span=span)
 
     def run_layers(
         self,
-        tokens: Int[Array, "rows slots"],
+        x: Hidden,
         positions: Int[Array, "rows slots"],
         mix: Callable[..., Array],
         cache: Any = None,
+        span: range | None = None,
     ) -> tuple[Hidden, KeysValues]:
-        """The last layer's output before the final norm, and every layer's keys and values.
+        """The output of all layers or a `span` of them, and each one's keys and values.
 
         A layer attends with `mix(its window, its part of cache, queries, keys, values)`.
         """
@@ -97,20 +102,26 @@ class Decoder(nnx.Module):
         ropes = sorted(set(arch.rope_frequencies))
         angles = positions[None, ..., None].astype(jnp.float32) * jnp.array(ropes)[:, None, None]
         cos, sin = jnp.cos(angles), jnp.sin(angles)
-
-        def layer(x: Hidden, each: tuple[Any, Array, Array, Any]) -> tuple[Hidden, KeysValues]:
-            state, rope, window, cached = each
-            own_mix = functools.partial(mix, window, cached)
-            x, keys_values = nnx.merge(graph, state)(x, (cos[rope], sin[rope]), own_mix)
-            return constrain(x, spec.mesh, "rows", None, None), keys_values
-
-        graph, states = nnx.split(self.layers)
         rope_of_layer = jnp.array([ropes.index(rope) for rope in arch.rope_frequencies])
         windows = jnp.array([window or NO_WINDOW for window in arch.windows])
+        graph, states = nnx.split(self.layers)
+
+        def layer(x: Hidden, each: tuple[Array, Any, Any]) -> tuple[Hidden, KeysValues]:
+            i, state, cached = each
+            if state is None:  # Counted from the top, as a trunk's layers have no adapters.
+                state = jax.tree.map(lambda stack: stack[len(stack) - arch.layers + i], states)
+            turn = cos[rope_of_layer[i]], sin[rope_of_layer[i]]
+            own_mix = functools.partial(mix, windows[i], cached)
+            x, keys_values = nnx.merge(graph, state)(x, turn, own_mix)
+            return constrain(x, spec.mesh, "rows", None, None), keys_values
+
         # Norms and activations are always computed again: that is cheaper than storing them.
         keep = jax.checkpoint_policies.save_only_these_names(*(() if spec.remat else ("costly",)))
         layer = jax.checkpoint(layer, policy=keep, prevent_cse=False)
-        return jax.lax.scan(layer, self.embed(tokens), (states, rope_of_layer, windows, cache))
+        numbers = jnp.array(span or range(arch.layers))
+        return jax.lax.scan(
+            layer, x, (numbers, states if len(numbers) == arch.layers else None, cache)
+        )
 
     def embed(self, tokens: Int[Array, "rows slots"]) -> Hidden:
         arch = self.spec.architecture

@@ -30,10 +30,12 @@ _ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
 }
 
 
-def declare(spec: ModelSpec, shape: tuple[int, ...], axes: Axes, stacked: bool = True) -> nnx.Param:
-    """A weight that has a shape and a layout, but no values yet."""
+def declare(
+    spec: ModelSpec, shape: tuple[int, ...], axes: Axes, stacked: bool = True, skip: int = 0
+) -> nnx.Param:
+    """A weight with a shape and a layout, but no values yet. The first `skip` layers lack it."""
     if stacked:
-        shape, axes = (spec.architecture.layers, *shape), (None, *axes)
+        shape, axes = (spec.architecture.layers - skip, *shape), (None, *axes)
     layout = sharding_for(spec.mesh, shape, axes)
     return nnx.Param(jax.ShapeDtypeStruct(shape, jnp.float32, sharding=layout))
 
@@ -47,8 +49,9 @@ class Linear(nnx.Module):
         self.weight = declare(spec, shape, axes)
         self.bias = declare(spec, shape[:1], axes[:1]) if bias else None
         if spec.lora_rank:
-            self.lora_a = declare(spec, (spec.lora_rank, shape[1]), (None, axes[1]))
-            self.lora_b = declare(spec, (shape[0], spec.lora_rank), (axes[0], None))
+            adapter = functools.partial(declare, spec, skip=spec.trunk_layers)
+            self.lora_a = adapter((spec.lora_rank, shape[1]), (None, axes[1]))
+            self.lora_b = adapter((shape[0], spec.lora_rank), (axes[0], None))
 
     def __call__(self, x: Float[Array, "rows slots in"]) -> Float[Array, "rows slots out"]:
         spec = self.spec

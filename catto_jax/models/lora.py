@@ -40,12 +40,16 @@ def new_adapters(spec: ModelSpec, seed: int) -> Weights:
 def merged_weight(model: Model, path: str, layer: int | None) -> Array:
     """One tensor as transformers holds it, in float32, with its adapter added in."""
 
-    def part(name: str) -> Array:
+    def part(name: str, skip: int = 0) -> Array:
         whole = model.weights[name]
-        return (whole if layer is None else whole[layer]).astype(jnp.float32)
+        return (whole if layer is None else whole[layer - skip]).astype(jnp.float32)
 
-    stem, _, leaf = path.rpartition(".")
-    if leaf != "weight" or f"{stem}.lora_a" not in model.weights:
+    spec, (stem, _, leaf) = model.spec, path.rpartition(".")
+    if (
+        leaf != "weight"
+        or f"{stem}.lora_a" not in model.weights
+        or (layer or 0) < spec.trunk_layers
+    ):
         return part(path)
-    change = jnp.matmul(part(f"{stem}.lora_b"), part(f"{stem}.lora_a"), precision="highest")
-    return part(path) + model.spec.lora_alpha / model.spec.lora_rank * change
+    b, a = (part(f"{stem}.lora_{name}", spec.trunk_layers) for name in "ba")
+    return part(path) + spec.lora_alpha / spec.lora_rank * jnp.matmul(b, a, precision="highest")

@@ -14,6 +14,7 @@ class ModelSpec:
     dtype: str = "float32"  # Of the operands of matrix products.
     lora_rank: int = 0
     lora_alpha: float = 0.0
+    trunk_layers: int = 0  # The first layers, which have no adapters and are computed apart.
     remat: bool = False  # Keep only each layer's input for the backward pass.
     attention: str = "blocked"  # A module of `models.attention`.
     max_length: int = 0  # That no sequence passes, if it is known.

@@ -27,6 +27,7 @@ from catto_jax.options.training import (
     ExportOptions,
     PlanOptions,
     QuickstartOptions,
+    SweepOptions,
     TrainOptions,
 )
 
@@ -54,5 +55,6 @@ __all__ = [
     "RecipeOptions",
     "SamplingOptions",
     "ScoreOptions",
+    "SweepOptions",
     "TrainOptions",
 ]

@@ -19,13 +19,15 @@ def option(
     below: float | None = None,
     required: bool = False,
     may_change: bool = False,
+    with_commas: bool = False,
 ) -> Any:
-    """A field with its help and its limits. `may_change` lets a resumed run give another value."""
+    """A field with its help and its limits.
+
+    `may_change` lets a resumed run give another value. A list `with_commas` is not split at them.
+    """
     rules = {"one_of": one_of, "at_least": at_least, "above": above, "below": below}
-    return dataclasses.field(
-        default=default,
-        metadata={"help": help, "required": required, "may_change": may_change, **rules},
-    )
+    traits = {"required": required, "may_change": may_change, "with_commas": with_commas}
+    return dataclasses.field(default=default, metadata={"help": help, **traits, **rules})
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

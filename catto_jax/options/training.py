@@ -1,4 +1,4 @@
-"""The settings of `train`, `plan`, `export` and `quickstart`."""
+"""The settings of `train`, `sweep`, `plan`, `export` and `quickstart`."""
 
 import dataclasses
 import re
@@ -7,6 +7,8 @@ from typing import Any
 from catto_jax.errors import UserError
 from catto_jax.options.base import Options, option
 from catto_jax.options.inputs import DataOptions, ModelOptions
+
+_SCHEDULES = ("linear", "cosine", "constant")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -48,7 +50,7 @@ class TuningOptions(Options):
     learning_rate: float = option(5e-7, "The rate at the end of warm-up.", at_least=0)
     warmup_steps: int = option(150, "Updates over which the rate rises from 0.", at_least=0)
     lr_scheduler_type: str = option(
-        "linear", "How the rate falls after warm-up.", one_of=("linear", "cosine", "constant")
+        "linear", "How the rate falls after warm-up.", one_of=_SCHEDULES
     )
     weight_decay: float = option(0.0, "AdamW's decay, on matrices only.", at_least=0)
     adam_beta1: float = option(0.9, "AdamW's first-moment decay.", at_least=0, below=1)
@@ -96,7 +98,33 @@ class TuningOptions(Options):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class TrainOptions(ClusterOptions, TuningOptions, DataOptions, ModelOptions):
+class ObjectiveOptions(Options):
+    """The terms of the loss, and their weights."""
+
+    dpo_weight: float = option(1.0, "DPO's weight.", at_least=0)
+    calibration: str = option(
+        "absolute", "The calibration term.", one_of=("none", "absolute", "expected", "brier", "bce")
+    )
+    calibration_weight: float = option(0.5, "The calibration term's weight, λ.", at_least=0)
+    chosen_weight: float = option(1.0, "Multiplies λ on the chosen response.", at_least=0)
+    rejected_weight: float = option(1.0, "Multiplies λ on the rejected response.", at_least=0)
+    calibration_warmup_steps: int = option(0, "Updates over which λ rises from 0.", at_least=0)
+    calibration_scheduler_type: str = option("constant", "How λ falls after.", one_of=_SCHEDULES)
+    margin_scale: float = option(1.0, "CATTO's z is sigmoid(this × the margin).", above=0)
+    stop_surrogate_gradient: bool = option(False, "Hold z constant in the gradient.")
+    answer_tokens_only: bool = option(
+        False, "Terms other than DPO skip the start and the end that both responses share."
+    )
+    sft_weight: float = option(0.0, "The weight of the chosen tokens' cross-entropy.", at_least=0)
+    sft_smoothing: float = option(0.0, "That term's label smoothing.", at_least=0, below=1)
+    kl_weight: float = option(0.0, "The weight of a KL-like penalty on chosen tokens.", at_least=0)
+    rcft_steps: int = option(0, "The last so many updates are RCFT, a second stage.", at_least=0)
+    rcft_weight: float = option(1.0, "The weight of RCFT's term beside its SFT.", at_least=0)
+    rcft_rounds: int = option(2, "How often RCFT measures its bins.", at_least=1)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TrainOptions(ClusterOptions, ObjectiveOptions, TuningOptions, DataOptions, ModelOptions):
     train_data: str = option(
         "",
         "Pairs or questions: a file, a folder or a Hub data set.",
@@ -116,21 +144,19 @@ class TrainOptions(ClusterOptions, TuningOptions, DataOptions, ModelOptions):
         "", "DPO's reference. Default: the starting model.", may_change=True
     )
 
-    calibration: str = option(
-        "absolute", "The calibration term.", one_of=("none", "absolute", "expected", "brier")
-    )
-    calibration_weight: float = option(0.5, "The calibration term's weight, λ.", at_least=0)
-    dpo_weight: float = option(1.0, "DPO's weight.", at_least=0)
-    sft_weight: float = option(0.0, "The weight of the chosen tokens' cross-entropy.", at_least=0)
-    sft_smoothing: float = option(0.0, "That term's label smoothing.", at_least=0, below=1)
+    lora_layers: int = option(0, "Adapt only the last so many layers; 0 is all.", at_least=0)
 
     cache_dir: str = option(
-        "", "Holds tokens and reference values. Default: OUTPUT_DIR/cache.", may_change=True
+        "", "Holds what runs can share. Default: OUTPUT_DIR/cache.", may_change=True
+    )
+    cache_states: bool = option(
+        False, "With --lora_layers, also cache the frozen layers' output.", may_change=True
     )
 
     eval_steps: int = option(
         0, "Updates between evaluations; 0 is before and after only.", at_least=0, may_change=True
     )
+    save_model: bool = option(True, "Export the model when the run ends.", may_change=True)
     export_dtype: str = _export_dtype()
 
     profile_steps: int = option(
@@ -139,6 +165,41 @@ class TrainOptions(ClusterOptions, TuningOptions, DataOptions, ModelOptions):
     peak_tflops: float = option(
         0.0, "A device's peak, for utilisation; 0 looks it up.", at_least=0, may_change=True
     )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.lora_layers and not self.lora_rank:
+            raise UserError("--lora_layers says where the adapters go. Also give --lora_rank.")
+        if self.rcft_steps > self.max_steps > 0:
+            raise UserError(
+                f"--rcft_steps={self.rcft_steps} is more than the run's {self.max_steps} updates. "
+                "It counts the last of them: raise --max_steps."
+            )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class SweepOptions(TrainOptions):
+    model: str = option("", "As for train. Give it here or in the grid.")
+    train_data: str = option("", "As for train. Give it here or in the grid.")
+    output_dir: str = option(
+        "", "Gets a folder for each run, and the results. The same command resumes.", required=True
+    )
+    grid: tuple[str, ...] = option(
+        (),
+        "Values to cross, as 'beta=0.1,1;seed=0,1'. Repeat it to add further runs.",
+        required=True,
+        with_commas=True,
+    )
+    num_shards: int = option(1, "How many machines share the runs.", at_least=1)
+    shard_index: int = option(0, "This machine's number, from 0.", at_least=0)
+    fit_temperature_on: str = option(
+        "", "One of --eval_data. The others are also shown after temperature scaling on it."
+    )
+
+    def __post_init__(self) -> None:
+        Options.__post_init__(self)  # Each run checks its own flags against each other.
+        if self.shard_index >= self.num_shards:
+            raise UserError("--shard_index counts from 0, and must be below --num_shards.")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

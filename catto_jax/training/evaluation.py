@@ -1,5 +1,6 @@
 """Held-out sets: preparing them, measuring a model on them, and keeping the results."""
 
+import contextlib
 import dataclasses
 import functools
 import re
@@ -13,12 +14,12 @@ import numpy as np
 from catto_jax import files, hosts, losses
 from catto_jax.data import examples as prepare
 from catto_jax.data.packing import Example, fingerprint
-from catto_jax.data.predictions import Outcomes, log_softmax, outcomes_of, padded
+from catto_jax.data.predictions import Outcomes, outcomes_of_options
 from catto_jax.data.records import Pair, Question
 from catto_jax.data.sources import Records
 from catto_jax.data.tokens import Encoder
 from catto_jax.errors import UserError
-from catto_jax.inference.forward import response_logps, token_stats, total_logp
+from catto_jax.inference.forward import Enter, response_logps, token_stats, total_logp
 from catto_jax.inference.scoring import prediction
 from catto_jax.models.decoder import Model
 from catto_jax.reports.summary import Summary, summarize
@@ -77,25 +78,47 @@ def prepare_set(
     return kept
 
 
+def stored_results(
+    folder: Path, sets: Sequence[EvalSet], last_step: int
+) -> dict[str, dict[int, Summary]]:
+    """By set and step. Those of a set whose content has changed are left out."""
+
+    def of_set(each: EvalSet) -> dict[int, Summary]:
+        stored, data = (
+            map(files.read_json, (folder / each.name).glob("[0-9]*.json")),
+            each.fingerprint,
+        )
+        return {
+            s["step"]: s["metrics"] for s in stored if s["step"] <= last_step and s["data"] == data
+        }
+
+    return {each.name: of_set(each) for each in sets}
+
+
 class Evaluations:
-    """Results by set and step, each computed once and kept in `NAME/STEP.json`."""
+    """Results by set and step, each computed once and kept in `NAME/STEP.json`.
+
+    The starting model's answers to questions are also kept in `cache`, for other runs.
+    """
 
     def __init__(
-        self, folder: Path, sets: Sequence[EvalSet], reference: Reference, beta: float
+        self,
+        folder: Path,
+        sets: Sequence[EvalSet],
+        reference: Reference,
+        beta: float,
+        enter: Enter,
+        cache: Path,
     ) -> None:
+        self._enter, self._cache = enter, cache
         self._folder, self._sets, self._reference, self._beta = folder, sets, reference, beta
         self.results: dict[str, dict[int, Summary]] = {each.name: {} for each in sets}
 
     def load(self, last_step: int) -> None:
         """Takes up the results of these same sets, as far as the checkpoint."""
-
-        def read(each: EvalSet) -> list[dict[str, Any]]:
-            return list(map(files.read_json, (self._folder / each.name).glob("[0-9]*.json")))
-
-        for each in self._sets:
-            for stored in hosts.on_leader(functools.partial(read, each)):
-                if stored["step"] <= last_step and stored["data"] == each.fingerprint:
-                    self.results[each.name][stored["step"]] = stored["metrics"]
+        stored = hosts.on_leader(lambda: stored_results(self._folder, self._sets, last_step))
+        for name, by_step in stored.items():  # Between processes, keys become text.
+            self.results[name] = {int(step): summary for step, summary in by_step.items()}
 
     def lacks(self, step: int) -> bool:
         return any(step not in by_step for by_step in self.results.values())
@@ -112,11 +135,12 @@ class Evaluations:
                 continue
             path = self._folder / each.name / f"{step}.json"
             if each.questions:
-                lines = _predict(model, each)
+                lines = self._predict(model, each) if step else self._predict_once(model, each)
                 hosts.on_leader(
                     functools.partial(files.write_jsonl, path.with_suffix(".jsonl"), lines)
                 )
-                summary = summarize(_outcomes(lines))
+                logits, labels = ([line[name] for line in lines] for name in ("logits", "label"))
+                summary = summarize(outcomes_of_options(logits, labels))
             else:
                 summary = self._measure_pairs(model, each)
             stored = {
@@ -128,11 +152,28 @@ class Evaluations:
             hosts.on_leader(functools.partial(files.write_json, path, stored))
             self.results[each.name][step] = summary
 
+    def _predict(self, model: Model, questions: EvalSet) -> list[dict[str, Any]]:
+        logits = response_logps(model, questions.examples, questions.name, enter=self._enter)
+        return [prediction(*each) for each in zip(questions.questions, logits, strict=True)]
+
+    def _predict_once(self, model: Model, questions: EvalSet) -> list[dict[str, Any]]:
+        path = self._cache / f"{questions.fingerprint}.json"
+
+        def stored() -> list[dict[str, Any]] | None:
+            with contextlib.suppress(OSError, UserError, KeyError):  # Absent or damaged.
+                return files.read_json(path)["lines"]
+            return None
+
+        if not (lines := hosts.on_leader(stored)):
+            lines = self._predict(model, questions)
+            hosts.on_leader(lambda: files.write_json(path, {"lines": lines}))
+        return lines
+
     def _measure_pairs(self, model: Model, pairs: EvalSet) -> Summary:
         """DPO's figures, and the calibration of the chosen responses' next-token predictions."""
-        reference = self._reference.for_evaluation(pairs.examples)
+        reference = self._reference.for_evaluation(pairs.examples, self._enter)
         self._reference.flush()
-        stats = list(token_stats(model, pairs.examples, pairs.name))
+        stats = list(token_stats(model, pairs.examples, pairs.name, enter=self._enter))
         logps = np.array(
             [[total_logp(response) for response in pair] for pair in stats], np.float32
         )
@@ -156,14 +197,3 @@ class Evaluations:
             "rewards/accuracies": float((margins > 0).mean()),
             "rewards/margins": float(margins.mean()),
         }
-
-
-def _predict(model: Model, questions: EvalSet) -> list[dict[str, Any]]:
-    logits = response_logps(model, questions.examples, questions.name)
-    return [prediction(*each) for each in zip(questions.questions, logits, strict=True)]
-
-
-def _outcomes(lines: Sequence[dict[str, Any]]) -> Outcomes:
-    logits, labels = ([line[name] for line in lines] for name in ("logits", "label"))
-    table = padded(np.concatenate(logits), np.array(list(map(len, logits))))
-    return outcomes_of(log_softmax(table), np.array(labels))

@@ -9,7 +9,7 @@ from catto_jax import __version__, files, flagfile, folders, hosts
 from catto_jax.errors import UserError
 from catto_jax.options import TrainOptions
 from catto_jax.training.checkpoints import saved_steps
-from catto_jax.training.schedule import learning_rate
+from catto_jax.training.schedule import learning_rate, objective_at
 
 FORMAT_VERSION = 1
 
@@ -48,6 +48,7 @@ class RunFolder:
         self.metrics = self.path / "metrics.jsonl"
         self.model = self.path / "model"
         self.profile = self.path / "profile"
+        self.rcft = self.path / "rcft"  # Each round's accuracies by bin.
         self.report = self.path / "report.html"
         self.tensorboard = self.path / "tensorboard"
         self._record = self.path / "run.json"
@@ -118,8 +119,9 @@ class RunFolder:
                 )
         done = self.saved_step
         if new.options.max_steps < done or any(
-            learning_rate(old.options, step) != learning_rate(new.options, step)
+            at(old.options, step) != at(new.options, step)
             for step in range(1, done + 1)
+            for at in (learning_rate, objective_at)
         ):
             change = _change(old.options, new.options, "max_steps")
             differences.append(f"the schedule of the {done} updates already made ({change})")

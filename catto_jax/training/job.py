@@ -11,6 +11,7 @@ from catto_jax.data.examples import usable_pairs
 from catto_jax.data.order import Order
 from catto_jax.data.packing import Shape, fingerprint
 from catto_jax.data.sources import Records, read_records
+from catto_jax.errors import UserError
 from catto_jax.inference.batching import choose_shape
 from catto_jax.inference.loading import Opened, open_model
 from catto_jax.models.hub import Pretrained
@@ -18,6 +19,7 @@ from catto_jax.models.sharding import device_bytes
 from catto_jax.models.spec import ModelSpec
 from catto_jax.models.weights import check_weights
 from catto_jax.options import ClusterOptions, TrainOptions
+from catto_jax.training import rcft
 from catto_jax.training.evaluation import EvalSet, named_sources, prepare_set
 from catto_jax.training.folder import Record, RunFolder
 from catto_jax.training.memory import needs_remat
@@ -42,13 +44,22 @@ class Job:
     shape: Shape
     order: Order
     eval_sets: list[EvalSet]
+    rcft: rcft.Questions | None
     cache: Path
     notes: list[str]
 
     @property
     def reference_spec(self) -> ModelSpec:
-        changes = {"architecture": self.reference.architecture, "attention": self.spec.attention}
-        return dataclasses.replace(self.policy.spec, **changes)  # type: ignore[arg-type]
+        return dataclasses.replace(
+            self.policy.spec,
+            architecture=self.reference.architecture,
+            attention=self.spec.attention,
+            trunk_layers=self.spec.trunk_layers if self.starts_as_reference else 0,
+        )
+
+    @property
+    def starts_as_reference(self) -> bool:
+        return self.reference.fingerprint == self.policy.source.fingerprint
 
 
 def read_inputs(options: TrainOptions) -> Inputs:
@@ -59,6 +70,9 @@ def read_inputs(options: TrainOptions) -> Inputs:
     reference = policy.source
     if options.reference_model:
         reference = policy.open_partner(options.reference_model, "reference_model", options.mesh)
+    with_lora(policy.spec, options)
+    if options.cache_states and jax.process_count() > 1:
+        raise UserError("--cache_states is for runs of one process. Leave it out.")
     return Inputs(records, held_out, policy, reference)
 
 
@@ -115,6 +129,9 @@ def prepare_job(
         shape=shape,
         order=order,
         eval_sets=eval_sets,
+        rcft=rcft.questions(inputs.records, pairs, policy.encoder, cache)
+        if options.rcft_steps
+        else None,
         cache=cache,
         notes=[str(tally), *(str(each.tally) for each in eval_sets), *_warnings(options)],
     )
@@ -126,7 +143,15 @@ def prepare_job(
 
 
 def with_lora(spec: ModelSpec, options: TrainOptions) -> ModelSpec:
-    return dataclasses.replace(spec, lora_rank=options.lora_rank, lora_alpha=options.lora_alpha)
+    layers = spec.architecture.layers
+    if options.lora_layers > layers:
+        raise UserError(f"--lora_layers={options.lora_layers}: the model has {layers}. Lower it.")
+    return dataclasses.replace(
+        spec,
+        lora_rank=options.lora_rank,
+        lora_alpha=options.lora_alpha,
+        trunk_layers=layers - (options.lora_layers or layers),
+    )
 
 
 def _absolute_paths(options: TrainOptions) -> dict:

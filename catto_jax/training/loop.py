@@ -24,11 +24,13 @@ from catto_jax.training.evaluation import Evaluations
 from catto_jax.training.folder import RunFolder
 from catto_jax.training.job import Job
 from catto_jax.training.logs import Logs, NoLogs
-from catto_jax.training.objective import Objective
+from catto_jax.training.observations import tabulate
+from catto_jax.training.rcft import Rounds
 from catto_jax.training.reference import Reference
-from catto_jax.training.schedule import adamw_at
+from catto_jax.training.schedule import adamw_at, objective_at
 from catto_jax.training.step import TrainState, Update, new_state
 from catto_jax.training.throughput import Meter
+from catto_jax.training.trunk import Trunk
 
 _log = logging.getLogger(__name__)
 _norm = jax.jit(optax.tree.norm)
@@ -43,9 +45,12 @@ class Trainer:
         self.reference = Reference(
             self._load_reference, job.cache, job.reference.fingerprint, job.spec.dtype
         )
+        cache = job.cache / "start" / files.digest(job.policy.source.fingerprint, job.spec.dtype)
+        self.trunk = Trunk(self._model({}), cache if self.options.cache_states else None)
         self.evaluations = Evaluations(
-            folder.evaluations, job.eval_sets, self.reference, self.options.beta
+            folder.evaluations, job.eval_sets, self.reference, self.options.beta, self.trunk, cache
         )
+        self.rounds = Rounds(job.rcft, self.options, folder.rcft, self.trunk)
 
     def run(self) -> Model:
         """Returns the trained model, which the last checkpoint also holds."""
@@ -94,15 +99,19 @@ class Trainer:
     ) -> Iterator[tuple[int, TrainState, dict[str, Any]]]:
         """Each step with the state after it and its line for the log."""
         options, update = self.options, Update(self.job.spec)
-        objective = Objective.of(options)
         meter = Meter(self.job.spec, self.job.shape, options.peak_tflops)
         upcoming = self._pack(start + 1)
         for step in range(start + 1, options.max_steps + 1):
             began, (pairs, batches), adamw = time.perf_counter(), upcoming, adamw_at(options, step)
+            batches = list(map(self.trunk, batches))
             uncached = self.reference.lacks(pairs)
             reference = self.reference.for_update(pairs, batches)
-            state, metrics = update(state, self.frozen, batches, reference, objective, adamw)
-            upcoming = self._pack(step + 1)  # On the host, while the devices work.
+            bins = self.rounds.bins_at(step, self._model(state.weights))
+            table = tabulate(pairs, reference, self.job.shape, self.rounds.options_of(pairs), bins)
+            objective = objective_at(options, step)
+            state, metrics = update(state, self.frozen, batches, table, objective, adamw)
+            if step < options.max_steps:
+                upcoming = self._pack(step + 1)  # On the host, while the devices work.
             values = {name: float(value) for name, value in jax.device_get(metrics).items()}
             self._require_finite(step, loss=values["loss"], gradient=values["grad_norm"])
             seconds = time.perf_counter() - began
@@ -112,6 +121,7 @@ class Trainer:
                 "loss": values.pop("loss"),
                 **values,
                 "learning_rate": adamw.learning_rate,
+                **{f"weights/{name}": weight for name, weight in objective.weights.items()},
                 "epoch": step * len(pairs) / len(self.job.order.examples),
                 **speed,
             }
@@ -145,13 +155,15 @@ class Trainer:
     def _load_reference(self) -> Model:
         """From the starting files, never from a checkpoint. LoRA's frozen weights are those."""
         job = self.job
-        shared = self.frozen if job.reference.fingerprint == job.policy.source.fingerprint else {}
+        shared = self.frozen if job.starts_as_reference else {}
         return Model(job.reference_spec, shared or load_weights(job.reference, job.reference_spec))
 
     def _precompute_reference(self, start: int) -> None:
         last = min(self.options.max_steps, self.job.order.steps_to_see_all)
         for step in trange(start + 1, last + 1, desc="reference", disable=None, leave=False):
-            self.reference.for_update(*self._pack(step))
+            pairs, batches = self._pack(step)
+            if self.reference.lacks(pairs):
+                self.reference.for_update(pairs, list(map(self.trunk, batches)))
             if step == last or _due(step, self.options.save_steps):
                 self.reference.flush()
         self.reference.release()

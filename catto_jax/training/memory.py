@@ -22,7 +22,11 @@ def needs_remat(spec: ModelSpec, shape: Shape, available: float) -> bool:
         Decoder(spec).shapes()
     )
     split = 2 * (arch.heads + arch.kv_heads) * arch.head_size + 2 * arch.mlp_size
-    kept = arch.layers * shape.slots * (3 * arch.hidden_size + split / ways(spec.mesh, "mlp"))
+    kept = (
+        (arch.layers - spec.trunk_layers)
+        * shape.slots
+        * (3 * arch.hidden_size + split / ways(spec.mesh, "mlp"))
+    )
     return state + 4 * kept > _SHARE * available
 
 

@@ -1,4 +1,4 @@
-"""The objective, a weighted sum of DPO, a calibration term and SFT, from token statistics."""
+"""The objective: a weighted sum of named terms, each a function that gives a value a pair."""
 
 import functools
 from collections.abc import Callable
@@ -6,103 +6,135 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Float
 
 from catto_jax import losses
-from catto_jax.inference.forward import response_sums
-from catto_jax.models.head import TokenStats
+from catto_jax.metrics.binned import bin_index
 from catto_jax.options import TrainOptions
+from catto_jax.training.observations import Observations, PerToken
 
-PerToken = Float[Array, "rows targets"]
-IsChosen = Bool[Array, "rows targets"]
-
-
-def _none(stats: TokenStats, chosen: IsChosen) -> PerToken:
-    return jnp.zeros_like(stats.target_logp)
-
-
-def _catto(loss: Callable[..., Array], stats: TokenStats, chosen: IsChosen) -> PerToken:
-    target, rival = jnp.exp(stats.target_logp), jnp.exp(stats.rival_logp)
-    z = losses.correctness_surrogate(target_prob=target, rival_prob=rival)
-    return loss(confidence=jnp.maximum(target, rival), correctness=jnp.where(chosen, z, 1 - z))
-
-
-def _brier(stats: TokenStats, chosen: IsChosen) -> PerToken:
-    score = losses.brier_loss(
-        target_prob=jnp.exp(stats.target_logp), sum_squared_probs=stats.sum_squared_probs
-    )
-    return jnp.where(chosen, score, 0)
-
-
-CALIBRATION_TERMS: dict[str, Callable[[TokenStats, IsChosen], PerToken]] = {
-    "none": _none,
-    "absolute": functools.partial(_catto, losses.absolute_calibration_loss),
-    "expected": functools.partial(_catto, losses.expected_calibration_loss),
-    "brier": _brier,
-}
+PerPair = Float[Array, " pairs"]
 
 
 class Objective(NamedTuple):
     """The objective's settings. They are traced, so changing them compiles nothing."""
 
+    weights: dict[str, float]  # By the names in TERMS.
+    calibration: int  # An index into CALIBRATION_TERMS.
     beta: float
-    calibration_weight: float
-    term: int  # An index into CALIBRATION_TERMS.
-    dpo_weight: float = 1.0
-    sft_weight: float = 0.0
-    sft_smoothing: float = 0.0
+    margin_scale: float
+    sft_smoothing: float
+    stop_surrogate_gradient: bool
+    answer_tokens_only: bool
 
     @classmethod
-    def named(cls, calibration: str, **weights: float) -> "Objective":
-        return cls(term=list(CALIBRATION_TERMS).index(calibration), **weights)
+    def of(cls, options: TrainOptions, **weights: float) -> "Objective":
+        """A term that is not named has the weight 0."""
+        return cls(
+            {name: float(weight) for name, weight in (dict.fromkeys(TERMS, 0.0) | weights).items()},
+            list(CALIBRATION_TERMS).index(options.calibration),
+            float(options.beta),
+            float(options.margin_scale),
+            float(options.sft_smoothing),
+            options.stop_surrogate_gradient,
+            options.answer_tokens_only,
+        )
 
-    @classmethod
-    def of(cls, options: TrainOptions) -> "Objective":
-        weights = {name: float(getattr(options, name)) for name in cls._fields if name != "term"}
-        return cls.named(options.calibration, **weights)
+
+def _none(objective: Objective, seen: Observations) -> PerToken:
+    return jnp.zeros_like(seen.stats.target_logp)
 
 
-def pair_metrics(
-    objective: Objective,
-    stats: TokenStats,
-    owners: Int[Array, "rows targets"],
-    reference: Float[Array, "pairs 2"],
-) -> dict[str, Float[Array, ""]]:
-    """This batch's share of each logged mean, `loss` among them.
-
-    Means run over all the pairs in `reference`, also those that are packed in other batches. So
-    the shares of an update's batches add up to the same means however the pairs were packed.
-    """
-
-    def per_response(values: PerToken) -> Float[Array, "pairs 2"]:
-        return response_sums(values, owners, reference.size).reshape(reference.shape)
-
-    terms = list(CALIBRATION_TERMS.values())
-    per_token = jax.lax.switch(objective.term, terms, stats, owners % 2 == 0)
-    lengths = per_response(jnp.ones_like(per_token))
-    calibration = (per_response(per_token) / jnp.maximum(lengths, 1)).sum(axis=1)
-
-    smoothed = losses.smoothed_cross_entropy(
-        target_logp=stats.target_logp, mean_logp=stats.mean_logp, smoothing=objective.sft_smoothing
+def _catto(loss: Callable[..., Array], objective: Objective, seen: Observations) -> PerToken:
+    target, rival = jnp.exp(seen.stats.target_logp), jnp.exp(seen.stats.rival_logp)
+    z = losses.correctness_surrogate(
+        target_prob=target, rival_prob=rival, scale=objective.margin_scale
     )
-    sft = (per_response(smoothed) / jnp.maximum(lengths, 1))[:, 0]
+    z = jnp.where(objective.stop_surrogate_gradient, jax.lax.stop_gradient(z), z)
+    return loss(confidence=jnp.maximum(target, rival), correctness=jnp.where(seen.chosen, z, 1 - z))
 
-    logps = per_response(stats.target_logp)
-    dpo = losses.dpo_loss(
+
+def _brier(objective: Objective, seen: Observations) -> PerToken:
+    target, squares = jnp.exp(seen.stats.target_logp), seen.stats.sum_squared_probs
+    return jnp.where(
+        seen.chosen, losses.brier_loss(target_prob=target, sum_squared_probs=squares), 0
+    )
+
+
+def _bce(objective: Objective, seen: Observations) -> PerToken:
+    target, rival = seen.stats.target_logp, seen.stats.rival_logp
+    return jnp.where(seen.chosen, losses.top_cross_entropy(target_logp=target, rival_logp=rival), 0)
+
+
+CALIBRATION_TERMS: dict[str, Callable[[Objective, Observations], PerToken]] = {
+    "none": _none,
+    "absolute": functools.partial(_catto, losses.absolute_calibration_loss),
+    "expected": functools.partial(_catto, losses.expected_calibration_loss),
+    "brier": _brier,
+    "bce": _bce,
+}
+
+
+def _dpo(objective: Objective, seen: Observations) -> PerPair:
+    logps, reference = seen.sums(seen.stats.target_logp), seen.pairs.reference
+    return losses.dpo_loss(
         chosen=logps[:, 0],
         rejected=logps[:, 1],
         ref_chosen=reference[:, 0],
         ref_rejected=reference[:, 1],
         beta=objective.beta,
     )
-    rewards = objective.beta * (logps - reference)
+
+
+def _calibration(side: int, objective: Objective, seen: Observations) -> PerPair:
+    terms = list(CALIBRATION_TERMS.values())
+    return seen.means(jax.lax.switch(objective.calibration, terms, objective, seen))[:, side]
+
+
+def _sft(objective: Objective, seen: Observations) -> PerPair:
+    stats, smoothing = seen.stats, objective.sft_smoothing
+    loss = losses.smoothed_cross_entropy(
+        target_logp=stats.target_logp, mean_logp=stats.mean_logp, smoothing=smoothing
+    )
+    return seen.means(loss)[:, 0]
+
+
+def _kl(objective: Objective, seen: Observations) -> PerPair:
+    loss = losses.reference_penalty(logp=seen.stats.target_logp, ref_logp=seen.reference_logp)
+    return seen.means(loss)[:, 0]
+
+
+def _rcft(objective: Objective, seen: Observations) -> PerPair:
+    probs, options, accuracies = seen.option_probs, seen.pairs.options, seen.pairs.bin_accuracies
+    if probs is None or options is None or accuracies is None:
+        return jnp.zeros(len(seen.pairs.reference))
+    accuracy = accuracies[bin_index(probs.max(axis=1), len(accuracies))]
+    return losses.rcft_loss(probs=probs, bin_accuracy=accuracy, where=options >= 0)
+
+
+TERMS: dict[str, Callable[[Objective, Observations], PerPair]] = {
+    "dpo": _dpo,
+    "calibration_chosen": functools.partial(_calibration, 0),
+    "calibration_rejected": functools.partial(_calibration, 1),
+    "sft": _sft,
+    "kl": _kl,
+    "rcft": _rcft,
+}
+
+
+def pair_metrics(objective: Objective, seen: Observations) -> dict[str, Float[Array, ""]]:
+    """This batch's share of each logged mean, `loss` among them.
+
+    Means run over all the update's pairs, also those that are packed in other batches. So the
+    shares of an update's batches add up to the same means however the pairs were packed.
+    """
+    terms = {name: term(objective, seen) for name, term in TERMS.items()}
+    logps = seen.sums(seen.stats.target_logp)
+    rewards = objective.beta * (logps - seen.pairs.reference)
     per_pair = {
-        "loss": objective.dpo_weight * dpo
-        + objective.calibration_weight * calibration
-        + objective.sft_weight * sft,
-        "dpo_loss": dpo,
-        "calibration_loss": calibration,
-        "sft_loss": sft,
+        "loss": sum(objective.weights[name] * values for name, values in terms.items()),
+        **{f"{name}_loss": values for name, values in terms.items()},
+        "calibration_loss": terms["calibration_chosen"] + terms["calibration_rejected"],
         "rewards/chosen": rewards[:, 0],
         "rewards/rejected": rewards[:, 1],
         "rewards/margins": rewards[:, 0] - rewards[:, 1],
@@ -110,5 +142,5 @@ def pair_metrics(
         "logps/chosen": logps[:, 0],
         "logps/rejected": logps[:, 1],
     }
-    present = lengths[:, 0] > 0
+    present = seen.sums(jnp.ones_like(seen.stats.target_logp))[:, 0] > 0
     return {name: jnp.where(present, values, 0).mean() for name, values in per_pair.items()}

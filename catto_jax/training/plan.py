@@ -9,8 +9,9 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from catto_jax.data.packing import Batch, Shape
+from catto_jax.data.packing import Batch, Example, Shape
 from catto_jax.errors import UserError
 from catto_jax.models.attention.choice import with_attention
 from catto_jax.models.decoder import Decoder
@@ -22,6 +23,7 @@ from catto_jax.options import PlanOptions
 from catto_jax.training.job import with_lora
 from catto_jax.training.memory import bytes_on_a_device, needs_remat
 from catto_jax.training.objective import Objective
+from catto_jax.training.observations import tabulate
 from catto_jax.training.schedule import adamw_at
 from catto_jax.training.step import compiled_steps, state_shapes
 
@@ -101,9 +103,13 @@ def abstract_arguments(
 
     weights = state_shapes(spec).weights
     batch = Batch(*map(of_rows, [shape.slots] * 3 + [shape.targets] * 3))
-    reference = jax.ShapeDtypeStruct((options.batch_size, 2), jnp.float32)
-    objective = Objective.of(options)
-    return weights, weights, frozen, batch, reference, objective
+    if spec.trunk_layers:
+        size = (shape.rows, shape.slots, spec.architecture.hidden_size)
+        layout = sharding_for(spec.mesh, size, ("rows", None, None))
+        batch = batch._replace(states=jax.ShapeDtypeStruct(size, jnp.float32, sharding=layout))
+    token, count = np.zeros(1, np.int32), options.batch_size
+    pairs = tabulate([Example(token, (token, token))] * count, [np.zeros(3)] * count, shape)
+    return weights, weights, frozen, batch, pairs, Objective.of(options)
 
 
 def _compile(
@@ -112,7 +118,7 @@ def _compile(
     """The bytes needed beside the arguments; and the attention found, or None if memory ran out."""
     steps, state = compiled_steps(spec), state_shapes(spec)
     arguments = abstract_arguments(spec, shape, frozen, options)
-    adamw = adamw_at(dataclasses.replace(options, max_steps=1), 1)
+    adamw = adamw_at(dataclasses.replace(options, max_steps=1, rcft_steps=0), 1)
     held = bytes_on_a_device(arguments[:3])
     try:
         programs: list[Any] = [steps.accumulate.lower(*arguments).compile()]

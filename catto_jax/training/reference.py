@@ -7,16 +7,24 @@ from pathlib import Path
 
 import numpy as np
 import safetensors.numpy
-from jaxtyping import Float
+from jaxtyping import ArrayLike, Float
 
 from catto_jax import files, hosts
 from catto_jax.data.packing import Batch, Example
-from catto_jax.inference.forward import forward, response_logps, response_sums
+from catto_jax.inference.forward import (
+    Enter,
+    by_response,
+    forward,
+    response_sums,
+    token_stats,
+    total_logp,
+)
 from catto_jax.models.decoder import Model
 
-_CACHE_VERSION = 1  # Raise it whenever the same weights and tokens would give other values.
+_CACHE_VERSION = 2  # Raise it whenever the same weights and tokens would give other values.
 
-Values = dict[bytes, Float[np.ndarray, " 2"]]  # By `Example.key`.
+Value = Float[np.ndarray, " values"]  # Both responses' log-probabilities, then each chosen token's.
+Values = dict[bytes, Value]  # By `Example.key`.
 
 _log = logging.getLogger(__name__)
 
@@ -39,23 +47,31 @@ class Reference:
         self._values = _from_bytes(stored)
         self._unsaved: list[bytes] = []
 
-    def for_update(
-        self, pairs: Sequence[Example], batches: Sequence[Batch]
-    ) -> Float[np.ndarray, "pairs 2"]:
+    def for_update(self, pairs: Sequence[Example], batches: Sequence[Batch]) -> list[Value]:
         """Missing values come from the very batches that the policy sees, so they round alike."""
         if self.lacks(pairs):
-            sums = np.zeros(2 * len(pairs), np.float32)
+            sums, tokens = np.zeros(2 * len(pairs), np.float32), []
             for batch in batches:
                 logps = forward(*self._loaded(), batch).target_logp
                 sums += hosts.to_numpy(response_sums(logps, batch.owners, len(sums)))
-            self._add(pairs, sums.reshape(-1, 2))
-        return np.stack([self._values[pair.key] for pair in pairs])
+                tokens.append(hosts.to_numpy(logps))
+            for pair, both, (chosen, _) in zip(
+                pairs,
+                sums.reshape(-1, 2),
+                by_response(pairs, batches, np.stack(tokens)),
+                strict=True,
+            ):
+                self._add(pair, both, chosen)
+        return [self._values[pair.key] for pair in pairs]
 
-    def for_evaluation(self, pairs: Sequence[Example]) -> Float[np.ndarray, "pairs 2"]:
+    def for_evaluation(
+        self, pairs: Sequence[Example], enter: Enter
+    ) -> Float[np.ndarray, "pairs 2"]:
         if self.lacks(pairs):
-            logps = response_logps(self._loaded(), pairs, "reference")
-            self._add(pairs, np.array(list(logps), np.float32))
-        return np.stack([self._values[pair.key] for pair in pairs])
+            stats = token_stats(self._loaded(), pairs, "reference", enter=enter)
+            for pair, both in zip(pairs, stats, strict=True):
+                self._add(pair, np.array([*map(total_logp, both)]), both[0].target_logp)
+        return np.stack([self._values[pair.key][:2] for pair in pairs])
 
     def flush(self) -> None:
         """Saves the values computed since the last flush."""
@@ -84,20 +100,22 @@ class Reference:
     def lacks(self, pairs: Sequence[Example]) -> bool:
         return any(pair.key not in self._values for pair in pairs)
 
-    def _add(self, pairs: Sequence[Example], values: Float[np.ndarray, "pairs 2"]) -> None:
-        for pair, value in zip(pairs, values, strict=True):
-            if pair.key not in self._values:
-                self._values[pair.key] = value
-                self._unsaved.append(pair.key)
+    def _add(self, pair: Example, sums: Float[np.ndarray, " 2"], chosen: ArrayLike) -> None:
+        if pair.key not in self._values:
+            self._values[pair.key] = np.append(sums, chosen).astype(np.float32)
+            self._unsaved.append(pair.key)
 
 
 def _as_bytes(values: Values) -> bytes:
-    keys = np.frombuffer(b"".join(values), np.uint8).reshape(-1, 16)
-    return safetensors.numpy.save(
-        {"keys": keys, "values": np.array([*values.values()], np.float32)}
-    )
+    arrays = {
+        "keys": np.frombuffer(b"".join(values), np.uint8).reshape(-1, 16),
+        "values": np.concatenate([np.zeros(0, np.float32), *values.values()]),
+        "ends": np.cumsum([*map(len, values.values())], dtype=np.int64),
+    }
+    return safetensors.numpy.save(arrays)
 
 
 def _from_bytes(stored: bytes) -> Values:
     arrays = safetensors.numpy.load(stored)
-    return dict(zip(map(bytes, arrays["keys"]), arrays["values"], strict=True))
+    values = np.split(arrays["values"], arrays["ends"])[:-1]
+    return dict(zip(map(bytes, arrays["keys"]), values, strict=True))

@@ -17,6 +17,7 @@ from catto_jax.options import ExportOptions, TrainOptions
 from catto_jax.reports.page import write_report
 from catto_jax.reports.summary import Summary, figures
 from catto_jax.training.checkpoints import restore_weights, saved_steps
+from catto_jax.training.evaluation import stored_results
 from catto_jax.training.folder import Record, RunFolder
 from catto_jax.training.job import Job, prepare_job, read_inputs, with_lora
 from catto_jax.training.logs import read_history
@@ -34,7 +35,7 @@ class Finished(NamedTuple):
         """What `catto train` prints."""
         last = self.history[-1] if self.history else {}
         return {
-            "model": str(self.folder.model),
+            "model": str(self.folder.model) if self.folder.model.exists() else None,
             "report": str(self.folder.report),
             **{name: last.get(name) for name in ("step", "loss", "dpo_loss", "calibration_loss")},
             "eval": {
@@ -54,37 +55,71 @@ def train(options: TrainOptions) -> Finished:
             inputs = read_inputs(options)
             old = held.enter_context(folder.claimed())
             job = prepare_job(options, inputs, folder, old)
-        hosts.on_leader(lambda: _begin(job, folder, new=not old))
-        job = dataclasses.replace(job, spec=proven(job.spec))
-        options, notes = job.record.options, [_describe(job), *job.notes]
-        for note in notes:
-            _log.info("%s", note)
+        if hosts.on_leader(lambda: _is_finished(job, folder, old)):
+            _log.info("%s is finished.", folder.path)
+        else:
+            _run(job, folder, new=not old)
+        return _finished(job, folder) if hosts.is_leader() else Finished(folder, [], {})
 
-        trainer = Trainer(job, folder)
-        model = trainer.run()
+
+def _is_finished(job: Job, folder: RunFolder, old: Record | None) -> bool:
+    """Whether the folder holds all that the command would write. The report is written last."""
+    options = job.record.options
+    return bool(
+        old
+        and old.options.export_dtype == options.export_dtype
+        and folder.saved_step == options.max_steps
+        and folder.report.exists()
+        and (folder.model.exists() or not options.save_model)
+        and all(
+            {0, options.max_steps} <= steps.keys() for steps in _evaluations(job, folder).values()
+        )
+    )
+
+
+def _evaluations(job: Job, folder: RunFolder) -> dict[str, dict[int, Summary]]:
+    return stored_results(folder.evaluations, job.eval_sets, job.record.options.max_steps)
+
+
+def _finished(job: Job, folder: RunFolder) -> Finished:
+    steps = job.record.options.max_steps
+    evaluations = {
+        name: {"before": by_step[0], "after": by_step[steps]}
+        for name, by_step in _evaluations(job, folder).items()
+    }
+    return Finished(folder, read_history(folder.metrics, steps), evaluations)
+
+
+def _run(job: Job, folder: RunFolder, new: bool) -> None:
+    hosts.on_leader(lambda: _begin(job, folder, new))
+    job = dataclasses.replace(job, spec=proven(job.spec))
+    options, notes = job.record.options, [_describe(job), *job.notes]
+    for note in notes:
+        _log.info("%s", note)
+
+    model = Trainer(job, folder).run()
+    if options.save_model:
         with files.on_disk(folder.description) as description:
             weights.export(
                 model, open_pretrained(str(description)), folder.model, options.export_dtype
             )
-        evaluations = {
-            name: {"before": by_step[0], "after": by_step[options.max_steps]}
-            for name, by_step in trainer.evaluations.results.items()
-        }
-        history = read_history(folder.metrics, options.max_steps) if hosts.is_leader() else []
-        hosts.on_leader(
-            lambda: write_report(
-                folder.report,
-                title=f"Training run: {folder.path.resolve().name}",
-                notes=notes,
-                evaluations=evaluations,
-                runs={"run": history} if history else {},
-                flags=flagfile.render(options),
-            )
+
+    def report() -> None:
+        _, history, evaluations = _finished(job, folder)
+        write_report(
+            folder.report,
+            title=f"Training run: {folder.path.resolve().name}",
+            notes=notes,
+            evaluations=evaluations,
+            runs={"run": history} if history else {},
+            flags=flagfile.render(options),
         )
-    return Finished(folder, history, evaluations)
+
+    hosts.on_leader(report)
 
 
 def _begin(job: Job, folder: RunFolder, new: bool) -> None:
+    files.remove(folder.report)
     if new:
         files.remove(folder.evaluations)
         with files.staged(folder.description) as scratch:
@@ -129,14 +164,16 @@ def _restore(
 
 def _describe(job: Job) -> str:
     options, spec = job.record.options, job.spec
-    weights = {"DPO": options.dpo_weight, "SFT": options.sft_weight}
+    weights = {"DPO": options.dpo_weight, "SFT": options.sft_weight, "KL": options.kl_weight}
     if options.calibration != "none":
         weights[f"the {options.calibration} term"] = options.calibration_weight
     terms = " + ".join(f"{weight:g} × {name}" for name, weight in weights.items() if weight)
     mesh = ",".join(f"{axis}={size}" for axis, size in spec.mesh.shape.items())
+    trained = f"LoRA rank {spec.lora_rank}" if spec.lora_rank else "all weights"
+    trained += f" on the last {options.lora_layers} layers" if spec.trunk_layers else ""
     return (
-        f"{options.model}, {f'LoRA rank {spec.lora_rank}' if spec.lora_rank else 'all weights'}: "
-        f"{terms or 'no loss'}, "
+        f"{options.model}, {trained}: "
+        f"{terms or 'no loss'}{', then RCFT' if options.rcft_steps else ''}, "
         f"{options.max_steps} updates of {options.batch_size} pairs. Computed in {spec.dtype} on "
         f"{spec.mesh.size} × {spec.mesh.devices.flat[0].device_kind} ({mesh}), in rows of "
         f"{job.shape.slots} slots, with {spec.attention} attention"

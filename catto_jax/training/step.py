@@ -20,6 +20,7 @@ from catto_jax.models.lora import trainable_shapes
 from catto_jax.models.sharding import sharding_for
 from catto_jax.models.spec import ModelSpec
 from catto_jax.training.objective import Objective, pair_metrics
+from catto_jax.training.observations import Pairs, observe
 
 Metrics = dict[str, Float[Array, ""]]
 
@@ -57,14 +58,18 @@ def add_gradients(
     weights: Weights,
     frozen: Weights,
     batch: Batch,
-    reference: Float[Array, "pairs 2"],
+    pairs: Pairs,
     objective: Objective,
 ) -> tuple[Weights, Metrics]:
     """`total` plus one batch's share of the update's gradient, and its share of the metrics."""
 
     def loss(weights: Weights) -> tuple[Array, Metrics]:
-        stats = Decoder(spec).bind(frozen | weights)(batch)
-        metrics = pair_metrics(objective, stats, batch.owners, reference)
+        metrics = pair_metrics(
+            objective,
+            observe(
+                Decoder(spec).bind(frozen | weights), batch, pairs, objective.answer_tokens_only
+            ),
+        )
         # A row's last token is the end of a response, so some target follows it.
         metrics["slots"] = jnp.where(batch.owners >= 0, batch.sources + 1.0, 0).max(axis=1).sum()
         return metrics["loss"], metrics
@@ -109,7 +114,7 @@ class Update:
         state: TrainState,
         frozen: Weights,
         batches: Sequence[Batch],
-        reference: Float[np.ndarray, "pairs 2"],
+        pairs: Pairs,
         objective: Objective,
         adamw: AdamW,
     ) -> tuple[TrainState, Metrics]:
@@ -117,7 +122,7 @@ class Update:
         grads, shares = self._steps.zeros(self._grads), []
         for batch in batches:
             grads, share = self._steps.accumulate(
-                grads, state.weights, frozen, batch, reference, objective
+                grads, state.weights, frozen, batch, pairs, objective
             )
             # A CPU allocates a call's scratch memory when it is queued, so queue one at a time.
             shares.append(jax.block_until_ready(share) if self._on_cpu else share)

@@ -31,11 +31,12 @@ class Meter:
             if path.endswith("_proj.weight")
         )
         self._per_weight = 4 if spec.lora_rank else 6  # Frozen weights get no gradient.
+        self._trunk = self._layers * spec.trunk_layers // arch.layers
 
     def read(
         self, pairs: Sequence[Example], passes: int, slots: float, seconds: float, reference: bool
     ) -> dict[str, float | None]:
-        """Only useful products count: not padding, recomputation or attention.
+        """Only useful products count: not padding, recomputation, attention or a frozen trunk.
 
         Args:
             pairs: The update's.
@@ -45,7 +46,7 @@ class Meter:
             reference: Whether the reference model ran in it.
         """
         tokens, targets = sum(p.tokens for p in pairs), sum(p.targets for p in pairs)
-        products = slots * self._layers + targets * self._head
+        products = slots * (self._layers - self._trunk) + targets * self._head
         tflops = (self._per_weight + 2 * reference) * products / seconds / 1e12
         return {
             "tokens": tokens,

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
-from catto_jax.data.packing import Example, Shape, pack
+from catto_jax.data.packing import Batch, Example, Shape, pack
 from catto_jax.inference.forward import forward
 from catto_jax.models import decoder
 from catto_jax.models.hub import open_pretrained
@@ -36,9 +36,8 @@ def test_logits_match_transformers_past_the_window(model, family):
     @jax.jit
     def logits(weights):
         bound = decoder.Decoder(spec).bind(weights)
-        hidden, _ = bound.hidden_states(
-            jnp.array([tiny.TOKENS]), jnp.arange(length)[None], jnp.full((1, length), length)
-        )
+        row = jnp.array([tiny.TOKENS]), jnp.arange(length)[None], jnp.full((1, length), length)
+        hidden, _ = bound.hidden_states(Batch(*row, None, None, None))
         return decoder.logits(spec, bound.norm(hidden), bound.output_matrix())[0]
 
     np.testing.assert_allclose(logits(weights), GOLDEN[family], rtol=0, atol=1e-4)

@@ -184,7 +184,12 @@ def test_a_loss_that_is_not_finite_keeps_the_last_good_checkpoint(
 ):
     run, for_update = run_flags["output_dir"], reference.Reference.for_update
     poison = iter([1, 1, 1, math.nan])
-    monkeypatch.setattr(loop.Reference, "for_update", lambda *a: for_update(*a) * next(poison))
+
+    def poisoned(*args):
+        factor = next(poison)
+        return [values * factor for values in for_update(*args)]
+
+    monkeypatch.setattr(loop.Reference, "for_update", poisoned)
     message = catto.refusal("train", **run_flags, save_steps=1, save_total_limit=1)
     assert "Stopped at update 4: the loss became nan" in message
     assert tiny.logged(run, "step") == [1, 2, 3] and not (run / "model").exists()
