@@ -1,5 +1,10 @@
 """The one exception that reaches users as a message, with no traceback."""
 
+OUT_OF_MEMORY = (
+    "The device ran out of memory. Try --remat=always, a smaller --row_length or --max_length, "
+    "more fsdp in --mesh, or --lora_rank; to generate, a lower --batch_size."
+)
+
 
 class UserError(Exception):
     """Something that the user can put right. The message says where, what and how."""
@@ -10,6 +15,10 @@ class UserError(Exception):
 def first_line(error: BaseException) -> str:
     """The gist of a library's exception, to quote in a `UserError`."""
     return next(iter(str(error).strip().splitlines()), type(error).__name__)
+
+
+class Busy(UserError):
+    """Another process holds the folder."""
 
 
 class Preempted(UserError):

@@ -50,16 +50,29 @@ def parse(kind: type[T], argv: Sequence[str]) -> T:
     return kind(**settings)
 
 
-def render(options: Options) -> str:
-    """A flag file that `parse` reads back to the same options."""
-    lines = []
-    for field in dataclasses.fields(options):
+def as_arguments(options: Options, kind: type[Options] | None = None) -> list[str]:
+    """The flags that `parse` reads back to the same options, or to their part that is a `kind`."""
+    flags = []
+    for field in dataclasses.fields(kind or options):
         value = getattr(options, field.name)
-        for each in value if field.metadata["with_commas"] else [value]:
-            text = ",".join(each) if isinstance(each, tuple) else str(each)
-            text = text.lower() if isinstance(each, bool) else text.replace("\n", r"\n")
-            quoted = text != text.strip() or _unquote(text) != text
-            lines.append(f'--{field.name}="{text}"\n' if quoted else f"--{field.name}={text}\n")
+        values = value if field.metadata["with_commas"] else [value]
+        flags += [f"--{field.name}={as_text(each)}" for each in values]
+    return flags
+
+
+def as_text(value: object) -> str:
+    if isinstance(value, tuple):
+        return ",".join(value)
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def render(options: Options) -> str:
+    """Those flags as a file."""
+    lines = []
+    for flag in as_arguments(options):
+        name, _, text = flag.replace("\n", r"\n").partition("=")
+        quoted = text != text.strip() or _unquote(text) != text
+        lines.append(f'{name}="{text}"\n' if quoted else f"{name}={text}\n")
     return "".join(lines)
 
 

@@ -7,13 +7,13 @@ from pathlib import Path
 import filelock
 
 from catto_jax import files
-from catto_jax.errors import UserError
+from catto_jax.errors import Busy, UserError
 
 LOCK = ".lock"
 
 
 @contextlib.contextmanager
-def locked(folder: Path) -> Iterator[None]:
+def locked(folder: Path, shown: Path | None = None) -> Iterator[None]:
     """Makes the folder, keeps others out, and clears what a killed one left half-written."""
     files.make_folder(folder)
     with contextlib.ExitStack() as locks:
@@ -21,8 +21,8 @@ def locked(folder: Path) -> Iterator[None]:
             if not files.is_remote(folder):  # A bucket has no locks.
                 locks.enter_context(filelock.FileLock(folder / LOCK).acquire(blocking=False))
         except filelock.Timeout:
-            raise UserError(
-                f"Another run is using {folder}. Wait for it, or name another --output_dir."
+            raise Busy(
+                f"Another run is using {shown or folder}. Wait, or name another --output_dir."
             ) from None
         for leftover in files.leftovers(folder):
             files.remove(leftover)
@@ -34,14 +34,20 @@ def is_unused(folder: Path) -> bool:
     return not folder.exists() or (folder.is_dir() and not set(folder.iterdir()) - ours)
 
 
+def stamp(folder: Path, command: str) -> None:
+    """Takes a folder that is new, empty or this command's own, as its `COMMAND.json` shows."""
+    marker = folder / f"{command}.json"
+    content = {"format": f"catto {command}", "format_version": 1}
+    if is_unused(folder):
+        files.write_json(marker, content)
+    elif not (marker.is_file() and files.read_json(marker) == content):
+        raise UserError(f"{folder} holds something else, and was left as it is. Name a new folder.")
+
+
 @contextlib.contextmanager
 def claimed(name: str, command: str) -> Iterator[Path]:
-    """A local folder that is new, empty or this command's own, as its `COMMAND.json` shows."""
+    """A local folder that `stamp` takes, and that no other process has."""
     folder = files.local_path(name)
-    marker = folder / f"{command}.json"
-    stamp = {"format": f"catto {command}", "format_version": 1}
-    if not (is_unused(folder) or (marker.is_file() and files.read_json(marker) == stamp)):
-        raise UserError(f"{folder} holds something else, and was left as it is. Name a new folder.")
+    stamp(folder, command)
     with locked(folder):
-        files.write_json(marker, stamp)
         yield folder

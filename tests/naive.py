@@ -54,35 +54,44 @@ def logits(arch, weights, tokens, lora_scale=0.0):
     return cap(norm(x, weights["norm.weight"]) @ head.T, arch.logit_cap)
 
 
-def from_logits(scores, tokens, chosen, calibration):
-    """A response's log-probability and its calibration term."""
+def from_logits(scores, tokens, chosen, options):
+    """Each token's log-probability and its calibration term."""
     p, one_hot = jax.nn.softmax(scores), jax.nn.one_hot(np.asarray(tokens), scores.shape[-1])
-    z = jax.nn.sigmoid((p * one_hot).sum(-1) - (p * (1 - one_hot)).max(-1))
+    margin = (p * one_hot).sum(-1) - (p * (1 - one_hot)).max(-1)
+    z = jax.nn.sigmoid(options.margin_scale * margin)
+    z = jax.lax.stop_gradient(z) if options.stop_surrogate_gradient else z
     c, t = p.max(-1), z if chosen else 1 - z
     terms = {
         "none": 0 * c,
         "absolute": jnp.abs(c - t),
         "expected": t * (1 - c) + (1 - t) * c,
         "brier": ((p - one_hot) ** 2).sum(-1) * float(chosen),
+        "bce": -jnp.log(jnp.where(margin > 0, c, 1 - c)) * float(chosen),
     }
-    return (jax.nn.log_softmax(scores) * one_hot).sum(), terms[calibration].mean()
+    return (jax.nn.log_softmax(scores) * one_hot).sum(-1), terms[options.calibration]
 
 
-def loss(arch, weights, pairs, reference, *, beta, calibration, weight, sft=0.0, lora_scale=0.0):
-    """DPO, the calibration term and SFT with a smoothing of 0.3, as a mean over pairs."""
+def loss(arch, weights, pairs, reference, answers, options, lora_scale=0.0):
+    """Every term but RCFT's, as a mean over pairs. `answers` has a slice for each response."""
     sequences = [[*pair.prompt, *tokens] for pair in pairs for tokens in pair.responses]
     # One width and a vmap keep the compile short. No token sees what is added after it.
     width = max(map(len, sequences))
     padded = jnp.array([s + [5] * (width - len(s)) for s in sequences])
     scores = iter(jax.vmap(lambda row: logits(arch, weights, row, lora_scale))(padded))
     total = 0
-    for pair, (ref_chosen, ref_rejected) in zip(pairs, reference, strict=True):
+    for pair, ref, spans in zip(pairs, reference, answers, strict=True):
+        of_c, of_r = spans if options.answer_tokens_only else (slice(None),) * 2
         own = [next(scores)[len(pair.prompt) - 1 :][: len(r)] for r in pair.responses]
         (chosen, term_c), (rejected, term_r) = (
-            from_logits(own[i], r, i == 0, calibration) for i, r in enumerate(pair.responses)
+            from_logits(own[i], r, i == 0, options) for i, r in enumerate(pair.responses)
         )
-        labels = optax.smooth_labels(jax.nn.one_hot(pair.responses[0], arch.vocab_size), 0.3)
-        total += sft * optax.softmax_cross_entropy(own[0], labels).mean()
-        margin = (chosen - ref_chosen) - (rejected - ref_rejected)
-        total += -jax.nn.log_sigmoid(beta * margin) + weight * (term_c + term_r)
+        labels = jax.nn.one_hot(pair.responses[0], arch.vocab_size)
+        labels = optax.smooth_labels(labels, options.sft_smoothing)
+        total += options.sft_weight * optax.softmax_cross_entropy(own[0], labels)[of_c].mean()
+        ratio = jnp.exp(ref[2:]) / jnp.exp(chosen)
+        total += options.kl_weight * (ratio - 1 - jnp.log(ratio))[of_c].mean()
+        margin = (chosen.sum() - ref[0]) - (rejected.sum() - ref[1])
+        total -= options.dpo_weight * jax.nn.log_sigmoid(options.beta * margin)
+        total += options.calibration_weight * options.chosen_weight * term_c[of_c].mean()
+        total += options.calibration_weight * options.rejected_weight * term_r[of_r].mean()
     return total / len(pairs)

@@ -121,6 +121,18 @@ TRAINING = {
     "max_length": 32,
 }
 
+# Runs the command, and kills itself just before a file operation whose arguments match.
+KILLED_AT = """
+import os, re, signal, sys
+from catto_jax.cli.main import main
+event, pattern, *argv = sys.argv[1:]
+def watch(name, args):
+    if name == event and re.search(pattern, " ".join(map(str, args))):
+        os.kill(os.getpid(), signal.SIGKILL)
+sys.addaudithook(watch)
+main(argv)
+"""
+
 
 def pairs_for(family):
     return PAIRS if family in ("llama2", "gemma1") else CHAT_PAIRS
@@ -145,6 +157,15 @@ def questions(count):
     return [
         {"id": f"q{i}", "question": f"{i} mod 3?", "choices": ["0", "1", "2"], "answer": i % 3}
         for i in range(count)
+    ]
+
+
+def random_questions(count, seed=0):
+    rng = np.random.RandomState(seed)
+    sizes = rng.randint(2, 5, count).tolist()
+    return [
+        {"question": str(rng.randint(10**6)), "choices": list("wxyz"[:n]), "answer": rng.randint(n)}
+        for n in sizes
     ]
 
 

@@ -22,14 +22,16 @@ from catto_jax.cli import (
     process,
     quickstart,
     score,
+    sweep,
     train,
 )
-from catto_jax.errors import LostProcess, UserError
+from catto_jax.errors import OUT_OF_MEMORY, LostProcess, UserError
 
 # Each has OPTIONS, EXAMPLE and run(), and imports JAX only in run(), so that help comes at once.
 COMMANDS: dict[str, Any] = {
     "quickstart": quickstart,
     "train": train,
+    "sweep": sweep,
     "plan": plan,
     "score": score,
     "evaluate": evaluate,
@@ -86,10 +88,7 @@ def _run(command: Any, flags: Sequence[str]) -> int:
     except RuntimeError as error:
         if "RESOURCE_EXHAUSTED" not in str(error):
             raise
-        return _fail(
-            "The device ran out of memory. Try --remat=always, a smaller --row_length or "
-            "--max_length, more fsdp in --mesh, or --lora_rank; to generate, a lower --batch_size."
-        )
+        return _fail(OUT_OF_MEMORY)
     if result:  # Of several processes, only the first has one.
         print("\n".join(_table(result)) if sys.stdout.isatty() else json.dumps(result))
     return 0

@@ -8,6 +8,7 @@ from catto_jax.decisions.risk import (
     l1_costs,
     l2_costs,
     mbr,
+    most_confident_of,
     zero_one_costs,
 )
 from catto_jax.decisions.task_error import TaskError, excess_cost, task_calibration_error
@@ -22,6 +23,7 @@ __all__ = [
     "l1_costs",
     "l2_costs",
     "mbr",
+    "most_confident_of",
     "task_calibration_error",
     "zero_one_costs",
 ]

@@ -58,3 +58,15 @@ def beliefs_from_counts(counts: Shaped[Array, "*n classes"], smoothing: float = 
     """Each class's share of the samples, with `smoothing` samples more, spread evenly."""
     smoothed = counts + smoothing / counts.shape[-1]
     return smoothed / smoothed.sum(axis=-1, keepdims=True)
+
+
+def most_confident_of(probs: Float[Array, "*n classes"], k: int) -> Float[Array, "*n classes"]:
+    """Confidence@k without the sampling: each class's chance to be the likeliest of `k` draws.
+
+    Of classes that are equally likely, the first wins, as in an argmax.
+    """
+    order = jnp.argsort(-probs, axis=-1)
+    ranked = jnp.take_along_axis(probs, order, axis=-1)
+    at_most = jnp.flip(jnp.cumsum(jnp.flip(ranked, -1), axis=-1), -1)
+    chances = at_most**k - (at_most - ranked) ** k
+    return jnp.take_along_axis(chances, jnp.argsort(order, axis=-1), axis=-1)

@@ -108,6 +108,52 @@ def intervals(summaries: Mapping[str, Mapping[str, Any]], key: str) -> Figure:
     return figure
 
 
+def against_flag(
+    lines: Mapping[str, Sequence[tuple[Any, Sequence[tuple[float, float | None]]]]],
+    flag: str,
+    names: Sequence[str],
+) -> Figure:
+    """A panel for each name. A point holds the flag's value, and each panel's mean and spread."""
+    values = list(dict.fromkeys(value for points in lines.values() for value, _ in points))
+    numeric = not isinstance(values[0], str)
+    values = sorted(values) if numeric else values
+    legend = 1 < len(lines) <= 2 * len(_COLOURS)
+    height = 2.7 + 0.2 * legend * len(lines) + 0.6 * (not numeric)
+    figure = Figure(figsize=(3.4 * len(names), height), layout="constrained")
+    for panel, axes in enumerate(map(_plain, figure.subplots(1, len(names)))):
+        for i, (label, points) in enumerate(lines.items()):
+            drawn = [(values.index(x), y[panel][0], y[panel][1] or 0) for x, y in points]
+            places, means, spreads = zip(*sorted(drawn), strict=True)
+            style = "os"[i // len(_COLOURS) % 2] + "-" * numeric
+            colour = _COLOURS[i % len(_COLOURS) * legend]
+            name = None if panel else _literal(label)
+            axes.errorbar(
+                places,
+                means,
+                spreads,
+                fmt=style,
+                color=colour,
+                ms=4,
+                lw=1.2,
+                capsize=2,
+                label=name,
+            )
+        # Values are spaced evenly, since grids mix 0 with powers of ten.
+        slant: Any = {} if numeric and len(values) < 7 else {"rotation": 35, "ha": "right"}
+        axes.set_xticks(
+            range(len(values)), [_literal(str(value)[-30:]) for value in values], **slant
+        )
+        axes.set(xlabel=flag, ylabel=names[panel], xlim=(-0.4, len(values) - 0.6))
+    if legend:
+        figure.legend(loc="outside lower center", frameon=False, fontsize="small")
+    return figure
+
+
+def _literal(text: str) -> str:
+    """Between two dollar signs, matplotlib would read a formula."""
+    return text.replace("$", r"\$")
+
+
 def stated_against_internal(stated: np.ndarray, internal: np.ndarray) -> Figure:
     figure = Figure(figsize=(3.1, 3.1), layout="constrained")
     axes = _plain(figure.subplots())

@@ -7,6 +7,7 @@ from matplotlib.figure import Figure
 
 from catto_jax.reports import plots
 from catto_jax.reports.summary import Summary
+from catto_jax.reports.tables import Cells
 
 _CURVES = {
     "loss": "Loss",
@@ -52,7 +53,7 @@ class Shaded(NamedTuple):
     claims: list[tuple[str, float | None, str]]
 
 
-Block = str | Table | Shaded | Mapping[str, Figure]  # The last: figures by caption.
+Block = str | Table | Cells | Shaded | Mapping[str, Figure]  # The last: figures by caption.
 Section = tuple[str, list[Block]]
 
 

@@ -1,3 +1,4 @@
+import itertools
 import math
 
 import jax
@@ -86,3 +87,10 @@ def test_decision_calibration_makes_the_expected_loss_of_a_decision_true():
 
     assert optimism(simulated.softmax(new)) > 0.4
     assert abs(optimism(jnp.exp(calibrators.apply(calibrators.from_dict(stored), new)))) < 0.05
+
+
+def test_the_most_confident_of_k_draws_against_every_sequence_of_draws():
+    probs, wanted = np.array([0.2, 0.5, 0.0, 0.2, 0.1]), np.zeros(5)
+    for draws in itertools.product(range(5), repeat=3):
+        wanted[max(sorted(draws), key=probs.__getitem__)] += probs[list(draws)].prod()
+    np.testing.assert_allclose(decisions.most_confident_of(jnp.array(probs), 3), wanted, atol=1e-6)

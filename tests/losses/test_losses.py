@@ -4,6 +4,7 @@ import sys
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import pytest
 
 from catto_jax import losses
@@ -76,3 +77,32 @@ def test_kl_alignment_by_hand_with_a_class_that_the_row_lacks():
     assert value == pytest.approx(0.5 * math.log(2) + 0.5 * math.log(2 / 3), rel=1e-5)
     assert slope.tolist() == pytest.approx([-0.25, 0.25, 0], abs=1e-6)
     assert not reference_slope.any()
+
+
+def test_rcft_by_hand():
+    # p2 = 0.3 and a = 0.5, so tanh(γp) is (3^(2p / 0.15) - 1) / (3^(2p / 0.15) + 1).
+    t = np.array([80 / 82, 8 / 10])
+    q = np.array([0.5, *(0.5 * (t + 1) / (t.sum() + 2)), 0])
+    p, where = jnp.array([0.55, 0.3, 0.15, 0]), jnp.array([True, True, True, False])
+
+    def loss(p, accuracy):
+        return losses.rcft_loss(probs=p, bin_accuracy=jnp.array(accuracy), where=where)
+
+    assert loss(p, 0.5) == pytest.approx(np.square(p - q).sum(), rel=1e-4)
+    np.testing.assert_allclose(jax.grad(loss)(p, 0.5), 2 * (p - q), atol=1e-6)
+    assert loss(p, 1.0) == pytest.approx(0.45**2 + 0.3**2 + 0.15**2)
+    assert loss(jnp.array([1.0, 0, 0, 0]), 0.8) == pytest.approx(0.2**2 + 2 * 0.1**2)
+
+
+def test_terms_stay_finite_where_probabilities_round_away():
+    def bce(logps):
+        return losses.top_cross_entropy(target_logp=logps[0], rival_logp=logps[1])
+
+    def penalty(logps):
+        return losses.reference_penalty(logp=logps[0], ref_logp=logps[1])
+
+    assert bce(jnp.log(jnp.array([0.2, 0.7]))) == pytest.approx(-np.log(0.3), rel=1e-5)
+    assert penalty(jnp.log(jnp.array([0.2, 0.4]))) == pytest.approx(1 - np.log(2), rel=1e-5)
+    for term in (bce, penalty):
+        value, gradient = jax.value_and_grad(term)(jnp.array([-200.0, 0.0]))
+        assert np.isfinite(value) and -np.inf < gradient[0] < 0 and np.isfinite(gradient[1])

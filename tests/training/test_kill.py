@@ -10,17 +10,6 @@ from safetensors.numpy import load_file
 
 import tiny
 
-# Runs the command, and kills itself just before a file operation whose arguments match.
-SCRIPT = """
-import os, re, signal, sys
-from catto_jax.cli.main import main
-event, pattern, *argv = sys.argv[1:]
-def watch(name, args):
-    if name == event and re.search(pattern, " ".join(map(str, args))):
-        os.kill(os.getpid(), signal.SIGKILL)
-sys.addaudithook(watch)
-main(argv)
-"""
 MOMENTS = [
     ("os.rename", "run.json", []),  # Claiming the folder.
     ("os.rename", r"checkpoints/2\S*tmp\S* \S*checkpoints/2 ", []),  # The first save's last act.
@@ -40,7 +29,15 @@ def test_a_run_killed_again_and_again_equals_an_unbroken_one(catto, run_flags, t
     cache = {"JAX_COMPILATION_CACHE_DIR": str(tmp_path / "compiled")}
     cache["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
     for event, pattern, complete in MOMENTS:
-        command = [sys.executable, "-c", SCRIPT, event, pattern, "train", *tiny.flags(**flags)]
+        command = [
+            sys.executable,
+            "-c",
+            tiny.KILLED_AT,
+            event,
+            pattern,
+            "train",
+            *tiny.flags(**flags),
+        ]
         done = subprocess.run(command, env=os.environ | cache, capture_output=True, text=True)
         assert done.returncode == -signal.SIGKILL, (event, pattern, done.stderr)
         steps = [int(p.name) for p in (run / "checkpoints").glob("*") if p.name.isdigit()]

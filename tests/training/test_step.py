@@ -9,13 +9,17 @@ import numpy as np
 import pytest
 
 from catto_jax.data.packing import Example, Shape, pack
+from catto_jax.models.decoder import Model
 from catto_jax.models.hub import open_pretrained
 from catto_jax.models.lora import trainable_shapes
 from catto_jax.models.sharding import make_mesh
 from catto_jax.models.spec import ModelSpec
 from catto_jax.models.weights import load_weights
-from catto_jax.training.objective import Objective
+from catto_jax.options import TrainOptions
+from catto_jax.training.observations import tabulate
+from catto_jax.training.schedule import objective_at
 from catto_jax.training.step import add_gradients
+from catto_jax.training.trunk import Trunk
 
 import naive
 import tiny
@@ -32,39 +36,59 @@ def make_pairs():
     def tokens(count, after=()):
         return np.array([*after, *rng.randint(4, tiny.VOCAB, count)], np.int32)
 
-    system, opening = tokens(3), tokens(2)
+    system, opening, end = tokens(3), tokens(2), tokens(2)
     return [
-        Example(tokens(7, system), (tokens(9), tokens(12))),
+        Example(tokens(7, system), (np.append(tokens(7), end), np.append(tokens(10), end))),
         Example(tokens(1, system), (tokens(3, opening), tokens(8, opening))),
         Example(tokens(4, system), (tokens(1), tokens(5))),
         Example(tokens(9, system), (tokens(4, opening), opening)),
     ]
 
 
+# Where those responses differ. The last rejected one only repeats its partner's start.
+ANSWERS = [np.s_[:7, :10], np.s_[2:, 2:], np.s_[:, :], np.s_[1:, 1:]]
+
+
 def fast_gradient(spec, weights, frozen, pairs, reference, objective):
-    batches = pack(pairs, Shape(rows=1, slots=48, targets=40))
+    shape = Shape(rows=1, slots=48, targets=40)
+    batches = list(map(Trunk(Model(spec, frozen), None), pack(pairs, shape)))
     assert 1 < len(batches) < len(pairs)
     step = jax.jit(functools.partial(add_gradients, spec))
     loss, grads = 0, jax.tree.map(jnp.zeros_like, weights)
     for batch in batches:
-        grads, share = step(grads, weights, frozen, batch, reference, objective)
+        grads, share = step(
+            grads, weights, frozen, batch, tabulate(pairs, reference, shape), objective
+        )
         loss += share["loss"]
     return loss, grads
 
 
+SFT = {"sft_weight": 0.5, "sft_smoothing": 0.3}
+UNEVEN = {"chosen_weight": 0.5, "rejected_weight": 2, "margin_scale": 4, "answer_tokens_only": True}
+
+
 @pytest.mark.parametrize(
-    ("family", "calibration", "settings"),
+    ("family", "terms", "settings"),
     [
-        ("llama2", "expected", {}),
-        ("llama3", "none", {"remat": True}),
-        ("gemma1", "brier", {"lora_rank": 2, "lora_alpha": 3.0}),
-        ("gemma2", "absolute", {}),
-        ("gemma3", "brier", {}),
-        ("llama3", "brier", {"dtype": "bfloat16"}),
-        ("gemma2", "brier", {"dtype": "bfloat16", "lora_rank": 1, "lora_alpha": 1.0}),
+        ("llama2", {"calibration": "expected", **UNEVEN, **SFT, "kl_weight": 0.3}, {}),
+        ("llama3", {"calibration": "none", **SFT}, {"remat": True}),
+        ("gemma1", {"calibration": "bce", "kl_weight": 0.3}, {"lora_rank": 2, "lora_alpha": 3.0}),
+        ("gemma2", {"calibration": "absolute", **SFT}, {}),
+        ("gemma3", {"calibration": "brier", "dpo_weight": 0.5}, {}),
+        (
+            "gemma3",
+            {"stop_surrogate_gradient": True, **UNEVEN},
+            {"lora_rank": 2, "lora_alpha": 3.0, "trunk_layers": 1},
+        ),
+        ("llama3", {"calibration": "brier"}, {"dtype": "bfloat16"}),
+        (
+            "gemma2",
+            {"calibration": "brier"},
+            {"dtype": "bfloat16", "lora_rank": 1, "lora_alpha": 1.0},
+        ),
     ],
 )
-def test_loss_and_gradients_equal_the_naive_ones(model, family, calibration, settings):
+def test_loss_and_gradients_equal_the_naive_ones(model, family, terms, settings):
     source = open_pretrained(str(model(family)))
     arch = source.architecture
     spec = dataclasses.replace(SmallTiles(arch, make_mesh("", arch)), **settings)
@@ -73,19 +97,21 @@ def test_loss_and_gradients_equal_the_naive_ones(model, family, calibration, set
         shapes = trainable_shapes(spec).items()
         weights, frozen = {k: jnp.array(0.1 * rng.randn(*v.shape)) for k, v in shapes}, weights
     pairs = make_pairs()
-    reference = np.float32([[-6 * len(r) for r in pair.responses] for pair in pairs])
-
-    sft = 0.5 * (calibration in ("none", "absolute"))
+    reference = [
+        np.float32([-6 * len(chosen), -6 * len(rejected), *rng.uniform(-8, -6, len(chosen))])
+        for chosen, rejected in (pair.responses for pair in pairs)
+    ]
+    names = {"model": "m", "train_data": "d", "output_dir": "o", "max_steps": 1}
+    options = TrainOptions(**names, **terms, beta=0.2, calibration_weight=2.0)
 
     def slow(weights):
-        how = {"beta": 0.2, "calibration": calibration, "weight": 2.0, "sft": sft}
         scale = spec.lora_rank and spec.lora_alpha / spec.lora_rank
-        return naive.loss(arch, frozen | weights, pairs, reference, lora_scale=scale, **how)
+        if spec.trunk_layers:  # A layer without adapters is one whose adapters are zero.
+            weights = {k: jnp.pad(v, [(1, 0), (0, 0), (0, 0)]) for k, v in weights.items()}
+        return naive.loss(arch, frozen | weights, pairs, reference, ANSWERS, options, scale)
 
     wanted_loss, wanted = jax.jit(jax.value_and_grad(slow))(weights)
-    objective = Objective.named(
-        calibration, beta=0.2, calibration_weight=2.0, sft_weight=sft, sft_smoothing=0.3
-    )
+    objective = objective_at(options, 1)
     loss, grads = fast_gradient(spec, weights, frozen, pairs, reference, objective)
 
     tolerance = 0.1 if spec.dtype == "bfloat16" else 1e-4
