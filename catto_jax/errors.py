@@ -1,5 +1,7 @@
 """The one exception that reaches users as a message, with no traceback."""
 
+import signal
+
 OUT_OF_MEMORY = (
     "The device ran out of memory. Try --remat=always, a smaller --row_length or --max_length, "
     "more fsdp in --mesh, or --lora_rank; to generate, a lower --batch_size."
@@ -22,9 +24,12 @@ class Busy(UserError):
 
 
 class Preempted(UserError):
-    """The run saved and stopped on SIGTERM."""
+    """The run saved and stopped on a signal."""
 
-    exit_code = 143  # As a shell reports that signal.
+    def __init__(self, cause: signal.Signals, step: int) -> None:
+        name = "Ctrl-C" if cause == signal.SIGINT else cause.name
+        super().__init__(f"Stopped by {name}, with update {step} saved. The same command resumes.")
+        self.exit_code = 128 + cause  # As a shell reports it.
 
 
 class LostProcess(UserError):

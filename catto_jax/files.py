@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import json
+import math
 import os
 import shutil
 import tempfile
@@ -88,8 +89,13 @@ def output_file(name: str, *inputs: str) -> Path:
     return path
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, most_bytes: float = math.inf) -> str:
     """A UTF-8 file's text, without a byte-order mark and with any line ends as `\\n`."""
+    if (size := path.stat().st_size) > most_bytes:
+        raise UserError(
+            f"{path} has {size:,} bytes, over the limit of {most_bytes:,} for such a file. "
+            "Check that it is the right one."
+        )
     try:
         return path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:

@@ -15,6 +15,8 @@ from catto_jax.options import Options
 
 T = TypeVar("T", bound=Options)
 
+MAX_BYTES = 2**20
+
 _DEFINE = {
     bool: flags.DEFINE_boolean,
     int: flags.DEFINE_integer,
@@ -112,7 +114,7 @@ def _expand(argv: Sequence[str], opened: tuple[Path, ...]) -> Iterator[str]:
 
 
 def _flags_in(path: Path) -> Iterator[str]:
-    for number, line in enumerate(map(str.strip, files.read_text(path).split("\n")), 1):
+    for number, line in enumerate(map(str.strip, files.read_text(path, MAX_BYTES).split("\n")), 1):
         if not line or line.startswith(("#", "//")):
             continue
         if not (match := re.fullmatch(r"(--?[\w-]+)(?:(?:\s*=\s*|\s+)(.*))?", line)):
@@ -126,4 +128,4 @@ def _unquote(value: str) -> str:
     """Without the quotes and the comment that a shell would have removed."""
     if quoted := re.fullmatch(r"""(["'])(.*)\1(?:\s+#\s.*)?""", value):
         return quoted[2]
-    return re.sub(r"\s+#\s.*", "", value)
+    return re.sub(r"\s#\s.*", "", value).rstrip()

@@ -66,6 +66,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         if argv is None:
             process.restart_with_tuned_malloc()
             process.keep_compiled_code()
+            process.hide_abandoned_writes()
         return _run(COMMANDS[name], flags)
     return 0
 
@@ -83,7 +84,7 @@ def _run(command: Any, flags: Sequence[str]) -> int:
     except OSError as error:
         return _fail(f"{error}. Check that path, its permissions and the free space.")
     except KeyboardInterrupt:
-        _fail("Interrupted. Training, generating and hosted scoring resume with the same command.")
+        _fail("Interrupted. What was saved is intact, and the same command goes on from it.")
         return 130
     except RuntimeError as error:
         if "RESOURCE_EXHAUSTED" not in str(error):

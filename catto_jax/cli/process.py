@@ -5,6 +5,7 @@ import os
 import platform
 import sys
 from pathlib import Path
+from typing import Any
 
 # On a CPU, XLA allocates its scratch memory anew for each call, and faulting that in takes a fifth
 # of an update. Huge pages make the faults cheap. Without them malloc has to keep what is freed,
@@ -33,6 +34,16 @@ def keep_compiled_code() -> None:
     """So that a restart compiles nothing. The variable is JAX's own; an empty one turns it off."""
     home = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(home / "catto_jax" / "compiled"))
+
+
+def hide_abandoned_writes() -> None:
+    """After a write fails, Orbax's other writes find their event loop closed. That is no news."""
+
+    def hook(lost: Any) -> None:
+        if str(lost.exc_value) != "Event loop is closed":
+            sys.__unraisablehook__(lost)
+
+    sys.unraisablehook = hook
 
 
 def tunables(settings: dict[str, int]) -> str:

@@ -9,6 +9,8 @@ from catto_jax.data.rows import Row
 from catto_jax.data.tables import field_name
 from catto_jax.errors import UserError
 
+MAX_OPTIONS = 1000
+
 _LISTS = ("choices", "options", "endings", "mc1_targets")
 _SERIES = ("answer", "option", "choice", "ending")
 _ANSWER = ("answer", "answerkey", "label", "correct_answer")
@@ -28,9 +30,9 @@ def parse_choices(text: str) -> list[Option]:
         label, _, option = (piece.strip() for piece in part.partition("="))
         options.append(Option(label, option or label))
     labels = {label for label, _ in options if label}
-    if options and not 2 <= len(labels) == len(options) <= len(LETTERS):
+    if options and not 2 <= len(labels) == len(options) <= MAX_OPTIONS:
         raise UserError(
-            f"--choices={text}: give 2 to {len(LETTERS)} different options, with commas."
+            f"--choices={text[:200]}: give 2 to {MAX_OPTIONS:,} different options, with commas."
         )
     return options
 
@@ -67,6 +69,15 @@ def read_choices(row: Row, shared: list[Option]) -> tuple[list[str], int | None]
     return [option.text for option in options], _answer(row, options)
 
 
+def letters(row: Row, count: int) -> str:
+    if count > len(LETTERS):
+        raise row.fault(
+            f"{count} options, and there are {len(LETTERS)} letters. Score or train with "
+            "--answer_by=text, and leave {choices} out of the template."
+        )
+    return LETTERS[:count]
+
+
 def _labelled(row: Row, listed: Any) -> list[Option]:
     labels = None
     if isinstance(listed, dict):
@@ -84,8 +95,8 @@ def _labelled(row: Row, listed: Any) -> list[Option]:
 
 
 def _texts(row: Row, values: list[Any]) -> list[str]:
-    if not 2 <= len(values) <= len(LETTERS):
-        raise row.fault(f"{len(values)} option(s). A question needs 2 to {len(LETTERS)}.")
+    if not 2 <= len(values) <= MAX_OPTIONS:
+        raise row.fault(f"{len(values)} option(s). A question needs 2 to {MAX_OPTIONS:,}.")
     if any(value is None or isinstance(value, dict | list) for value in values):
         raise row.fault("an option in 'choices' is not text. Write each as a string.")
     return [str(value).strip() for value in values]

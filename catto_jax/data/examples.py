@@ -1,7 +1,6 @@
 """Records as examples: tokenised, cached by content, and cut to a length."""
 
 import collections
-import contextlib
 import dataclasses
 import itertools
 import random
@@ -13,7 +12,7 @@ import numpy as np
 import safetensors.numpy
 from tqdm import tqdm
 
-from catto_jax import files, hosts
+from catto_jax import caches, files, hosts
 from catto_jax.data.packing import Example, Tokens, common_prefix
 from catto_jax.data.records import Pair, Question, is_blank
 from catto_jax.data.sources import Records
@@ -161,16 +160,10 @@ def tokenize(exchanges: Sequence[Exchange], encoder: Encoder, cache: Path | None
 
 def _cached(exchanges: Sequence[Exchange], encoder: Encoder, cache: Path | None) -> bytes:
     """Tokenises, or reads the tokens that an equal text and tokenizer gave before."""
-    if cache is None:
-        return _encode(exchanges, encoder)
     content = [exchange._replace(where="") for exchange in exchanges]
-    name = files.digest(_CACHE_VERSION, encoder.fingerprint, content)
-    path = cache / "tokens" / f"{name}.safetensors"
-    with contextlib.suppress(OSError, safetensors.SafetensorError):  # Absent or damaged.
-        _unpacked(stored := path.read_bytes())
-        return stored
-    files.write_bytes(path, stored := _encode(exchanges, encoder))
-    return stored
+    name = files.digest(_CACHE_VERSION, encoder.fingerprint, content) if cache else ""
+    arrays = caches.kept(cache and cache / "tokens", name, lambda: _encode(exchanges, encoder))
+    return safetensors.numpy.save(arrays)
 
 
 def _unpacked(stored: bytes) -> Iterator[Tokens]:
@@ -179,8 +172,8 @@ def _unpacked(stored: bytes) -> Iterator[Tokens]:
     return (arrays["tokens"][start:end] for start, end in spans)
 
 
-def _encode(exchanges: Sequence[Exchange], encoder: Encoder) -> bytes:
+def _encode(exchanges: Sequence[Exchange], encoder: Encoder) -> caches.Arrays:
     chunks = (encoder.encode(exchanges[i : i + _CHUNK]) for i in range(0, len(exchanges), _CHUNK))
     pieces = [t for each in itertools.chain(*chunks) for t in (each.prompt, *each.responses)]
     tokens, ends = np.concatenate([np.zeros(0, np.int32), *pieces]), np.cumsum([*map(len, pieces)])
-    return safetensors.numpy.save({"tokens": tokens, "ends": ends})
+    return {"tokens": tokens, "ends": ends}

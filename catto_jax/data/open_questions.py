@@ -11,7 +11,7 @@ import numpy as np
 from catto_jax.data import choices
 from catto_jax.data.pairs import text_or_messages
 from catto_jax.data.questions import TEMPLATES, with_shots
-from catto_jax.data.records import LETTERS, OpenQuestion, Request
+from catto_jax.data.records import OpenQuestion, Request
 from catto_jax.data.rows import Row, from_cell, parse_columns, read_rows
 from catto_jax.data.sources import check_ids, with_ids
 from catto_jax.data.wording import Wording
@@ -40,7 +40,7 @@ def read_open_questions(
             or (with_options.lists_options and choices.has_choices(row))
         ):
             texts, index = choices.read_choices(row, shared)
-            answers = [] if index is None else [LETTERS[index]]
+            answers = [] if index is None else [choices.letters(row, len(texts))[index]]
         else:
             answers = _answers(row)
         prompt = (

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from catto_jax.data import choices
 from catto_jax.data.pairs import text_or_messages
-from catto_jax.data.records import LETTERS, OpenQuestion, Prompt, Question, Request
+from catto_jax.data.records import OpenQuestion, Prompt, Question, Request
 from catto_jax.data.rows import Row, from_cell
 from catto_jax.data.wording import Wording
 from catto_jax.errors import UserError
@@ -40,7 +40,7 @@ class QuestionReader:
             replies, answer = ["No", "Yes"], row.truth("correct")
         else:
             texts, answer = choices.read_choices(row, self._shared)
-            replies = texts if self._answer_by == "text" else list(LETTERS[: len(texts)])
+            replies = texts if self._answer_by == "text" else list(choices.letters(row, len(texts)))
         if row.fields.get("prompt"):
             if self._cape:
                 raise row.fault(

@@ -18,6 +18,8 @@ from catto_jax import files
 from catto_jax.data.tables import field_name, read_table
 from catto_jax.errors import UserError, first_line
 
+MAX_LINE_CHARACTERS = 2**24
+
 _JSON = (".jsonl", ".json", ".ndjson")
 _TABLES = (".csv", ".tsv", ".txt")
 _ARROW = (".parquet", ".arrow")
@@ -172,6 +174,8 @@ def _read_source(source: str, names: set[str], numbered: bool) -> Iterator[tuple
         name, _, split = source.rpartition(":")
         path = files.local_path(name)
     saved = any((path / name).exists() for name in ("state.json", "dataset_dict.json"))
+    if path.is_file() and path.suffix.lower() in {*_TABLES, *_JSON} - {".json"}:
+        _check_lines(path)
     if path.is_dir() and not saved:
         for file in _files_in(path, split):
             yield from _read_source(str(file), names, numbered)
@@ -188,6 +192,18 @@ def _read_source(source: str, names: set[str], numbered: bool) -> Iterator[tuple
     else:
         for number, row in enumerate(_load_dataset(path, split), 1):
             yield f"{source}, row {number}", row
+
+
+def _check_lines(path: Path) -> None:
+    """Before the file is held in memory. Not for a .json file, which is often one long line."""
+    with path.open(encoding="utf-8", errors="replace") as stream:
+        lengths = map(len, iter(functools.partial(stream.readline, MAX_LINE_CHARACTERS + 2), ""))
+        for number, length in enumerate(lengths, 1):
+            if length > MAX_LINE_CHARACTERS + 1:
+                raise UserError(
+                    f"{path}, line {number}: over the limit of {MAX_LINE_CHARACTERS:,} characters. "
+                    "Put each row on a line of its own, and shorten or remove this one."
+                )
 
 
 def _files_in(folder: Path, split: str) -> list[Path]:

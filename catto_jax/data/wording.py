@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from catto_jax.data.records import LETTERS
+from catto_jax.data.choices import letters
 from catto_jax.data.rows import Row, from_cell
 from catto_jax.data.tables import field_name
 
@@ -25,7 +25,8 @@ class Wording:
         question = row.first(*_QUESTION)
         if isinstance(question, dict):  # ProtoQA.
             question = question.get("original", question)
-        listing = "\n".join(f"{LETTERS[i]}. {text}" for i, text in enumerate(options))
+        marks = letters(row, len(options)) if self.lists_options else ""
+        listing = "\n".join(f"{mark}. {text}" for mark, text in zip(marks, options, strict=False))
         values = row.fields | {"question": question, "choices": listing, **more}
 
         def fill(match: re.Match[str]) -> str:

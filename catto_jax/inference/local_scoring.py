@@ -14,12 +14,12 @@ from catto_jax.models import litcab
 from catto_jax.models.attention.choice import proven
 from catto_jax.models.decoder import Model
 from catto_jax.models.weights import load_weights
-from catto_jax.options import ScoreOptions
+from catto_jax.options import ReplyOptions
 
 _log = logging.getLogger(__name__)
 
 
-def pair_lines(pairs: Records, options: ScoreOptions) -> list[dict[str, Any]]:
+def pair_lines(pairs: Records, options: ReplyOptions) -> list[dict[str, Any]]:
     opened = open_model(options, options.max_length)
     limit = opened.spec.max_length
     whole = tokenize(as_pairs(pairs, seed=0), opened.encoder, None)
@@ -38,7 +38,7 @@ def pair_lines(pairs: Records, options: ScoreOptions) -> list[dict[str, Any]]:
     return lines
 
 
-def score_replies(questions: Sequence[Question], options: ScoreOptions) -> list[Scored]:
+def score_replies(questions: Sequence[Question], options: ReplyOptions) -> list[Scored]:
     opened = open_model(options, options.max_length)
     limit = opened.spec.max_length
     whole = option_examples(questions, opened.encoder, None)
@@ -57,7 +57,7 @@ def score_replies(questions: Sequence[Question], options: ScoreOptions) -> list[
 
 
 def _logps(
-    opened: Opened, examples: Sequence[Example | None], options: ScoreOptions
+    opened: Opened, examples: Sequence[Example | None], options: ReplyOptions
 ) -> list[list[float] | None]:
     scored = [example for example in examples if example]
     opened.check_tokens(scored)

@@ -56,3 +56,13 @@ def respond(
         else Responses(dict(zip(decodings, result, strict=True)))
         for result in results
     ]
+
+
+def without_skipped(
+    questions: Sequence[OpenQuestion], responses: Sequence[Responses]
+) -> tuple[list[tuple[OpenQuestion, Responses]], list[str]]:
+    """The questions that were answered, and a note of any others."""
+    found = list(zip(questions, responses, strict=True))
+    skipped = [f"{question.where}: {each.skipped}" for question, each in found if each.skipped]
+    notes = [f"{len(skipped)} question(s) were skipped (first: {first})." for first in skipped[:1]]
+    return [each for each in found if not each[1].skipped], notes

@@ -119,10 +119,15 @@ def _fetch(name: str, patterns: list[str], revision: str | None = None) -> Path:
                 repository, revision=revision or asked or None, allow_patterns=patterns
             )
         )
+    except huggingface_hub.errors.GatedRepoError:
+        raise UserError(
+            f"{name} is gated. Ask for access on its page on the Hub, then run `hf auth login` "
+            "or set HF_TOKEN."
+        ) from None
     except Exception as error:  # HTTP, validation and file errors share no base class.
         raise UserError(
             f"{name} is not a folder, and the Hub did not give it ({first_line(error)}). "
-            "Check the name and the network; a gated model needs `hf auth login`."
+            "Check the name and the network; a private model needs `hf auth login`."
         ) from None
 
 

@@ -16,7 +16,7 @@ import safetensors
 import safetensors.numpy
 
 from catto_jax import files, hosts
-from catto_jax.errors import UserError
+from catto_jax.errors import UserError, first_line
 from catto_jax.models.decoder import Decoder, Model, Weights
 from catto_jax.models.hub import INDEX_FILE, Pretrained
 from catto_jax.models.lora import merged_weight
@@ -91,7 +91,10 @@ def check_weights(source: Pretrained, spec: ModelSpec) -> dict[tuple[str, int | 
 def save_description(source: Pretrained, tokenizer: Any, folder: Path) -> None:
     """Writes all of a Hugging Face folder but the weights."""
     source.config.save_pretrained(folder)
-    tokenizer.save_pretrained(folder)
+    try:
+        tokenizer.save_pretrained(folder)
+    except Exception as error:  # The tokenizers library reports a full disk as a bare Exception.
+        raise OSError(f"Could not write in {folder.parent} ({first_line(error)})") from None
     if (generation := source.folder / "generation_config.json").exists():
         shutil.copyfile(generation, folder / generation.name)
 
@@ -127,7 +130,10 @@ def export(model: Model, description: Pretrained, folder: Path, dtype: str) -> N
         for number, shard in enumerate(shards, 1):
             part = f"-{number:05}-of-{len(shards):05}" if len(shards) > 1 else ""
             file = scratch / f"model{part}.safetensors"
-            safetensors.numpy.save_file(fetch(shard), file, metadata={"format": "pt"})
+            try:
+                safetensors.numpy.save_file(fetch(shard), file, metadata={"format": "pt"})
+            except safetensors.SafetensorError as error:  # As it reports a full disk.
+                raise OSError(f"Could not write {folder} ({error})") from None
             weight_map |= {name: file.name for name, _, _ in shard}
             if files.is_remote(folder):  # A TPU host's disk is smaller than a large model.
                 files.copy(file, folder / file.name)

@@ -5,6 +5,7 @@ from catto_jax.options.inference import (
     ClaimsOptions,
     CompareOptions,
     GenerateOptions,
+    ReplyOptions,
     SamplingOptions,
     ScoreOptions,
 )
@@ -53,6 +54,7 @@ __all__ = [
     "QuestionOptions",
     "QuickstartOptions",
     "RecipeOptions",
+    "ReplyOptions",
     "SamplingOptions",
     "ScoreOptions",
     "SweepOptions",

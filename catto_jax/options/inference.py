@@ -29,19 +29,25 @@ class AdjustedOptions(LayerOptions, HostedOptions):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class ScoreOptions(AdjustedOptions, ShotOptions, DataOptions, ModelOptions):
-    data: str = option("", "Pairs or questions: a file, a folder or a Hub data set.", required=True)
-    output: str = option("", "The JSON Lines file to write.", required=True)
+class ReplyOptions(LayerOptions, ModelOptions):
+    """How a local model scores replies."""
+
     max_length: int = option(
         0, "The most tokens in a prompt with one response; 0 is the model's context.", at_least=0
     )
-    keep: tuple[str, ...] = option((), "Fields to copy to the output, for `evaluate --by`.")
-    cape: bool = option(False, "Average over every rotation of the options' order.")
     length_norm: str = option(
         "none",
         "What an option's log-probability is divided by, with --answer_by=text.",
         one_of=("none", "tokens", "characters"),
     )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ScoreOptions(AdjustedOptions, ShotOptions, DataOptions, ReplyOptions):
+    data: str = option("", "Pairs or questions: a file, a folder or a Hub data set.", required=True)
+    output: str = option("", "The JSON Lines file to write.", required=True)
+    keep: tuple[str, ...] = option((), "Fields to copy to the output, for `evaluate --by`.")
+    cape: bool = option(False, "Average over every rotation of the options' order.")
     top_logprobs: int = option(20, "Tokens that an endpoint is asked to list.", at_least=1)
 
 

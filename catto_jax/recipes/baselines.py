@@ -23,10 +23,10 @@ from catto_jax.inference.local_scoring import score_replies
 from catto_jax.inference.responses import Responses, respond
 from catto_jax.models.hub import open_pretrained
 from catto_jax.models.litcab import Layer
-from catto_jax.options import BASELINES, LitcabOptions, ModelOptions, SamplingOptions, ScoreOptions
+from catto_jax.options import BASELINES, LitcabOptions, ModelOptions, ReplyOptions, SamplingOptions
 from catto_jax.recipes.generate import answer_line
 from catto_jax.recipes.graded_states import Answered, States
-from catto_jax.recipes.tuning import Pair, tune
+from catto_jax.recipes.tuning import Lesson, tune
 from catto_jax.training.litcab import Head
 
 Lines = list[dict[str, Any]]
@@ -99,7 +99,9 @@ def _temperature(given: Given) -> dict[str, Lines]:
             own = layer | {"temperature": jnp.float32(temperature)}
             return given.head.confidences(own, answered.answers)
 
-        best = min(_TEMPERATURES, key=lambda t: _brier(confidences(t, given.validation), given))
+        best = min(
+            _TEMPERATURES, key=lambda t: given.validation.brier(confidences(t, given.validation))
+        )
         return with_confidence(given.test, confidences(best, given.test))
 
     return {"temperature": scaled({}), "litcab_temperature": scaled(given.layer)}
@@ -117,7 +119,7 @@ def _p_ik(given: Given) -> dict[str, Lines]:
         return np.asarray(jax.nn.sigmoid(features(answered) @ probe[0] + probe[1]))
 
     probes = (_fit_probe(features(training), training.correct, ridge) for ridge in _RIDGES)
-    best = min(probes, key=lambda probe: _brier(predict(probe, given.validation), given))
+    best = min(probes, key=lambda probe: given.validation.brier(predict(probe, given.validation)))
     return {"p_ik": with_confidence(given.test, predict(best, given.test))}
 
 
@@ -173,7 +175,7 @@ def _daca(given: Given) -> dict[str, Lines]:
         raise UserError("It needs a base model: name one with --reference_model.")
 
     def logits(answered: Answered, **model: str) -> np.ndarray:
-        scoring = options.as_(ScoreOptions, ModelOptions, data="-", output="-", **model)
+        scoring = options.as_(ReplyOptions, ModelOptions, **model)
         asked = _about_answers(answered, _JUDGE)
         questions = [Question(q.id, q.where, q.prompt, ("No", "Yes"), None) for q in asked]
         key = files.digest(scoring, open_pretrained(scoring.model).fingerprint, questions)
@@ -204,7 +206,7 @@ def _label_smoothing(given: Given) -> dict[str, Lines]:
     for question, _ in given.training:
         gap = " " * isinstance(question.prompt, str)
         gold = f"{gap}{question.right_reply}"
-        pairs.append(Pair(question.prompt, gold, f"{gold}?"))  # The rejected one has no weight.
+        pairs.append(Lesson(question.prompt, gold, f"{gold}?"))  # The rejected one has no weight.
     trained = tune(given.options, given.folder / "label_smoothing", pairs, **_SMOOTHING)
     questions, greedy = given.test.questions, Decoding(given.options.max_new_tokens)
     found = zip(
@@ -225,10 +227,6 @@ def _about_answers(answered: Answered, request: str) -> list[OpenQuestion]:
     return [
         asked(q, line["text"]) for q, line in zip(answered.questions, answered.lines, strict=True)
     ]
-
-
-def _brier(confidence: np.ndarray, given: Given) -> float:
-    return float(np.square(confidence - given.validation.correct).mean())
 
 
 _BASELINES: dict[str, Callable[[Given], dict[str, Lines]]] = {

@@ -13,7 +13,7 @@ from catto_jax.data.records import OpenQuestion
 from catto_jax.errors import UserError, first_line
 from catto_jax.inference.decoding import Decoding
 from catto_jax.inference.journal import Journal
-from catto_jax.inference.responses import Responses, respond, sampling
+from catto_jax.inference.responses import Responses, respond, sampling, without_skipped
 from catto_jax.options import CompareOptions, QuestionOptions
 from catto_jax.recipes.decide import LEAST_ROWS
 from catto_jax.recipes.deciders import Comparison, compare_deciders
@@ -49,12 +49,7 @@ def compare(options: CompareOptions) -> dict[str, Any]:
         responses = respond(
             questions, _decodings(options), options, Journal(folder / "samples.journal")
         )
-        answered = [(q, r) for q, r in zip(questions, responses, strict=True) if not r.skipped]
-        skipped = [
-            f"{q.where}: {r.skipped}"
-            for q, r in zip(questions, responses, strict=True)
-            if r.skipped
-        ]
+        answered, skipped = without_skipped(questions, responses)
         votes = [_vote(task, question, _texts(each)) for question, each in answered]
         _require_rows(sum(bool(each.labels) for each in votes), options)
         abstains = isinstance(task, AnswerOrAbstain)
@@ -71,7 +66,7 @@ def compare(options: CompareOptions) -> dict[str, Any]:
         result = {
             "report": str(folder / "report.html"),
             "n": len(votes),
-            "skipped": len(skipped),
+            "skipped": len(questions) - len(answered),
             "unread": {name: len(texts) for name, texts in unread.items()},
             **found.result(),
         }
@@ -172,8 +167,7 @@ def _notes(
     ]
     if options.base_url:
         notes.append("An endpoint offers no beam search and no contrastive decoding.")
-    if skipped:
-        notes.append(f"{len(skipped)} question(s) were skipped (first: {skipped[0]}).")
+    notes += skipped
     for name, texts in unread.items():
         total = count * (options.num_samples if name == "samples" else 1)
         fate = "cast no vote" if name == "samples" else "are not guessed at"

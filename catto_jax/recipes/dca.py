@@ -19,8 +19,8 @@ from catto_jax.errors import UserError
 from catto_jax.inference.journal import Journal
 from catto_jax.inference.local_scoring import score_replies
 from catto_jax.inference.responses import respond, sampling
-from catto_jax.options import AnswerOptions, DcaOptions, ModelOptions, SamplingOptions, ScoreOptions
-from catto_jax.recipes.tuning import Pair, tune
+from catto_jax.options import AnswerOptions, DcaOptions, ModelOptions, ReplyOptions, SamplingOptions
+from catto_jax.recipes.tuning import Lesson, tune
 from catto_jax.reports import alignment, page, sections
 from catto_jax.reports.summary import figures
 
@@ -103,7 +103,7 @@ def _teach_format(questions: Sequence[OpenQuestion], options: DcaOptions, folder
             own = graded.answer if question.options else sample.text[slice(*graded.span or (0, 0))]
             if answer := own or question.right_reply:
                 chosen = f"Answer: {answer.strip()}\nProbability: {draw.randint(101)}%"
-                pairs.append(Pair(question.prompt, chosen, "Answer"))  # That one has no weight.
+                pairs.append(Lesson(question.prompt, chosen, "Answer"))  # That one has no weight.
     if not pairs:
         raise UserError("The model gives no answer to teach the format with. Add right answers.")
     steps = {"max_steps": options.format_steps, "warmup_steps": options.format_steps // 10}
@@ -138,9 +138,7 @@ def _ask(
             lines.append(line)
             spans += [(question, line, span)] if span and options.over_options else []
     if spans:
-        _over_options(
-            spans, options.as_(ScoreOptions, ModelOptions, model=model, data="-", output="-")
-        )
+        _over_options(spans, options.as_(ReplyOptions, ModelOptions, model=model))
     files.write_jsonl(output, lines)
     return lines
 
@@ -160,7 +158,7 @@ def _parse(
 
 
 def _over_options(
-    answers: Sequence[tuple[OpenQuestion, Line, tuple[int, int]]], options: ScoreOptions
+    answers: Sequence[tuple[OpenQuestion, Line, tuple[int, int]]], options: ReplyOptions
 ) -> None:
     """Sets each confidence to the answer's share among the options that could stand there."""
     asked = []
@@ -178,7 +176,7 @@ def _over_options(
 
 def _pairs(
     questions: Sequence[OpenQuestion], answers: Sequence[Line], options: DcaOptions, folder: Path
-) -> tuple[list[Pair], dict[str, int]]:
+) -> tuple[list[Lesson], dict[str, int]]:
     """The response as written is rejected, and the same with the target number is chosen."""
     read = [line for line in answers if line.get("verbalized") is not None]
     targets = [line["confidence"] for line in read]
@@ -191,7 +189,7 @@ def _pairs(
     for line, target in zip(read, targets, strict=True):
         stated = find_stated(text := line["text"])
         if stated and (chosen := stated.replaced(text, target)) != text:
-            pairs.append(Pair(prompts[line["id"]], chosen, text))
+            pairs.append(Lesson(prompts[line["id"]], chosen, text))
     skipped = sum("skipped" in line for line in answers)
     counts = {"used": len(pairs), "unread": len(answers) - len(read) - skipped}
     counts |= {"already_equal": len(read) - len(pairs), "skipped": skipped}

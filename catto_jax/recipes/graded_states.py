@@ -1,18 +1,16 @@
 """LitCab's first stages: sample, grade, and keep the hidden states of each answer."""
 
-import contextlib
 import dataclasses
 import itertools
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
-import safetensors
-import safetensors.numpy
 from jaxtyping import Float
 
-from catto_jax import files
+from catto_jax import caches, files, metrics
 from catto_jax.data.grading import Grader
 from catto_jax.data.packing import Example, fingerprint
 from catto_jax.data.records import OpenQuestion, Sample
@@ -35,6 +33,12 @@ class Answered:
     @property
     def correct(self) -> np.ndarray:
         return np.array([line["correct"] for line in self.lines], int)
+
+    def brier(self, confidence: Float[np.ndarray, " n"]) -> float:
+        scores = metrics.top_brier_score(
+            confidence=jnp.asarray(confidence), correct=jnp.asarray(self.correct)
+        )
+        return float(scores.mean())
 
 
 class _Pick(NamedTuple):
@@ -95,13 +99,12 @@ class States:
             return []
         opened = self._rescorer.opened
         name = files.digest(opened.source.fingerprint, opened.spec.dtype, fingerprint(examples))
-        path, whole = self._folder / f"{name}.safetensors", None
-        with contextlib.suppress(OSError, safetensors.SafetensorError):  # Absent or damaged.
-            whole = safetensors.numpy.load_file(path)["states"]
-        if whole is None:
+
+        def compute() -> caches.Arrays:
             found = token_states(self._rescorer.model, examples, "hidden states")
-            whole = np.concatenate([*itertools.chain(*found)])
-            files.write_bytes(path, safetensors.numpy.save({"states": whole}))
+            return {"states": np.concatenate([*itertools.chain(*found)])}
+
+        whole = caches.kept(self._folder, name, compute)["states"]
         ends = np.cumsum([len(response) for each in examples for response in each.responses])
         parts = iter(np.split(whole, ends[:-1]))
         return [[next(parts) for _ in each.responses] for each in examples]

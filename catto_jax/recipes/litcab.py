@@ -19,7 +19,7 @@ from catto_jax.errors import UserError
 from catto_jax.inference.decoding import Decoding
 from catto_jax.inference.journal import Journal
 from catto_jax.inference.rescoring import Rescorer
-from catto_jax.inference.responses import Responses, respond, sampling
+from catto_jax.inference.responses import Responses, respond, sampling, without_skipped
 from catto_jax.models import litcab as layers
 from catto_jax.models.decoder import Decoder
 from catto_jax.options import LitcabOptions, SamplingOptions
@@ -99,10 +99,7 @@ def _sample(
     decodings = {"greedy": Decoding(options.max_new_tokens)}
     decodings |= {"samples": sampling(asking)} if samples else {}
     responses = respond(questions, decodings, asking, Journal(folder / "samples.journal"))
-    found = list(zip(questions, responses, strict=True))
-    skipped = [f"{question.where}: {each.skipped}" for question, each in found if each.skipped]
-    notes = [f"{len(skipped)} question(s) were skipped (first: {first})." for first in skipped[:1]]
-    return [each for each in found if not each[1].skipped], notes
+    return without_skipped(questions, responses)
 
 
 def _layer(
@@ -131,7 +128,7 @@ def _layer(
         if not math.isfinite(loss):
             raise UserError("The layer's loss is not finite. Lower --learning_rate.")
         confidence = head.confidences(layer, validation.answers)
-        scores.append(float(np.square(confidence - validation.correct).mean()))
+        scores.append(validation.brier(confidence))
         _log.info("Epoch %d: Brier score %.4f on validation.", len(scores) - 1, scores[-1])
         best = layer if np.argmin(scores) == len(scores) - 1 else best
     files.write_json(scores_path, {"format_version": 1, "validation_brier": scores})

@@ -11,13 +11,13 @@ from catto_jax.options import ModelOptions, TrainOptions
 from catto_jax.training.run import Finished, train
 
 
-class Pair(NamedTuple):
+class Lesson(NamedTuple):
     prompt: Prompt
     chosen: str
     rejected: str
 
 
-def tune(options: ModelOptions, folder: Path, pairs: Sequence[Pair], **settings: Any) -> Finished:
+def tune(options: ModelOptions, folder: Path, pairs: Sequence[Lesson], **settings: Any) -> Finished:
     """Trains in `folder`, with no calibration term. The pairs are left beside it."""
     chats = bool(open_model(options).encoder.tokenizer.chat_template)
     data = folder.with_name(f"{folder.name}_pairs.jsonl")
@@ -28,10 +28,10 @@ def tune(options: ModelOptions, folder: Path, pairs: Sequence[Pair], **settings:
     return train(options.as_(TrainOptions, **changes))
 
 
-def _row(pair: Pair, chats: bool) -> dict[str, Any]:
+def _row(pair: Lesson, chats: bool) -> dict[str, Any]:
     prompt, *responses = pair
     if isinstance(prompt, Request) and not chats:
         prompt, responses = prompt.as_text(), [f" {str(text).lstrip()}" for text in responses]
     elif isinstance(prompt, Request):
         prompt = prompt.as_messages()
-    return dict(zip(Pair._fields, (prompt, *responses), strict=True))
+    return dict(zip(Lesson._fields, (prompt, *responses), strict=True))

@@ -1,17 +1,16 @@
 """Held-out sets: preparing them, measuring a model on them, and keeping the results."""
 
-import contextlib
 import dataclasses
 import functools
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, cast
+from typing import cast
 
 import jax.numpy as jnp
 import numpy as np
 
-from catto_jax import files, hosts, losses
+from catto_jax import caches, files, hosts, losses
 from catto_jax.data import examples as prepare
 from catto_jax.data.packing import Example, fingerprint
 from catto_jax.data.predictions import Outcomes, outcomes_of_options
@@ -135,12 +134,12 @@ class Evaluations:
                 continue
             path = self._folder / each.name / f"{step}.json"
             if each.questions:
-                lines = self._predict(model, each) if step else self._predict_once(model, each)
+                logits = self._logits(model, each, step)
+                lines = [prediction(*both) for both in zip(each.questions, logits, strict=True)]
                 hosts.on_leader(
                     functools.partial(files.write_jsonl, path.with_suffix(".jsonl"), lines)
                 )
-                logits, labels = ([line[name] for line in lines] for name in ("logits", "label"))
-                summary = summarize(outcomes_of_options(logits, labels))
+                summary = summarize(outcomes_of_options(logits, [line["label"] for line in lines]))
             else:
                 summary = self._measure_pairs(model, each)
             stored = {
@@ -152,22 +151,21 @@ class Evaluations:
             hosts.on_leader(functools.partial(files.write_json, path, stored))
             self.results[each.name][step] = summary
 
-    def _predict(self, model: Model, questions: EvalSet) -> list[dict[str, Any]]:
-        logits = response_logps(model, questions.examples, questions.name, enter=self._enter)
-        return [prediction(*each) for each in zip(questions.questions, logits, strict=True)]
+    def _logits(self, model: Model, questions: EvalSet, step: int) -> list[list[float]]:
+        def stored() -> list[list[float]] | None:
+            arrays = caches.load(self._cache / f"{questions.fingerprint}{caches.SUFFIX}")
+            return (
+                [row.tolist() for row in np.split(arrays["logits"], ends)[:-1]] if arrays else None
+            )
 
-    def _predict_once(self, model: Model, questions: EvalSet) -> list[dict[str, Any]]:
-        path = self._cache / f"{questions.fingerprint}.json"
-
-        def stored() -> list[dict[str, Any]] | None:
-            with contextlib.suppress(OSError, UserError, KeyError):  # Absent or damaged.
-                return files.read_json(path)["lines"]
-            return None
-
-        if not (lines := hosts.on_leader(stored)):
-            lines = self._predict(model, questions)
-            hosts.on_leader(lambda: files.write_json(path, {"lines": lines}))
-        return lines
+        ends = np.cumsum([len(question.replies) for question in questions.questions])
+        if not step and (logits := hosts.on_leader(stored)):
+            return logits
+        logits = list(response_logps(model, questions.examples, questions.name, enter=self._enter))
+        if not step:
+            arrays = {"logits": np.concatenate(logits)}
+            hosts.on_leader(lambda: caches.save(self._cache, questions.fingerprint, arrays))
+        return logits
 
     def _measure_pairs(self, model: Model, pairs: EvalSet) -> Summary:
         """DPO's figures, and the calibration of the chosen responses' next-token predictions."""

@@ -86,11 +86,8 @@ class Trainer:
                 if stop:
                     break
             saver.wait()  # So that the save's copy of the state is gone before more work starts.
-            if preempted():
-                raise Preempted(
-                    f"Stopped by SIGTERM, with update {int(state.step)} saved. "
-                    "The same command resumes."
-                )
+            if cause := preempted():
+                raise Preempted(cause, int(state.step))
             self._evaluate(state, options.max_steps, logs)
         return self._model(state.weights)
 

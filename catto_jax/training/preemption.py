@@ -1,20 +1,38 @@
-"""Noticing SIGTERM, which clouds and schedulers send before they take a machine away."""
+"""Noticing SIGTERM, which clouds send before they take a machine away, and Ctrl-C."""
 
 import contextlib
 import signal
 import threading
 from collections.abc import Callable, Iterator
+from typing import Any
 
 from catto_jax import hosts
 
+_SIGNALS = (signal.SIGTERM, signal.SIGINT)
+
 
 @contextlib.contextmanager
-def watch() -> Iterator[Callable[[], bool]]:
-    """Yields a function that says, in every process alike, whether any has had the signal."""
-    signalled, listens = threading.Event(), threading.current_thread() is threading.main_thread()
-    before = signal.signal(signal.SIGTERM, lambda *_: signalled.set()) if listens else None
+def watch() -> Iterator[Callable[[], signal.Signals | None]]:
+    """Yields a function that says, in every process alike, which signal any has had.
+
+    A second Ctrl-C interrupts at once.
+    """
+    had: set[int] = set()
+
+    def note(number: int, _: Any) -> None:
+        if number == signal.SIGINT and number in had:
+            raise KeyboardInterrupt
+        had.add(number)
+
+    def first_had() -> signal.Signals | None:
+        if not hosts.anyone(bool(had)):
+            return None
+        return signal.SIGTERM if hosts.anyone(signal.SIGTERM in had) else signal.SIGINT
+
+    listens = threading.current_thread() is threading.main_thread()
+    before = {number: signal.signal(number, note) for number in _SIGNALS if listens}
     try:
-        yield lambda: hosts.anyone(signalled.is_set())
+        yield first_had
     finally:
-        if listens:
-            signal.signal(signal.SIGTERM, before or signal.SIG_DFL)
+        for number, handler in before.items():
+            signal.signal(number, handler or signal.SIG_DFL)

@@ -1,6 +1,5 @@
 """The reference model's log-probabilities, computed on first use and cached by content."""
 
-import logging
 import uuid
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -9,7 +8,7 @@ import numpy as np
 import safetensors.numpy
 from jaxtyping import ArrayLike, Float
 
-from catto_jax import files, hosts
+from catto_jax import caches, files, hosts
 from catto_jax.data.packing import Batch, Example
 from catto_jax.inference.forward import (
     Enter,
@@ -26,8 +25,6 @@ _CACHE_VERSION = 2  # Raise it whenever the same weights and tokens would give o
 Value = Float[np.ndarray, " values"]  # Both responses' log-probabilities, then each chosen token's.
 Values = dict[bytes, Value]  # By `Example.key`.
 
-_log = logging.getLogger(__name__)
-
 
 class Reference:
     """Values by the hash of a pair's tokens, in a folder named for the weights and the dtype.
@@ -43,8 +40,8 @@ class Reference:
         self._model: Model | None = None
         self._folder = cache / "reference" / files.digest(_CACHE_VERSION, fingerprint, dtype)
         # The leader reads for all: each process must find the same values missing.
-        stored = hosts.gather_bytes(_as_bytes(self._read() if hosts.is_leader() else {}))[0]
-        self._values = _from_bytes(stored)
+        own = safetensors.numpy.save(_as_arrays(self._read() if hosts.is_leader() else {}))
+        self._values = _from_arrays(safetensors.numpy.load(hosts.gather_bytes(own)[0]))
         self._unsaved: list[bytes] = []
 
     def for_update(self, pairs: Sequence[Example], batches: Sequence[Batch]) -> list[Value]:
@@ -76,8 +73,8 @@ class Reference:
     def flush(self) -> None:
         """Saves the values computed since the last flush."""
         if self._unsaved and hosts.is_leader():
-            stored = _as_bytes({key: self._values[key] for key in self._unsaved})
-            files.write_bytes(self._folder / f"{uuid.uuid4().hex}.safetensors", stored)
+            arrays = _as_arrays({key: self._values[key] for key in self._unsaved})
+            caches.save(self._folder, uuid.uuid4().hex, arrays)
         self._unsaved = []
 
     def release(self) -> None:
@@ -86,11 +83,9 @@ class Reference:
 
     def _read(self) -> Values:
         values: Values = {}
-        for path in sorted(self._folder.glob("*.safetensors"), key=str):
-            try:
-                values |= _from_bytes(path.read_bytes())
-            except safetensors.SafetensorError:
-                _log.warning("%s is damaged; its values will be computed again.", path)
+        for path in sorted(self._folder.glob(f"*{caches.SUFFIX}"), key=str):
+            if arrays := caches.load(path):
+                values |= _from_arrays(arrays)
         return values
 
     def _loaded(self) -> Model:
@@ -106,16 +101,14 @@ class Reference:
             self._unsaved.append(pair.key)
 
 
-def _as_bytes(values: Values) -> bytes:
-    arrays = {
+def _as_arrays(values: Values) -> caches.Arrays:
+    return {
         "keys": np.frombuffer(b"".join(values), np.uint8).reshape(-1, 16),
         "values": np.concatenate([np.zeros(0, np.float32), *values.values()]),
         "ends": np.cumsum([*map(len, values.values())], dtype=np.int64),
     }
-    return safetensors.numpy.save(arrays)
 
 
-def _from_bytes(stored: bytes) -> Values:
-    arrays = safetensors.numpy.load(stored)
+def _from_arrays(arrays: caches.Arrays) -> Values:
     values = np.split(arrays["values"], arrays["ends"])[:-1]
     return dict(zip(map(bytes, arrays["keys"]), values, strict=True))

@@ -1,15 +1,13 @@
 """The frozen layers below the adapters: computed once for the policy and the reference alike."""
 
-import contextlib
 import dataclasses
 import functools
 from pathlib import Path
 
 import jax
 import numpy as np
-import safetensors.numpy
 
-from catto_jax import files
+from catto_jax import caches, files
 from catto_jax.data.packing import Batch
 from catto_jax.models.decoder import Decoder, Model, Weights
 from catto_jax.models.layers import Hidden
@@ -47,9 +45,8 @@ class Trunk:
             np.asarray(part).tolist() for part in (batch.tokens, batch.positions, batch.ends)
         ]
         name = files.digest(self._spec.trunk_layers, self._spec.attention, content)
-        path = cache / "states" / f"{name}.safetensors"
-        with contextlib.suppress(OSError, safetensors.SafetensorError):  # Absent or damaged.
-            return safetensors.numpy.load(path.read_bytes())["states"]
-        states = np.asarray(_states(self._spec, self._weights, batch))
-        files.write_bytes(path, safetensors.numpy.save({"states": states}))
-        return states
+
+        def compute() -> caches.Arrays:
+            return {"states": np.asarray(_states(self._spec, self._weights, batch))}
+
+        return caches.kept(cache / "states", name, compute)["states"]

@@ -142,8 +142,9 @@ def test_reference_values_are_cached_by_content(catto, run_flags, tmp_path, monk
     assert computes("other weights at the same path")
     tiny.write_jsonl(run_flags["train_data"], tiny.random_pairs(20, seed=1))
     assert computes("other pairs at the same path")
-    for path in (tmp_path / "cache").rglob("*.safetensors"):
-        path.write_bytes(path.read_bytes()[:40])
+    for path in (tmp_path / "cache").rglob("*.arrays"):
+        stored = path.read_bytes()  # One wrong bit, in a value.
+        path.write_bytes(stored[:-2] + bytes([stored[-2] ^ 1]) + stored[-1:])
     assert computes("damaged cache")
 
 

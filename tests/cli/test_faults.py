@@ -1,0 +1,125 @@
+"""What goes wrong around a run. Each fault gives one message, and loses nothing.
+
+Damaged caches and checkpoints, and two runs on one folder, are in tests/training/test_run.py.
+"""
+
+import contextlib
+import http.server
+import json
+import os
+import resource
+import signal
+import threading
+
+import huggingface_hub
+import pytest
+
+from catto_jax.cli.main import main
+from catto_jax.training import loop
+
+import tiny
+
+
+@contextlib.contextmanager
+def room_for(size):
+    """The system refuses to write more of any file, as on a full disk."""
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, before[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+
+
+def test_a_full_disk_at_each_stage_of_a_run(catto, run_flags, tmp_path):
+    flags, run = run_flags | {"save_steps": 2}, run_flags["output_dir"]
+    catto("train", **flags | {"output_dir": tmp_path / "unbroken"})
+    with room_for(5000):
+        assert "Could not write in" in catto.refusal("train", **flags)
+    catto("train", **flags | {"max_steps": 2})
+    with room_for(20_000):
+        assert "Could not write a checkpoint" in catto.refusal("train", **flags)
+    assert catto("train", **flags)["step"] == 4 and "Resuming after update 2" in catto.log
+    assert tiny.logged(run) == tiny.logged(tmp_path / "unbroken")
+
+    whole = (run / "model/model.safetensors").read_bytes()
+    with room_for(20_000):
+        assert "free space" in catto.refusal("train", **flags, export_dtype="bfloat16")
+    assert (run / "model/model.safetensors").read_bytes() == whole
+    assert not list(run.glob(".*partial"))
+
+
+def test_a_full_disk_leaves_the_earlier_output(catto, file, tmp_path):
+    calibrator = {"format_version": 1, "method": "temperature", "params": {"temperature": 2}}
+    flags = {
+        "calibrator": file([calibrator], "c.json"),
+        "output": file([{"earlier": 1}], "o.jsonl"),
+    }
+    flags["predictions"] = file([{"logits": [0, n]} for n in range(100)])
+    with room_for(1000):
+        assert "free space" in catto.refusal("apply", **flags)
+    assert tiny.read_jsonl(flags["output"]) == [{"earlier": 1}]
+    assert not list(tmp_path.glob(".*partial"))
+
+
+@pytest.mark.parametrize("flag", ["output_dir", "cache_dir"])
+def test_a_folder_that_cannot_be_written(catto, run_flags, flag):
+    place = run_flags["train_data"] / "inside"  # Permissions would not stop root.
+    assert str(run_flags["train_data"]) in catto.refusal("train", **run_flags | {flag: place})
+    assert not (run_flags["output_dir"] / "metrics.jsonl").exists()
+
+
+def test_ctrl_c_saves_the_update_in_hand(catto, run_flags, monkeypatch, capsys):
+    update = loop.Logs.update
+
+    def interrupted(self, line):
+        if line["step"] == 3:
+            os.kill(os.getpid(), signal.SIGINT)
+        update(self, line)
+
+    monkeypatch.setattr(loop.Logs, "update", interrupted)
+    assert main(["train", *tiny.flags(**run_flags)]) == 130
+    assert "Stopped by Ctrl-C, with update 3 saved" in capsys.readouterr().err
+    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    assert catto("train", **run_flags)["step"] == 4 and "Resuming after update 3" in catto.log
+
+
+class GatedHub(http.server.BaseHTTPRequestHandler):
+    """As the Hub does, it lists a gated model's files for anyone, and refuses to give them."""
+
+    def do_GET(self):
+        if not self.path.startswith("/api/"):
+            return self.do_HEAD()
+        listing = [{"type": "file", "path": "config.json", "size": 2, "oid": "b" * 40}]
+        about = {"id": "org/model", "sha": "a" * 40, "siblings": [{"rfilename": "config.json"}]}
+        self.send_response(200)
+        self.end_headers()
+        return self.wfile.write(json.dumps(listing if "/tree/" in self.path else about).encode())
+
+    def do_HEAD(self):
+        self.send_response(401)
+        self.send_header("X-Error-Code", "GatedRepo")
+        self.end_headers()
+
+    def log_message(self, *args):
+        pass
+
+
+@pytest.mark.parametrize(("answers", "words"), [(True, "is gated"), (False, "and the network")])
+def test_a_gated_model_and_no_network(catto, run_flags, monkeypatch, tmp_path, answers, words):
+    hub = http.server.HTTPServer(("127.0.0.1", 0), GatedHub)
+    download, address = huggingface_hub.snapshot_download, f"http://127.0.0.1:{hub.server_port}"
+    ours = {"endpoint": address, "cache_dir": tmp_path / "hub", "token": False}
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", False)
+    monkeypatch.setattr(
+        huggingface_hub, "snapshot_download", lambda *a, **k: download(*a, **k | ours)
+    )
+    with hub:
+        threading.Thread(target=hub.serve_forever if answers else hub.server_close).start()
+        try:
+            message = catto.refusal("train", **run_flags | {"model": "org/model"})
+        finally:
+            if answers:
+                hub.shutdown()
+    assert words in message and not run_flags["output_dir"].exists()
