@@ -19,7 +19,7 @@ _log = logging.getLogger(__name__)
 
 
 def save(folder: Path, name: str, arrays: Arrays) -> None:
-    stored = safetensors.numpy.save(arrays)
+    stored = safetensors.numpy.save({k: np.asarray(v, order="C") for k, v in arrays.items()})
     files.write_bytes(folder / f"{name}{SUFFIX}", hashlib.sha256(stored).digest() + stored)
 
 

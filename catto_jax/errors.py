@@ -23,6 +23,10 @@ class Busy(UserError):
     """Another process holds the folder."""
 
 
+class Diverged(UserError):
+    """The loss is not finite, which every process sees alike."""
+
+
 class Preempted(UserError):
     """The run saved and stopped on a signal."""
 

@@ -21,7 +21,7 @@ from catto_jax.options import ClusterOptions
 _LOST = re.compile("gloo|nccl|coordination.?service|barrier", re.IGNORECASE)
 
 
-class _Shared(UserError):
+class SharedError(UserError):
     """An error that every process knows of."""
 
 
@@ -63,7 +63,7 @@ def sharing_errors() -> Iterator[None]:
     try:
         yield
     except (UserError, OSError) as error:
-        if jax.process_count() == 1 or isinstance(error, _Shared):
+        if jax.process_count() == 1 or isinstance(error, SharedError):
             raise
         gather_bytes(str(error).encode(errors="replace"), failed=True)
     gather_bytes(b"")
@@ -81,7 +81,7 @@ def require_alike(values: Mapping[str, Any]) -> None:
     first, *others = gather(values)
     for number, theirs in enumerate(others, 1):
         for name in (name for name in first if first[name] != theirs.get(name)):
-            raise _Shared(
+            raise SharedError(
                 f"{name} is {first[name]!r} in process 0 but {theirs.get(name)!r} in process "
                 f"{number}. Give every process the same flags and files."
             )
@@ -102,7 +102,7 @@ def gather_bytes(data: bytes, failed: bool = False) -> list[bytes]:
     parts = [row[:length].tobytes() for row, length in zip(rows, lengths, strict=True)]
     if failures.any():
         where = "" if failures.all() else f"In process {failures.argmax()}: "
-        raise _Shared(where + parts[failures.argmax()].decode())
+        raise SharedError(where + parts[failures.argmax()].decode())
     return parts
 
 
@@ -113,10 +113,13 @@ def anyone(flag: bool) -> bool:
 
 
 def to_numpy(array: jax.Array) -> np.ndarray:
-    """The whole of an array, though other processes hold parts of it."""
-    if array.is_fully_addressable:
-        return np.asarray(array)
-    return multihost_utils.process_allgather(array, tiled=True)
+    """The whole of an array, though other processes hold parts of it.
+
+    In row-major order, whatever the device's layout: safetensors writes memory as it lies.
+    """
+    if not array.is_fully_addressable:
+        array = multihost_utils.process_allgather(array, tiled=True)
+    return np.asarray(array, order="C")
 
 
 def _connect(options: ClusterOptions) -> None:

@@ -92,6 +92,10 @@ def loss(arch, weights, pairs, reference, answers, options, lora_scale=0.0):
         total += options.kl_weight * (ratio - 1 - jnp.log(ratio))[of_c].mean()
         margin = (chosen.sum() - ref[0]) - (rejected.sum() - ref[1])
         total -= options.dpo_weight * jax.nn.log_sigmoid(options.beta * margin)
-        total += options.calibration_weight * options.chosen_weight * term_c[of_c].mean()
-        total += options.calibration_weight * options.rejected_weight * term_r[of_r].mean()
+        total += (
+            options.calibration_weight * options.calibration_chosen_weight * term_c[of_c].mean()
+        )
+        total += (
+            options.calibration_weight * options.calibration_rejected_weight * term_r[of_r].mean()
+        )
     return total / len(pairs)

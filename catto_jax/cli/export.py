@@ -9,6 +9,6 @@ EXAMPLE = "catto export --run_dir=runs/first --output=first-bf16 --export_dtype=
 
 
 def run(options: ExportOptions) -> dict[str, Any]:
-    from catto_jax.training.run import export
+    from catto_jax.training.export import export
 
     return export(options)

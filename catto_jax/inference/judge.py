@@ -42,7 +42,7 @@ def _ask(texts: Sequence[str], options: ClaimsOptions, journal: Journal) -> list
         return []
     if not options.judge_model:
         raise UserError("--base_url needs --judge_model, the name of a model that it serves.")
-    body = {"model": options.judge_model, "temperature": 0}
+    body = {"model": options.judge_model, "temperature": options.judge_temperature}
     requests = [body | {"messages": [{"role": "user", "content": text}]} for text in texts]
     replies = send_all(requests, _text, options, journal)
     return ["" if isinstance(reply, Refusal) else reply for reply in replies]

@@ -3,14 +3,14 @@
 from catto_jax.losses.alignment import kl_alignment_loss
 from catto_jax.losses.calibration import (
     absolute_calibration_loss,
+    bce_loss,
     brier_loss,
     correctness_surrogate,
     expected_calibration_loss,
     rcft_loss,
     smoothed_cross_entropy,
-    top_cross_entropy,
 )
-from catto_jax.losses.preference import dpo_loss, margin_loss, reference_penalty
+from catto_jax.losses.preference import dpo_loss, kl_penalty, margin_loss
 
 __all__ = [
     "absolute_calibration_loss",
@@ -21,7 +21,7 @@ __all__ = [
     "kl_alignment_loss",
     "margin_loss",
     "rcft_loss",
-    "reference_penalty",
+    "kl_penalty",
     "smoothed_cross_entropy",
-    "top_cross_entropy",
+    "bce_loss",
 ]

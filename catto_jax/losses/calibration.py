@@ -61,7 +61,7 @@ def brier_loss(
     return sum_squared_probs - 2 * target_prob + 1
 
 
-def top_cross_entropy(
+def bce_loss(
     *, target_logp: Float[Array, "*tokens"], rival_logp: Float[Array, "*tokens"]
 ) -> Float[Array, "*tokens"]:
     """Binary cross-entropy between the top probability and whether the top token is the target.

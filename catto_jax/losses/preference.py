@@ -30,7 +30,7 @@ def dpo_loss(
     return jax.nn.softplus(-beta * margin)
 
 
-def reference_penalty(
+def kl_penalty(
     *, logp: Float[Array, "*tokens"], ref_logp: Float[Array, "*tokens"]
 ) -> Float[Array, "*tokens"]:
     """`r - 1 - log r` for `r = p_ref / p`: an estimate of KL, were the tokens drawn from `p`.

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
+from jax.scipy.stats import rankdata
 from jaxtyping import Array, Float
 
 
@@ -24,6 +25,4 @@ def confidence_alignment(*, stated: Float[Array, " n"], internal: Float[Array, "
 
 def _centred_ranks(values: Float[Array, " n"]) -> Float[Array, " n"]:
     """Equal values share the mean of their ranks."""
-    ordered = jnp.sort(values)
-    below, through = (jnp.searchsorted(ordered, values, side) for side in ("left", "right"))
-    return (below + through - len(values)) / len(values)
+    return (rankdata(values) - (len(values) + 1) / 2) / len(values)

@@ -116,7 +116,10 @@ def _fetch(name: str, patterns: list[str], revision: str | None = None) -> Path:
     try:
         return Path(
             huggingface_hub.snapshot_download(
-                repository, revision=revision or asked or None, allow_patterns=patterns
+                repository,
+                revision=revision or asked or None,
+                allow_patterns=patterns,
+                ignore_patterns=["*/*.json", "*/tokenizer.model"],
             )
         )
     except huggingface_hub.errors.GatedRepoError:
@@ -133,7 +136,7 @@ def _fetch(name: str, patterns: list[str], revision: str | None = None) -> Path:
 
 def _sha256(path: Path) -> str:
     # The Hub's cache names each large file after its SHA-256, which saves reading it.
-    blob = path.resolve()
+    blob = path.readlink() if path.is_symlink() else path  # A blob may itself be a link.
     if blob.parent.name == "blobs" and re.fullmatch(r"[0-9a-f]{64}", blob.name):
         return blob.name
     with path.open("rb") as stream:

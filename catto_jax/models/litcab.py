@@ -48,7 +48,7 @@ def adjust(
 def save(path: Path, layer: Layer, source: Pretrained, fit: str) -> None:
     """`fit` is a hash of all that the layer's values depend on."""
     about = _STAMP | {"model": source.name, "fingerprint": source.fingerprint, "fit": fit}
-    arrays = {name: np.asarray(value) for name, value in layer.items()}
+    arrays = {name: np.asarray(value, order="C") for name, value in layer.items()}
     files.write_bytes(path, safetensors.numpy.save(arrays, about))
 
 

@@ -134,6 +134,7 @@ def export(model: Model, description: Pretrained, folder: Path, dtype: str) -> N
                 safetensors.numpy.save_file(fetch(shard), file, metadata={"format": "pt"})
             except safetensors.SafetensorError as error:  # As it reports a full disk.
                 raise OSError(f"Could not write {folder} ({error})") from None
+            shutil.copymode(scratch / "config.json", file)  # safetensors lets only its owner read.
             weight_map |= {name: file.name for name, _, _ in shard}
             if files.is_remote(folder):  # A TPU host's disk is smaller than a large model.
                 files.copy(file, folder / file.name)

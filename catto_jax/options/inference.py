@@ -107,3 +107,4 @@ class ClaimsOptions(LayerOptions, HostedOptions, ModelOptions):
     max_new_tokens: int = new_tokens_option(200)
     base_url: str = option("", "An OpenAI-compatible endpoint, to extract and judge claims.")
     judge_model: str = option("", "The model that it serves.")
+    judge_temperature: float = option(0.0, "Reasoning models accept only 1.", at_least=0)

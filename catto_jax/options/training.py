@@ -106,8 +106,12 @@ class ObjectiveOptions(Options):
         "absolute", "The calibration term.", one_of=("none", "absolute", "expected", "brier", "bce")
     )
     calibration_weight: float = option(0.5, "The calibration term's weight, λ.", at_least=0)
-    chosen_weight: float = option(1.0, "Multiplies λ on the chosen response.", at_least=0)
-    rejected_weight: float = option(1.0, "Multiplies λ on the rejected response.", at_least=0)
+    calibration_chosen_weight: float = option(
+        1.0, "Multiplies λ on the chosen response.", at_least=0
+    )
+    calibration_rejected_weight: float = option(
+        1.0, "Multiplies λ on the rejected response.", at_least=0
+    )
     calibration_warmup_steps: int = option(0, "Updates over which λ rises from 0.", at_least=0)
     calibration_scheduler_type: str = option("constant", "How λ falls after.", one_of=_SCHEDULES)
     margin_scale: float = option(1.0, "CATTO's z is sigmoid(this × the margin).", above=0)
@@ -170,6 +174,8 @@ class TrainOptions(ClusterOptions, ObjectiveOptions, TuningOptions, DataOptions,
         super().__post_init__()
         if self.lora_layers and not self.lora_rank:
             raise UserError("--lora_layers says where the adapters go. Also give --lora_rank.")
+        if self.cache_states and not self.lora_layers:
+            raise UserError("--cache_states keeps the output of frozen layers. Give --lora_layers.")
         if self.rcft_steps > self.max_steps > 0:
             raise UserError(
                 f"--rcft_steps={self.rcft_steps} is more than the run's {self.max_steps} updates. "
@@ -197,7 +203,7 @@ class SweepOptions(TrainOptions):
     )
 
     def __post_init__(self) -> None:
-        Options.__post_init__(self)  # Each run checks its own flags against each other.
+        ClusterOptions.__post_init__(self)  # Each run checks its own flags against each other.
         if self.shard_index >= self.num_shards:
             raise UserError("--shard_index counts from 0, and must be below --num_shards.")
 

@@ -21,12 +21,14 @@ _COLUMNS = {
     "brier": "Brier",
     "scaled_ece": "ECE, scaled",
     "scaled_brier": "Brier, scaled",
-    "confidence@4": "Confidence@4",
+    "confidence_at_4": "Confidence@4",
     "rewards/accuracies": "Preference accuracy",
     "loss": "Loss",
     "dpo_loss": "DPO loss",
     "calibration_loss": "Calibration term",
 }
+_PREFERENCE = "rewards/accuracies"
+_OF_PAIRS = " (pairs: accuracy, confidence, ECE and Brier are those of the chosen tokens)"
 _NO_SET = "The last update"
 
 
@@ -66,8 +68,9 @@ def sections(settings: Sequence[Setting], figures: Path) -> list[Section]:
 
 
 def _prefixes(settings: Sequence[Setting]) -> dict[str, str]:
-    names = [name.split("/")[0] for each in settings for name in each.figures if "/" in name]
-    return {name: f"{name}/" for name in names} or {_NO_SET: ""}
+    names = dict.fromkeys(key.split("/")[0] for s in settings for key in s.figures if "/" in key)
+    pairs = {name for name in names if any(f"{name}/{_PREFERENCE}" in s.figures for s in settings)}
+    return {name + _OF_PAIRS * (name in pairs): f"{name}/" for name in names} or {_NO_SET: ""}
 
 
 def _cells(settings: Sequence[Setting], prefix: str) -> Cells:
@@ -92,6 +95,8 @@ def _cells(settings: Sequence[Setting], prefix: str) -> Cells:
 def _against(settings: Sequence[Setting], flag: str, prefix: str) -> Figure | None:
     """A line for each combination of the other flags, if the flag takes several values."""
     shown: Mapping[str, str] = _PLOTTED if prefix else {"dpo_loss": "DPO loss", "loss": "Loss"}
+    if any(prefix + _PREFERENCE in each.figures for each in settings):
+        shown = {_PREFERENCE: _COLUMNS[_PREFERENCE], **shown}
     done = [each for each in settings if all(prefix + key in each.figures for key in shown)]
     varied = [name for name in settings[0].flags if len({s.flags[name] for s in done}) > 1]
     if flag not in varied:

@@ -85,6 +85,8 @@ def _restore(folder: Path, step: int, item: str, like: Any) -> Any:
         with ocp.StandardCheckpointer() as checkpointer:
             return checkpointer.restore(f"{path}/{item}", like)
     except Exception as error:  # Orbax wraps TensorStore's errors in a bare Exception.
+        if hosts.means_lost(error):
+            raise RuntimeError(str(error)) from None
         raise UserError(
             f"The checkpoint {path} cannot be read ({first_line(error)[:300]}). "
             "Move it away to use the one before it."

@@ -1,80 +1,20 @@
-"""Held-out sets: preparing them, measuring a model on them, and keeping the results."""
+"""Measuring a model on held-out sets, and keeping the results."""
 
-import dataclasses
 import functools
-import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import cast
 
 import jax.numpy as jnp
 import numpy as np
 
 from catto_jax import caches, files, hosts, losses
-from catto_jax.data import examples as prepare
-from catto_jax.data.packing import Example, fingerprint
 from catto_jax.data.predictions import Outcomes, outcomes_of_options
-from catto_jax.data.records import Pair, Question
-from catto_jax.data.sources import Records
-from catto_jax.data.tokens import Encoder
-from catto_jax.errors import UserError
 from catto_jax.inference.forward import Enter, response_logps, token_stats, total_logp
 from catto_jax.inference.scoring import prediction
 from catto_jax.models.decoder import Model
 from catto_jax.reports.summary import Summary, summarize
+from catto_jax.training.eval_sets import EvalSet
 from catto_jax.training.reference import Reference
-
-
-def named_sources(entries: Sequence[str]) -> dict[str, str]:
-    """`--eval_data` by name. A set that is given no name takes its file's."""
-    sources: dict[str, str] = {}
-    for entry in entries:
-        if match := re.fullmatch(r"(\w[\w.-]*)\s*=\s*(.+)", entry):
-            name, source = match.groups()
-        else:
-            name, source = re.sub(r"[^\w-]+", "_", Path(entry).stem) or "eval", entry
-        if not _same_place(sources.setdefault(name, source), source):
-            raise UserError(
-                f"--eval_data has two sets called {name!r}. Write NAME=SOURCE for each."
-            )
-    return sources
-
-
-def _same_place(a: str, b: str) -> bool:
-    return files.local_path(a).resolve() == files.local_path(b).resolve()
-
-
-@dataclasses.dataclass(frozen=True)
-class EvalSet:
-    name: str
-    examples: list[Example]
-    questions: list[Question]  # One for each example; none if the examples are pairs.
-    tally: prepare.Tally
-
-    @property
-    def fingerprint(self) -> str:
-        return files.digest(fingerprint(self.examples), self.questions)
-
-
-def prepare_set(
-    name: str, source: str, records: Records, encoder: Encoder, limit: int, cache: Path
-) -> EvalSet:
-    if isinstance(records[0], Pair):
-        examples, tally = prepare.usable_pairs(source, records, encoder, limit, cache, seed=0)
-        return EvalSet(name, examples, [], tally)
-    questions = cast(list[Question], records)
-    kept = EvalSet(name, [], [], prepare.Tally(source, len(questions)))
-    for question, example in zip(
-        questions, prepare.option_examples(questions, encoder, cache), strict=True
-    ):
-        prepare.answer_of(question)
-        if prepare.truncate(example, limit) is example:
-            kept.examples.append(example)
-            kept.questions.append(question)
-        else:
-            kept.tally.note(prepare.LONG_PROMPT, question.where)
-    kept.tally.require_rows()
-    return kept
 
 
 def stored_results(

@@ -13,7 +13,7 @@ from catto_jax.training.schedule import learning_rate, objective_at
 
 FORMAT_VERSION = 1
 
-_CONTENTS = {
+CONTENTS = {
     "model": ("the starting model", ("model",)),
     "reference": ("the reference model", ("reference_model",)),
     "tokens": (
@@ -36,7 +36,7 @@ class Record(NamedTuple):
     """What decides a run's result: its resolved options, and hashes of what they named."""
 
     options: TrainOptions
-    fingerprints: Mapping[str, str]  # By the keys of _CONTENTS.
+    fingerprints: Mapping[str, str]  # By the keys of CONTENTS.
 
 
 class RunFolder:
@@ -109,7 +109,7 @@ class RunFolder:
         """Refuses unless the updates already made are those that the new command would make."""
         self.check_flags(old.options, new.options)
         differences = []
-        for key, (what, names) in _CONTENTS.items():
+        for key, (what, names) in CONTENTS.items():
             if old.fingerprints[key] != new.fingerprints[key]:
                 changes = "; ".join(
                     filter(None, (_change(old.options, new.options, n) for n in names))

@@ -3,14 +3,16 @@
 import dataclasses
 import math
 from pathlib import Path
+from typing import cast
 
 import jax
 
 from catto_jax import files, hosts
-from catto_jax.data.examples import usable_pairs
+from catto_jax.data.examples import answer_of, usable_pairs
 from catto_jax.data.order import Order
 from catto_jax.data.packing import Shape, fingerprint
-from catto_jax.data.sources import Records, read_records
+from catto_jax.data.records import Question
+from catto_jax.data.sources import Records, check_ids, read_records
 from catto_jax.errors import UserError
 from catto_jax.inference.batching import choose_shape
 from catto_jax.inference.loading import Opened, open_model
@@ -20,9 +22,10 @@ from catto_jax.models.spec import ModelSpec
 from catto_jax.models.weights import check_weights
 from catto_jax.options import ClusterOptions, TrainOptions
 from catto_jax.training import rcft
-from catto_jax.training.evaluation import EvalSet, named_sources, prepare_set
+from catto_jax.training.eval_sets import EvalSet, named_sources, prepare_set
 from catto_jax.training.folder import Record, RunFolder
 from catto_jax.training.memory import needs_remat
+from catto_jax.training.schedule import first_stage
 
 
 @dataclasses.dataclass(frozen=True)
@@ -66,6 +69,13 @@ def read_inputs(options: TrainOptions) -> Inputs:
     records = read_records(options.train_data, options)
     sources = named_sources(options.eval_data)
     held_out = {name: (source, read_records(source, options)) for name, source in sources.items()}
+    if options.rcft_steps and not isinstance(records[0], Question):
+        raise UserError(f"{records[0].where}: RCFT needs questions with options, not pairs.")
+    for each in (records, *(rows for _, rows in held_out.values())):
+        for question in each if isinstance(each[0], Question) else ():
+            answer_of(cast(Question, question))
+    for _, rows in held_out.values():
+        check_ids(rows if isinstance(rows[0], Question) else ())  # They go into predictions.
     policy = open_model(options, options.max_length)
     reference = policy.source
     if options.reference_model:
@@ -175,9 +185,10 @@ def _absolute_paths(options: TrainOptions) -> dict:
 
 
 def _warnings(options: TrainOptions) -> list[str]:
-    if options.warmup_steps < options.max_steps:
-        return []
+    stages = {"the run": first_stage(options), "RCFT's stage": options.rcft_steps}
     return [
-        f"The warm-up ({options.warmup_steps} updates) outlasts the run ({options.max_steps}), so "
+        f"The warm-up ({options.warmup_steps} updates) outlasts {name} ({steps}), so "
         "the learning rate never reaches --learning_rate. --warmup_steps shortens it."
+        for name, steps in stages.items()
+        if 0 < steps <= options.warmup_steps
     ]

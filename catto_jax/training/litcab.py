@@ -124,4 +124,4 @@ def _step(
 
     value, grads = jax.value_and_grad(loss)(layer)
     changes, state = optax.adam(learning_rate).update(grads, state)
-    return jax.tree.map(jnp.add, layer, changes), state, value
+    return optax.apply_updates(layer, changes), state, value

@@ -39,16 +39,14 @@ class Logs:
     """
 
     def __init__(self, folder: RunFolder, start: int, max_steps: int) -> None:
-        self.history = [
-            line for line in read_history(folder.metrics, start) if line["step"] <= start
-        ]
+        history = [line for line in read_history(folder.metrics, start) if line["step"] <= start]
         self._folder, self._scratch = folder, tempfile.TemporaryDirectory()
         self._here = RunFolder(self._scratch.name) if files.is_remote(folder.path) else folder
-        files.write_jsonl(self._here.metrics, self.history)
+        files.write_jsonl(self._here.metrics, history)
         self._lines = self._here.metrics.open("a", encoding="utf-8")
         files.remove(folder.tensorboard)
         self._board = SummaryWriter(str(self._here.tensorboard), flush_secs=10)
-        for line in self.history:
+        for line in history:
             self._scalars("train", line["step"], line)
         self._bar = tqdm(
             desc="training", unit="update", initial=start, total=max_steps, disable=None
@@ -56,7 +54,6 @@ class Logs:
         self._max_steps, self._next_line = max_steps, 0.0
 
     def update(self, line: dict[str, Any]) -> None:
-        self.history.append(line)
         print(json.dumps(line), file=self._lines, flush=True)
         self._scalars("train", line["step"], line)
         status = f"loss {line['loss']:.4f}, {line['pairs_per_second']:.2f} pairs/s, "

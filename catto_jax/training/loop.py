@@ -13,7 +13,7 @@ from tqdm import trange
 
 from catto_jax import files, hosts
 from catto_jax.data.packing import Batch, Example
-from catto_jax.errors import Preempted, UserError
+from catto_jax.errors import Diverged, Preempted
 from catto_jax.inference.batching import device_batches
 from catto_jax.models.decoder import Model, Weights
 from catto_jax.models.lora import new_adapters
@@ -86,9 +86,10 @@ class Trainer:
                 if stop:
                     break
             saver.wait()  # So that the save's copy of the state is gone before more work starts.
+            if not preempted():
+                self._evaluate(state, options.max_steps, logs)
             if cause := preempted():
                 raise Preempted(cause, int(state.step))
-            self._evaluate(state, options.max_steps, logs)
         return self._model(state.weights)
 
     def _updates(
@@ -180,7 +181,7 @@ class Trainer:
     def _require_finite(self, step: int, **values: float) -> None:
         for name, value in values.items():
             if not math.isfinite(value):
-                raise UserError(
+                raise Diverged(
                     f"Stopped at update {step}: the {name} became {value}, which is not finite. "
                     f"Checkpoints from before it are kept in {self.folder.checkpoints}, if any "
                     "were due. Try a lower --learning_rate in a new --output_dir."

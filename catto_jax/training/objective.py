@@ -63,7 +63,7 @@ def _brier(objective: Objective, seen: Observations) -> PerToken:
 
 def _bce(objective: Objective, seen: Observations) -> PerToken:
     target, rival = seen.stats.target_logp, seen.stats.rival_logp
-    return jnp.where(seen.chosen, losses.top_cross_entropy(target_logp=target, rival_logp=rival), 0)
+    return jnp.where(seen.chosen, losses.bce_loss(target_logp=target, rival_logp=rival), 0)
 
 
 CALIBRATION_TERMS: dict[str, Callable[[Objective, Observations], PerToken]] = {
@@ -100,7 +100,7 @@ def _sft(objective: Objective, seen: Observations) -> PerPair:
 
 
 def _kl(objective: Objective, seen: Observations) -> PerPair:
-    loss = losses.reference_penalty(logp=seen.stats.target_logp, ref_logp=seen.reference_logp)
+    loss = losses.kl_penalty(logp=seen.stats.target_logp, ref_logp=seen.reference_logp)
     return seen.means(loss)[:, 0]
 
 

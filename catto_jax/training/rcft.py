@@ -37,10 +37,6 @@ def questions(
     records: Records, pairs: Sequence[Example], encoder: Encoder, cache: Path
 ) -> Questions:
     """Those behind the `pairs` that are trained on."""
-    if not isinstance(records[0], Question):
-        raise UserError(
-            f"{records[0].where}: RCFT needs questions with options, and this is a pair."
-        )
     asked, used = cast(list[Question], records), {pair.prompt.tobytes() for pair in pairs}
     found, width = Questions([], [], {}), max(len(question.replies) for question in asked)
     for question, example in zip(asked, option_examples(asked, encoder, cache), strict=True):

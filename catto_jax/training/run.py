@@ -1,4 +1,4 @@
-"""A whole run, from flags to a model and a report; and exporting one of its checkpoints."""
+"""A whole run, from flags to a model and a report."""
 
 import contextlib
 import dataclasses
@@ -9,17 +9,13 @@ from catto_jax import files, flagfile, hosts
 from catto_jax.errors import UserError
 from catto_jax.models import weights
 from catto_jax.models.attention.choice import proven
-from catto_jax.models.decoder import Model
-from catto_jax.models.hub import Pretrained, open_pretrained
-from catto_jax.models.sharding import make_mesh
-from catto_jax.models.spec import ModelSpec
-from catto_jax.options import ExportOptions, TrainOptions
+from catto_jax.models.hub import open_pretrained
+from catto_jax.options import TrainOptions
 from catto_jax.reports.page import write_report
 from catto_jax.reports.summary import Summary, figures
-from catto_jax.training.checkpoints import restore_weights, saved_steps
 from catto_jax.training.evaluation import stored_results
 from catto_jax.training.folder import Record, RunFolder
-from catto_jax.training.job import Job, prepare_job, read_inputs, with_lora
+from catto_jax.training.job import Job, prepare_job, read_inputs
 from catto_jax.training.logs import read_history
 from catto_jax.training.loop import Trainer
 
@@ -30,12 +26,13 @@ class Finished(NamedTuple):
     folder: RunFolder
     history: list[dict[str, Any]]
     evaluations: dict[str, dict[str, Summary]]  # By set, "before" and "after".
+    exported: bool
 
     def result(self) -> dict[str, Any]:
         """What `catto train` prints."""
         last = self.history[-1] if self.history else {}
         return {
-            "model": str(self.folder.model) if self.folder.model.exists() else None,
+            "model": str(self.folder.model) if self.exported else None,
             "report": str(self.folder.report),
             **{name: last.get(name) for name in ("step", "loss", "dpo_loss", "calibration_loss")},
             "eval": {
@@ -59,22 +56,25 @@ def train(options: TrainOptions) -> Finished:
             _log.info("%s is finished.", folder.path)
         else:
             _run(job, folder, new=not old)
-        return _finished(job, folder) if hosts.is_leader() else Finished(folder, [], {})
+        return _finished(job, folder) if hosts.is_leader() else Finished(folder, [], {}, False)
 
 
 def _is_finished(job: Job, folder: RunFolder, old: Record | None) -> bool:
     """Whether the folder holds all that the command would write. The report is written last."""
-    options = job.record.options
-    return bool(
-        old
-        and old.options.export_dtype == options.export_dtype
-        and folder.saved_step == options.max_steps
-        and folder.report.exists()
-        and (folder.model.exists() or not options.save_model)
-        and all(
-            {0, options.max_steps} <= steps.keys() for steps in _evaluations(job, folder).values()
+    if not old or not folder.report.exists():
+        return False
+    new, was, saved = job.record.options, old.options, folder.saved_step
+    trained = new.max_steps == was.max_steps and saved in (0, new.max_steps)
+    exported = was.save_model and was.export_dtype == new.export_dtype and folder.model.exists()
+    measured = all({0, new.max_steps} <= each.keys() for each in _evaluations(job, folder).values())
+    if trained and measured and (exported or not new.save_model):
+        return True
+    if not saved:
+        raise UserError(
+            f"{folder.path} is finished, and its checkpoints are gone, so it cannot be trained, "
+            "measured or exported further. Name another --output_dir."
         )
-    )
+    return False
 
 
 def _evaluations(job: Job, folder: RunFolder) -> dict[str, dict[int, Summary]]:
@@ -87,7 +87,9 @@ def _finished(job: Job, folder: RunFolder) -> Finished:
         name: {"before": by_step[0], "after": by_step[steps]}
         for name, by_step in _evaluations(job, folder).items()
     }
-    return Finished(folder, read_history(folder.metrics, steps), evaluations)
+    return Finished(
+        folder, read_history(folder.metrics, steps), evaluations, job.record.options.save_model
+    )
 
 
 def _run(job: Job, folder: RunFolder, new: bool) -> None:
@@ -105,7 +107,7 @@ def _run(job: Job, folder: RunFolder, new: bool) -> None:
             )
 
     def report() -> None:
-        _, history, evaluations = _finished(job, folder)
+        _, history, evaluations, _ = _finished(job, folder)
         write_report(
             folder.report,
             title=f"Training run: {folder.path.resolve().name}",
@@ -125,41 +127,6 @@ def _begin(job: Job, folder: RunFolder, new: bool) -> None:
         with files.staged(folder.description) as scratch:
             weights.save_description(job.policy.source, job.policy.encoder.tokenizer, scratch)
     folder.write(job.record)
-
-
-def export(options: ExportOptions) -> dict[str, Any]:
-    """Writes a checkpoint as a Hugging Face folder. Only a LoRA run needs its starting model."""
-    folder, output = RunFolder(options.run_dir), files.shared_path(options.output).resolve()
-    record, steps = folder.record(), saved_steps(folder.checkpoints)
-    if not record or not steps:
-        raise UserError(f"{folder.path} has no checkpoint. Give a run's --output_dir as --run_dir.")
-    if (step := options.step or steps[-1]) not in steps:
-        raise UserError(f"{folder.path} has no checkpoint at step {step}. Choose from {steps}.")
-    if output.exists() and (not output.is_dir() or any(output.iterdir())):
-        raise UserError(f"{output} is in use, and was left as it is. Name a new or empty folder.")
-
-    with files.on_disk(folder.description) as local:
-        description = open_pretrained(str(local))
-        model = _restore(description, folder, record, step, options.model)
-        weights.export(model, description, output, options.export_dtype)
-    return {"model": str(output), "step": step, "dtype": options.export_dtype}
-
-
-def _restore(
-    description: Pretrained, folder: RunFolder, record: Record, step: int, moved: str
-) -> Model:
-    architecture = description.architecture
-    spec = with_lora(ModelSpec(architecture, make_mesh("", architecture)), record.options)
-    frozen = {}
-    if spec.lora_rank:
-        source = open_pretrained(moved or record.options.model)
-        if source.fingerprint != record.fingerprints["model"]:
-            raise UserError(
-                f"{source.name} is not the model that these adapters were trained on. "
-                "Name the original with --model."
-            )
-        frozen = weights.load_weights(source, spec)
-    return Model(spec, frozen | restore_weights(folder.checkpoints, step, spec))
 
 
 def _describe(job: Job) -> str:

@@ -46,8 +46,8 @@ def objective_at(options: TrainOptions, step: int) -> Objective:
     return Objective.of(
         options,
         dpo=options.dpo_weight,
-        calibration_chosen=weight * options.chosen_weight,
-        calibration_rejected=weight * options.rejected_weight,
+        calibration_chosen=weight * options.calibration_chosen_weight,
+        calibration_rejected=weight * options.calibration_rejected_weight,
         sft=options.sft_weight,
         kl=options.kl_weight,
     )

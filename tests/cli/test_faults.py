@@ -42,6 +42,7 @@ def test_a_full_disk_at_each_stage_of_a_run(catto, run_flags, tmp_path):
     assert catto("train", **flags)["step"] == 4 and "Resuming after update 2" in catto.log
     assert tiny.logged(run) == tiny.logged(tmp_path / "unbroken")
 
+    assert len({path.stat().st_mode for path in (run / "model").iterdir()}) == 1
     whole = (run / "model/model.safetensors").read_bytes()
     with room_for(20_000):
         assert "free space" in catto.refusal("train", **flags, export_dtype="bfloat16")

@@ -96,10 +96,10 @@ def test_rcft_by_hand():
 
 def test_terms_stay_finite_where_probabilities_round_away():
     def bce(logps):
-        return losses.top_cross_entropy(target_logp=logps[0], rival_logp=logps[1])
+        return losses.bce_loss(target_logp=logps[0], rival_logp=logps[1])
 
     def penalty(logps):
-        return losses.reference_penalty(logp=logps[0], ref_logp=logps[1])
+        return losses.kl_penalty(logp=logps[0], ref_logp=logps[1])
 
     assert bce(jnp.log(jnp.array([0.2, 0.7]))) == pytest.approx(-np.log(0.3), rel=1e-5)
     assert penalty(jnp.log(jnp.array([0.2, 0.4]))) == pytest.approx(1 - np.log(2), rel=1e-5)

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 
+from catto_jax import caches
 from catto_jax.errors import UserError
 from catto_jax.models import weights
 from catto_jax.models.decoder import Model
@@ -92,3 +93,9 @@ def test_damaged_and_pickled_weights_are_refused(tmp_path):
     file.rename(tmp_path / "pytorch_model.bin")
     with pytest.raises(UserError, match="Only safetensors"):
         load(tmp_path)
+
+
+def test_arrays_that_are_not_row_major_are_saved_in_order(tmp_path):
+    turned = np.arange(6.0).reshape(2, 3).T
+    caches.save(tmp_path, "a", {"x": turned})
+    assert caches.load(tmp_path / "a.arrays")["x"].tolist() == [[0, 3], [1, 4], [2, 5]]

@@ -114,7 +114,7 @@ def test_the_figures_are_those_that_the_other_commands_give(catto, run_flags, fi
         assert float(rows[0][f"b/{key}"]) == pytest.approx(plain[key])
         assert float(rows[0][f"b/scaled_{key}"]) == pytest.approx(scaled[key], abs=1e-6)
     right = [jax.nn.softmax(np.array(x["logits"]))[x["label"]] for x in tiny.read_jsonl(b)]
-    assert float(rows[0]["b/confidence@1"]) == pytest.approx(np.mean(right), abs=1e-6)
+    assert float(rows[0]["b/confidence_at_1"]) == pytest.approx(np.mean(right), abs=1e-6)
 
     one, two = (float(row["b/ece"]) for row in rows[:2])
     mean, spread = statistics.mean([one, two]), abs(one - two) / 2**0.5
@@ -174,3 +174,28 @@ def test_text_stays_text_in_tables():
     wanted = r"{[}\textbackslash{}input\{x\} 5\% \textbar{} \textless{}b\textgreater{} \$ \\"
     assert wanted in tables.as_latex(cells, "") and r"a\_b \\" in tables.as_latex(cells, "")
     assert r"| \[\\input{x} 5% \| \<b\> \$ |" in tables.as_markdown(cells, "")
+
+
+def test_a_finished_run_is_known_by_its_flags_whatever_is_left_of_it(catto, run_flags, file):
+    folder = run_flags["output_dir"]
+    catto("sweep", **run_flags, grid="seed=0")
+    shutil.rmtree(folder / "seed=0/checkpoints")
+    before = stamps(folder / "seed=0")
+    catto("sweep", **run_flags, grid="seed=0;beta=0.1,0.2")
+    assert [row["run"] for row in table(folder)] == ["seed=0", "beta=0.2,seed=0"]
+    longer = run_flags | {"output_dir": folder / "seed=0", "max_steps": 5}
+    assert "checkpoints are gone" in catto.refusal("train", **longer)
+    assert stamps(folder / "seed=0") == before
+
+    shutil.rmtree(folder / "seed=0")
+    for change in ({"learning_rate": 1}, {"train_data": file(tiny.random_pairs(9))}):
+        assert f"another --{min(change)}" in catto.refusal(
+            "sweep", **run_flags | change, grid="seed=0"
+        )
+
+
+def test_a_flag_that_a_swept_file_replaces_gets_a_column(tmp_path):
+    (tmp_path / "a.cfg").write_text("--learning_rate=0.5")
+    names = {"model": "m", "train_data": "d", "output_dir": "o", "learning_rate": 0.1}
+    (run,) = runs_of(SweepOptions(**names, grid=(f"flagfile={tmp_path}/a.cfg",)))
+    assert run.settings == {"flagfile": "a", "learning_rate": 0.5}

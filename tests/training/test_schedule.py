@@ -25,7 +25,7 @@ def test_lambda_has_its_own_schedule_and_rcft_starts_the_rate_again():
     names = {"model": "m", "train_data": "d", "output_dir": "o", "learning_rate": 1.0}
     how = {"calibration_warmup_steps": 2, "calibration_scheduler_type": "linear"}
     options = TrainOptions(
-        **names, **how, warmup_steps=0, max_steps=6, rcft_steps=2, rejected_weight=3
+        **names, **how, warmup_steps=0, max_steps=6, rcft_steps=2, calibration_rejected_weight=3
     )
     weights = [objective_at(options, step).weights for step in range(1, 7)]
     assert [each["calibration_chosen"] for each in weights] == [0, 0.25, 0.5, 0.25, 0, 0]

@@ -64,7 +64,12 @@ def fast_gradient(spec, weights, frozen, pairs, reference, objective):
 
 
 SFT = {"sft_weight": 0.5, "sft_smoothing": 0.3}
-UNEVEN = {"chosen_weight": 0.5, "rejected_weight": 2, "margin_scale": 4, "answer_tokens_only": True}
+UNEVEN = {
+    "calibration_chosen_weight": 0.5,
+    "calibration_rejected_weight": 2,
+    "margin_scale": 4,
+    "answer_tokens_only": True,
+}
 
 
 @pytest.mark.parametrize(

@@ -13,9 +13,14 @@ from catto_jax import files, flagfile
 from catto_jax.errors import UserError
 from catto_jax.flagfile import as_text
 from catto_jax.options import ClusterOptions, SweepOptions, TrainOptions
+from catto_jax.training.folder import CONTENTS
 
 MOST_RUNS = 10_000
+NAMING = tuple(
+    name for _, names in CONTENTS.values() for name in names
+)  # `train` checks by content.
 
+_LENGTH = ("max_steps", "num_train_epochs")
 _LONGEST_NAME = 200
 _SHARED = {"output_dir", "cache_dir", *(field.name for field in dataclasses.fields(ClusterOptions))}
 
@@ -24,6 +29,16 @@ class Run(NamedTuple):
     name: str  # Of its folder.
     settings: dict[str, Any]  # Its value of each flag that any part of the grid names.
     options: TrainOptions
+
+    @property
+    def deciding(self) -> dict[str, str]:
+        """The flags that decide its result, where they are not the defaults."""
+        return {
+            field.name: as_text(value)
+            for field in dataclasses.fields(self.options)
+            if not field.metadata["may_change"] or field.name in (*NAMING, *_LENGTH)
+            if (value := getattr(self.options, field.name)) != field.default
+        }
 
 
 def runs_of(sweep: SweepOptions) -> list[Run]:
@@ -34,8 +49,13 @@ def runs_of(sweep: SweepOptions) -> list[Run]:
     swept = list(dict.fromkeys(name for axes in grids for name in axes))
     folder, runs = files.shared_path(sweep.output_dir), dict[str, Run]()
     base = flagfile.as_arguments(sweep, TrainOptions)
-    for point in itertools.chain.from_iterable(map(_points, grids)):
-        options = _options(base, point)
+    points = [(point, _options(base, point)) for axes in grids for point in _points(axes)]
+    # A swept flag file may replace a value that was given beside the grid. The table shows those.
+    for field in dataclasses.fields(TrainOptions):
+        given = getattr(sweep, field.name)
+        if given != field.default and any(getattr(each, field.name) != given for _, each in points):
+            swept += [field.name] * (field.name not in {*swept, *_SHARED})
+    for point, options in points:
         settings = {name: getattr(options, name) for name in swept if name != "flagfile"}
         if "flagfile" in swept:
             settings = {"flagfile": Path(point.get("flagfile", "")).stem} | settings

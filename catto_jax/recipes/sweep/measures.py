@@ -56,7 +56,7 @@ def _of_questions(rows: Predictions, scaler: calibrators.Calibrator | None) -> d
     figures, probs = {}, jnp.exp(rows.log_probs())
     for k in _SAMPLES:
         picks = decisions.most_confident_of(probs, k)
-        figures[f"confidence@{k}"] = float(picks[np.arange(len(rows)), rows.labels].mean())
+        figures[f"confidence_at_{k}"] = float(picks[np.arange(len(rows)), rows.labels].mean())
     if scaler:
         scaled = np.asarray(calibrators.apply(scaler, jnp.asarray(rows.values)))
         summary = summarize(outcomes_of(scaled, rows.labels))

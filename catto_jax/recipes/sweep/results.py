@@ -30,7 +30,7 @@ def write_outcome(folder: Path, run: Run, **outcome: Any) -> None:
     files.write_json(folder / "outcomes" / f"{run.name}.json", stored)
 
 
-def write_tables(folder: Path, runs: Sequence[Run]) -> list[ablation.Setting]:
+def write_tables(folder: Path, runs: Sequence[Run]) -> None:
     """A row for each run in results.csv; a row for each setting, over its seeds, in the others."""
     outcomes = [read_outcome(folder, run) for run in runs]
     rows = [
@@ -41,20 +41,17 @@ def write_tables(folder: Path, runs: Sequence[Run]) -> list[ablation.Setting]:
     ]
     files.write_text(folder / "results.csv", tables.as_csv(rows, last="error"))
 
-    by_setting = collections.defaultdict(list)
-    for run, outcome in zip(runs, outcomes, strict=True):
-        by_setting[tuple(item for item in _cells(run).items() if item[0] != "seed")].append(outcome)
-    settings = [_over_seeds(dict(flags), seeds) for flags, seeds in by_setting.items()]
+    settings = _settings(runs, outcomes)
     files.write_text(folder / "summary.csv", tables.as_csv([each.row() for each in settings]))
     shown = ablation.by_set(settings)
     files.write_text(folder / "results.md", tables.as_markdown(shown, ablation.SPREAD_NOTE))
     files.write_text(folder / "results.tex", tables.as_latex(shown, ablation.SPREAD_NOTE))
-    return settings
 
 
 def write_all(folder: Path, runs: Sequence[Run], flags: str) -> dict[str, Any]:
     """Also the report and its figures. Returns what `catto sweep` prints."""
-    settings, outcomes = write_tables(folder, runs), {r.name: read_outcome(folder, r) for r in runs}
+    write_tables(folder, runs)
+    outcomes = {run.name: read_outcome(folder, run) for run in runs}
     failed = {name: each["error"] for name, each in outcomes.items() if each["status"] == "failed"}
     counts = collections.Counter(each["status"] for each in outcomes.values())
     files.write_text(folder / "sweep.cfg", flags)
@@ -67,7 +64,7 @@ def write_all(folder: Path, runs: Sequence[Run], flags: str) -> dict[str, Any]:
         ],
         evaluations={},
         runs={},
-        more=ablation.sections(settings, folder / "figures"),
+        more=ablation.sections(_settings(runs, [*outcomes.values()]), folder / "figures"),
         flags=flags,
     )
     return {
@@ -81,6 +78,13 @@ def write_all(folder: Path, runs: Sequence[Run], flags: str) -> dict[str, Any]:
 
 def _cells(run: Run) -> dict[str, Any]:
     return {k: v if type(v) in (int, float) else as_text(v) for k, v in run.settings.items()}
+
+
+def _settings(runs: Sequence[Run], outcomes: Sequence[dict[str, Any]]) -> list[ablation.Setting]:
+    by_setting = collections.defaultdict(list)
+    for run, outcome in zip(runs, outcomes, strict=True):
+        by_setting[tuple(item for item in _cells(run).items() if item[0] != "seed")].append(outcome)
+    return [_over_seeds(dict(flags), seeds) for flags, seeds in by_setting.items()]
 
 
 def _over_seeds(flags: dict[str, Any], outcomes: Sequence[dict[str, Any]]) -> ablation.Setting:
