@@ -8,8 +8,6 @@ from typing import Any
 
 from catto_jax import hosts
 
-_SIGNALS = (signal.SIGTERM, signal.SIGINT)
-
 
 @contextlib.contextmanager
 def watch() -> Iterator[Callable[[], signal.Signals | None]]:
@@ -30,7 +28,10 @@ def watch() -> Iterator[Callable[[], signal.Signals | None]]:
         return signal.SIGTERM if hosts.anyone(signal.SIGTERM in had) else signal.SIGINT
 
     listens = threading.current_thread() is threading.main_thread()
-    before = {number: signal.signal(number, note) for number in _SIGNALS if listens}
+    # A launcher's children ignore Ctrl-C, as the launcher passes it on as SIGTERM.
+    deaf = signal.getsignal(signal.SIGINT) is signal.SIG_IGN
+    numbers = [signal.SIGTERM] if deaf else [signal.SIGTERM, signal.SIGINT]
+    before = {number: signal.signal(number, note) for number in numbers if listens}
     try:
         yield first_had
     finally:

@@ -70,8 +70,10 @@ def test_a_folder_that_cannot_be_written(catto, run_flags, flag):
     assert not (run_flags["output_dir"] / "metrics.jsonl").exists()
 
 
-def test_ctrl_c_saves_the_update_in_hand(catto, run_flags, monkeypatch, capsys):
+def test_ctrl_c_saves_the_update_in_hand(catto, run_flags, monkeypatch, capsys, request):
     update = loop.Logs.update
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job has none.
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
 
     def interrupted(self, line):
         if line["step"] == 3:

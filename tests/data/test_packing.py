@@ -11,7 +11,7 @@ def example(prompt, *responses):
 
 def test_a_prompt_takes_its_slots_once():
     (batch,) = pack([example([1, 2], [3, 4], [5, 6])], Shape(rows=1, slots=5, targets=5))
-    assert {name: row[0].tolist() for name, row in batch._asdict().items()} == {
+    assert {name: row[0].tolist() for name, row in [*batch._asdict().items()][:6]} == {
         "tokens": [1, 2, 3, 5, 0],
         "positions": [0, 1, 2, 2, 0],
         "ends": [4, 4, 3, 4, 5],
@@ -34,7 +34,7 @@ def test_every_target_sees_exactly_what_precedes_it(seed):
 
     seen = {}
     for batch in pack(examples, shape):
-        for tokens_, positions, ends, *predictions in zip(*batch, strict=True):
+        for tokens_, positions, ends, *predictions in zip(*batch[:6], strict=True):
             for source, target, owner in zip(*predictions, strict=True):
                 visible = [j for j in range(source + 1) if source < ends[j]]
                 assert positions[visible].tolist() == list(range(len(visible)))

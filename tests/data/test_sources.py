@@ -137,7 +137,7 @@ GOOD = json.dumps(tiny.PAIRS[0]) + "\n"
         ("a,b,c\n", "a.csv", "found no header"),
         ({"good": "a", "bad": "b"}, "a.json", "the row has: good, bad"),
         ({"question": "Q", "choices": ["x", "y"], "answer": 2}, "a.json", "names none of the 2"),
-        ({"question": "Q", "choices": list(range(27))}, "a.json", "needs 2 to 26"),
+        ({"question": "Q", "choices": list(range(27))}, "a.json", "there are 26 letters"),
         ("", "a.xlsx", "unknown format"),
     ],
 )

@@ -62,7 +62,7 @@ def test_from_answers_to_pairs_to_plain_dpo(catto, flags, always_sure):
     assert "7 of 7 responses say 90%" in catto.log
     lines = tiny.read_jsonl(flags["output_dir"] / "after.jsonl")
     assert [line["verbalized"] for line in lines[:2]] == [None, 0.9]
-    assert catto("dca", **flags) == result and "Resuming after update 2" in catto.log
+    assert catto("dca", **flags) == result and "is finished" in catto.log
 
 
 def test_a_calibrated_target_follows_accuracy(catto, flags, always_sure):

@@ -183,7 +183,11 @@ def test_a_finished_run_is_known_by_its_flags_whatever_is_left_of_it(catto, run_
     before = stamps(folder / "seed=0")
     catto("sweep", **run_flags, grid="seed=0;beta=0.1,0.2")
     assert [row["run"] for row in table(folder)] == ["seed=0", "beta=0.2,seed=0"]
-    longer = run_flags | {"output_dir": folder / "seed=0", "max_steps": 5}
+    longer = run_flags | {
+        "output_dir": folder / "seed=0",
+        "max_steps": 5,
+        "cache_dir": folder / "cache",
+    }
     assert "checkpoints are gone" in catto.refusal("train", **longer)
     assert stamps(folder / "seed=0") == before
 

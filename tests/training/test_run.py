@@ -202,6 +202,7 @@ def test_a_damaged_checkpoint_is_named(catto, run_flags):
     catto("train", **run_flags, save_steps=2)
     latest = run_flags["output_dir"] / "checkpoints" / "4"
     shutil.rmtree(latest / "optimizer")
+    (run_flags["output_dir"] / "report.html").unlink()  # As if it had stopped just before the end.
     assert f"{latest} cannot be read" in catto.refusal("train", **run_flags)
     wanted = tiny.logged(run_flags["output_dir"])
     shutil.rmtree(latest)

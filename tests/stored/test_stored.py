@@ -1,0 +1,87 @@
+"""What each release stored still opens, and what it made public is still there."""
+
+import csv
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import surface
+import tiny
+
+RUN = "sweep/seed=0"
+
+
+@pytest.fixture(params=sorted(Path(__file__).parent.glob("[0-9]*")), ids=lambda path: path.name)
+def release(request, model, tmp_path, monkeypatch):
+    """Makes a copy of a release's files the current folder."""
+    monkeypatch.chdir(shutil.copytree(request.param, tmp_path / "stored"))
+    shutil.copytree(model(), "model")
+
+
+def column(name, field):
+    return np.concatenate([line[field] for line in tiny.read_jsonl(Path(name))])
+
+
+def test_a_run_exports_and_resumes_from_its_flag_file(catto, release):
+    catto("export", run_dir=RUN, output="exported")
+    catto("score", model="exported", data="questions.jsonl", output="now.jsonl", dtype="float32")
+    then = column(f"{RUN}/eval/questions/2.jsonl", "logits")
+    np.testing.assert_allclose(column("now.jsonl", "logits"), then, atol=1e-4)
+    catto("train", flagfile=f"{RUN}/flags.cfg", max_steps=4)
+    assert "Resuming after update 2" in catto.log
+    assert tiny.logged(Path(RUN)) == pytest.approx(
+        json.loads(Path("losses.json").read_text()), abs=1e-4
+    )
+
+
+def test_a_sweep_is_tabled_from_its_outcomes(catto, release):
+    last = tiny.logged(Path(RUN))[-1]
+    shutil.rmtree(RUN)
+    assert catto("sweep", flagfile="sweep/sweep.cfg")["finished"] == 1 and not Path(RUN).exists()
+    (row,) = csv.DictReader(Path("sweep/results.csv").read_text().splitlines())
+    assert float(row["loss"]) == last
+
+
+def test_predictions_and_calibrators(catto, release):
+    right = [
+        np.argmax(x["logits"]) == x["label"] for x in tiny.read_jsonl(Path("predictions.jsonl"))
+    ]
+    assert catto("evaluate", predictions="predictions.jsonl")["accuracy"] == np.mean(right)
+    assert len(calibrators := list(Path("calibrators").glob("*.json"))) >= 8
+    for path in calibrators:
+        catto("apply", calibrator=path, predictions="probs.jsonl", output="now.jsonl")
+        np.testing.assert_allclose(
+            column("now.jsonl", "probs"), column(f"{path}l", "probs"), atol=1e-9
+        )
+
+
+def test_a_litcab_layer(catto, release):
+    catto(
+        "score",
+        model="model",
+        data="questions.jsonl",
+        litcab=".",
+        output="now.jsonl",
+        dtype="float32",
+    )
+    then = column("with_litcab.jsonl", "logits")
+    np.testing.assert_allclose(column("now.jsonl", "logits"), then, atol=1e-4)
+    assert np.abs(then - column("predictions.jsonl", "logits")).max() > 0.01
+
+
+def test_flags_keep_their_defaults_and_values(release):
+    now = surface.flags()
+    for command, flags in json.loads(Path("public.json").read_text())["flags"].items():
+        for flag, (default, *values) in flags.items():
+            assert now[command][flag][0] == default and {*values} <= {*now[command][flag]}, flag
+
+
+def test_names_keep_their_parameters(release):
+    now = surface.names()
+    for name, parameters in json.loads(Path("public.json").read_text())["names"].items():
+        assert now[name][: len(parameters)] == parameters, name
+        added = now[name][len(parameters) :]
+        assert name.split(".")[1].isupper() or all("=" in each for each in added), name
