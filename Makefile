@@ -18,7 +18,7 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/shellcheck -x launch/*.sh .ci/run
+	$(BIN)/shellcheck -x launch/*.sh study/run.sh .ci/run
 
 # libtpu gets an environment of its own: beside it, every JAX program would look for a TPU.
 plan: $(VENV)-plan/installed
