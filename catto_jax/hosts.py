@@ -15,7 +15,7 @@ import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
-from catto_jax.errors import LostProcess, UserError, first_line
+from catto_jax.errors import Busy, LostProcess, UserError, first_line
 from catto_jax.options import ClusterOptions
 
 _LOST = re.compile("gloo|nccl|coordination.?service|barrier", re.IGNORECASE)
@@ -23,6 +23,10 @@ _LOST = re.compile("gloo|nccl|coordination.?service|barrier", re.IGNORECASE)
 
 class SharedError(UserError):
     """An error that every process knows of."""
+
+
+class SharedBusy(SharedError, Busy):
+    """Still `Busy`, so that a sweep does not take another's run for a failed one."""
 
 
 def is_leader() -> bool:
@@ -65,7 +69,7 @@ def sharing_errors() -> Iterator[None]:
     except (UserError, OSError) as error:
         if jax.process_count() == 1 or isinstance(error, SharedError):
             raise
-        gather_bytes(str(error).encode(errors="replace"), failed=True)
+        gather_bytes(str(error).encode(errors="replace"), failed=error)
     gather_bytes(b"")
 
 
@@ -92,17 +96,17 @@ def gather(value: Any) -> list[Any]:
     return list(map(json.loads, gather_bytes(json.dumps(value).encode())))
 
 
-def gather_bytes(data: bytes, failed: bool = False) -> list[bytes]:
+def gather_bytes(data: bytes, failed: Exception | None = None) -> list[bytes]:
     if jax.process_count() == 1:
         return [data]
-    header = np.array([len(data), failed], np.int32)
-    lengths, failures = multihost_utils.process_allgather(header).T
+    header = np.array([len(data), failed is not None, isinstance(failed, Busy)], np.int32)
+    lengths, failures, busy = multihost_utils.process_allgather(header).T
     size = max(4096, 2 ** int(lengths.max()).bit_length())  # Few sizes, so few compiles.
     rows = multihost_utils.process_allgather(np.frombuffer(data.ljust(size), np.uint8))
     parts = [row[:length].tobytes() for row, length in zip(rows, lengths, strict=True)]
     if failures.any():
         where = "" if failures.all() else f"In process {failures.argmax()}: "
-        raise SharedError(where + parts[failures.argmax()].decode())
+        raise (SharedBusy if busy.any() else SharedError)(where + parts[failures.argmax()].decode())
     return parts
 
 

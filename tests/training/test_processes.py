@@ -11,6 +11,8 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
+from catto_jax import folders
+
 import tiny
 
 # Runs the command, and sends itself a signal as the given update begins.
@@ -35,13 +37,13 @@ def two(tmp_path_factory):
     env = os.environ | {"JAX_PLATFORMS": "cpu", "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
     env["JAX_COMPILATION_CACHE_DIR"] = str(tmp_path_factory.getbasetemp() / "compiled")
 
-    def run(flags, signal_at=(0, 0), second=None):
+    def run(flags, signal_at=(0, 0), second=None, command="train"):
         with socket.create_server(("127.0.0.1", 0)) as free:
             address = f"127.0.0.1:{free.getsockname()[1]}"
         flags = flags | {"coordinator_address": address, "num_processes": 2, "peer_timeout": 30}
         children = [
             subprocess.Popen(
-                [sys.executable, "-c", SCRIPT, *map(str, at), "train", *tiny.flags(**flags | own)],
+                [sys.executable, "-c", SCRIPT, *map(str, at), command, *tiny.flags(**flags | own)],
                 env=env,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
@@ -101,6 +103,15 @@ def test_processes_with_different_flags_all_stop_and_say_which(two, run_flags):
     assert codes == [1, 1]
     assert all("--beta is 0.1 in process 0 but 0.2 in process 1" in log for log in logs)
     assert not run_flags["output_dir"].exists()
+
+
+def test_a_sweep_does_not_fail_a_run_that_another_holds(two, run_flags):
+    folder = run_flags["output_dir"]
+    folders.stamp(folder, "sweep")
+    with folders.locked(folder / "seed=0"):
+        codes, _, logs = two(run_flags | {"grid": "seed=0,1"}, command="sweep")
+    assert codes == [1, 1] and "Run 2 of 2" not in logs[0], logs
+    assert not list(folder.glob("outcomes/*"))
 
 
 def test_a_mistake_that_one_process_meets_stops_both(two, run_flags, model, tmp_path):
