@@ -35,7 +35,7 @@ def parse(kind: type[T], argv: Sequence[str]) -> T:
     try:
         _, *extra = values(["catto", *_expand(argv, ())])
     except flags.UnrecognizedFlagError as error:
-        near = difflib.get_close_matches(error.flagname.replace("-", "_"), list(values), 1)
+        near = difflib.get_close_matches(error.flagname.lower().replace("-", "_"), list(values), 1)
         hint = f"Did you mean --{near[0]}?" if near else "--help lists the flags."
         raise UserError(f"Unknown flag --{error.flagname}. {hint}") from None
     except flags.Error as error:
@@ -121,7 +121,7 @@ def _flags_in(path: Path) -> Iterator[str]:
             raise UserError(
                 f"{path}, line {number}: not a flag. Write --name=value, or # a comment."
             )
-        yield match[1] if match[2] is None else f"{match[1]}={_unquote(match[2])}"
+        yield match[1].lower() + ("" if match[2] is None else f"={_unquote(match[2])}")
 
 
 def _unquote(value: str) -> str:

@@ -1,11 +1,10 @@
 """A row's options and its right answer, from the layouts that data sets use."""
 
-import re
 from typing import Any, NamedTuple
 
 from catto_jax import files
 from catto_jax.data.records import LETTERS
-from catto_jax.data.rows import Row
+from catto_jax.data.rows import Row, plain_label
 from catto_jax.data.tables import field_name
 from catto_jax.errors import UserError
 
@@ -119,14 +118,14 @@ def _shuffled(row: Row, values: list[Any], right: int) -> tuple[list[str], int]:
 def _answer(row: Row, options: list[Option]) -> int | None:
     """By the file's own labels first; then a 0-based index, a letter or the option's text."""
     given = row.first("answer_text", *_ANSWER)
-    if given is None or not (answer := _plain(given)):
+    if given is None or not (answer := plain_label(given)):
         return None
-    labels = [_plain(label) for label, _ in options if label is not None]
+    labels = [plain_label(label) for label, _ in options if label is not None]
     spellings = [labels, list(LETTERS[: len(options)].lower())]
     # Where options are labelled 1, 2, ..., a number that is no label must not pass as an index.
     if not any(label.isdigit() for label in labels):
         spellings.append([str(i) for i in range(len(options))])
-    texts = [_plain(text) for _, text in options]
+    texts = [plain_label(text) for _, text in options]
     if "answer_text" in row.fields:
         spellings = [texts]
     elif not answer.isdigit():  # Were "42" read as text, another row's "2" would be misread.
@@ -139,8 +138,3 @@ def _answer(row: Row, options: list[Option]) -> int | None:
         "index or a letter, give the labels with --choices 'LABEL=TEXT,...', or mark an option's "
         "text with --columns 'answer_text=YOUR_FIELD'."
     )
-
-
-def _plain(label: Any) -> str:
-    """A label without the letter case, spaces or `.0` that a spreadsheet may have added."""
-    return re.sub(r"^(\d+)\.0+$", r"\1", str(label).strip().lower())

@@ -12,7 +12,16 @@ import numpy as np
 from catto_jax.data import harness
 from catto_jax.data.predictions import NO_LABEL, Predictions, padded
 from catto_jax.data.records import LETTERS
-from catto_jax.data.rows import Columns, Row, parse_columns, read_id, read_rows, series_names
+from catto_jax.data.rows import (
+    Columns,
+    Row,
+    parse_columns,
+    plain_label,
+    read_id,
+    read_rows,
+    series_names,
+)
+from catto_jax.data.sources import repeated_id
 from catto_jax.data.tables import field_name
 from catto_jax.errors import UserError
 
@@ -174,9 +183,9 @@ def _count_from_zero(predictions: Predictions) -> None:
 @functools.lru_cache(maxsize=MAX_CLASSES)
 def _parse_label(given: str, names: tuple[str, ...]) -> int | str:
     """An index, from a number, a column's name or a letter. Any other text stays text."""
-    text = field_name(given)
-    if number := re.fullmatch(r"([0-9]{1,9})(?:[.,]0+)?", text):
-        return int(number[1])
+    text = field_name(plain_label(given))
+    if re.fullmatch("[0-9]{1,9}", text):
+        return int(text)
     named = [i for i, name in enumerate(names) if name == text or name.endswith(f"_{text}")]
     if len(names) > 1 and len(named) == 1:
         return named[0]
@@ -210,10 +219,7 @@ def _check_ids(predictions: Predictions) -> None:
     )
     predictions.refuse(
         earlier != np.arange(len(ids)),
-        lambda i: (
-            f"the id {ids[i][:80]!r} is also that of {predictions.row(earlier[i]).where}. "
-            "Remove one, or make an id of several fields, as in --columns 'id=subject+row'."
-        ),
+        lambda i: repeated_id(ids[i], predictions.row(earlier[i]).where),
     )
 
 

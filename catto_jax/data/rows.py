@@ -13,8 +13,10 @@ from catto_jax.data.storage import read_source
 from catto_jax.data.tables import field_name
 from catto_jax.errors import UserError
 
-_TRUTH = dict.fromkeys(("false", "no", "n", "f", "0", "0.0", "0,0"), 0)
-_TRUTH |= dict.fromkeys(("true", "yes", "y", "t", "1", "1.0", "1,0"), 1)
+_TRUTH = dict.fromkeys(("false", "no", "n", "f", "0"), 0)
+_TRUTH |= dict.fromkeys(("true", "yes", "y", "t", "1"), 1)
+# 1,000 is left out, since it may be a thousand.
+_DECIMAL = re.compile(r"\d{1,9}(?!,\d{3}$)(?:[.,]\d+)?(?:e\+0\d)?", re.ASCII)
 
 Columns = Mapping[str, tuple[str, ...]]  # For one of our fields, the columns that hold it.
 
@@ -42,7 +44,7 @@ class Row:
 
     def truth(self, name: str) -> int | None:
         """A field that says true or false, as 1 or 0; None where it is absent or empty."""
-        given = str(self.fields.get(name, "")).strip().lower()
+        given = plain_label(self.fields.get(name, ""))
         if given and given not in _TRUTH:
             raise self.fault(f"{name!r} is {given[:40]!r}. Write true or false, or 1 or 0.")
         return _TRUTH.get(given)
@@ -70,6 +72,15 @@ def from_cell(value: Any) -> Any:
         except (ValueError, RecursionError):
             return value
     return value
+
+
+def plain_label(value: Any) -> str:
+    """A label in lower case, and as `2` where a spreadsheet or NumPy wrote `2.0` or `2.0e+00`."""
+    text = str(value).strip().lower()
+    if text.isdigit() or not _DECIMAL.fullmatch(text):
+        return text
+    number = float(text.replace(",", "."))
+    return str(int(number)) if number.is_integer() else text
 
 
 def parse_columns(text: str) -> Columns:

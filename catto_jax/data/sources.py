@@ -40,7 +40,11 @@ def check_ids(records: Iterable[Pair | Question | OpenQuestion]) -> None:
     first: dict[str, str] = {}
     for record in records:
         if (earlier := first.setdefault(str(record.id), record.where)) != record.where:
-            raise UserError(
-                f"{record.where}: the id {str(record.id)[:80]!r} is also that of {earlier}. "
-                "Remove one, or make an id of several fields, as in --columns 'id=subject+row'."
-            )
+            raise UserError(f"{record.where}: {repeated_id(str(record.id), earlier)}")
+
+
+def repeated_id(id_: str, earlier: str) -> str:
+    return (
+        f"the id {id_[:80]!r} is also that of {earlier}. "
+        "Remove one, or make an id of several fields, as in --columns 'id=subject+row'."
+    )

@@ -42,6 +42,7 @@ def test_the_real_process_prints_one_json_result(tmp_path):
     ("argument", "named"),
     [
         ("--learning-rate=1", "Did you mean --learning_rate?"),
+        ("--BETA=1", "Did you mean --beta?"),
         ("--beta=high", "--beta=high"),
         ("--beta=nan", "a finite number"),
         ("--batch_size=0", "at least 1"),
@@ -58,10 +59,10 @@ def test_a_bad_flag_gets_one_message(catto, argument, named):
 def test_flag_files_as_people_save_them(tmp_path):
     path = tmp_path / "a.cfg"
     path.write_bytes(
-        b"\xef\xbb\xbf--beta = 0.3\r\n\r\n# why\r\n--choices='a, b'\r\n--seed 4\r\n--noshuffle"
+        b"\xef\xbb\xbf--beta = 0.3\r\n\r\n# why\r\n--Choices='a, B'\r\n--seed 4\r\n--NOSHUFFLE"
     )
     options = flagfile.parse(TrainOptions, [*NEEDED, "--beta=9", f"--flagfile={path}", "--seed=5"])
-    assert (options.beta, options.choices, options.seed, options.shuffle) == (0.3, "a, b", 5, False)
+    assert (options.beta, options.choices, options.seed, options.shuffle) == (0.3, "a, B", 5, False)
 
 
 def test_saved_flags_read_back_unchanged(tmp_path):

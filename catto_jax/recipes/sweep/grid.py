@@ -16,9 +16,8 @@ from catto_jax.options import ClusterOptions, SweepOptions, TrainOptions
 from catto_jax.training.folder import CONTENTS
 
 MOST_RUNS = 10_000
-NAMING = tuple(
-    name for _, names in CONTENTS.values() for name in names
-)  # `train` checks by content.
+# Flags that name a model or data, which `train` checks by content.
+NAMING = tuple(name for _, names in CONTENTS.values() for name in names)
 
 _LENGTH = ("max_steps", "num_train_epochs")
 _LONGEST_NAME = 200
@@ -79,7 +78,7 @@ def _axes(grid: str) -> dict[str, list[str]]:
     axes: dict[str, list[str]] = {}
     for part in filter(str.strip, re.findall(r'(?:"[^"]*"|[^;])+', grid)):
         name, _, listed = part.partition("=")
-        name = name.strip().lstrip("-")
+        name = name.strip().lstrip("-").lower()
         cells = next(csv.reader([listed.strip().replace("\n", r"\n")], skipinitialspace=True))
         if not re.fullmatch(r"[\w-]+", name) or not cells or not all(map(str.strip, cells)):
             raise UserError(
