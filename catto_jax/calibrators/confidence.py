@@ -11,7 +11,7 @@ from jaxtyping import Array, Bool, Float
 
 from catto_jax.calibrators.scaling import Logits, Params
 from catto_jax.calibrators.solvers import minimize
-from catto_jax.metrics.binned import bin_index, reliability
+from catto_jax.metrics.binned import bin_centres, bin_index, reliability
 
 Column = Float[Array, " n"]
 
@@ -62,7 +62,7 @@ def fit_isotonic(confidence: Column, correct: Column) -> Params:
 def fit_histogram(confidence: Column, correct: Column, bins: int) -> Params:
     """Each equal-width bin's accuracy. An empty bin maps to its middle."""
     table = reliability(confidence=confidence, correct=correct, bins=bins)
-    return {"values": jnp.where(table.counts > 0, table.accuracy, (jnp.arange(bins) + 0.5) / bins)}
+    return {"values": jnp.where(table.counts > 0, table.accuracy, bin_centres(bins))}
 
 
 def with_confidence(logits: Logits, confidence: Column) -> Logits:

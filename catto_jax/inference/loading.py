@@ -7,11 +7,13 @@ from collections.abc import Sequence
 from catto_jax.data.packing import Example
 from catto_jax.data.tokens import Encoder
 from catto_jax.errors import UserError
-from catto_jax.models.attention.choice import with_attention
+from catto_jax.models.attention.choice import proven, with_attention
+from catto_jax.models.decoder import Model
 from catto_jax.models.hub import Pretrained, has_tokenizer, load_tokenizer, open_pretrained
 from catto_jax.models.precision import resolve_dtype
 from catto_jax.models.sharding import make_mesh
 from catto_jax.models.spec import ModelSpec
+from catto_jax.models.weights import load_weights
 from catto_jax.options import ModelOptions
 
 _log = logging.getLogger(__name__)
@@ -32,6 +34,10 @@ class Opened:
                     f"The tokenizer gives token {token}, but {self.source.name} has only {size}. "
                     "Use the tokenizer that belongs to this model."
                 )
+
+    def load(self) -> Model:
+        """The model, to score with."""
+        return Model(proven(self.spec), load_weights(self.source, self.spec))
 
     def open_partner(self, name: str, flag: str, mesh: str) -> Pretrained:
         """Another model that is to read the same tokens."""

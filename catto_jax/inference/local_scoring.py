@@ -11,9 +11,6 @@ from catto_jax.data.sources import Records
 from catto_jax.inference.forward import response_logps
 from catto_jax.inference.loading import Opened, open_model
 from catto_jax.models import litcab
-from catto_jax.models.attention.choice import proven
-from catto_jax.models.decoder import Model
-from catto_jax.models.weights import load_weights
 from catto_jax.options import ReplyOptions
 
 _log = logging.getLogger(__name__)
@@ -63,6 +60,5 @@ def _logps(
     opened.check_tokens(scored)
     layer = litcab.load(options.litcab, opened.source) if options.litcab else None
     _log.info("Scoring with %s in %s.", opened.source.name, opened.spec.dtype)
-    model = Model(proven(opened.spec), load_weights(opened.source, opened.spec))
-    logps = iter(list(response_logps(model, scored, "scoring", layer)))
+    logps = iter(list(response_logps(opened.load(), scored, "scoring", layer)))
     return [next(logps) if example else None for example in examples]

@@ -15,9 +15,7 @@ from catto_jax.inference.loading import open_model
 from catto_jax.inference.local_responses import prompt_tokens
 from catto_jax.inference.responses import Responses
 from catto_jax.models import litcab
-from catto_jax.models.attention.choice import proven
 from catto_jax.models.decoder import Model
-from catto_jax.models.weights import load_weights
 from catto_jax.options import ModelOptions
 
 
@@ -30,7 +28,7 @@ class Rescorer:
 
     @functools.cached_property
     def model(self) -> Model:
-        return Model(proven(self.opened.spec), load_weights(self.opened.source, self.opened.spec))
+        return self.opened.load()
 
     def examples(
         self, questions: Sequence[OpenQuestion], samples: Sequence[Sequence[Sample]]

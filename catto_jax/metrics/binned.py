@@ -44,7 +44,7 @@ def expected_calibration_error(
     """
     table = reliability(confidence=confidence, correct=correct, bins=bins, where=where)
     if midpoints:
-        table = table._replace(confidence=(jnp.arange(bins) + 0.5) / bins)
+        table = table._replace(confidence=bin_centres(bins))
     return _mean_gap(table)
 
 
@@ -81,6 +81,10 @@ def classwise_calibration_error(
         return reliability(confidence=probs, correct=hits, bins=bins, where=has)
 
     return _mean_gap(jax.vmap(of_class, in_axes=1)(probs, one_hot, where))
+
+
+def bin_centres(bins: int) -> Float[Array, " bins"]:
+    return (jnp.arange(bins) + 0.5) / bins
 
 
 def bin_index(confidence: Float[Array, " n"], bins: int) -> Int[Array, " n"]:

@@ -10,6 +10,7 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray, Shaped
 
 from catto_jax.metrics.binned import (
     adaptive_bin_index,
+    bin_centres,
     bin_index,
     bin_sums,
     expected_calibration_error,
@@ -69,7 +70,7 @@ def calibration_error_interval(
 
     def excess(confidence: Array, correct: Array) -> tuple[Array, Array, Array]:
         index = (adaptive_bin_index if adaptive else bin_index)(confidence, bins)
-        stated = (index + 0.5) / bins if midpoints else confidence
+        stated = bin_centres(bins)[index] if midpoints else confidence
         rows = (stated - jnp.asarray(correct, float), index)
         gaps, noise = _resample(key, weighted_gaps, rows, resamples)
         along = noise * jnp.where(gaps < 0, -1, 1)[None]

@@ -15,8 +15,8 @@ from catto_jax.inference.decoding import Decoding
 from catto_jax.inference.journal import Journal
 from catto_jax.inference.responses import Responses, respond, sampling, without_skipped
 from catto_jax.options import CompareOptions, QuestionOptions
-from catto_jax.recipes.decide import LEAST_ROWS
 from catto_jax.recipes.deciders import Comparison, compare_deciders
+from catto_jax.recipes.task_error import LEAST_ROWS
 from catto_jax.reports import page, plots, sections
 from catto_jax.tasks.catalogue import find_task
 from catto_jax.tasks.kinds import AnswerOrAbstain, Task, Votes

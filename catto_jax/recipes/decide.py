@@ -20,11 +20,9 @@ from catto_jax.errors import UserError
 from catto_jax.options import DecideOptions
 from catto_jax.recipes import calibrator_files
 from catto_jax.recipes.apply import prediction_lines
-from catto_jax.recipes.calibrate import MAX_MATRIX_CLASSES
+from catto_jax.recipes.task_error import with_task_error
 from catto_jax.reports.summary import Summary, with_undefined
 from catto_jax.tasks.kinds import NAMED_COSTS
-
-LEAST_ROWS = 25  # For a Dirichlet map to be fitted on folds, with its penalty chosen on folds.
 
 _log = logging.getLogger(__name__)
 
@@ -69,36 +67,6 @@ def decide(options: DecideOptions) -> Summary:
         return with_undefined(result, {"tce": "rows differ in their number of classes"})
     logits = jnp.log(jnp.maximum(beliefs[known], 1e-12))
     return with_task_error(result, logits, labels[known], costs, options.resamples)
-
-
-def with_task_error(
-    summary: Summary,
-    logits: Array,
-    labels: np.ndarray,
-    costs: Array,
-    resamples: int,
-    groups: np.ndarray | None = None,
-) -> Summary:
-    """The summary with TCE and its interval. With `groups`, TCE is a sum over each group."""
-    if len(labels) < LEAST_ROWS or logits.shape[1] > MAX_MATRIX_CLASSES:
-        reason = f"it needs {LEAST_ROWS} labelled rows, of at most {MAX_MATRIX_CLASSES} classes"
-        return with_undefined(summary, {"tce": reason})
-    found = decisions.task_calibration_error(
-        jax.random.key(0),
-        logits=logits,
-        labels=jnp.asarray(labels),
-        costs=costs,
-        groups=None if groups is None else jnp.asarray(groups),
-        resamples=resamples,
-    )
-    scale = 1 if groups is None else len(groups) / (int(groups.max()) + 1)
-    intervals = {"tce": (found.interval * scale).tolist()} if resamples else {}
-    intervals = summary.get("intervals", {}) | intervals
-    return (
-        summary
-        | {"tce": float(found.estimate) * scale}
-        | ({"intervals": intervals} if intervals else {})
-    )
 
 
 def _beliefs(rows: Predictions, abstains: bool) -> tuple[Float[Array, "n classes"], np.ndarray]:

@@ -12,7 +12,7 @@ from catto_jax import calibrators, decisions, metrics
 from catto_jax.data.predictions import outcomes_of
 from catto_jax.doubles import in_double_precision
 from catto_jax.errors import UserError
-from catto_jax.recipes.decide import with_task_error
+from catto_jax.recipes.task_error import with_task_error
 from catto_jax.reports.summary import Summary, figures, summarize
 from catto_jax.tasks.kinds import Votes
 

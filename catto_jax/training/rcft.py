@@ -18,6 +18,7 @@ from catto_jax.data.sources import Records
 from catto_jax.data.tokens import Encoder
 from catto_jax.errors import UserError
 from catto_jax.inference.forward import Enter, response_logps
+from catto_jax.metrics.binned import bin_centres
 from catto_jax.models.decoder import Model
 from catto_jax.options import TrainOptions
 from catto_jax.training.schedule import first_stage
@@ -73,7 +74,7 @@ class Rounds:
         if not self._asked:
             return None
         if step <= self._first:
-            return _centres()
+            return np.asarray(bin_centres(_BINS), np.float32)
         into_round = (step - 1 - self._first) % self._length
         path = self._folder / f"{step - into_round}.json"
         if not into_round:
@@ -92,8 +93,4 @@ class Rounds:
         table = metrics.reliability(
             confidence=jnp.asarray(confidence), correct=jnp.asarray(correct), bins=_BINS
         )
-        return np.where(table.counts > 0, table.accuracy, _centres())
-
-
-def _centres() -> Float[np.ndarray, " bins"]:
-    return (np.arange(_BINS, dtype=np.float32) + 0.5) / _BINS
+        return np.where(table.counts > 0, table.accuracy, bin_centres(_BINS))
