@@ -13,6 +13,7 @@ from catto_jax import flagfile
 from catto_jax.cli.main import COMMANDS
 from catto_jax.training import objective
 
+import endpoint
 import surface
 import tiny
 
@@ -50,19 +51,49 @@ def test_commands_parse_and_links_and_names_exist(page, monkeypatch):
         assert named <= known | {"flagfile", "help", "log_samples"}  # The last is the harness's.
 
 
+def write_input(path):
+    """A few rows of the kind that the manual means by this name."""
+    ratings = [(i % 5, f"{i * 37} words") for i in range(50)]
+    if path.name.startswith("sst_"):
+        path.write_text("".join(f"__label__{stars + 1}\t{text}\n" for stars, text in ratings))
+    elif path.stem == "biographies":
+        tiny.write_jsonl(path, [{"prompt": "Bio:", "text": "Born in 1815.", "claims": ["1815"]}])
+    elif path.stem == "pairs":
+        tiny.write_jsonl(path, tiny.random_pairs(12))
+    else:
+        tiny.write_jsonl(path, tiny.random_questions(12, seed=len(path.name)))
+
+
+# The commands of `dca` and `litcab` need a model that can answer, and those of `pods` a pod.
 @pytest.mark.parametrize(
-    "name", ["README.md", "docs/sweeps.md", "docs/calibrating.md", "docs/generating.md"]
+    "page",
+    [page for page in PAGES if commands(page) and page.stem not in ("dca", "litcab", "pods")],
+    ids=lambda page: page.name,
 )
-def test_a_pages_commands_run_in_order(catto, name, model, tmp_path, monkeypatch):
+def test_a_pages_commands_run_in_order(catto, page, model, server, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "configs").symlink_to(ROOT / "configs")
-    small = {"model": model(), "dtype": "float32", "max_steps": 2, "max_new_tokens": 4}
-    for command, *flags in commands(ROOT / name):
-        for data in re.findall(r"--\w*data=(\S+)", " ".join(flags)):
-            tiny.write_jsonl(Path(data), tiny.random_questions(12))
+    server.answer = lambda _: endpoint.chat_reply({"A": 0.6, "B": 0.3})
+    small = {"model": model(), "dtype": "float32", "max_steps": 2, "max_new_tokens": 4, "step": 2}
+    small |= {"resamples": 0}
+    for command, *flags in commands(page):
+        line = " ".join(flags)
+        for data in re.findall(r"[\w/-]+\.\w+", " ".join(re.findall(r"--\w*data=\S+", line))):
+            write_input(Path(data))
+        for name in re.findall(r"--predictions=(\S+)", line):
+            if not Path(name).exists():
+                draw = np.random.RandomState(len(name))
+                rows = [{"logits": draw.randn(3).tolist(), "label": i % 3} for i in range(60)]
+                tiny.write_jsonl(Path(name), rows)
         takes = {field.name for field in dataclasses.fields(COMMANDS[command].OPTIONS)}
-        catto(command, *flags, **{flag: value for flag, value in small.items() if flag in takes})
-        for output in re.findall(r"--(?:output|output_dir|report)=(\S+)", " ".join(flags)):
+        changes = {flag: value for flag, value in small.items() if flag in takes}
+        if "--base_url" in line:
+            changes = {"base_url": server.url}
+        elif command == "compare":  # Random weights write no rating.
+            server.answer = lambda request: endpoint.written((str(request["seed"] % 5 + 1), 0.5))
+            changes = {"base_url": server.url, "num_samples": 2}
+        catto(command, *flags, **changes)
+        for output in re.findall(r"--(?:output|output_dir|report)=(\S+)", line):
             assert Path(output).exists()
 
 
