@@ -11,7 +11,7 @@ quickstart: install
 	$(BIN)/catto quickstart --output_dir=runs/quickstart
 
 test: install
-	$(BIN)/pytest -n 2 --dist=loadfile
+	$(BIN)/pytest -n 2 --dist=worksteal
 
 lint: install
 	$(BIN)/ruff check .

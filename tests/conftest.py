@@ -1,12 +1,24 @@
 import functools
+import importlib.metadata
 import json
 import os
 import sys
+import tempfile
 from pathlib import Path
+from unittest import mock
 
 os.environ["JAX_PLATFORMS"] = os.environ.get("CATTO_TEST_PLATFORM", "cpu")
 os.environ["JAX_NUMPY_RANK_PROMOTION"] = "raise"
-os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")  # It halves the time to compile.
+# Each of these two halves the time to compile. Later versions of XLA refuse the second.
+QUICK = os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1") == "1"
+if QUICK and importlib.metadata.version("jaxlib").startswith("0.10."):
+    os.environ.setdefault(
+        "XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
+    )
+if "PYTEST_XDIST_WORKER" not in os.environ:  # Workers and child processes share what compiles.
+    COMPILED = tempfile.TemporaryDirectory(prefix="catto-compiled-")
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = COMPILED.name
+    os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
 os.environ["TRANSFORMERS_VERBOSITY"] = "error"
 sys.modules["gcsfs"] = None  # Given a gs:// path, it would ask a cloud's metadata server.
 
@@ -14,9 +26,22 @@ import huggingface_hub
 import pytest
 
 from catto_jax.cli.main import main
+from catto_jax.reports import page
 
 import endpoint
 import tiny
+
+
+@pytest.fixture(autouse=True)
+def _undrawn_runs(request, monkeypatch):
+    """Rendering its report's pictures is half of a tiny run, so only tests marked `draws` do."""
+
+    def write_report(*args, **kwargs):
+        with mock.patch.object(page.plots, "data_uri", lambda _: ""):
+            page.write_report(*args, **kwargs)
+
+    if not request.node.get_closest_marker("draws"):
+        monkeypatch.setattr("catto_jax.training.run.write_report", write_report)
 
 
 @pytest.fixture(scope="session")

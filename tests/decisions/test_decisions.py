@@ -67,9 +67,9 @@ def test_tce_is_near_the_truth_and_near_zero_for_calibrated_beliefs(costs):
     beliefs, true, labels = distorted(10_000, 2)
     found, none = (
         decisions.task_calibration_error(
-            jax.random.key(0), logits=jnp.asarray(each), labels=labels, costs=costs(4), resamples=60
+            jax.random.key(0), logits=jnp.asarray(each), labels=labels, costs=costs(4), resamples=n
         )
-        for each in (beliefs, true)
+        for each, n in ((beliefs, 60), (true, 0))
     )
     assert found.estimate == pytest.approx(truth, rel=0.1)
     assert 0.7 * truth < found.interval[0] < truth < found.interval[1] < 1.3 * truth

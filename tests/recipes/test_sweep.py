@@ -107,9 +107,9 @@ def test_the_figures_are_those_that_the_other_commands_give(catto, run_flags, fi
 
     a, b = (folder / rows[0]["run"] / f"eval/{name}/4.jsonl" for name in "ab")
     catto("calibrate", method="temperature", predictions=a, output=tmp_path / "t.json")
-    plain = catto("evaluate", predictions=b)
+    plain = catto("evaluate", predictions=b, resamples=0)
     catto("apply", calibrator=tmp_path / "t.json", predictions=b, output=tmp_path / "scaled.jsonl")
-    scaled = catto("evaluate", predictions=tmp_path / "scaled.jsonl")
+    scaled = catto("evaluate", predictions=tmp_path / "scaled.jsonl", resamples=0)
     for key in ("ece", "brier", "mean_confidence"):
         assert float(rows[0][f"b/{key}"]) == pytest.approx(plain[key])
         assert float(rows[0][f"b/scaled_{key}"]) == pytest.approx(scaled[key], abs=1e-6)

@@ -1,6 +1,5 @@
 """A real process dies by SIGKILL at each kind of moment, and the same command goes on."""
 
-import os
 import signal
 import subprocess
 import sys
@@ -26,8 +25,6 @@ def test_a_run_killed_again_and_again_equals_an_unbroken_one(catto, run_flags, t
     run, unbroken = flags["output_dir"], tmp_path / "unbroken"
     wanted = catto("train", **flags | {"output_dir": unbroken})
 
-    cache = {"JAX_COMPILATION_CACHE_DIR": str(tmp_path / "compiled")}
-    cache["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
     for event, pattern, complete in MOMENTS:
         command = [
             sys.executable,
@@ -38,7 +35,7 @@ def test_a_run_killed_again_and_again_equals_an_unbroken_one(catto, run_flags, t
             "train",
             *tiny.flags(**flags),
         ]
-        done = subprocess.run(command, env=os.environ | cache, capture_output=True, text=True)
+        done = subprocess.run(command, capture_output=True, text=True)
         assert done.returncode == -signal.SIGKILL, (event, pattern, done.stderr)
         steps = [int(p.name) for p in (run / "checkpoints").glob("*") if p.name.isdigit()]
         assert complete is None or steps == complete, (event, pattern)

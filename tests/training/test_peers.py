@@ -58,6 +58,7 @@ def test_first_update_on_real_weights(catto, smollm, name, calibration, lora_ran
         lora_rank=lora_rank,
         batch_size=len(expected["dpo_loss"]),
         max_steps=1,
+        save_model=False,
         dtype="float32",
     )
     dpo = np.mean(expected["dpo_loss"])

@@ -92,7 +92,7 @@ for config in sys.argv[1:]:
 def test_the_update_of_each_large_config_lowers_for_a_tpu():
     names = ("llama3_8b", "llama3_70b", "gemma2_9b", "gemma3_12b")
     configs = [Path(__file__).parents[2] / "configs" / f"{name}.cfg" for name in names]
-    env = os.environ | {"XLA_FLAGS": "--xla_force_host_platform_device_count=16"}
+    env = os.environ | {"JAX_NUM_CPU_DEVICES": "16"}
     env["JAX_PLATFORMS"] = "cpu"
     output = subprocess.check_output([sys.executable, "-c", LOWERING, *configs], env=env)
     kernels = list(map(int, output.split()))

@@ -32,10 +32,9 @@ sys.exit(main(argv))
 
 
 @pytest.fixture
-def two(tmp_path_factory):
+def two():
     """Trains in two processes. The second may get a signal, or other flags."""
-    env = os.environ | {"JAX_PLATFORMS": "cpu", "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
-    env["JAX_COMPILATION_CACHE_DIR"] = str(tmp_path_factory.getbasetemp() / "compiled")
+    env = os.environ | {"JAX_PLATFORMS": "cpu"}
 
     def run(flags, signal_at=(0, 0), second=None, command="train"):
         with socket.create_server(("127.0.0.1", 0)) as free:

@@ -22,6 +22,7 @@ def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
+@pytest.mark.draws
 def test_a_run_leaves_what_the_manual_lists(catto, run_flags, tmp_path):
     quiz = tiny.write_jsonl(tmp_path / "quiz.jsonl", tiny.questions(9))
     sets = f"{quiz},same={run_flags['train_data']}"
@@ -46,6 +47,7 @@ def test_a_run_leaves_what_the_manual_lists(catto, run_flags, tmp_path):
     after = {k: v for k, v in result["eval"]["quiz"]["after"].items() if k != "ece_noise_floor"}
     assert {name: rescored[name] for name in after} == pytest.approx(after, abs=1e-5)
     assert (run / "report.html").read_text().count("<figcaption>Reliability:") == 4
+    assert 'src="data:image/svg+xml;base64,' in (run / "report.html").read_text()
 
     (events,) = (run / "tensorboard").iterdir()
     stream, losses = events.read_bytes(), []

@@ -18,11 +18,10 @@ print(json.dumps([main(argv) for argv in json.loads(sys.argv[1])]))
 
 
 def on_eight_devices(*runs, command="train"):
-    env = os.environ | {"XLA_FLAGS": "--xla_force_host_platform_device_count=8"}
     commands = json.dumps([[command, *tiny.flags(**flags)] for flags in runs])
     done = subprocess.run(
         [sys.executable, "-c", SCRIPT, commands],
-        env=env | {"JAX_PLATFORMS": "cpu"},
+        env=os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "8"},
         capture_output=True,
         text=True,
     )
