@@ -5,13 +5,16 @@ VENV ?= .venv
 PEERS ?= .venv-peers
 BIN := $(VENV)/bin
 
-.PHONY: quickstart test lint plan install golden benchmark benchmark-calibration benchmark-generation
+.PHONY: quickstart test test-slow lint plan install golden benchmark benchmark-calibration benchmark-generation
 
 quickstart: install
 	$(BIN)/catto quickstart --output_dir=runs/quickstart
 
 test: install
-	$(BIN)/pytest -n 2 --dist=worksteal
+	$(BIN)/pytest -n 2 --dist=worksteal -m 'not slow'
+
+test-slow: install
+	$(BIN)/pytest -n 2 --dist=worksteal -m slow
 
 lint: install
 	$(BIN)/ruff check .

@@ -45,6 +45,7 @@ def test_greedy_and_beams_equal_transformers(tmp_path, golden, family):
     assert {"greedy": greedy, "beam": beam} == golden("generation")[family]
 
 
+@pytest.mark.slow
 def test_so_they_do_on_real_weights(smollm, golden):
     wanted, sampler = golden("generation")["real"], sampler_of(tiny.REAL_MODEL, [2])
     greedy, beam = map(tokens, run(sampler, wanted["prompts"], Decoding(20), Decoding(20, beams=4)))

@@ -32,6 +32,7 @@ def stamps(folder):
     return {p: p.stat().st_mtime_ns for p in folder.rglob("*") if p.is_file() and p.name != ".lock"}
 
 
+@pytest.mark.slow
 def test_a_killed_sweep_resumes_and_its_runs_equal_those_started_alone(catto, run_flags, tmp_path):
     flags = run_flags | {"save_steps": 2}
     folder, argv = flags["output_dir"], ["sweep", *tiny.flags(**flags, grid=GRID)]

@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import numpy as np
+import pytest
 from safetensors.numpy import load_file
 
 import tiny
@@ -18,6 +19,7 @@ MOMENTS = [
 ]
 
 
+@pytest.mark.slow
 def test_a_run_killed_again_and_again_equals_an_unbroken_one(catto, run_flags, tmp_path):
     flags = run_flags | {"max_steps": 6, "save_steps": 2, "save_total_limit": 1}
     flags |= {"lr_scheduler_type": "linear", "warmup_steps": 1}

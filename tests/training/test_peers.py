@@ -42,6 +42,7 @@ def test_scores_on_real_weights(catto, smollm, name, tmp_path):
         assert [x[f"{side}_tokens"] for x in lines] == list(map(len, expected[f"{side}_ids"]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "calibration", "lora_rank"),
     [("plain", "absolute", 0), ("chat", "expected", 1), ("chat", "brier", 1)],

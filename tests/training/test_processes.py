@@ -60,6 +60,7 @@ def two():
     return run
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("lora_rank", "mesh"), [(0, "fsdp=2"), (4, "tensor=2")])
 def test_two_processes_give_the_run_of_one_through_every_stop(
     catto, two, run_flags, lora_rank, mesh, tmp_path

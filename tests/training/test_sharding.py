@@ -29,6 +29,7 @@ def on_eight_devices(*runs, command="train"):
     return json.loads(done.stdout.splitlines()[-1]), done.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("family", "lora_rank", "meshes"),
     [
@@ -67,6 +68,7 @@ def test_a_mesh_that_does_not_divide_the_model_is_refused(run_flags):
     assert not run_flags["output_dir"].exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("decoding", [{"num_samples": 3}, {"num_beams": 2}])
 def test_a_mesh_generates_what_one_device_does(catto, model, file, decoding, tmp_path):
     rows = [{"prompt": pair["prompt"]} for pair in tiny.random_pairs(5)]
