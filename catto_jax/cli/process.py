@@ -1,5 +1,7 @@
 """Settings for the whole process. Only the command line makes them, never an import."""
 
+import ctypes
+import functools
 import logging
 import os
 import platform
@@ -28,6 +30,19 @@ def best_malloc() -> dict[str, int]:
     switch = Path("/sys/kernel/mm/transparent_hugepage/enabled")
     offered = switch.exists() and "[never]" not in switch.read_text()
     return HUGE_PAGES if offered and int(platform.libc_ver()[1].split(".")[1]) >= 35 else KEEP_FREED
+
+
+@functools.cache
+def return_compiler_memory() -> None:
+    """glibc would keep the 0.3 GB that compiling an update frees, on top of the update's own."""
+    import jax.monitoring
+
+    def trim(event: str, duration_secs: float, **_: Any) -> None:
+        if event.endswith("/backend_compile_duration") and duration_secs > 1:
+            ctypes.CDLL(None).malloc_trim(0)
+
+    if platform.libc_ver()[0] == "glibc":
+        jax.monitoring.register_event_duration_secs_listener(trim)
 
 
 def keep_compiled_code() -> None:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from catto_jax.cli import process
 from catto_jax.options import SweepOptions
 
 OPTIONS = SweepOptions
@@ -15,6 +16,7 @@ def run(options: SweepOptions) -> dict[str, Any]:
     from catto_jax import hosts
     from catto_jax.recipes.sweep.runs import sweep
 
+    process.return_compiler_memory()
     with hosts.joined(options):
         result = sweep(options)
     return result if hosts.is_leader() else {}

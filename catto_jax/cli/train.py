@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from catto_jax.cli import process
 from catto_jax.options import TrainOptions
 
 OPTIONS = TrainOptions
@@ -12,6 +13,7 @@ def run(options: TrainOptions) -> dict[str, Any]:
     from catto_jax import hosts
     from catto_jax.training.run import train
 
+    process.return_compiler_memory()
     with hosts.joined(options):
         result = train(options).result()
     return result if hosts.is_leader() else {}

@@ -35,4 +35,4 @@ class ModelSpec:
     @property
     def head_chunk(self) -> int:
         """The most tokens of a row whose logits exist at one time."""
-        return 256 if self.on_cpu else 1024
+        return 128 if self.on_cpu else 1024
