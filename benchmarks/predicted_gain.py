@@ -14,8 +14,8 @@ import numpy as np
 import scipy.stats
 
 from catto_jax import calibrators, decisions, metrics
-from catto_jax.data.prediction_files import read_predictions
-from catto_jax.recipes.calibrator_files import inputs
+from catto_jax.predictions.calibrator_files import inputs
+from catto_jax.predictions.reading import read_predictions
 from catto_jax.tasks.catalogue import find_task
 
 

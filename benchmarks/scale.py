@@ -17,7 +17,7 @@ import numpy as np
 from catto_jax.data.examples import usable_pairs
 from catto_jax.data.order import Order
 from catto_jax.data.packing import Shape, pack
-from catto_jax.data.sources import read_records
+from catto_jax.data.readers.sources import read_records
 from catto_jax.inference.batching import choose_shape
 from catto_jax.inference.loading import Opened, open_model
 from catto_jax.options import PlanOptions

@@ -6,7 +6,7 @@ import json
 import random
 from pathlib import Path
 
-from catto_jax import files
+from catto_jax.runtime import files
 
 SENTIMENTS = ["very negative", "negative", "neutral", "positive", "very positive"]
 RELATIONS = {"entailment": "yes", "neutral": "maybe", "contradiction": "no"}

@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from catto_jax import flagfile
 from catto_jax.cli.main import COMMANDS
+from catto_jax.options import flagfile
 from catto_jax.training import objective
 
 import endpoint

@@ -9,6 +9,6 @@ EXAMPLE = "catto apply --calibrator=daca.json --predictions=new.jsonl --output=c
 
 
 def run(options: ApplyOptions) -> dict[str, Any]:
-    from catto_jax.recipes.apply import apply
+    from catto_jax.predictions.apply import apply
 
     return apply(options)

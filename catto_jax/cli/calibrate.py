@@ -12,6 +12,6 @@ EXAMPLE = (
 
 
 def run(options: CalibrateOptions) -> dict[str, Any]:
-    from catto_jax.recipes.calibrate import calibrate
+    from catto_jax.api.calibration import calibrate
 
     return calibrate(options)

@@ -9,6 +9,6 @@ EXAMPLE = "catto claims --model=runs/first/model --data=biographies.jsonl --outp
 
 
 def run(options: ClaimsOptions) -> dict[str, Any]:
-    from catto_jax.recipes.claims import claims
+    from catto_jax.methods.litcab.claims import claims
 
     return claims(options)

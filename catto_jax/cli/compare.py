@@ -12,6 +12,6 @@ EXAMPLE = (
 
 
 def run(options: CompareOptions) -> dict[str, Any]:
-    from catto_jax.recipes.compare import compare
+    from catto_jax.methods.task_calibration.compare import compare
 
     return compare(options)

@@ -12,6 +12,6 @@ EXAMPLE = (
 
 
 def run(options: DcaOptions) -> dict[str, Any]:
-    from catto_jax.recipes.dca import dca
+    from catto_jax.methods.dca.run import dca
 
     return dca(options)

@@ -9,6 +9,6 @@ EXAMPLE = "catto decide --predictions=beliefs.jsonl --task_loss=l1 --output=deci
 
 
 def run(options: DecideOptions) -> dict[str, Any]:
-    from catto_jax.recipes.decide import decide
+    from catto_jax.methods.task_calibration.decide import decide
 
     return decide(options)

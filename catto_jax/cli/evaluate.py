@@ -9,6 +9,6 @@ EXAMPLE = "catto evaluate --predictions=scores.jsonl --report=report.html"
 
 
 def run(options: EvaluateOptions) -> dict[str, Any]:
-    from catto_jax.recipes.evaluate import evaluate
+    from catto_jax.api.evaluation import evaluate
 
     return evaluate(options)

@@ -12,6 +12,6 @@ EXAMPLE = (
 
 
 def run(options: GenerateOptions) -> dict[str, Any]:
-    from catto_jax.recipes.generate import generate
+    from catto_jax.api.generation import generate
 
     return generate(options)

@@ -12,6 +12,6 @@ EXAMPLE = (
 
 
 def run(options: LitcabOptions) -> dict[str, Any]:
-    from catto_jax.recipes.litcab import litcab
+    from catto_jax.methods.litcab.run import litcab
 
     return litcab(options)

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from catto_jax import __version__, flagfile
+from catto_jax import __version__
 from catto_jax.cli import (
     apply,
     calibrate,
@@ -25,7 +25,8 @@ from catto_jax.cli import (
     sweep,
     train,
 )
-from catto_jax.errors import OUT_OF_MEMORY, LostProcess, UserError
+from catto_jax.options import flagfile
+from catto_jax.runtime.errors import OUT_OF_MEMORY, LostProcess, UserError
 
 # Each has OPTIONS, EXAMPLE and run(), and imports JAX only in run(), so that help comes at once.
 COMMANDS: dict[str, Any] = {

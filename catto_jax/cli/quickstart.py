@@ -9,6 +9,6 @@ EXAMPLE = "catto quickstart --output_dir=runs/quickstart"
 
 
 def run(options: QuickstartOptions) -> dict[str, Any]:
-    from catto_jax.recipes.quickstart import quickstart
+    from catto_jax.experiments.quickstart import quickstart
 
     return quickstart(options)

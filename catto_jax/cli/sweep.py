@@ -13,10 +13,11 @@ EXAMPLE = (
 
 
 def run(options: SweepOptions) -> dict[str, Any]:
-    from catto_jax import hosts
-    from catto_jax.recipes.sweep.runs import sweep
+    from catto_jax.cli import cluster
+    from catto_jax.experiments.sweep.runs import sweep
+    from catto_jax.runtime import hosts
 
     process.return_compiler_memory()
-    with hosts.joined(options):
+    with cluster.joined(options):
         result = sweep(options)
     return result if hosts.is_leader() else {}

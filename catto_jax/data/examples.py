@@ -12,12 +12,12 @@ import numpy as np
 import safetensors.numpy
 from tqdm import tqdm
 
-from catto_jax import caches, files, hosts
 from catto_jax.data.packing import Example, Tokens, common_prefix
+from catto_jax.data.readers.sources import Records
 from catto_jax.data.records import Pair, Question, is_blank
-from catto_jax.data.sources import Records
 from catto_jax.data.tokens import Encoder, Exchange
-from catto_jax.errors import UserError
+from catto_jax.runtime import caches, files, hosts
+from catto_jax.runtime.errors import UserError
 
 _CACHE_VERSION = 1  # Raise it whenever the same text would give other tokens.
 _CHUNK = 512  # Rows that the tokenizer gets at once.
@@ -162,7 +162,7 @@ def _cached(exchanges: Sequence[Exchange], encoder: Encoder, cache: Path | None)
     """Tokenises, or reads the tokens that an equal text and tokenizer gave before."""
     content = [exchange._replace(where="") for exchange in exchanges]
     name = files.digest(_CACHE_VERSION, encoder.fingerprint, content) if cache else ""
-    arrays = caches.kept(cache and cache / "tokens", name, lambda: _encode(exchanges, encoder))
+    arrays = caches.cached(cache and cache / "tokens", name, lambda: _encode(exchanges, encoder))
     return safetensors.numpy.save(arrays)
 
 

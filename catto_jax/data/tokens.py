@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import jinja2
 import numpy as np
 
-from catto_jax import files
 from catto_jax.data.packing import Example, Tokens, common_prefix
 from catto_jax.data.records import Messages, Prompt, Request, Response
-from catto_jax.errors import UserError, first_line
+from catto_jax.runtime import files
+from catto_jax.runtime.errors import UserError, first_line
 
 MAX_TEXT_CHARACTERS = 2_000_000
 

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import jax
 
 from catto_jax.data.packing import SPREAD, Batch, Example, Shape, assign_rows, pack, shared_prefix
-from catto_jax.errors import UserError
-from catto_jax.models.sharding import sharding_for, ways
+from catto_jax.models.sharding import shard_count, sharding_for
 from catto_jax.models.spec import ModelSpec
+from catto_jax.runtime.errors import UserError
 
 # What one more pass costs beside its tokens, in slots: it reads every weight and every gradient.
 _PASS_COST = 64
@@ -27,7 +27,7 @@ def choose_shape(
         groups: The examples of each update. The first few decide between shapes.
         row_length: The slots a row that the user asked for, or 0 to choose.
     """
-    block, rows = spec.attention_block, ways(spec.mesh, "rows")
+    block, rows = spec.attention_block, shard_count(spec.mesh, "rows")
     spreads = spec.attention == "splash"
     longest = max(
         max(example.slots, spreads * math.ceil(example.spread / SPREAD))

@@ -9,18 +9,18 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 from tqdm import tqdm
 
-from catto_jax import hosts
 from catto_jax.data.packing import Batch, Example
-from catto_jax.errors import UserError
 from catto_jax.inference.batching import choose_shape, device_batches
 from catto_jax.models.decoder import Decoder, Model, Weights
 from catto_jax.models.head import TokenStats
-from catto_jax.models.sharding import ways
+from catto_jax.models.sharding import shard_count
 from catto_jax.models.spec import ModelSpec
+from catto_jax.runtime import hosts
+from catto_jax.runtime.errors import UserError
 
 _EXAMPLES_A_ROW = 64  # Packed together: enough to fill rows well, few enough to show progress.
 
-Enter = Callable[[Batch], Batch]  # Adds the states after a frozen trunk.
+BatchTransform = Callable[[Batch], Batch]  # Adds the states after a frozen trunk.
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -49,7 +49,7 @@ def token_stats(
     examples: Sequence[Example],
     title: str,
     layer: Weights | None = None,
-    enter: Enter | None = None,
+    enter: BatchTransform | None = None,
 ) -> Iterator[list[TokenStats]]:
     """For each example in order, the statistics of each response's tokens, as NumPy arrays."""
 
@@ -76,7 +76,7 @@ def _per_token(
 ) -> Iterator[list[Float[np.ndarray, "tokens values"]]]:
     if not examples:
         return
-    size = _EXAMPLES_A_ROW * ways(model.spec.mesh, "rows")
+    size = _EXAMPLES_A_ROW * shard_count(model.spec.mesh, "rows")
     groups = [examples[start : start + size] for start in range(0, len(examples), size)]
     shape = choose_shape(model.spec, groups)
     with tqdm(total=len(examples), desc=title, unit="row", disable=None, leave=False) as progress:
@@ -113,7 +113,7 @@ def response_logps(
     examples: Sequence[Example],
     title: str,
     layer: Weights | None = None,
-    enter: Enter | None = None,
+    enter: BatchTransform | None = None,
 ) -> Iterator[list[float]]:
     """For each example in order, each response's log-probability."""
     for responses in token_stats(model, examples, title, layer, enter):

@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 import openai
 from tqdm import tqdm
 
-from catto_jax import files
 from catto_jax.data.records import Prompt, Request
-from catto_jax.errors import UserError, first_line
 from catto_jax.inference.journal import Journal
 from catto_jax.options import HostedOptions
+from catto_jax.runtime import files
+from catto_jax.runtime.errors import UserError, first_line
 
 KEY_VARIABLE = "OPENAI_API_KEY"
 

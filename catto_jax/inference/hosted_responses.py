@@ -4,13 +4,13 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
-from catto_jax import files
 from catto_jax.data.records import OpenQuestion, Sample
-from catto_jax.errors import UserError
 from catto_jax.inference.decoding import Decoding
 from catto_jax.inference.hosted import Json, Refusal, prompt_fields, send_all
 from catto_jax.inference.journal import Journal
 from catto_jax.options import SamplingOptions
+from catto_jax.runtime import files
+from catto_jax.runtime.errors import UserError
 
 _NEVER = -9999.0  # A log-probability whose probability is 0, and which JSON can hold.
 

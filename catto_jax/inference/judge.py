@@ -3,11 +3,11 @@
 import re
 from collections.abc import Sequence
 
-from catto_jax.data.claims import Claim, LongAnswer, without_numbering
-from catto_jax.errors import UserError
 from catto_jax.inference.hosted import Json, Refusal, send_all
 from catto_jax.inference.journal import Journal
 from catto_jax.options import ClaimsOptions
+from catto_jax.predictions.claims import Claim, LongAnswer, without_numbering
+from catto_jax.runtime.errors import UserError
 
 _EXTRACT = (
     "Split the text into single factual claims, one a line. Write each line as: the claim, then "

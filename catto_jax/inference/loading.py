@@ -6,22 +6,22 @@ from collections.abc import Sequence
 
 from catto_jax.data.packing import Example
 from catto_jax.data.tokens import Encoder
-from catto_jax.errors import UserError
-from catto_jax.models.attention.choice import proven, with_attention
+from catto_jax.models.attention.choice import checked_attention, with_attention
 from catto_jax.models.decoder import Model
-from catto_jax.models.hub import Pretrained, has_tokenizer, load_tokenizer, open_pretrained
+from catto_jax.models.hub import ModelFiles, has_tokenizer, load_tokenizer, open_files
 from catto_jax.models.precision import resolve_dtype
 from catto_jax.models.sharding import make_mesh
 from catto_jax.models.spec import ModelSpec
 from catto_jax.models.weights import load_weights
 from catto_jax.options import ModelOptions
+from catto_jax.runtime.errors import UserError
 
 _log = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True)
 class Opened:
-    source: Pretrained
+    source: ModelFiles
     spec: ModelSpec
     encoder: Encoder
 
@@ -37,11 +37,11 @@ class Opened:
 
     def load(self) -> Model:
         """The model, to score with."""
-        return Model(proven(self.spec), load_weights(self.source, self.spec))
+        return Model(checked_attention(self.spec), load_weights(self.source, self.spec))
 
-    def open_partner(self, name: str, flag: str, mesh: str) -> Pretrained:
+    def open_partner(self, name: str, flag: str, mesh: str) -> ModelFiles:
         """Another model that is to read the same tokens."""
-        partner = open_pretrained(name)
+        partner = open_files(name)
         make_mesh(mesh, partner.architecture)
         alike = partner.architecture.vocab_size == self.spec.architecture.vocab_size
         if alike and has_tokenizer(partner.folder):
@@ -62,7 +62,7 @@ class Opened:
 
 def open_model(options: ModelOptions, max_length: int = 0) -> Opened:
     """The spec's length limit is the model's context, where that is shorter or none is given."""
-    source = open_pretrained(options.model)
+    source = open_files(options.model)
     mesh = make_mesh(options.mesh, source.architecture)
     if max_length > (context := source.architecture.context_length):
         _log.info("The length limit is the model's context, %d tokens.", context)

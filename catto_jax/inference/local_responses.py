@@ -9,7 +9,6 @@ import numpy as np
 from jaxtyping import Bool
 from tqdm import tqdm
 
-from catto_jax import files
 from catto_jax.data.packing import Example, Tokens
 from catto_jax.data.records import OpenQuestion, Sample
 from catto_jax.data.tokens import Exchange
@@ -17,11 +16,12 @@ from catto_jax.inference.decoding import Decoding
 from catto_jax.inference.journal import Journal
 from catto_jax.inference.loading import Opened, open_model
 from catto_jax.inference.sampler import Continuation, Sampler
-from catto_jax.models.attention.choice import proven
+from catto_jax.models.attention.choice import checked_attention
 from catto_jax.models.decoder import Model
-from catto_jax.models.hub import Pretrained
+from catto_jax.models.hub import ModelFiles
 from catto_jax.models.weights import load_weights
 from catto_jax.options import SamplingOptions
+from catto_jax.runtime import files
 
 _log = logging.getLogger(__name__)
 
@@ -90,8 +90,8 @@ def stop_tokens(opened: Opened, one_line: bool) -> Bool[np.ndarray, " vocab"]:
     return np.isin(np.arange(size), [token for token in ends if token is not None])
 
 
-def load_for_sampling(opened: Opened, source: Pretrained) -> Model:
-    spec = proven(dataclasses.replace(opened.spec, architecture=source.architecture))
+def load_for_sampling(opened: Opened, source: ModelFiles) -> Model:
+    spec = checked_attention(dataclasses.replace(opened.spec, architecture=source.architecture))
     # Every step reads every weight, so they are converted once and not in each step.
     return Model(spec, load_weights(source, spec, trainable=spec.dtype == "float32"))
 

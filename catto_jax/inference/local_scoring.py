@@ -6,8 +6,8 @@ from typing import Any
 
 from catto_jax.data.examples import as_pairs, option_examples, tokenize, truncate
 from catto_jax.data.packing import Example
+from catto_jax.data.readers.sources import Records
 from catto_jax.data.records import Question, Scored
-from catto_jax.data.sources import Records
 from catto_jax.inference.forward import response_logps
 from catto_jax.inference.loading import Opened, open_model
 from catto_jax.models import litcab

@@ -4,10 +4,10 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 
 from catto_jax.data.records import OpenQuestion, Sample
-from catto_jax.errors import UserError
 from catto_jax.inference.decoding import Decoding
 from catto_jax.inference.journal import Journal
 from catto_jax.options import SamplingOptions
+from catto_jax.runtime.errors import UserError
 
 
 @dataclasses.dataclass(frozen=True)

@@ -10,12 +10,12 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from catto_jax.data.packing import Example, Tokens, assign_rows, shared_prefix
-from catto_jax.errors import UserError
 from catto_jax.inference.batching import choose_shape, device_batches
 from catto_jax.inference.decoding import Decoding, Paths, advance, begin
 from catto_jax.models import cache
 from catto_jax.models.decoder import Model
-from catto_jax.models.sharding import device_bytes, ways
+from catto_jax.models.sharding import device_bytes, shard_count
+from catto_jax.runtime.errors import UserError
 
 _LANES_A_DEVICE = 256  # Enough that a step's arithmetic outweighs reading the weights.
 _CACHE_SHARE = 0.15  # Of a device's memory.
@@ -78,7 +78,7 @@ class Sampler(NamedTuple):
     ) -> Iterator[tuple[list[list[int]], int]]:
         """Groups of prompts that share a compiled shape, and that shape's number of prompts."""
         spec = self.model.spec
-        rows, lanes = ways(spec.mesh, "rows"), max(each.lanes for each in decodings)
+        rows, lanes = shard_count(spec.mesh, "rows"), max(each.lanes for each in decodings)
         new = max(each.lanes * each.max_new_tokens for each in decodings)
         order = sorted(range(len(prompts)), key=lambda i: len(prompts[i]))
         for _, alike in itertools.groupby(order, lambda i: _length_class(len(prompts[i]))):

@@ -10,17 +10,17 @@ from typing import Any, cast
 
 import numpy as np
 
-from catto_jax import files
-from catto_jax.data.predictions import log_softmax
-from catto_jax.data.questions import with_shots
+from catto_jax.data.readers.questions import with_shots
+from catto_jax.data.readers.rows import Row
+from catto_jax.data.readers.sources import Records, check_ids, read_records, source_rows, to_records
+from catto_jax.data.readers.tables import field_name
 from catto_jax.data.records import Pair, Question, Request, Scored
-from catto_jax.data.rows import Row
-from catto_jax.data.sources import Records, check_ids, read_records, source_rows, to_records
-from catto_jax.data.tables import field_name
-from catto_jax.errors import UserError
 from catto_jax.inference import local_scoring
 from catto_jax.inference.journal import Journal
 from catto_jax.options import ScoreOptions
+from catto_jax.predictions.arrays import log_softmax
+from catto_jax.runtime import files
+from catto_jax.runtime.errors import UserError
 
 Line = dict[str, Any]
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from catto_jax.errors import UserError
+from catto_jax.runtime.errors import UserError
 
 MODEL_TYPES = ("llama", "gemma", "gemma2", "gemma3", "gemma3_text")
 _SLIDING, _FULL = "sliding_attention", "full_attention"

@@ -11,16 +11,16 @@ import huggingface_hub
 import jax
 import transformers
 
-from catto_jax import files, hosts
-from catto_jax.errors import UserError, first_line
 from catto_jax.models.architecture import MODEL_TYPES, Architecture, read_architecture
+from catto_jax.runtime import files, hosts
+from catto_jax.runtime.errors import UserError, first_line
 
 INDEX_FILE = "model.safetensors.index.json"
 _SMALL_FILES = ["*.json", "*.jinja", "tokenizer.model", "merges.txt"]
 
 
 @dataclasses.dataclass(frozen=True)
-class Pretrained:
+class ModelFiles:
     """A checked model in Hugging Face format. Weights are fetched only when asked for."""
 
     name: str
@@ -62,7 +62,7 @@ class Pretrained:
         return files.digest(hashes, dataclasses.asdict(self.architecture))
 
 
-def open_pretrained(name: str) -> Pretrained:
+def open_files(name: str) -> ModelFiles:
     """`name` is a folder, or a Hub name with an optional `@revision`."""
     folder = _fetch(name, _SMALL_FILES)
     if not (folder / "config.json").exists():
@@ -82,7 +82,7 @@ def open_pretrained(name: str) -> Pretrained:
         reason = " ".join(str(error).split())
         raise UserError(f"{name}: {reason} Correct its config.json.") from None
     config = config.get_text_config()
-    return Pretrained(name, folder, config, read_architecture(config, name))
+    return ModelFiles(name, folder, config, read_architecture(config, name))
 
 
 def architecture_of(name: str) -> Architecture:
@@ -90,7 +90,7 @@ def architecture_of(name: str) -> Architecture:
     published = files.read_json(Path(__file__).with_name("published.json"))
     if name in published:
         return read_architecture(transformers.AutoConfig.for_model(**published[name]), name)
-    return open_pretrained(name).architecture
+    return open_files(name).architecture
 
 
 def load_tokenizer(name: str) -> Any:

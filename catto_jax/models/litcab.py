@@ -10,11 +10,11 @@ import safetensors
 import safetensors.numpy
 from jaxtyping import Array, Float
 
-from catto_jax import files
-from catto_jax.errors import UserError
 from catto_jax.models.architecture import Architecture
-from catto_jax.models.hub import Pretrained
+from catto_jax.models.hub import ModelFiles
 from catto_jax.models.precision import project
+from catto_jax.runtime import files
+from catto_jax.runtime.errors import UserError
 
 FILE = "litcab.safetensors"
 
@@ -45,14 +45,14 @@ def adjust(
     return logits / layer["temperature"] if "temperature" in layer else logits
 
 
-def save(path: Path, layer: Layer, source: Pretrained, fit: str) -> None:
+def save(path: Path, layer: Layer, source: ModelFiles, fit: str) -> None:
     """`fit` is a hash of all that the layer's values depend on."""
     about = _STAMP | {"model": source.name, "fingerprint": source.fingerprint, "fit": fit}
     arrays = {name: np.asarray(value, order="C") for name, value in layer.items()}
     files.write_bytes(path, safetensors.numpy.save(arrays, about))
 
 
-def load(name: str, source: Pretrained) -> Layer:
+def load(name: str, source: ModelFiles) -> Layer:
     """`name` is the layer's file, or the folder that `catto litcab` wrote."""
     path = files.local_path(name)
     path = path / FILE if path.is_dir() else path

@@ -12,8 +12,8 @@ from jax.experimental import mesh_utils
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array
 
-from catto_jax.errors import UserError
 from catto_jax.models.architecture import Architecture
+from catto_jax.runtime.errors import UserError
 
 Axes = tuple[str | None, ...]
 
@@ -30,7 +30,7 @@ TABLE: dict[str | None, tuple[str, ...]] = {
 }
 
 
-def ways(mesh: Mesh, axis: str | None) -> int:
+def shard_count(mesh: Mesh, axis: str | None) -> int:
     """Into how many parts the mesh splits a logical axis."""
     return math.prod(mesh.shape[name] for name in TABLE[axis])
 
@@ -38,7 +38,7 @@ def ways(mesh: Mesh, axis: str | None) -> int:
 def sharding_for(mesh: Mesh, shape: tuple[int, ...], axes: Axes) -> NamedSharding:
     """An array's layout. An axis that does not divide, such as one key-value head, is copied."""
     parts = [
-        TABLE[axis] if axis and size % ways(mesh, axis) == 0 else None
+        TABLE[axis] if axis and size % shard_count(mesh, axis) == 0 else None
         for size, axis in zip(shape, axes, strict=True)
     ]
     return NamedSharding(mesh, PartitionSpec(*parts))
@@ -77,10 +77,10 @@ def make_mesh(text: str, architecture: Architecture, devices: Sequence[Any] = ()
         ("heads", "number of attention heads", architecture.heads),
         ("mlp", "MLP size", architecture.mlp_size),
     ):
-        if size % ways(mesh, axis):
+        if size % shard_count(mesh, axis):
             raise UserError(
-                f"--mesh={text}: {'×'.join(TABLE[axis])}={ways(mesh, axis)} does not divide the "
-                f"model's {what} ({size}). Choose a size that does, as in --mesh={default}."
+                f"--mesh={text}: {'×'.join(TABLE[axis])}={shard_count(mesh, axis)} does not divide "
+                f"the model's {what} ({size}). Choose a size that does, as in --mesh={default}."
             )
     return mesh
 

@@ -15,12 +15,12 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from catto_jax import files, hosts
-from catto_jax.errors import UserError, first_line
 from catto_jax.models.decoder import Decoder, Model, Weights
-from catto_jax.models.hub import INDEX_FILE, Pretrained
+from catto_jax.models.hub import INDEX_FILE, ModelFiles
 from catto_jax.models.lora import merged_weight
 from catto_jax.models.spec import ModelSpec
+from catto_jax.runtime import files, hosts
+from catto_jax.runtime.errors import UserError, first_line
 
 SHARD_BYTES = 4 * 2**30
 
@@ -43,7 +43,7 @@ class _Stored(NamedTuple):
             return stream.get_slice(self.key)[index]
 
 
-def load_weights(source: Pretrained, spec: ModelSpec, *, trainable: bool = False) -> Weights:
+def load_weights(source: ModelFiles, spec: ModelSpec, *, trainable: bool = False) -> Weights:
     """Reads each device's part of each weight, and no more.
 
     Trainable weights become float32. Frozen ones keep the type that they were stored in, which
@@ -66,7 +66,7 @@ def load_weights(source: Pretrained, spec: ModelSpec, *, trainable: bool = False
     return weights
 
 
-def check_weights(source: Pretrained, spec: ModelSpec) -> dict[tuple[str, int | None], _Stored]:
+def check_weights(source: ModelFiles, spec: ModelSpec) -> dict[tuple[str, int | None], _Stored]:
     """Finds every weight by path and layer, and refuses files that disagree with their config."""
 
     def fault(what: str) -> UserError:
@@ -88,7 +88,7 @@ def check_weights(source: Pretrained, spec: ModelSpec) -> dict[tuple[str, int | 
     return wanted
 
 
-def save_description(source: Pretrained, tokenizer: Any, folder: Path) -> None:
+def save_description(source: ModelFiles, tokenizer: Any, folder: Path) -> None:
     """Writes all of a Hugging Face folder but the weights."""
     source.config.save_pretrained(folder)
     try:
@@ -99,7 +99,7 @@ def save_description(source: Pretrained, tokenizer: Any, folder: Path) -> None:
         shutil.copyfile(generation, folder / generation.name)
 
 
-def export(model: Model, description: Pretrained, folder: Path, dtype: str) -> None:
+def export(model: Model, description: ModelFiles, folder: Path, dtype: str) -> None:
     """Writes the model with LoRA merged, holding one file's tensors in memory at a time."""
     shards: list[list[tuple[str, str, int | None]]] = []
     total = room = 0
@@ -158,7 +158,7 @@ def _tensors(spec: ModelSpec) -> Iterator[tuple[str, str, int | None, tuple[int,
             yield path if path.startswith("lm_head.") else f"model.{path}", path, None, like.shape
 
 
-def _list_tensors(source: Pretrained) -> dict[str, _Stored]:
+def _list_tensors(source: ModelFiles) -> dict[str, _Stored]:
     found = {}
     for file in source.weight_files:
         try:

@@ -16,13 +16,13 @@ from catto_jax.options.inputs import (
     ModelOptions,
     QuestionOptions,
 )
+from catto_jax.options.methods import BASELINES, DcaOptions, LitcabOptions, MethodOptions
 from catto_jax.options.predictions import (
     ApplyOptions,
     CalibrateOptions,
     DecideOptions,
     EvaluateOptions,
 )
-from catto_jax.options.recipes import BASELINES, DcaOptions, LitcabOptions, RecipeOptions
 from catto_jax.options.training import (
     ClusterOptions,
     ExportOptions,
@@ -53,7 +53,7 @@ __all__ = [
     "PlanOptions",
     "QuestionOptions",
     "QuickstartOptions",
-    "RecipeOptions",
+    "MethodOptions",
     "ReplyOptions",
     "SamplingOptions",
     "ScoreOptions",

@@ -4,7 +4,7 @@ import dataclasses
 import math
 from typing import Any, TypeVar
 
-from catto_jax.errors import UserError
+from catto_jax.runtime.errors import UserError
 
 T = TypeVar("T", bound="Options")
 

@@ -3,7 +3,6 @@
 import dataclasses
 from typing import Any
 
-from catto_jax.errors import UserError
 from catto_jax.options.base import Options, option
 from catto_jax.options.inputs import (
     COLUMNS_HELP,
@@ -13,6 +12,7 @@ from catto_jax.options.inputs import (
     ModelOptions,
     ShotOptions,
 )
+from catto_jax.runtime.errors import UserError
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

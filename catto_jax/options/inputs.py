@@ -2,8 +2,8 @@
 
 import dataclasses
 
-from catto_jax.errors import UserError
 from catto_jax.options.base import Options, option
+from catto_jax.runtime.errors import UserError
 
 COLUMNS_HELP = "Your field names, as 'ours=theirs,ours=a+b'. With no header, number them from 1."
 

@@ -4,9 +4,9 @@ import dataclasses
 import re
 from typing import Any
 
-from catto_jax.errors import UserError
 from catto_jax.options.base import Options, option
 from catto_jax.options.inputs import DataOptions, ModelOptions
+from catto_jax.runtime.errors import UserError
 
 _SCHEDULES = ("linear", "cosine", "constant")
 

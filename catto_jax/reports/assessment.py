@@ -9,10 +9,8 @@ import numpy as np
 from jaxtyping import Array
 
 from catto_jax import losses, metrics
-from catto_jax.data.predictions import NO_LABEL, Outcomes, Predictions
-from catto_jax.doubles import in_double_precision
-from catto_jax.errors import UserError
 from catto_jax.options import EvaluateOptions
+from catto_jax.predictions.arrays import NO_LABEL, Outcomes, Predictions
 from catto_jax.reports.summary import (
     NO_LABELS,
     ONE_OUTCOME,
@@ -21,6 +19,8 @@ from catto_jax.reports.summary import (
     summarize,
     with_undefined,
 )
+from catto_jax.runtime.doubles import in_double_precision
+from catto_jax.runtime.errors import UserError
 
 MAX_GROUPS = 1000
 

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import jinja2
 
-from catto_jax import files
 from catto_jax.reports import plots
 from catto_jax.reports.sections import Section, evaluation_section, training_section
 from catto_jax.reports.summary import Summary
+from catto_jax.runtime import files
 
 
 def write_report(

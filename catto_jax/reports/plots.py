@@ -12,7 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from catto_jax import files
+from catto_jax.runtime import files
 
 History = Sequence[Mapping[str, float]]  # The lines of a metrics.jsonl.
 

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from catto_jax import losses, metrics
-from catto_jax.data.predictions import Outcomes
-from catto_jax.doubles import in_double_precision
+from catto_jax.predictions.arrays import Outcomes
+from catto_jax.runtime.doubles import in_double_precision
 
 Summary = dict[str, Any]
 

@@ -2,8 +2,8 @@
 
 import runpy
 
-from catto_jax import files
-from catto_jax.errors import UserError, first_line
+from catto_jax.runtime import files
+from catto_jax.runtime.errors import UserError, first_line
 from catto_jax.tasks.kinds import AnswerOrAbstain, Classification, Sets, Task
 from catto_jax.tasks.maps import letter_of, number_between, one_of
 

@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Float
 
 from catto_jax import decisions
-from catto_jax.data.grading import find_phrase, matches, normalize
+from catto_jax.predictions.grading import find_phrase, matches, normalize
 from catto_jax.tasks.maps import Read, one_of
 
 NAMED_COSTS = {

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Callable, Sequence
 
-from catto_jax.data.grading import find_letter, normalize
 from catto_jax.data.records import LETTERS
+from catto_jax.predictions.grading import find_letter, normalize
 
 Read = Callable[[str], int | None]
 

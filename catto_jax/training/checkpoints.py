@@ -7,10 +7,10 @@ from typing import Any
 
 import orbax.checkpoint as ocp
 
-from catto_jax import files, hosts
-from catto_jax.errors import UserError, first_line
 from catto_jax.models.decoder import Weights
 from catto_jax.models.spec import ModelSpec
+from catto_jax.runtime import files, hosts
+from catto_jax.runtime.errors import UserError, first_line
 from catto_jax.training.step import TrainState, state_shapes
 
 

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import cast
 
-from catto_jax import files
 from catto_jax.data import examples as prepare
 from catto_jax.data.packing import Example, fingerprint
+from catto_jax.data.readers.sources import Records
 from catto_jax.data.records import Pair, Question
-from catto_jax.data.sources import Records
 from catto_jax.data.tokens import Encoder
-from catto_jax.errors import UserError
+from catto_jax.runtime import files
+from catto_jax.runtime.errors import UserError
 
 
 def named_sources(entries: Sequence[str]) -> dict[str, str]:

@@ -7,12 +7,13 @@ from pathlib import Path
 import jax.numpy as jnp
 import numpy as np
 
-from catto_jax import caches, files, hosts, losses
-from catto_jax.data.predictions import Outcomes, outcomes_of_options
-from catto_jax.inference.forward import Enter, response_logps, token_stats, total_logp
+from catto_jax import losses
+from catto_jax.inference.forward import BatchTransform, response_logps, token_stats, total_logp
 from catto_jax.inference.scoring import prediction
 from catto_jax.models.decoder import Model
+from catto_jax.predictions.arrays import Outcomes, outcomes_of_options
 from catto_jax.reports.summary import Summary, summarize
+from catto_jax.runtime import caches, files, hosts
 from catto_jax.training.eval_sets import EvalSet
 from catto_jax.training.reference import Reference
 
@@ -46,7 +47,7 @@ class Evaluations:
         sets: Sequence[EvalSet],
         reference: Reference,
         beta: float,
-        enter: Enter,
+        enter: BatchTransform,
         cache: Path,
     ) -> None:
         self._enter, self._cache = enter, cache

@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from catto_jax import files
-from catto_jax.errors import UserError
 from catto_jax.models import weights
 from catto_jax.models.decoder import Model
-from catto_jax.models.hub import Pretrained, open_pretrained
+from catto_jax.models.hub import ModelFiles, open_files
 from catto_jax.models.sharding import make_mesh
 from catto_jax.models.spec import ModelSpec
 from catto_jax.options import ExportOptions
+from catto_jax.runtime import files
+from catto_jax.runtime.errors import UserError
 from catto_jax.training.checkpoints import restore_weights, saved_steps
 from catto_jax.training.folder import Record, RunFolder
 from catto_jax.training.job import with_lora
@@ -27,20 +27,20 @@ def export(options: ExportOptions) -> dict[str, Any]:
         raise UserError(f"{output} is in use, and was left as it is. Name a new or empty folder.")
 
     with files.on_disk(folder.description) as local:
-        description = open_pretrained(str(local))
+        description = open_files(str(local))
         model = _restore(description, folder, record, step, options.model)
         weights.export(model, description, output, options.export_dtype)
     return {"model": str(output), "step": step, "dtype": options.export_dtype}
 
 
 def _restore(
-    description: Pretrained, folder: RunFolder, record: Record, step: int, moved: str
+    description: ModelFiles, folder: RunFolder, record: Record, step: int, moved: str
 ) -> Model:
     architecture = description.architecture
     spec = with_lora(ModelSpec(architecture, make_mesh("", architecture)), record.options)
     frozen = {}
     if spec.lora_rank:
-        source = open_pretrained(moved or record.options.model)
+        source = open_files(moved or record.options.model)
         if source.fingerprint != record.fingerprints["model"]:
             raise UserError(
                 f"{source.name} is not the model that these adapters were trained on. "

@@ -5,9 +5,10 @@ import dataclasses
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from catto_jax import __version__, files, flagfile, folders, hosts
-from catto_jax.errors import UserError
-from catto_jax.options import TrainOptions
+from catto_jax import __version__
+from catto_jax.options import TrainOptions, flagfile
+from catto_jax.runtime import files, folders, hosts
+from catto_jax.runtime.errors import UserError
 from catto_jax.training.checkpoints import saved_steps
 from catto_jax.training.schedule import learning_rate, objective_at
 

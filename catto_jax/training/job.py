@@ -7,21 +7,21 @@ from typing import cast
 
 import jax
 
-from catto_jax import files, hosts
 from catto_jax.data.examples import answer_of, usable_pairs
 from catto_jax.data.order import Order
 from catto_jax.data.packing import Shape, fingerprint
+from catto_jax.data.readers.sources import Records, check_ids, read_records
 from catto_jax.data.records import Question
-from catto_jax.data.sources import Records, check_ids, read_records
-from catto_jax.errors import UserError
 from catto_jax.inference.batching import choose_shape
 from catto_jax.inference.loading import Opened, open_model
-from catto_jax.models.hub import Pretrained
+from catto_jax.methods.rcft import rcft
+from catto_jax.models.hub import ModelFiles
 from catto_jax.models.sharding import device_bytes
 from catto_jax.models.spec import ModelSpec
 from catto_jax.models.weights import check_weights
 from catto_jax.options import ClusterOptions, TrainOptions
-from catto_jax.training import rcft
+from catto_jax.runtime import files, hosts
+from catto_jax.runtime.errors import UserError
 from catto_jax.training.eval_sets import EvalSet, named_sources, prepare_set
 from catto_jax.training.folder import Record, RunFolder
 from catto_jax.training.memory import needs_remat
@@ -35,14 +35,14 @@ class Inputs:
     records: Records
     held_out: dict[str, tuple[str, Records]]
     policy: Opened
-    reference: Pretrained
+    reference: ModelFiles
 
 
 @dataclasses.dataclass(frozen=True)
 class Job:
     record: Record
     policy: Opened
-    reference: Pretrained
+    reference: ModelFiles
     spec: ModelSpec
     shape: Shape
     order: Order

@@ -12,8 +12,8 @@ from typing import Any
 from tensorboardX import SummaryWriter
 from tqdm import tqdm
 
-from catto_jax import files
-from catto_jax.errors import UserError
+from catto_jax.runtime import files
+from catto_jax.runtime.errors import UserError
 from catto_jax.training.folder import RunFolder
 
 _SECONDS_BETWEEN_LINES = 30  # In a log file, where a progress bar would be noise.

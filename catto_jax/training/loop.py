@@ -11,13 +11,14 @@ import jax
 import optax
 from tqdm import trange
 
-from catto_jax import files, hosts
 from catto_jax.data.packing import Batch, Example
-from catto_jax.errors import Diverged, Preempted
 from catto_jax.inference.batching import device_batches
+from catto_jax.methods.rcft.rcft import Rounds
 from catto_jax.models.decoder import Model, Weights
 from catto_jax.models.lora import new_adapters
 from catto_jax.models.weights import load_weights
+from catto_jax.runtime import files, hosts
+from catto_jax.runtime.errors import Diverged, Preempted
 from catto_jax.training import preemption
 from catto_jax.training.checkpoints import Saver, restore_state
 from catto_jax.training.evaluation import Evaluations
@@ -25,7 +26,6 @@ from catto_jax.training.folder import RunFolder
 from catto_jax.training.job import Job
 from catto_jax.training.logs import Logs, NoLogs
 from catto_jax.training.observations import tabulate
-from catto_jax.training.rcft import Rounds
 from catto_jax.training.reference import Reference
 from catto_jax.training.schedule import adamw_at, objective_at
 from catto_jax.training.step import TrainState, Update, new_state

@@ -8,7 +8,7 @@ import jax
 from catto_jax.data.packing import Shape
 from catto_jax.models.decoder import Decoder
 from catto_jax.models.lora import trainable_shapes
-from catto_jax.models.sharding import ways
+from catto_jax.models.sharding import shard_count
 from catto_jax.models.spec import ModelSpec
 
 _SHARE = 0.7  # Of the device's memory. The rest is for logits and the compiler's scratch.
@@ -25,7 +25,7 @@ def needs_remat(spec: ModelSpec, shape: Shape, available: float) -> bool:
     kept = (
         (arch.layers - spec.trunk_layers)
         * shape.slots
-        * (3 * arch.hidden_size + split / ways(spec.mesh, "mlp"))
+        * (3 * arch.hidden_size + split / shard_count(spec.mesh, "mlp"))
     )
     return state + 4 * kept > _SHARE * available
 

@@ -12,14 +12,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from catto_jax.data.packing import Batch, Example, Shape
-from catto_jax.errors import UserError
 from catto_jax.models.attention.choice import with_attention
 from catto_jax.models.decoder import Decoder
 from catto_jax.models.hub import architecture_of
-from catto_jax.models.sharding import make_mesh, sharding_for, ways
+from catto_jax.models.sharding import make_mesh, shard_count, sharding_for
 from catto_jax.models.slices import Slice, compile_only_devices, find_slice
 from catto_jax.models.spec import ModelSpec
 from catto_jax.options import PlanOptions
+from catto_jax.runtime.errors import UserError
 from catto_jax.training.job import with_lora
 from catto_jax.training.memory import bytes_on_a_device, needs_remat
 from catto_jax.training.objective import Objective
@@ -84,7 +84,7 @@ def _largest_shape(spec: ModelSpec, slots: int) -> Shape:
     """Every slot predicts a response's token."""
     slots = math.ceil(slots / spec.attention_block) * spec.attention_block
     chunk = min(spec.head_chunk, slots)
-    return Shape(ways(spec.mesh, "rows"), slots, math.ceil(slots / chunk) * chunk)
+    return Shape(shard_count(spec.mesh, "rows"), slots, math.ceil(slots / chunk) * chunk)
 
 
 def _as_stored(shapes: dict[str, Any]) -> dict[str, Any]:

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from catto_jax import hosts
+from catto_jax.runtime import hosts
 
 
 @contextlib.contextmanager

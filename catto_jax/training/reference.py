@@ -8,10 +8,9 @@ import numpy as np
 import safetensors.numpy
 from jaxtyping import ArrayLike, Float
 
-from catto_jax import caches, files, hosts
 from catto_jax.data.packing import Batch, Example
 from catto_jax.inference.forward import (
-    Enter,
+    BatchTransform,
     by_response,
     forward,
     response_sums,
@@ -19,6 +18,7 @@ from catto_jax.inference.forward import (
     total_logp,
 )
 from catto_jax.models.decoder import Model
+from catto_jax.runtime import caches, files, hosts
 
 _CACHE_VERSION = 2  # Raise it whenever the same weights and tokens would give other values.
 
@@ -62,7 +62,7 @@ class Reference:
         return [self._values[pair.key] for pair in pairs]
 
     def for_evaluation(
-        self, pairs: Sequence[Example], enter: Enter
+        self, pairs: Sequence[Example], enter: BatchTransform
     ) -> Float[np.ndarray, "pairs 2"]:
         if self.lacks(pairs):
             stats = token_stats(self._loaded(), pairs, "reference", enter=enter)

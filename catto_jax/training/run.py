@@ -5,14 +5,14 @@ import dataclasses
 import logging
 from typing import Any, NamedTuple
 
-from catto_jax import files, flagfile, hosts
-from catto_jax.errors import UserError
 from catto_jax.models import weights
-from catto_jax.models.attention.choice import proven
-from catto_jax.models.hub import open_pretrained
-from catto_jax.options import TrainOptions
+from catto_jax.models.attention.choice import checked_attention
+from catto_jax.models.hub import open_files
+from catto_jax.options import TrainOptions, flagfile
 from catto_jax.reports.page import write_report
 from catto_jax.reports.summary import Summary, figures
+from catto_jax.runtime import files, hosts
+from catto_jax.runtime.errors import UserError
 from catto_jax.training.evaluation import stored_results
 from catto_jax.training.folder import Record, RunFolder
 from catto_jax.training.job import Job, prepare_job, read_inputs
@@ -94,7 +94,7 @@ def _finished(job: Job, folder: RunFolder) -> Finished:
 
 def _run(job: Job, folder: RunFolder, new: bool) -> None:
     hosts.on_leader(lambda: _begin(job, folder, new))
-    job = dataclasses.replace(job, spec=proven(job.spec))
+    job = dataclasses.replace(job, spec=checked_attention(job.spec))
     options, notes = job.record.options, [_describe(job), *job.notes]
     for note in notes:
         _log.info("%s", note)
@@ -102,9 +102,7 @@ def _run(job: Job, folder: RunFolder, new: bool) -> None:
     model = Trainer(job, folder).run()
     if options.save_model:
         with files.on_disk(folder.description) as description:
-            weights.export(
-                model, open_pretrained(str(description)), folder.model, options.export_dtype
-            )
+            weights.export(model, open_files(str(description)), folder.model, options.export_dtype)
 
     def report() -> None:
         _, history, evaluations, _ = _finished(job, folder)

@@ -7,12 +7,12 @@ from pathlib import Path
 import jax
 import numpy as np
 
-from catto_jax import caches, files
 from catto_jax.data.packing import Batch
 from catto_jax.models.decoder import Decoder, Model, Weights
 from catto_jax.models.layers import Hidden
 from catto_jax.models.sharding import sharding_for
 from catto_jax.models.spec import ModelSpec
+from catto_jax.runtime import caches, files
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -49,4 +49,4 @@ class Trunk:
         def compute() -> caches.Arrays:
             return {"states": np.asarray(_states(self._spec, self._weights, batch))}
 
-        return caches.kept(cache / "states", name, compute)["states"]
+        return caches.cached(cache / "states", name, compute)["states"]

@@ -4,8 +4,8 @@ import tracemalloc
 
 import pytest
 
-from catto_jax.data.costs import read_costs
-from catto_jax.errors import UserError
+from catto_jax.data.readers.costs import read_costs
+from catto_jax.runtime.errors import UserError
 
 import tiny
 

@@ -6,9 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from catto_jax import flagfile
 from catto_jax.cli.main import COMMANDS, main
-from catto_jax.options import TrainOptions
+from catto_jax.options import TrainOptions, flagfile
 
 import tiny
 

@@ -2,10 +2,10 @@ import collections
 
 import pytest
 
-from catto_jax.data.questions import with_shots
-from catto_jax.data.sources import read_records
-from catto_jax.errors import UserError
+from catto_jax.data.readers.questions import with_shots
+from catto_jax.data.readers.sources import read_records
 from catto_jax.options import DataOptions
+from catto_jax.runtime.errors import UserError
 
 import tiny
 

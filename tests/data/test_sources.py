@@ -3,12 +3,12 @@ import json
 import pytest
 
 from catto_jax.data.examples import usable_pairs
+from catto_jax.data.readers.sources import read_records
 from catto_jax.data.records import Request
-from catto_jax.data.sources import read_records
 from catto_jax.data.tokens import Encoder
-from catto_jax.errors import UserError
 from catto_jax.models.hub import load_tokenizer
 from catto_jax.options import DataOptions
+from catto_jax.runtime.errors import UserError
 
 import tiny
 

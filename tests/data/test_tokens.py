@@ -5,8 +5,8 @@ import pytest
 from catto_jax.data.examples import as_pairs, option_examples
 from catto_jax.data.records import Question, Request
 from catto_jax.data.tokens import MAX_TEXT_CHARACTERS, Encoder, Exchange
-from catto_jax.errors import UserError
 from catto_jax.models.hub import load_tokenizer
+from catto_jax.runtime.errors import UserError
 
 import tiny
 

@@ -11,7 +11,7 @@ import pytest
 from catto_jax.data.packing import SPREAD, Example, Shape, pack
 from catto_jax.models import attention
 from catto_jax.models.attention import choice, fused
-from catto_jax.models.hub import open_pretrained
+from catto_jax.models.hub import open_files
 from catto_jax.models.sharding import make_mesh
 from catto_jax.models.spec import ModelSpec
 
@@ -23,7 +23,7 @@ SLOTS = 192
 @pytest.fixture
 def spec_of(model):
     def spec(family, kernel, **changes):
-        arch = dataclasses.replace(open_pretrained(str(model(family))).architecture, **changes)
+        arch = dataclasses.replace(open_files(str(model(family))).architecture, **changes)
         return ModelSpec(arch, make_mesh("", arch), attention=kernel, max_length=80)
 
     return spec
@@ -95,7 +95,7 @@ def test_training_with_a_kernel(catto, run_flags, model, kernel, tmp_path):
 def test_a_kernel_that_is_wrong_on_these_devices_is_not_used(spec_of, monkeypatch, caplog):
     monkeypatch.setattr(fused, "attend", lambda spec, q, *_: q)
     monkeypatch.setattr(logging.getLogger("catto_jax"), "handlers", [caplog.handler])
-    assert choice.proven(spec_of("llama3", "fused")).attention == "blocked"
+    assert choice.checked_attention(spec_of("llama3", "fused")).attention == "blocked"
     assert "is off by" in caplog.text
 
 

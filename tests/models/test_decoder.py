@@ -10,7 +10,7 @@ from safetensors.numpy import load_file
 from catto_jax.data.packing import Batch, Example, Shape, pack
 from catto_jax.inference.forward import forward
 from catto_jax.models import decoder
-from catto_jax.models.hub import open_pretrained
+from catto_jax.models.hub import open_files
 from catto_jax.models.sharding import make_mesh
 from catto_jax.models.spec import ModelSpec
 from catto_jax.models.weights import load_weights
@@ -22,7 +22,7 @@ GOLDEN = load_file(Path(__file__).parents[1] / "golden" / "logits.safetensors")
 
 
 def load(folder):
-    source = open_pretrained(str(folder))
+    source = open_files(str(folder))
     spec = ModelSpec(source.architecture, make_mesh("", source.architecture))
     return spec, load_weights(source, spec)
 

@@ -5,27 +5,27 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 
-from catto_jax import caches
-from catto_jax.errors import UserError
 from catto_jax.models import weights
 from catto_jax.models.decoder import Model
-from catto_jax.models.hub import load_tokenizer, open_pretrained
+from catto_jax.models.hub import load_tokenizer, open_files
 from catto_jax.models.sharding import make_mesh
 from catto_jax.models.spec import ModelSpec
+from catto_jax.runtime import caches
+from catto_jax.runtime.errors import UserError
 
 import tiny
 
 
 def load(folder, **how):
-    source = open_pretrained(str(folder))
+    source = open_files(str(folder))
     spec = ModelSpec(source.architecture, make_mesh("", source.architecture))
     return Model(spec, weights.load_weights(source, spec, **how))
 
 
 def export(folder, scratch, dtype="float32"):
-    source = open_pretrained(str(folder))
+    source = open_files(str(folder))
     weights.save_description(source, load_tokenizer(str(folder)), scratch / "base")
-    weights.export(load(folder), open_pretrained(str(scratch / "base")), scratch / "out", dtype)
+    weights.export(load(folder), open_files(str(scratch / "base")), scratch / "out", dtype)
     return scratch / "out"
 
 

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 
 from catto_jax.cli.main import main
 from catto_jax.models import litcab
-from catto_jax.models.hub import open_pretrained
+from catto_jax.models.hub import open_files
 
 import surface
 import tiny
@@ -59,7 +59,7 @@ def write():
             output=f"calibrators/{method}.jsonl",
         )
 
-    source = open_pretrained("model")
+    source = open_files("model")
     layer = litcab.new_layer(source.architecture, 1, 0)
     layer["weight"] = jnp.linspace(-1, 1, tiny.VOCAB)[:, None]
     litcab.save(Path(litcab.FILE), layer, source, "")

@@ -5,7 +5,7 @@ import uuid
 
 import pytest
 
-from catto_jax import files
+from catto_jax.runtime import files
 from catto_jax.training import checkpoints
 
 import tiny

@@ -9,12 +9,12 @@ from pathlib import Path
 
 import pytest
 
-from catto_jax.errors import UserError
 from catto_jax.models import sharding
 from catto_jax.models.decoder import Decoder
 from catto_jax.models.hub import architecture_of
 from catto_jax.models.slices import find_slice
 from catto_jax.models.spec import ModelSpec
+from catto_jax.runtime.errors import UserError
 
 import tiny
 
@@ -69,7 +69,7 @@ def test_a_small_model_fits_two_slices(tmp_path):
 LOWERING = """
 import sys
 import jax
-from catto_jax import flagfile
+from catto_jax.options import flagfile
 from catto_jax.data.packing import Shape
 from catto_jax.models import hub, sharding
 from catto_jax.models.spec import ModelSpec
@@ -82,7 +82,7 @@ for config in sys.argv[1:]:
     arch = hub.architecture_of(options.model)
     mesh = sharding.make_mesh(options.mesh, arch)
     spec = ModelSpec(arch, mesh, "bfloat16", remat=True, attention="splash", max_length=1024)
-    shape = Shape(sharding.ways(mesh, "rows"), options.row_length, options.row_length)
+    shape = Shape(sharding.shard_count(mesh, "rows"), options.row_length, options.row_length)
     arguments = plan.abstract_arguments(spec, shape, {}, options)
     traced = step.compiled_steps(spec).accumulate.trace(*arguments)
     print(traced.lower(lowering_platforms=("tpu",)).as_text().count("tpu_custom_call"))

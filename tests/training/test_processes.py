@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
-from catto_jax import folders
+from catto_jax.runtime import folders
 
 import tiny
 

@@ -10,7 +10,7 @@ import pytest
 
 from catto_jax.data.packing import Example, Shape, pack
 from catto_jax.models.decoder import Model
-from catto_jax.models.hub import open_pretrained
+from catto_jax.models.hub import open_files
 from catto_jax.models.lora import trainable_shapes
 from catto_jax.models.sharding import make_mesh
 from catto_jax.models.spec import ModelSpec
@@ -94,7 +94,7 @@ UNEVEN = {
     ],
 )
 def test_loss_and_gradients_equal_the_naive_ones(model, family, terms, settings):
-    source = open_pretrained(str(model(family)))
+    source = open_files(str(model(family)))
     arch = source.architecture
     spec = dataclasses.replace(SmallTiles(arch, make_mesh("", arch)), **settings)
     weights, frozen, rng = load_weights(source, spec), {}, np.random.RandomState(1)

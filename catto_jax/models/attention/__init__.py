@@ -14,7 +14,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from catto_jax.models.attention import blocked
-from catto_jax.models.sharding import sharding_for, ways
+from catto_jax.models.sharding import shard_count, sharding_for
 from catto_jax.models.spec import ModelSpec
 
 NO_WINDOW = 2**31 - 1
@@ -44,7 +44,7 @@ def attend(
         return blocked.attend(q, k, v, layout, window=window, cap=cap, dtype=spec.dtype)
 
     # The compiler cannot split a kernel, so each device calls it on its own rows and heads.
-    copies = math.lcm(k.shape[2], ways(spec.mesh, "heads")) // k.shape[2]
+    copies = math.lcm(k.shape[2], shard_count(spec.mesh, "heads")) // k.shape[2]
     k, v = (jnp.repeat(x, copies, axis=2) for x in (k, v))
     heads = sharding_for(spec.mesh, q.shape, ("rows", None, "heads", None)).spec
     on_each_device = jax.shard_map(

@@ -7,11 +7,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from catto_jax import hosts
-from catto_jax.errors import UserError, first_line
 from catto_jax.models import attention
-from catto_jax.models.sharding import ways
+from catto_jax.models.sharding import shard_count
 from catto_jax.models.spec import ModelSpec
+from catto_jax.runtime import hosts
+from catto_jax.runtime.errors import UserError, first_line
 
 _KERNELS = {"tpu": "splash", "gpu": "fused"}
 _TOLERANCE = 0.05  # Of the largest value. bfloat16 rounds the two forms differently.
@@ -32,7 +32,7 @@ def with_attention(spec: ModelSpec, wanted: str) -> ModelSpec:
     return dataclasses.replace(spec, attention=wanted)
 
 
-def proven(spec: ModelSpec) -> ModelSpec:
+def checked_attention(spec: ModelSpec) -> ModelSpec:
     """The spec if its kernel agrees with the blocked form on these devices, and else that form."""
     plain = dataclasses.replace(spec, attention="blocked")
     if spec == plain:
@@ -50,7 +50,7 @@ def proven(spec: ModelSpec) -> ModelSpec:
 
 def _probe(spec: ModelSpec) -> tuple[Array, ...]:
     """The output and the gradients for a row that is one prompt with two responses."""
-    arch, rows, slots = spec.architecture, ways(spec.mesh, "rows"), spec.attention_block
+    arch, rows, slots = spec.architecture, shard_count(spec.mesh, "rows"), spec.attention_block
     quarter = min(slots, spec.max_length or slots) // 4
     slot = jnp.tile(jnp.arange(slots), (rows, 1))
     part = slot // max(quarter, 1)

@@ -1,0 +1,1 @@
+"""The Python interface. The commands and the methods call these same functions."""

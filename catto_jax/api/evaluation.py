@@ -1,0 +1,130 @@
+"""A predictions file to metrics and a report."""
+
+import dataclasses
+from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+from catto_jax.options import EvaluateOptions
+from catto_jax.predictions import calibrator_files
+from catto_jax.predictions.arrays import NO_LABEL, Predictions, match
+from catto_jax.predictions.reading import read_predictions
+from catto_jax.reports.assessment import assess, breakdown, intervals
+from catto_jax.reports.summary import Summary, figures
+from catto_jax.runtime import files
+from catto_jax.runtime.errors import UserError
+
+_COUNTED = {
+    "skipped": "were never scored, and are left out",
+    "unlabelled": "have no label, and are left out",
+    "missing_options": "lack an option's probability, and hold an upper bound in its place",
+}
+
+
+def evaluate(options: EvaluateOptions) -> Summary:
+    """The figures of the (calibrated) predictions, with those of any baseline inside them."""
+    inputs = (options.predictions, options.compare_to, options.calibrator)
+    report = options.report and files.output_file(options.report, *inputs)
+    options.percentages("acc_at"), options.percentages("cov_at")
+    sets = _read(options)
+    groups = {label: breakdown(each, options) for label, each in sets.items() if options.by}
+    *_, last = sets.values()
+    resampled = options.resamples and (last.labels != NO_LABEL).any()
+    with ThreadPoolExecutor(1) as beside:  # Each half is mostly compiling, which takes one core.
+        found = beside.submit(intervals, [*sets.values()][::-1], options) if resampled else None
+        summaries = {label: assess(each, options) for label, each in sets.items()}
+
+    *baselines, main = summaries.values()
+    difference = _difference(main, baselines[0]) if baselines else {}
+    for summary, ends in zip(
+        [main, *baselines, difference], found.result() if found else (), strict=False
+    ):
+        summary["intervals"] = {key: ends[key] for key in summary if key in ends}
+
+    if report or options.figures:
+        _draw(options, summaries, difference, groups)
+    *others, result = (
+        figures(summary) | ({"groups": groups[label]} if groups else {})
+        for label, summary in summaries.items()
+    )
+    return result | ({"baseline": others[0], "difference": difference} if others else {})
+
+
+def _read(options: EvaluateOptions) -> dict[str, Predictions]:
+    """By label, with any baseline first."""
+    stored = options.calibrator and calibrator_files.load(options.calibrator)
+    given = read_predictions(options.predictions, options.columns, by=options.by)
+    if options.compare_to:
+        given, other = match(
+            given, read_predictions(options.compare_to, options.columns, strict=False)
+        )
+        given, other = _share_labels(given, other), _share_labels(other, given)
+        sets = {"baseline": dataclasses.replace(other, groups=given.groups), "predictions": given}
+    else:
+        sets = {"before": given, "after": given} if stored else {"predictions": given}
+    if stored:
+        sets[list(sets)[-1]] = stored.apply(given, warn_if_fitted_on=True)
+    for each in sets.values() if options.positive_class != NO_LABEL else ():
+        if each.form == "confidence" or each.classes.min() <= options.positive_class:
+            raise UserError(
+                f"--positive_class={options.positive_class}: not every row of {each.source} has "
+                "that class. Count classes from 0."
+            )
+    return sets
+
+
+def _share_labels(own: Predictions, other: Predictions) -> Predictions:
+    """A class is right for both models. Whether an answer is right, each must say for itself."""
+    lacking = (own.labels == NO_LABEL) & (other.labels != NO_LABEL)
+    if "confidence" in (own.form, other.form):
+        own.refuse(
+            lacking, lambda _: f"no label, though {other.source} has one for this id. Add it."
+        )
+    return dataclasses.replace(own, labels=np.where(lacking, other.labels, own.labels))
+
+
+def _difference(main: Summary, baseline: Summary) -> Summary:
+    both = [key for key in main if all(isinstance(s.get(key), float) for s in (main, baseline))]
+    return {key: main[key] - baseline[key] for key in both if key != "ece_noise_floor"}
+
+
+def _draw(
+    options: EvaluateOptions,
+    summaries: Mapping[str, Summary],
+    difference: Summary,
+    groups: Mapping[str, Mapping[str, Summary]],
+) -> None:
+    from catto_jax.reports import page, plots, sections  # Matplotlib is slow to import.
+
+    for kind, by_label in sections.all_figures(summaries).items() if options.figures else ():
+        for label, figure in by_label.items():
+            plots.save(figure, files.local_path(options.figures) / f"{kind}_{label}".rstrip("_"))
+    if options.report:
+        more = [sections.breakdown_section(options.by, groups)] if groups else []
+        if difference:
+            more.insert(0, sections.difference_section(" − ".join([*summaries][::-1]), difference))
+        page.write_report(
+            files.local_path(options.report),
+            title="Calibration report",
+            notes=list(_notes(options, summaries)),
+            evaluations={options.predictions: summaries},
+            runs={},
+            more=more,
+        )
+
+
+def _notes(options: EvaluateOptions, summaries: Mapping[str, Summary]) -> Iterator[str]:
+    *_, (label, main) = summaries.items()
+    if options.calibrator:
+        yield f"“{label}” is calibrated by {options.calibrator}."
+    if options.compare_to:
+        yield f"“baseline” is {options.compare_to}, matched by id."
+    if options.positive_class != NO_LABEL:
+        yield (
+            f"Confidence is the probability of class {options.positive_class}, and accuracy the "
+            "share of rows with that label."
+        )
+    if options.bin_midpoints:
+        yield "ECE takes each bin's middle as its confidence."
+    yield from (f"{main[key]:,} row(s) {what}." for key, what in _COUNTED.items() if key in main)

@@ -1,0 +1,62 @@
+"""Joining the other processes of a launch."""
+
+import contextlib
+import dataclasses
+import logging
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+
+from catto_jax.options import ClusterOptions
+from catto_jax.runtime import hosts
+from catto_jax.runtime.errors import LostProcess, UserError, first_line
+
+
+@contextlib.contextmanager
+def joined(options: ClusterOptions) -> Iterator[None]:
+    """Joins the other processes, and checks that all have the same flags."""
+    if options.detect_cluster or options.num_processes > 1:
+        _connect(options)
+    if not hosts.is_leader():
+        logging.getLogger("catto_jax").setLevel(logging.WARNING)
+    try:
+        flags = dataclasses.asdict(options) | {"process_id": None}
+        hosts.require_alike({f"--{name}": value for name, value in flags.items()})
+        yield
+    except (RuntimeError, ValueError, TimeoutError) as error:
+        if not hosts.means_lost(error):
+            raise
+        raise LostProcess(
+            f"Lost touch with another process ({first_line(error)[-200:]}). Complete checkpoints "
+            "are intact: start all the processes again to resume."
+        ) from None
+
+
+def _connect(options: ClusterOptions) -> None:
+    # Its handler would swallow SIGTERM. The training loop has its own.
+    jax.config.update("jax_enable_preemption_service", False)
+    given: dict[str, Any] = {}
+    if not options.detect_cluster:
+        address = options.coordinator_address
+        given = {
+            "coordinator_address": address,
+            "coordinator_bind_address": address
+            if address.startswith(("127.", "localhost"))
+            else None,
+            "num_processes": options.num_processes,
+            "process_id": options.process_id,
+            "cluster_detection_method": "deactivate",  # Detection asks a cloud's metadata server.
+        }
+    try:
+        jax.distributed.initialize(
+            **given,
+            initialization_timeout=3 * options.peer_timeout,
+            heartbeat_timeout_seconds=options.peer_timeout,
+            shutdown_timeout_seconds=options.peer_timeout,
+        )
+    except ValueError as error:
+        raise UserError(
+            f"Found no cluster ({first_line(error)}) Give --coordinator_address, --num_processes "
+            "and --process_id in place of --detect_cluster."
+        ) from None

@@ -1,0 +1,1 @@
+"""From files and rows to records."""

@@ -1,0 +1,119 @@
+"""Questions for a model to answer in its own words, with or without options."""
+
+import ast
+import contextlib
+import dataclasses
+import logging
+from collections.abc import Sequence
+
+import numpy as np
+
+from catto_jax.data.readers import choices
+from catto_jax.data.readers.pairs import text_or_messages
+from catto_jax.data.readers.questions import TEMPLATES, with_shots
+from catto_jax.data.readers.rows import Row, from_cell, parse_columns, read_rows
+from catto_jax.data.readers.sources import check_ids, with_ids
+from catto_jax.data.readers.storage import Source
+from catto_jax.data.readers.wording import Wording
+from catto_jax.data.records import OpenQuestion, Request
+from catto_jax.options import AnswerOptions, MethodOptions, QuestionOptions
+from catto_jax.runtime.errors import UserError
+
+_FINAL = "\n#### "  # In GSM8K, the number follows the worked solution.
+
+_log = logging.getLogger(__name__)
+
+
+def read_open_questions(
+    source: Source, options: QuestionOptions, letter_template: str = TEMPLATES["letter"]
+) -> list[OpenQuestion]:
+    """A row's options are used unless there is a template that has no place for them."""
+    shared = choices.parse_choices(options.choices)
+    with_options = Wording(options.question_template or letter_template)
+    without = Wording(options.question_template or TEMPLATES["text"])
+    known = {"id", "prompt", "answers", *choices.FIELDS, *with_options.fields}
+    questions = []
+    for row, row_id in with_ids(read_rows(source, known, parse_columns(options.columns))):
+        texts: Sequence[str] = ()
+        if (
+            shared
+            or without.lists_options
+            or (with_options.lists_options and choices.has_choices(row))
+        ):
+            texts, index = choices.read_choices(row, shared)
+            answers = [] if index is None else [choices.letters(row, len(texts))[index]]
+        else:
+            answers = _answers(row)
+        prompt = (
+            text_or_messages(row, "prompt")
+            if row.fields.get("prompt")
+            else Request((with_options if texts else without).fill(row, texts))
+        )
+        questions.append(OpenQuestion(row_id, row.where, prompt, (*answers,), (*texts,), prompt))
+    check_ids(questions)
+    return questions
+
+
+def some_of(questions: Sequence[OpenQuestion], most: int, seed: int) -> list[OpenQuestion]:
+    """At most so many, drawn at random and in their order; all for 0. Files are often sorted."""
+    order = np.random.RandomState(seed).permutation(len(questions))
+    return [questions[i] for i in sorted(order[: most or None])]
+
+
+def train_and_held_out(
+    options: MethodOptions, wording: QuestionOptions, letter_template: str = TEMPLATES["letter"]
+) -> tuple[list[OpenQuestion], list[OpenQuestion]]:
+    """A held-out question is never among those to learn from."""
+    train, held_out = (
+        read_open_questions(source, wording, letter_template)
+        for source in (options.train_data, options.eval_data)
+    )
+    held_out = some_of(held_out, options.max_eval_rows, options.seed)
+    prompts = {repr(question.prompt) for question in held_out}
+    apart = [question for question in train if repr(question.prompt) not in prompts]
+    if not apart:
+        raise UserError(
+            f"Every question of {options.train_data} is also held out. Give --eval_data other "
+            "questions, or hold out only some with --max_eval_rows."
+        )
+    if shared := len(train) - len(apart):
+        _log.warning("%d training question(s) are also held out, and are not trained on.", shared)
+    return some_of(apart, options.max_train_rows, options.seed), held_out
+
+
+def require_answers(questions: Sequence[OpenQuestion], needer: str) -> None:
+    for question in questions:
+        if not question.answers:
+            raise UserError(
+                f"{question.where}: no 'answer', which {needer} needs. Add it, or name your field "
+                "with --columns 'answer=YOUR_FIELD'."
+            )
+
+
+def as_asked(questions: Sequence[OpenQuestion], options: AnswerOptions) -> list[OpenQuestion]:
+    """With their shots, and as plain text if the flags say so."""
+    if options.shots:
+        answered = read_open_questions(options.shot_data, options)
+        questions = [with_shots(question, answered, options.shots) for question in questions]
+    return [
+        dataclasses.replace(question, prompt=question.prompt.as_text())
+        if options.plain and isinstance(question.prompt, Request)
+        else question
+        for question in questions
+    ]
+
+
+def _answers(row: Row) -> list[str]:
+    given = from_cell(row.first("answers", "answer"))
+    if isinstance(given, dict) and isinstance(given.get("clusters"), dict):  # ProtoQA.
+        given = [text for cluster in given["clusters"].values() for text in cluster["answers"]]
+    elif isinstance(given, dict):  # TriviaQA and SQuAD on the Hub; When2Call.
+        given = given.get("aliases", given.get("text", row.first("answer", "correct_answer")))
+    elif isinstance(given, str) and given.lstrip().startswith("["):
+        with contextlib.suppress(ValueError, SyntaxError, MemoryError, RecursionError):
+            given = ast.literal_eval(given.strip())  # As pandas writes a list into a table.
+    texts = given if isinstance(given, list) else [] if given is None else [given]
+    if any(isinstance(text, dict | list) for text in texts):
+        raise row.fault("an answer is not text. Write 'answers' as a list of strings.")
+    finals = (str(text).rpartition(_FINAL)[2].strip() for text in texts if text is not None)
+    return list(filter(None, finals))

@@ -1,0 +1,96 @@
+"""How a question is put to a model, and the replies that it chooses from."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+from catto_jax.data.readers import choices
+from catto_jax.data.readers.pairs import text_or_messages
+from catto_jax.data.readers.rows import Row, from_cell
+from catto_jax.data.readers.wording import Wording
+from catto_jax.data.records import OpenQuestion, Prompt, Question, Request
+from catto_jax.options import DataOptions
+from catto_jax.runtime.errors import UserError
+
+TEMPLATES = {
+    "letter": "{question}\n{choices}\nAnswer with one letter.",
+    "text": "{question}",
+    "yes_no": "{question}\nProposed answer: {answer}\nIs that correct? Answer Yes or No.",
+}
+
+Q = TypeVar("Q", Question, OpenQuestion)
+
+
+class QuestionReader:
+    """Rows to questions, worded as the flags say."""
+
+    def __init__(self, options: DataOptions, cape: bool = False) -> None:
+        self._answer_by, self._cape = options.answer_by, cape
+        self._shared = choices.parse_choices(options.choices)
+        self._wording = Wording(options.question_template or TEMPLATES[options.answer_by])
+        self.fields = {"prompt", "correct", *choices.FIELDS, *self._wording.fields}
+        if cape and self._answer_by == "yes_no":
+            raise UserError("--cape reorders the options, and --answer_by=yes_no lists none.")
+        if cape and not self._wording.lists_options:
+            raise UserError("--cape reorders the options. Put {choices} in --question_template.")
+
+    def read(self, row: Row, row_id: str | int) -> Question:
+        texts: list[str] = []
+        if self._answer_by == "yes_no":
+            replies, answer = ["No", "Yes"], row.truth("correct")
+        else:
+            texts, answer = choices.read_choices(row, self._shared)
+            replies = texts if self._answer_by == "text" else list(choices.letters(row, len(texts)))
+        if row.fields.get("prompt"):
+            if self._cape:
+                raise row.fault(
+                    "--cape cannot reorder the options in a 'prompt'. Give a 'question'."
+                )
+            return Question(row_id, row.where, text_or_messages(row, "prompt"), (*replies,), answer)
+        judged = {"answer": _proposed(row)} if self._answer_by == "yes_no" else {}
+        prompt, *rotated = (
+            Request(self._wording.fill(row, texts[i:] + texts[:i], judged))
+            for i in range(len(texts) if self._cape else 1)
+        )
+        return Question(row_id, row.where, prompt, (*replies,), answer, (*rotated,))
+
+
+def _proposed(row: Row) -> object:
+    """The answer that the model is to judge."""
+    given = from_cell(row.first("answer", "text"))
+    if row.first("choices", "options") and "answer" in row.fields:
+        texts, index = choices.read_choices(row, [])
+        given = given if index is None else texts[index]
+    given = given[0] if isinstance(given, list) and len(given) == 1 else given
+    return "(none)" if given == "" else given  # A model may reply nothing.
+
+
+def with_shots(question: Q, answered: Sequence[Q], count: int) -> Q:
+    """After the first `count` of `answered`, of which none is the question itself."""
+    others = [shot for shot in answered[: count + 1] if shot.prompt != question.prompt][:count]
+    if len(others) < count:
+        raise UserError(
+            f"{question.where}: --shot_data has only {len(others)} other row(s). Lower --shots."
+        )
+    shots = []
+    for shot in others:
+        if shot.right_reply is None:
+            raise UserError(f"{shot.where}: a shot needs its answer. Add it, or remove the row.")
+        shots.append((_request(shot.prompt, shot).text, shot.right_reply))
+
+    def shown(prompt: Prompt) -> Request:
+        return Request(_request(prompt, question).text, tuple(shots))
+
+    changes: dict[str, Any] = {"prompt": shown(question.prompt)}
+    if isinstance(question, Question):
+        changes["rotated"] = tuple(map(shown, question.rotated))
+    return dataclasses.replace(question, **changes)
+
+
+def _request(prompt: Prompt, question: Question | OpenQuestion) -> Request:
+    if not isinstance(prompt, Request):
+        raise UserError(
+            f"{question.where}: a 'prompt' is sent as it is, so --shots cannot apply. "
+            "Give a 'question' instead."
+        )
+    return prompt

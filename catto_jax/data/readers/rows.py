@@ -1,0 +1,169 @@
+"""A source's rows as named fields, whatever the user called them."""
+
+import dataclasses
+import functools
+import itertools
+import json
+import re
+import string
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from typing import Any
+
+from catto_jax.data.readers.storage import Source, read_source
+from catto_jax.data.readers.tables import field_name
+from catto_jax.runtime.errors import UserError
+
+_TRUTH = dict.fromkeys(("false", "no", "n", "f", "0"), 0)
+_TRUTH |= dict.fromkeys(("true", "yes", "y", "t", "1"), 1)
+# 1,000 is left out, since it may be a thousand.
+_DECIMAL = re.compile(r"\d{1,9}(?!,\d{3}$)(?:[.,]\d+)?(?:e\+0\d)?", re.ASCII)
+
+Columns = Mapping[str, tuple[str, ...]]  # For one of our fields, the columns that hold it.
+
+
+@dataclasses.dataclass(slots=True)
+class Row:
+    where: str
+    fields: dict[str, Any]  # By normalised name, without those that are null.
+    raw: dict[str, Any]  # As the source has them.
+
+    def fault(self, message: str) -> UserError:
+        return UserError(f"{self.where}: {message}")
+
+    def first(self, *names: str) -> Any:
+        """The value of the first of these fields that the row has, or None."""
+        for name in names:
+            if name in self.fields:
+                return self.fields[name]
+        return None
+
+    def series(self, *stems: str) -> list[Any]:
+        """The values of numbered or lettered columns, such as `logit_a`, `logit_b`, ..."""
+        names = series_names(tuple(self.raw), stems)
+        return _as_list(map(self.fields.get, names)) if names else []
+
+    def truth(self, name: str) -> int | None:
+        """A field that says true or false, as 1 or 0; None where it is absent or empty."""
+        given = plain_label(self.fields.get(name, ""))
+        if given and given not in _TRUTH:
+            raise self.fault(f"{name!r} is {given[:40]!r}. Write true or false, or 1 or 0.")
+        return _TRUTH.get(given)
+
+    def missing(self, name: str) -> UserError:
+        present = ", ".join(self.fields)[:300]
+        return self.fault(
+            f"no {name!r} field (the row has: {present}). "
+            f"Add it, or name yours with --columns '{name}=YOUR_FIELD'."
+        )
+
+    def items(self, name: str, value: Any) -> list[Any]:
+        """A field that must be a list. A table's cell holds it as JSON text."""
+        value = from_cell(value)
+        if not isinstance(value, list):
+            raise self.fault(f'{name!r} is not a list. Write it as a JSON list, ["a", "b"].')
+        return value
+
+
+def from_cell(value: Any) -> Any:
+    """The list that a text spells in JSON, or else the value as it is."""
+    if isinstance(value, str) and value.lstrip().startswith("["):
+        try:
+            return json.loads(value)
+        except (ValueError, RecursionError):
+            return value
+    return value
+
+
+def plain_label(value: Any) -> str:
+    """A label in lower case, and as `2` where a spreadsheet or NumPy wrote `2.0` or `2.0e+00`."""
+    text = str(value).strip().lower()
+    if text.isdigit() or not _DECIMAL.fullmatch(text):
+        return text
+    number = float(text.replace(",", "."))
+    return str(int(number)) if number.is_integer() else text
+
+
+def parse_columns(text: str) -> Columns:
+    """`--columns 'ours=theirs,...'` as a mapping. `ours=a+b` makes a list of several columns."""
+    columns = {}
+    for part in filter(str.strip, text.split(",")):
+        ours, _, theirs = part.partition("=")
+        names = tuple(map(field_name, theirs.split("+")))
+        if not ours.strip() or "" in names or names == ("0",):
+            raise UserError(
+                f"--columns: cannot read {part!r}. Write ours=theirs, as in question=text; "
+                "in a file with no header, theirs is the column's number, from 1."
+            )
+        columns[field_name(ours)] = names
+    return columns
+
+
+def read_rows(
+    source: Source, known: Collection[str], columns: Columns, *, strict: bool = True
+) -> Iterator[Row]:
+    """The rows of a source, at least one.
+
+    Args:
+        source: A file, a folder or a Hub data set. The last two may end in `:split`.
+        known: The field names that the caller reads, by which a table's header is found.
+        columns: From some of those names to the ones in the source.
+        strict: Whether a row must have the columns that `columns` names.
+    """
+    if unknown := sorted(set(columns) - set(known)):
+        raise UserError(f"--columns: {unknown[0]!r} is none of {', '.join(sorted(known))}.")
+    theirs = {name for names in columns.values() for name in names}
+    # Numbers count the columns of a file with no header; from 0, they are pandas' own header.
+    numbered, raw = any(map(str.isdigit, theirs)) and "0" not in theirs, None
+    for where, raw in read_source(source, {*known, *theirs}, numbered):
+        if not isinstance(raw, dict):
+            raise UserError(f'{where}: not an object with named fields. Write {{"name": ...}}.')
+        fields = dict(zip(map(field_name, raw), raw.values(), strict=True))
+        if len(fields) < len(raw):
+            raise UserError(f"{where}: two field names differ only in case or spacing. Rename one.")
+        if columns:
+            fields |= _mapped(Row(where, fields, raw), columns, strict)
+        if None in fields.values():
+            fields = {name: value for name, value in fields.items() if value is not None}
+        yield Row(where, fields, raw)
+    if raw is None:
+        raise UserError(f"{source} has no rows. Give a file with at least one.")
+
+
+def read_id(row: Row) -> str | int | None:
+    """The row's `id`. One that `--columns` makes of several fields is joined with slashes."""
+    value = row.fields.get("id")
+    if value is None or type(value) is int:
+        return value
+    return ("/".join(map(str, value)) if isinstance(value, list) else str(value)).strip() or None
+
+
+@functools.lru_cache(maxsize=256)
+def series_names(names: tuple[str, ...], stems: tuple[str, ...]) -> tuple[str, ...]:
+    """The fields that count up from one of the stems, if they are two or more, with no gap."""
+    present = set(map(field_name, names))
+    counts = (string.ascii_lowercase, range(len(names)), range(1, len(names) + 1))
+    for stem, gap, count in itertools.product(stems, ("_", ""), counts):
+        found = tuple(itertools.takewhile(present.__contains__, (f"{stem}{gap}{n}" for n in count)))
+        alike = [name for name in present if re.fullmatch(rf"{stem}{gap}-?\d+", name)]
+        if len(found) > 1 and set(alike) <= set(found):
+            return found
+    return ()
+
+
+def _as_list(values: Iterable[Any]) -> list[Any]:
+    """Empty cells at the end are options that this row lacks."""
+    items = list(values)
+    while items and (items[-1] is None or isinstance(items[-1], str) and not items[-1].strip()):
+        items.pop()
+    return items
+
+
+def _mapped(row: Row, columns: Columns, strict: bool) -> dict[str, Any]:
+    mapped = {}
+    for ours, theirs in columns.items():
+        if not (absent := [name for name in theirs if name not in row.fields]):
+            values = [row.fields[name] for name in theirs]
+            mapped[ours] = values[0] if len(values) == 1 else _as_list(values)
+        elif strict and ours not in row.fields:
+            raise row.fault(f"no {absent[0]!r} field, which --columns names. Check the name.")
+    return mapped

@@ -1,0 +1,152 @@
+"""A file, a folder or a Hub data set as its raw rows, each with its place.
+
+JSON and delimited text are parsed with the standard library, which can name the line of a fault
+and leaves values as they were typed. All else goes through `datasets`.
+"""
+
+import dataclasses
+import functools
+import json
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from catto_jax.data.readers.tables import read_table
+from catto_jax.runtime import files
+from catto_jax.runtime.errors import UserError, first_line
+
+MAX_LINE_CHARACTERS = 2**24
+
+_JSON = (".jsonl", ".json", ".ndjson")
+_TABLES = (".csv", ".tsv", ".txt")
+_ARROW = (".parquet", ".arrow")
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class InMemory:
+    """Rows that a Python caller holds. Messages call them by `name`."""
+
+    name: str
+    rows: Sequence[Any]
+
+    def __str__(self) -> str:
+        return self.name
+
+
+Source = str | InMemory  # A string is what a data flag takes.
+
+
+def read_source(source: Source, names: set[str], numbered: bool) -> Iterator[tuple[str, Any]]:
+    if isinstance(source, InMemory):
+        yield from ((f"{source}, row {n}", row) for n, row in enumerate(source.rows, 1))
+        return
+    path, split = files.local_path(source), ""
+    if not path.exists() and ":" in source:
+        name, _, split = source.rpartition(":")
+        path = files.local_path(name)
+    saved = any((path / name).exists() for name in ("state.json", "dataset_dict.json"))
+    if path.is_file() and path.suffix.lower() in {*_TABLES, *_JSON} - {".json"}:
+        _check_lines(path)
+    if path.is_dir() and not saved:
+        for file in _files_in(path, split):
+            yield from read_source(str(file), names, numbered)
+    elif path.is_file() and path.suffix.lower() in _TABLES:
+        yield from read_table(path, names, numbered)
+    elif path.is_file() and path.suffix.lower() in _JSON:
+        yield from _read_json(path)
+    elif path.is_file() and path.suffix.lower() not in _ARROW:
+        raise UserError(f"{path}: unknown format. Use {', '.join(_JSON + _TABLES + _ARROW)}.")
+    elif not path.exists() and (
+        path.suffix.lower() in _JSON + _TABLES + _ARROW or path.is_absolute()
+    ):
+        raise UserError(f"{path} does not exist. Check the path.")
+    else:
+        for number, row in enumerate(_load_dataset(path, split), 1):
+            yield f"{source}, row {number}", row
+
+
+def _check_lines(path: Path) -> None:
+    """Before the file is held in memory. Not for a .json file, which is often one long line."""
+    with path.open(encoding="utf-8", errors="replace") as stream:
+        lengths = map(len, iter(functools.partial(stream.readline, MAX_LINE_CHARACTERS + 2), ""))
+        for number, length in enumerate(lengths, 1):
+            if length > MAX_LINE_CHARACTERS + 1:
+                raise UserError(
+                    f"{path}, line {number}: over the limit of {MAX_LINE_CHARACTERS:,} characters. "
+                    "Put each row on a line of its own, and shorten or remove this one."
+                )
+
+
+def _files_in(folder: Path, split: str) -> list[Path]:
+    """A folder's data files. Where they belong to several splits, one must be named."""
+
+    def words(file: Path) -> set[str]:
+        return set(re.split(r"[^a-z]+", str(file.relative_to(folder)).lower()))
+
+    found = [
+        file
+        for file in sorted(folder.rglob("*"))
+        if file.suffix.lower() in _JSON + _TABLES + _ARROW
+        and not any(part.startswith(".") for part in file.relative_to(folder).parts)
+    ]
+    # Beside its sample logs, lm-evaluation-harness leaves a summary that holds no rows.
+    if any(file.name.startswith("samples_") for file in found):
+        found = [file for file in found if not file.match("results_*.json")]
+    usual = {"train", "validation", "valid", "val", "dev", "eval", "test"}
+    splits = sorted({word for file in found for word in words(file) & usual})
+    if split:
+        found = [file for file in found if set(re.findall("[a-z]+", split.lower())) <= words(file)]
+    elif len(splits) > 1:
+        raise UserError(
+            f"{folder} holds several splits ({', '.join(splits)}). "
+            f"Name one file, or one split, as in {folder}:{splits[-1]}."
+        )
+    if not found:
+        raise UserError(f"{folder} has no {split or 'data'} files. Name a file.")
+    return found
+
+
+def _load_dataset(path: Path, split: str) -> Iterable[dict[str, Any]]:
+    import datasets  # Slow to import, and most runs read JSON.
+
+    try:
+        if path.is_dir():
+            loaded = datasets.load_from_disk(str(path))
+        elif path.is_file():
+            loaded = datasets.load_dataset(path.suffix.lower()[1:], data_files=str(path))
+        else:
+            name, _, subset = str(path).partition(":")
+            loaded = datasets.load_dataset(name, subset or None)
+    except Exception as error:  # Hub, Arrow and file errors share no base class.
+        if subsets := re.search(r"available configs: (.*)", str(error)):
+            raise UserError(
+                f"{path} has the subsets {subsets[1][:300]}. Name one, as in {path}:SUBSET:SPLIT."
+            ) from None
+        raise UserError(
+            f"{path} is no file, folder or Hub data set that can be read ({first_line(error)}). "
+            "Check the name."
+        ) from None
+    if isinstance(loaded, datasets.Dataset):
+        return loaded
+    if split in loaded or (not split and len(loaded) == 1):
+        return loaded[split or next(iter(loaded))]
+    raise UserError(f"{path} has the splits {', '.join(loaded)}. Name one, as in {path}:SPLIT.")
+
+
+def _read_json(path: Path) -> Iterator[tuple[str, Any]]:
+    """Values one after another, as in JSON Lines; an array at the top holds rows too."""
+    text, decoder, gap = files.read_text(path), json.JSONDecoder(), re.compile(r"\s*")
+    name, line, start, end = str(path), 1, 0, 0
+    while (following := gap.match(text, end).end()) < len(text):  # type: ignore[union-attr]
+        line, start = line + text.count("\n", start, following), following
+        try:
+            value, end = decoder.raw_decode(text, start)
+        except (ValueError, RecursionError) as error:
+            raise UserError(
+                f"{path}, line {line}: not valid JSON ({error}). Correct or remove that row."
+            ) from None
+        if isinstance(value, list):
+            yield from ((f"{path}, row {number}", row) for number, row in enumerate(value, 1))
+        else:
+            yield f"{name}, line {line}", value

@@ -1,0 +1,64 @@
+"""The figures of a finished run that a sweep compares."""
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from catto_jax import calibrators, decisions
+from catto_jax.predictions.arrays import Predictions, outcomes_of
+from catto_jax.predictions.reading import read_predictions
+from catto_jax.reports.summary import summarize
+from catto_jax.runtime.doubles import in_double_precision
+from catto_jax.runtime.files import on_disk
+from catto_jax.training.run import Finished
+
+_OF_TRAINING = ("step", "loss", "dpo_loss", "calibration_loss")
+_OF_A_SET = (
+    "n",
+    "accuracy",
+    "mean_confidence",
+    "ece",
+    "ece_noise_floor",
+    "brier",
+    "nll",
+    "dpo_loss",
+    "rewards/accuracies",
+)
+_SCALED = ("mean_confidence", "ece", "brier", "nll")
+_SAMPLES = (1, 4, 8)
+
+
+@in_double_precision()
+def measures(run: Finished, fit_on: str) -> dict[str, Any]:
+    """The last update's losses, and each set's figures as `SET/NAME`."""
+    found = {name: run.history[-1][name] for name in _OF_TRAINING}
+    scaler = None
+    if fit_on:
+        held = _predictions(run, fit_on)
+        logits, labels = jnp.asarray(held.values), jnp.asarray(held.labels)
+        scaler = calibrators.fit("temperature", logits, labels=labels)
+        found["temperature"] = float(scaler.params["temperature"])
+    for name, both in run.evaluations.items():
+        figures = {key: both["after"][key] for key in _OF_A_SET if key in both["after"]}
+        if "dpo_loss" not in figures:
+            figures |= _of_questions(_predictions(run, name), scaler if name != fit_on else None)
+        found |= {f"{name}/{key}": value for key, value in figures.items()}
+    return found
+
+
+def _predictions(run: Finished, name: str) -> Predictions:
+    with on_disk(run.folder.evaluations / name) as folder:
+        return read_predictions(str(folder / f"{run.history[-1]['step']}.jsonl"), "")
+
+
+def _of_questions(rows: Predictions, scaler: calibrators.Calibrator | None) -> dict[str, Any]:
+    figures, probs = {}, jnp.exp(rows.log_probs())
+    for k in _SAMPLES:
+        picks = decisions.most_confident_of(probs, k)
+        figures[f"confidence_at_{k}"] = float(picks[np.arange(len(rows)), rows.labels].mean())
+    if scaler:
+        scaled = np.asarray(calibrators.apply(scaler, jnp.asarray(rows.values)))
+        summary = summarize(outcomes_of(scaled, rows.labels))
+        figures |= {f"scaled_{key}": summary[key] for key in _SCALED}
+    return figures

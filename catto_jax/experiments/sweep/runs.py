@@ -1,0 +1,147 @@
+"""Running a sweep: all runs are checked first, and one that fails does not stop the rest."""
+
+import contextlib
+import dataclasses
+import logging
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from catto_jax.data.records import Pair
+from catto_jax.experiments.sweep import results
+from catto_jax.experiments.sweep.grid import NAMING, Run, runs_of
+from catto_jax.experiments.sweep.measures import measures
+from catto_jax.options import DataOptions, ModelOptions, SweepOptions, flagfile
+from catto_jax.runtime import files, folders, hosts
+from catto_jax.runtime.errors import (
+    OUT_OF_MEMORY,
+    Busy,
+    Diverged,
+    LostProcess,
+    Preempted,
+    UserError,
+)
+from catto_jax.training.folder import RunFolder
+from catto_jax.training.job import read_inputs
+from catto_jax.training.run import train
+
+_SECONDS_BETWEEN_TABLES = 60
+_INPUTS = (
+    *("train_data", "eval_data", "reference_model", "lora_layers", "rcft_steps"),
+    *(field.name for kind in (DataOptions, ModelOptions) for field in dataclasses.fields(kind)),
+)
+
+_log = logging.getLogger(__name__)
+
+
+def sweep(options: SweepOptions) -> dict[str, Any]:
+    folder = files.shared_path(options.output_dir)
+    with hosts.sharing_errors():
+        runs = _as_finished_before(runs_of(options), folder)
+        own = runs[options.shard_index :: options.num_shards]
+        _check_inputs(runs, options.fit_temperature_on)
+        _check_folders(runs, {run.name for run in own}, folder)
+    with contextlib.ExitStack() as locks:
+        hosts.on_leader(lambda: _claim(folder, options, locks))
+        due = 0.0
+        for number, run in enumerate(own, 1):
+            _log.info("Run %d of %d: %s", number, len(own), run.name)
+            _attempt(run, folder, options.fit_temperature_on)
+            if hosts.anyone(time.monotonic() >= due):
+                hosts.on_leader(lambda: results.write_tables(folder, runs))
+                due = time.monotonic() + _SECONDS_BETWEEN_TABLES
+        result = hosts.on_leader(lambda: results.write_all(folder, runs, flagfile.render(options)))
+    if own and all(run.name in result["failed"] for run in own):
+        raise UserError(f"Every run failed; {result['results']} says why.")
+    return result
+
+
+def _as_finished_before(runs: Sequence[Run], folder: Path) -> list[Run]:
+    """A run that an earlier grid finished under another name keeps that name."""
+    names = {
+        files.digest(outcome["flags"]): path.stem
+        for path in sorted((folder / "outcomes").glob("*.json"), key=str)
+        if (outcome := files.read_json(path)).get("status") == "finished"
+    }
+    taken, renamed = {run.name for run in runs}, []
+    for run in runs:
+        name = names.get(files.digest(run.deciding), run.name)
+        if name not in taken and results.read_outcome(folder, run)["status"] == "pending":
+            taken.add(name)
+            run = Run(
+                name, run.settings, dataclasses.replace(run.options, output_dir=str(folder / name))
+            )
+        renamed.append(run)
+    return renamed
+
+
+def _check_inputs(runs: Sequence[Run], fit_on: str) -> None:
+    """Opens each distinct model and file once."""
+    distinct = {tuple(getattr(run.options, name) for name in _INPUTS): run for run in runs}
+    for run in distinct.values():
+        held_out = read_inputs(run.options).held_out
+        if fit_on and (fit_on not in held_out or isinstance(held_out[fit_on][1][0], Pair)):
+            raise UserError(
+                f"--fit_temperature_on={fit_on} must name a set of questions in --eval_data "
+                f"({', '.join(held_out) or 'which is empty'})."
+            )
+
+
+def _check_folders(runs: Sequence[Run], own: set[str], folder: Path) -> None:
+    """Refuses flags that differ from those with which a run was begun or finished."""
+    for run in runs:
+        place, outcome = RunFolder(run.options.output_dir), results.read_outcome(folder, run)
+        if outcome["status"] == "pending" and (old := place.record()):
+            dtype = old.options.dtype if run.options.dtype == "auto" else run.options.dtype
+            place.check_flags(old.options, dataclasses.replace(run.options, dtype=dtype))
+        if outcome["status"] == "finished":
+            differing = {name for name, _ in outcome["flags"].items() ^ run.deciding.items()}
+            if differing := differing - set(
+                NAMING if run.name in own and place.path.exists() else ()
+            ):
+                raise UserError(
+                    f"{place.path} was finished with another --{', --'.join(sorted(differing))}. "
+                    "Name a new --output_dir, or put that flag in the grid."
+                )
+
+
+def _claim(folder: Path, options: SweepOptions, locks: contextlib.ExitStack) -> None:
+    """Shards share the folder, so each locks a name of its own."""
+    folders.stamp(folder, "sweep")
+    locks.enter_context(folders.locked(folder / ".shards" / str(options.shard_index), folder))
+
+
+def _attempt(run: Run, folder: Path, fit_on: str) -> None:
+    before = hosts.on_leader(lambda: _status(run, folder))
+    if before == "finished" and not files.shared_path(run.options.output_dir).exists():
+        return  # Its folder was cleared away, or is on the machine that ran it.
+    try:
+        finished = train(run.options)
+    except (Preempted, LostProcess, Busy):
+        raise
+    except (UserError, RuntimeError) as error:
+        foreseen = isinstance(error, UserError) or "RESOURCE_EXHAUSTED" in str(error)
+        # Of several processes, the others may not have met it, and would wait for ever.
+        alike = jax.process_count() == 1 or isinstance(error, hosts.SharedError | Diverged)
+        if before == "finished" or not (foreseen and alike):
+            raise
+        reason = str(error) if isinstance(error, UserError) else OUT_OF_MEMORY
+        _log.warning("%s failed: %s", run.name, reason)
+        hosts.on_leader(lambda: results.write_outcome(folder, run, status="failed", error=reason))
+        return
+    hosts.on_leader(
+        lambda: results.write_outcome(
+            folder, run, status="finished", flags=run.deciding, measures=measures(finished, fit_on)
+        )
+    )
+
+
+def _status(run: Run, folder: Path) -> str:
+    """A failed run is tried again: from its checkpoint, or anew if it has none."""
+    status, place = results.read_outcome(folder, run)["status"], RunFolder(run.options.output_dir)
+    if status == "failed" and not place.saved_step:
+        files.remove(place.metrics)
+    return status

@@ -1,0 +1,1 @@
+"""Direct confidence alignment: a model learns to state the confidence that it has."""

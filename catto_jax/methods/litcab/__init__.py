@@ -1,0 +1,1 @@
+"""LitCab: one layer on a frozen model calibrates its free-text answers."""

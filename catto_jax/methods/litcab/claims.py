@@ -1,0 +1,124 @@
+"""Long answers, claim by claim: extract, map to a span, take its confidence, judge."""
+
+import dataclasses
+import itertools
+import logging
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from catto_jax.data.records import Sample
+from catto_jax.inference.decoding import Decoding
+from catto_jax.inference.journal import Journal
+from catto_jax.inference.rescoring import Rescorer
+from catto_jax.inference.responses import respond
+from catto_jax.options import ClaimsOptions, ModelOptions, SamplingOptions, flagfile
+from catto_jax.predictions.arrays import outcomes_of_answers
+from catto_jax.predictions.claims import LongAnswer, find_span, read_long_answers
+from catto_jax.reports import page, sections
+from catto_jax.reports.summary import figures, summarize, with_auroc
+from catto_jax.runtime import files, folders
+from catto_jax.runtime.errors import UserError
+
+Line = dict[str, Any]
+
+_SHOWN = 500  # Answers in the report.
+_VERDICTS = {True: "true", False: "false", None: "not judged"}
+
+_log = logging.getLogger(__name__)
+
+
+def claims(options: ClaimsOptions) -> dict[str, Any]:
+    answers = read_long_answers(options.data, options.columns)
+    unsplit = [answer for answer in answers if answer.claims is None]
+    if unsplit and not options.base_url:
+        raise UserError(
+            f"{unsplit[0].question.where}: no 'claims'. List them, or name an endpoint that "
+            "extracts them with --base_url and --judge_model."
+        )
+    rescorer = Rescorer(options, options.litcab)
+    with folders.claimed(options.output_dir, "claims") as folder:
+        journal = Journal(folder / "replies.journal")
+        _write_missing([answer for answer in answers if answer.text is None], options, journal)
+        written = [answer for answer in answers if answer.text]
+        if options.base_url:
+            from catto_jax.inference import judge  # The client is slow to import.
+
+            judge.extract([answer for answer in unsplit if answer.text], options, journal)
+            judge.judge(written, options, journal)
+        texts = [str(answer.text).strip() for answer in written]
+        samples = rescorer.texts([answer.question for answer in written], texts)
+        found = [list(_lines(*each)) for each in zip(written, samples, strict=True)]
+        lines = [*itertools.chain(*found)]
+        files.write_jsonl(folder / "claims.jsonl", lines)
+
+        counts = {
+            "answers": len(answers),
+            "claims": len(lines),
+            "answers_without_claims": len(answers) - sum(map(bool, found)),
+            "without_span": sum("skipped" in line for line in lines),
+            "not_judged": sum("correct" not in line for line in lines),
+        }
+        summaries = {}
+        if judged := [line for line in lines if "correct" in line and "skipped" not in line]:
+            outcomes = outcomes_of_answers(judged)
+            summaries = {"claims": with_auroc(summarize(outcomes), outcomes)}
+        _log.info("%s", note := _describe(options, counts))
+        shaded: list[sections.Block] = [f"Darker is surer. Up to {_SHOWN} answers are shown."]
+        shaded += map(_shaded, texts[:_SHOWN], found)
+        page.write_report(
+            folder / "report.html",
+            title="Confidence, claim by claim",
+            notes=[note],
+            evaluations={options.data: summaries} if summaries else {},
+            runs={},
+            more=[("The answers", shaded)],
+            flags=flagfile.render(dataclasses.replace(options, base_url="")),
+        )
+    return {"report": str(folder / "report.html"), **counts, **figures(summaries.get("claims", {}))}
+
+
+def _write_missing(answers: Sequence[LongAnswer], options: ClaimsOptions, journal: Journal) -> None:
+    if not answers:
+        return
+    asking, greedy = options.as_(SamplingOptions, ModelOptions), Decoding(options.max_new_tokens)
+    found = respond([answer.question for answer in answers], {"": greedy}, asking, journal)
+    for answer, responses in zip(answers, found, strict=True):
+        if responses.skipped:
+            _log.warning("%s was skipped: %s.", answer.question.where, responses.skipped)
+        else:
+            answer.text = responses.samples[""][0].text.strip()
+
+
+def _lines(answer: LongAnswer, sample: Sample | None) -> Iterator[Line]:
+    for number, claim in enumerate(answer.claims or ()):
+        line: Line = {"id": f"{answer.question.id}/{number}", "claim": claim.text}
+        line |= {} if claim.correct is None else {"correct": claim.correct}
+        if sample and (span := find_span(sample.text, claim)):
+            confidence = sample.confidence(sample.spelling(*span))
+            text, gap = sample.text[slice(*span)], len(sample.text) - len(sample.text.lstrip())
+            yield line | {"confidence": confidence, "text": text, "span": [i - gap for i in span]}
+        else:
+            reason = "no span of the answer makes it" if sample else "the answer passes the context"
+            yield line | {"confidence": None, "skipped": reason}
+
+
+def _shaded(text: str, lines: Sequence[Line]) -> sections.Shaded:
+    """Where spans overlap, the shortest gives the shade."""
+    shades: list[float | None] = [None] * len(text)
+    for line in sorted((x for x in lines if "span" in x), key=lambda x: -len(x["text"])):
+        span = slice(*line["span"])
+        shades[span] = [line["confidence"]] * len(shades[span])
+    runs = itertools.groupby(zip(text, shades, strict=True), lambda each: each[1])
+    return sections.Shaded(
+        [("".join(letter for letter, _ in run), shade) for shade, run in runs],
+        [(line["claim"], line["confidence"], _VERDICTS[line.get("correct")]) for line in lines],
+    )
+
+
+def _describe(options: ClaimsOptions, counts: dict[str, int]) -> str:
+    return (
+        f"{counts['claims']:,} claims in {counts['answers']:,} answers, with the confidence of "
+        f"{options.model}{' and a LitCab layer' * bool(options.litcab)}. Left out of the figures: "
+        f"{counts['without_span']:,} claim(s) with no span, and {counts['not_judged']:,} with no "
+        f"verdict. {counts['answers_without_claims']:,} answer(s) have no claims."
+    )

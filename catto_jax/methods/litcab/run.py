@@ -1,0 +1,181 @@
+"""LitCab: sample, grade, fit one layer on the frozen model, and set it beside its baselines."""
+
+import dataclasses
+import itertools
+import logging
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from catto_jax.data.readers.open_questions import as_asked, require_answers, train_and_held_out
+from catto_jax.data.records import OpenQuestion
+from catto_jax.inference.decoding import Decoding
+from catto_jax.inference.journal import Journal
+from catto_jax.inference.rescoring import Rescorer
+from catto_jax.inference.responses import Responses, respond, sampling, without_skipped
+from catto_jax.methods.litcab import baselines
+from catto_jax.methods.litcab.fitting import Group, Head
+from catto_jax.methods.litcab.graded_states import Answered, States
+from catto_jax.models import litcab as layers
+from catto_jax.models.decoder import Decoder
+from catto_jax.options import LitcabOptions, SamplingOptions, flagfile
+from catto_jax.predictions.arrays import outcomes_of_answers
+from catto_jax.predictions.grading import Grader
+from catto_jax.reports import page, sections
+from catto_jax.reports.summary import Summary, figures, summarize, with_auroc
+from catto_jax.runtime import files, folders
+from catto_jax.runtime.errors import UserError
+
+_VALIDATION = 5  # One training question in so many chooses the epoch, and is not fitted to.
+_COLUMNS = ("n", "accuracy", "mean_confidence", "ece", "ece_noise_floor", "top_brier", "auroc")
+
+_log = logging.getLogger(__name__)
+
+
+def litcab(options: LitcabOptions) -> dict[str, Any]:
+    train, held_out = (as_asked(each, options) for each in train_and_held_out(options, options))
+    require_answers(train + held_out, "grading")
+    grader, rescorer = Grader(train + held_out, options), Rescorer(options)
+    if options.wants("daca") and options.reference_model:
+        Rescorer(dataclasses.replace(options, model=options.reference_model, tokenizer=""))
+    with folders.claimed(options.output_dir, "litcab") as folder:
+        order = np.random.RandomState(options.seed).permutation(len(train))
+        count = math.ceil(len(train) / _VALIDATION)
+        checking, fitting = ([train[i] for i in sorted(part)] for part in np.split(order, [count]))
+        if not fitting:
+            raise UserError(f"{options.train_data} has one question. Give some hundreds.")
+        sampled, notes = _sample(fitting, options, folder, options.num_samples)
+        states = States(rescorer, grader, folder / "states")
+        groups, counts = states.groups(sampled)
+        if not groups:
+            raise UserError(
+                f"Nothing is left to train on: none of the {len(sampled)} questions has a wrong "
+                "sample. Give harder ones, or raise --num_samples or --temperature."
+            )
+        found = [_sample(each, options, folder) for each in (checking, held_out)]
+        validation, test = (states.greedy(each) for each, _ in found)
+        notes += [note for _, more in found for note in more]
+
+        model = rescorer.model
+        head = Head(
+            model.spec, Decoder(model.spec).bind(model.weights).output_matrix().astype("float32")
+        )
+        layer, epochs = _layer(head, groups, validation, options, rescorer, folder)
+        del rescorer.model, model
+        after = baselines.with_confidence(test, head.confidences(layer, test.answers))
+        methods = {"before": test.lines, "after": after}
+        given = baselines.Given(
+            options, folder, grader, head, layer, sampled, states, validation, test
+        )
+        others, left_out = baselines.run(given)
+        methods |= others
+        for name, lines in methods.items():
+            files.write_jsonl(folder / f"{name}.jsonl", _in_order(held_out, lines))
+
+        summaries = {name: _summary(lines) for name, lines in methods.items()}
+        notes = [_describe(options, counts, epochs), *notes, *left_out]
+        for note in notes:
+            _log.info("%s", note)
+        _write_report(folder / "report.html", options, notes, summaries)
+    shown = {name: figures(summary) for name, summary in summaries.items()}
+    return {
+        "layer": str(folder / layers.FILE),
+        "report": str(folder / "report.html"),
+        "questions": counts,
+        "validation_brier": epochs,
+        **{when: shown.pop(when) for when in ("before", "after")},
+        "baselines": shown,
+    }
+
+
+def _sample(
+    questions: Sequence[OpenQuestion], options: LitcabOptions, folder: Path, samples: int = 0
+) -> tuple[list[tuple[OpenQuestion, Responses]], list[str]]:
+    """The questions that were answered, and a note of any others."""
+    asking = options.as_(SamplingOptions, batch_size=0)
+    decodings = {"greedy": Decoding(options.max_new_tokens)}
+    decodings |= {"samples": sampling(asking)} if samples else {}
+    responses = respond(questions, decodings, asking, Journal(folder / "samples.journal"))
+    return without_skipped(questions, responses)
+
+
+def _layer(
+    head: Head,
+    groups: Sequence[Group],
+    validation: Answered,
+    options: LitcabOptions,
+    rescorer: Rescorer,
+    folder: Path,
+) -> tuple[layers.Layer, list[float]]:
+    """The epoch with the least Brier score on validation, and each one's score, from epoch 0."""
+    path, scores_path, source = folder / layers.FILE, folder / "epochs.json", rescorer.opened.source
+    answers = [*itertools.chain(*groups), *validation.answers]
+    settings = ("rank", "loss", "learning_rate", "batch_size", "num_train_epochs", "seed")
+    fit = files.digest(
+        source.fingerprint,
+        [getattr(options, name) for name in settings],
+        [(answer.tokens.tolist(), float(answer.states[0, 0])) for answer in answers],
+        validation.correct.tolist(),
+    )
+    if layers.describe(path).get("fit") == fit and scores_path.exists():
+        return layers.load(str(path), source), files.read_json(scores_path)["validation_brier"]
+    best = start = layers.new_layer(source.architecture, options.rank, options.seed)
+    scores: list[float] = []
+    for layer, loss in itertools.chain([(start, 0.0)], head.epochs(start, groups, options)):
+        if not math.isfinite(loss):
+            raise UserError("The layer's loss is not finite. Lower --learning_rate.")
+        confidence = head.confidences(layer, validation.answers)
+        scores.append(validation.brier(confidence))
+        _log.info("Epoch %d: Brier score %.4f on validation.", len(scores) - 1, scores[-1])
+        best = layer if np.argmin(scores) == len(scores) - 1 else best
+    files.write_json(scores_path, {"format_version": 1, "validation_brier": scores})
+    layers.save(path, best, source, fit)
+    return best, scores
+
+
+def _in_order(questions: Sequence[OpenQuestion], lines: baselines.Lines) -> baselines.Lines:
+    by_id = {line["id"]: line for line in lines}
+    absent = {"confidence": None, "skipped": "it passes the model's context"}
+    return [by_id.get(question.id, {"id": question.id, **absent}) for question in questions]
+
+
+def _summary(lines: baselines.Lines) -> Summary:
+    if not (scored := [line for line in lines if "skipped" not in line]):
+        return {"n": 0}
+    outcomes = outcomes_of_answers(scored)
+    return with_auroc(summarize(outcomes), outcomes)
+
+
+def _describe(options: LitcabOptions, counts: dict[str, int], epochs: list[float]) -> str:
+    best = int(np.argmin(epochs))
+    kept = f"Epoch {best} of {len(epochs) - 1} was best on validation questions"
+    return (
+        f"A layer of {f'rank {options.rank}' if options.rank else 'full rank'} on {options.model}, "
+        f"fitted to {counts['used']:,} questions; for {counts['with_gold_as_right']:,} of them no "
+        f"sample was right, so the gold answer stood in. {counts['no_wrong_sample']:,} more had no "
+        f"wrong sample, and were left out. {kept}"
+        f"{'.' if best else ', so the layer changes nothing: try another --learning_rate.'}"
+    )
+
+
+def _write_report(
+    path: Path, options: LitcabOptions, notes: list[str], summaries: dict[str, Summary]
+) -> None:
+    names = {"before": "The model's own", "after": "LitCab"} | baselines.NAMES
+    table = sections.table({names[name]: each for name, each in summaries.items()}, _COLUMNS)
+    note = (
+        "Every method but label smoothing, which trains the model, rates the same greedy answers. "
+        "Where n is lower, a stated confidence could not be read."
+    )
+    page.write_report(
+        path,
+        title="LitCab and its baselines",
+        notes=notes,
+        evaluations={options.eval_data: {when: summaries[when] for when in ("before", "after")}},
+        runs={},
+        more=[("Beside the baselines", [table, note])],
+        flags=flagfile.render(options),
+    )

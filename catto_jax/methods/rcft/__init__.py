@@ -1,0 +1,1 @@
+"""RCFT: a second stage of training that pulls confidence to each bin's accuracy."""

@@ -1,0 +1,131 @@
+"""Options to and from absl flags."""
+
+import dataclasses
+import difflib
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TypeVar
+
+from absl import flags
+
+from catto_jax.options.base import Options
+from catto_jax.runtime import files
+from catto_jax.runtime.errors import UserError
+
+T = TypeVar("T", bound=Options)
+
+MAX_BYTES = 2**20
+
+_DEFINE = {
+    bool: flags.DEFINE_boolean,
+    int: flags.DEFINE_integer,
+    float: flags.DEFINE_float,
+    str: flags.DEFINE_string,
+    tuple: flags.DEFINE_multi_string,
+}
+
+
+def parse(kind: type[T], argv: Sequence[str]) -> T:
+    """Reads flags and `--flagfile`s in order; a later value replaces an earlier one."""
+    values = flags.FlagValues()
+    for field in dataclasses.fields(kind):
+        define = _DEFINE[type(field.default)]
+        define(field.name, field.default, field.metadata["help"], flag_values=values)  # type: ignore[operator]
+    try:
+        _, *extra = values(["catto", *_expand(argv, ())])
+    except flags.UnrecognizedFlagError as error:
+        near = difflib.get_close_matches(error.flagname.lower().replace("-", "_"), list(values), 1)
+        hint = f"Did you mean --{near[0]}?" if near else "--help lists the flags."
+        raise UserError(f"Unknown flag --{error.flagname}. {hint}") from None
+    except flags.Error as error:
+        raise UserError(f"{error}. --help shows what each flag takes.") from None
+    if extra:
+        raise UserError(f"Unexpected argument {extra[0]!r}. Write each setting as --name=value.")
+
+    settings = values.flag_values_dict()
+    for field in dataclasses.fields(kind):
+        if field.metadata["one_of"]:
+            settings[field.name] = settings[field.name].lower()
+        elif isinstance(field.default, tuple):
+            settings[field.name] = _join_lists(settings[field.name], field.metadata["with_commas"])
+    return kind(**settings)
+
+
+def as_arguments(options: Options, kind: type[Options] | None = None) -> list[str]:
+    """The flags that `parse` reads back to the same options, or to their part that is a `kind`."""
+    flags = []
+    for field in dataclasses.fields(kind or options):
+        value = getattr(options, field.name)
+        values = value if field.metadata["with_commas"] else [value]
+        flags += [f"--{field.name}={as_text(each)}" for each in values]
+    return flags
+
+
+def as_text(value: object) -> str:
+    if isinstance(value, tuple):
+        return ",".join(value)
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def render(options: Options) -> str:
+    """Those flags as a file."""
+    lines = []
+    for flag in as_arguments(options):
+        name, _, text = flag.replace("\n", r"\n").partition("=")
+        quoted = text != text.strip() or _unquote(text) != text
+        lines.append(f'{name}="{text}"\n' if quoted else f"{name}={text}\n")
+    return "".join(lines)
+
+
+def describe(kind: type[Options]) -> str:
+    """The flags as `--help` shows them, the required ones first."""
+    entries = []
+    for field in sorted(dataclasses.fields(kind), key=lambda field: not field.metadata["required"]):
+        rules, default = field.metadata, field.default
+        default = ",".join(default) if isinstance(default, tuple) else default
+        need = "  (required)" if rules["required"] and not default else ""
+        among = f" One of: {', '.join(rules['one_of'])}." if rules["one_of"] else ""
+        entries.append(f"  --{field.name}={default}{need}\n      {rules['help']}{among}")
+    return "\n".join([*entries, "  --flagfile=\n      A file of flags, one a line."])
+
+
+def _join_lists(values: Sequence[str], with_commas: bool) -> tuple[str, ...]:
+    """A repeated list flag adds to the list, and an empty value clears it."""
+    items: list[str] = []
+    for value in values:
+        items = items + ([value] if with_commas else value.split(",")) if value else []
+    return tuple(dict.fromkeys(filter(None, map(str.strip, items))))
+
+
+def _expand(argv: Sequence[str], opened: tuple[Path, ...]) -> Iterator[str]:
+    """Replaces each `--flagfile` with its lines. absl's reader stumbles on a byte-order mark."""
+    arguments = iter(argv)
+    for argument in arguments:
+        name, equals, value = argument.partition("=")
+        if name not in ("--flagfile", "-flagfile"):
+            yield argument
+            continue
+        path = files.local_path(value if equals else next(arguments, "")).resolve()
+        if not path.is_file() or path in opened:
+            fault = "includes itself" if path in opened else "is not a file"
+            raise UserError(f"--flagfile: {path} {fault}. Check the path.")
+        yield from _expand(list(_flags_in(path)), (*opened, path))
+
+
+def _flags_in(path: Path) -> Iterator[str]:
+    for number, line in enumerate(map(str.strip, files.read_text(path, MAX_BYTES).split("\n")), 1):
+        if not line or line.startswith(("#", "//")):
+            continue
+        if not (match := re.fullmatch(r"(--?[\w-]+)(?:(?:\s*=\s*|\s+)(.*))?", line)):
+            raise UserError(
+                f"{path}, line {number}: not a flag. Write --name=value, or # a comment."
+            )
+        yield match[1].lower() + ("" if match[2] is None else f"={_unquote(match[2])}")
+
+
+def _unquote(value: str) -> str:
+    """Without the quotes and the comment that a shell would have removed."""
+    if quoted := re.fullmatch(r"""(["'])(.*)\1(?:\s+#\s.*)?""", value):
+        return quoted[2]
+    return re.sub(r"\s#\s.*", "", value).rstrip()

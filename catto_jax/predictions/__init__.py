@@ -1,0 +1,1 @@
+"""Reading, matching, grading and calibrating a model's answers."""

@@ -1,0 +1,268 @@
+"""Predictions from JSON Lines and tables. The numbers are gathered first, and checked as arrays."""
+
+import array
+import functools
+import logging
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from catto_jax.data.readers.rows import (
+    Columns,
+    Row,
+    parse_columns,
+    plain_label,
+    read_id,
+    read_rows,
+    series_names,
+)
+from catto_jax.data.readers.sources import repeated_id
+from catto_jax.data.readers.storage import Source
+from catto_jax.data.readers.tables import field_name
+from catto_jax.data.records import LETTERS
+from catto_jax.predictions import harness
+from catto_jax.predictions.arrays import NO_LABEL, Predictions, padded
+from catto_jax.runtime.errors import UserError
+
+MAX_CLASSES = 10_000
+MAX_CELLS = 100_000_000  # Rows times the most classes of any row.
+
+_FORMS = ("logits", "probs", "confidence")
+_STEMS = {"logits": ("logit", "logits", "logprob"), "probs": ("prob", "probs", "p")}
+_FIELDS = {"id", "logits", "probs", "label", "answer", "confidence", "correct"}
+_FIELDS |= {f"{stem}{gap}{n}" for stem in ("logit", "prob") for gap in ("_", "") for n in "a1"}
+_SUM_TOLERANCE = 0.021  # Admits four probabilities that were rounded to two decimals.
+_ROUNDING = 1e-6  # By which float32 arithmetic may pass 1.
+
+_log = logging.getLogger(__name__)
+
+
+def read_predictions(
+    source: Source, columns: str, *, by: str = "", strict: bool = True
+) -> Predictions:
+    """`by` names the field to keep as groups. Unless `strict`, `columns` applies where it can."""
+    mapping, by = parse_columns(columns), field_name(by)
+
+    def rows() -> Iterator[Row]:
+        for row in read_rows(source, _FIELDS | {by or "id"}, mapping, strict=strict):
+            yield harness.as_prediction(row, str(source)) if harness.FIELD in row.fields else row
+
+    flat = array.array("d")
+    lengths, labels, numbers = (array.array("q") for _ in range(3))
+    ids, groups, bounded, skipped, form = [], [], [], [], ""
+    mapped = [name for name in _FORMS if name in mapping]
+    names: tuple[str, ...] = ()  # Of the classes' columns.
+    from_one = False
+    for number, row in enumerate(rows()):
+        row_id = None if (given := read_id(row)) is None else str(given)
+        row_form, values = _values(row, mapped if strict or _has(row, mapping, mapped) else [])
+        if not values:
+            skipped.append(row_id)
+            continue
+        if not form:
+            names = mapping.get(row_form) or series_names(tuple(row.raw), _STEMS.get(row_form, ()))
+            from_one = _may_count_from_one(row, names)
+        if row_form != (form := form or row_form):
+            raise row.fault(f"it has {row_form!r} where earlier rows have {form!r}. Use one form.")
+        try:
+            flat.fromlist(values)
+        except (TypeError, OverflowError):
+            flat.fromlist([_number(row, form, value) for value in values])
+        if form == "confidence":
+            labels.append(NO_LABEL if (truth := row.truth("correct")) is None else truth)
+        else:
+            labels.append(_label(row, len(values) + from_one, names))
+        lengths.append(len(values))
+        numbers.append(number)
+        ids.append(row_id)
+        groups.append(_group(row, by) if by else "")
+        bounded.append(row.fields.get("missing") not in (None, [], "", "[]"))
+    if not form:
+        raise UserError(f"{source}: every row was skipped. Its 'skipped' fields say why.")
+
+    classes = np.asarray(lengths)
+    if len(classes) * int(classes.max()) > MAX_CELLS:
+        raise UserError(
+            f"{source}: {len(classes):,} rows of up to {classes.max():,} classes pass the limit "
+            f"of {MAX_CELLS:,} values. Split the file, or give only 'confidence' and 'correct'."
+        )
+    predictions = Predictions(
+        source=str(source),
+        form=form,
+        values=np.asarray(flat) if form == "confidence" else padded(np.asarray(flat), classes),
+        classes=classes,
+        labels=np.asarray(labels),
+        ids=np.array(ids, object),
+        groups=np.array(groups, object),
+        bounded=np.array(bounded),
+        numbers=np.asarray(numbers),
+        rows=rows,
+        skipped=tuple(skipped),
+    )
+    _check_ids(predictions)
+    if from_one:
+        _count_from_zero(predictions)
+    _check_values(predictions)
+    return predictions
+
+
+def value_fields(row: Row, form: str, columns: Columns) -> set[str]:
+    """The fields that hold a row's uncalibrated values."""
+    series = series_names(tuple(row.raw), _STEMS.get(form, ()))
+    return {*_FORMS, *series, *columns.get(form, ()), *harness.VALUE_FIELDS}
+
+
+def _has(row: Row, mapping: Columns, forms: list[str]) -> bool:
+    return bool(forms) and mapping[forms[0]][0] in row.fields
+
+
+def _values(row: Row, mapped: list[str]) -> tuple[str, list[Any]]:
+    """The row's form and its numbers, of which a skipped row has none. --columns comes first."""
+    values: list[Any] = []
+    for form in mapped or _FORMS:
+        if (given := row.fields.get(form, "")) not in ("", []):
+            values = [given] if form == "confidence" else row.items(form, given)
+            break
+    if not mapped and (not values or form == "confidence"):
+        for stemmed, stems in _STEMS.items():
+            if series := row.series(*stems):
+                form, values = stemmed, series
+                break
+    if len(values) == 1 and form != "confidence":
+        raise row.fault(f"{form!r} holds one class. Give every class, or give a 'confidence'.")
+    if len(values) > MAX_CLASSES:
+        raise row.fault(f"{len(values):,} classes, over the limit of {MAX_CLASSES:,}. Keep fewer.")
+    if values:
+        return form, values
+    if row.fields.get("skipped"):
+        return form, []
+    raise row.fault(
+        f"no value for 'logits', 'probs' or 'confidence' (the row has: "
+        f"{', '.join(row.fields)[:300]}). Score questions, not pairs, or name your fields, as in "
+        "--columns 'probs=cat+dog,label=gold'."
+    )
+
+
+def _label(row: Row, classes: int, names: tuple[str, ...]) -> int:
+    given = row.fields.get("label")
+    # Beside `correct`, an `answer` is likely the model's own.
+    if given is None and "label" not in row.raw and "correct" not in row.fields:
+        given = row.fields.get("answer")
+    label = given if type(given) is int else _parse_label(str(given), names)
+    if given is None or label == "":
+        return NO_LABEL
+    if not isinstance(label, int) or not 0 <= label < classes:
+        raise row.fault(
+            f"the label {str(given)[:40]!r} is none of the row's classes. Count classes from 0, or "
+            "write a letter or the name of the class's column."
+        )
+    return label
+
+
+def _may_count_from_one(row: Row, names: tuple[str, ...]) -> bool:
+    """Whether the classes' columns are `prob_1`, `prob_2`, ... and the label is a number."""
+    numbered = [re.fullmatch(rf"\D+{n}", name) for n, name in enumerate(names, 1)]
+    return len(names) > 1 and all(numbered) and str(row.first("label", "answer"))[:1].isdigit()
+
+
+def _count_from_zero(predictions: Predictions) -> None:
+    """The labels show which way they count: by a 0, or by the last column's number."""
+    labels, past = predictions.labels, predictions.labels == predictions.classes
+    if (labels == 0).any():
+        predictions.refuse(past, lambda _: "its label counts from 1, and another from 0. Use one.")
+    elif past.any():
+        labels[labels != NO_LABEL] -= 1
+    else:
+        raise predictions.row(0).fault(
+            "the columns count from 1, and no label shows whether the labels do. Number the "
+            "columns from 0, or write the labels as letters."
+        )
+
+
+@functools.lru_cache(maxsize=MAX_CLASSES)
+def _parse_label(given: str, names: tuple[str, ...]) -> int | str:
+    """An index, from a number, a column's name or a letter. Any other text stays text."""
+    text = field_name(plain_label(given))
+    if re.fullmatch("[0-9]{1,9}", text):
+        return int(text)
+    named = [i for i, name in enumerate(names) if name == text or name.endswith(f"_{text}")]
+    if len(names) > 1 and len(named) == 1:
+        return named[0]
+    return LETTERS.index(text.upper()) if re.fullmatch("[a-z]", text) else text
+
+
+def _number(row: Row, name: str, value: Any) -> float:
+    try:
+        return float(value.replace(",", ".") if isinstance(value, str) else value)
+    except (TypeError, ValueError, OverflowError):
+        hint = ", not a percentage" if "%" in str(value) else ""
+        raise row.fault(
+            f"{name!r} holds {str(value)[:40]!r}. Write a plain number such as 0.75{hint}."
+        ) from None
+
+
+def _group(row: Row, by: str) -> str:
+    if by not in row.fields and by not in map(field_name, row.raw):
+        raise row.fault(
+            f"no {by!r} field, which --by names (the row has: {', '.join(row.fields)[:300]}). "
+            "`catto score --keep` copies a field from the questions."
+        )
+    return str(row.fields.get(by, "")).strip()
+
+
+def _check_ids(predictions: Predictions) -> None:
+    ids = predictions.ids
+    first: dict[str, int] = {}
+    earlier = np.array(
+        [i if id_ is None else first.setdefault(id_, i) for i, id_ in enumerate(ids)]
+    )
+    predictions.refuse(
+        earlier != np.arange(len(ids)),
+        lambda i: repeated_id(ids[i], predictions.row(earlier[i]).where),
+    )
+
+
+def _check_values(predictions: Predictions) -> None:
+    """Probabilities become their logarithms, in place."""
+    form, refuse = predictions.form, predictions.refuse
+    values = predictions.values.reshape(len(predictions), -1)
+    refuse(
+        np.isnan(values).any(axis=1),
+        lambda _: f"{form!r} holds NaN. Write a plain number, or score that row again.",
+    )
+    if form == "logits":
+        refuse(
+            ~np.isfinite(values.max(axis=1)),
+            lambda _: "'logits' needs a finite largest value. Score that row again.",
+        )
+        kept = np.where(predictions.present(), values, 0)
+        if (
+            kept.min() >= 0
+            and np.abs(kept.sum(axis=1) - 1).max() <= _SUM_TOLERANCE
+            and len(kept) > 2
+        ):
+            _log.warning(
+                "%s: these 'logits' sum to 1. If so meant, call them 'probs'.", predictions.source
+            )
+        return
+    if form == "probs":
+        values[~predictions.present()] = 0
+    outside = (values < 0) | (values > 1 + _ROUNDING)
+    refuse(
+        np.sum(outside, axis=1) > 0,
+        lambda i: (
+            f"{form!r} holds {values[i][outside[i]][0]:g}. Give fractions from 0 to 1, not "
+            "percentages or logarithms."
+        ),
+    )
+    np.minimum(values, 1, out=values)
+    if form == "probs":
+        sums = values.sum(axis=1)
+        refuse(
+            np.abs(sums - 1) > _SUM_TOLERANCE,
+            lambda i: f"'probs' sum to {sums[i]:.4g}, not 1. Normalise them.",
+        )
+        with np.errstate(divide="ignore"):
+            np.log(values, out=values)

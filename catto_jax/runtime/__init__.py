@@ -1,0 +1,1 @@
+"""Processes, files, folders, caches and errors."""

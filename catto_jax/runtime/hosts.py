@@ -1,0 +1,103 @@
+"""The processes of one run. With a single process, each function here is trivial.
+
+All processes must call these functions in the same order. Process 0 leads: it alone writes.
+"""
+
+import contextlib
+import json
+import re
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+
+from catto_jax.runtime.errors import Busy, UserError
+
+_LOST = re.compile("gloo|nccl|coordination.?service|barrier", re.IGNORECASE)
+
+
+class SharedError(UserError):
+    """An error that every process knows of."""
+
+
+class SharedBusy(SharedError, Busy):
+    """Still `Busy`, so that a sweep does not take another's run for a failed one."""
+
+
+def is_leader() -> bool:
+    return jax.process_index() == 0
+
+
+def means_lost(error: Exception) -> bool:
+    """Whether a library's error comes from a process that no longer answers."""
+    return jax.process_count() > 1 and bool(_LOST.search(str(error)))
+
+
+@contextlib.contextmanager
+def sharing_errors() -> Iterator[None]:
+    """A mistake that one process meets in the block stops all of them, with its message.
+
+    In the block, processes may exchange values only through this module.
+    """
+    try:
+        yield
+    except (UserError, OSError) as error:
+        if jax.process_count() == 1 or isinstance(error, SharedError):
+            raise
+        gather_bytes(str(error).encode(errors="replace"), failed=error)
+    gather_bytes(b"")
+
+
+def on_leader(action: Callable[[], Any]) -> Any:
+    """The leader acts, and every process gets the result, which must suit JSON."""
+    if jax.process_count() == 1:
+        return action()
+    with sharing_errors():
+        return gather(action() if is_leader() else None)[0]
+
+
+def require_alike(values: Mapping[str, Any]) -> None:
+    first, *others = gather(values)
+    for number, theirs in enumerate(others, 1):
+        for name in (name for name in first if first[name] != theirs.get(name)):
+            raise SharedError(
+                f"{name} is {first[name]!r} in process 0 but {theirs.get(name)!r} in process "
+                f"{number}. Give every process the same flags and files."
+            )
+
+
+def gather(value: Any) -> list[Any]:
+    """Each process's value, which must suit JSON."""
+    return list(map(json.loads, gather_bytes(json.dumps(value).encode())))
+
+
+def gather_bytes(data: bytes, failed: Exception | None = None) -> list[bytes]:
+    if jax.process_count() == 1:
+        return [data]
+    header = np.array([len(data), failed is not None, isinstance(failed, Busy)], np.int32)
+    lengths, failures, busy = multihost_utils.process_allgather(header).T
+    size = max(4096, 2 ** int(lengths.max()).bit_length())  # Few sizes, so few compiles.
+    rows = multihost_utils.process_allgather(np.frombuffer(data.ljust(size), np.uint8))
+    parts = [row[:length].tobytes() for row, length in zip(rows, lengths, strict=True)]
+    if failures.any():
+        where = "" if failures.all() else f"In process {failures.argmax()}: "
+        raise (SharedBusy if busy.any() else SharedError)(where + parts[failures.argmax()].decode())
+    return parts
+
+
+def anyone(flag: bool) -> bool:
+    if jax.process_count() == 1:
+        return flag
+    return bool(multihost_utils.process_allgather(np.int32(flag)).any())
+
+
+def to_numpy(array: jax.Array) -> np.ndarray:
+    """The whole of an array, though other processes hold parts of it.
+
+    In row-major order, whatever the device's layout: safetensors writes memory as it lies.
+    """
+    if not array.is_fully_addressable:
+        array = multihost_utils.process_allgather(array, tiled=True)
+    return np.asarray(array, order="C")

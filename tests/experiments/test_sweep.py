@@ -1,0 +1,205 @@
+import csv
+import shutil
+import signal
+import statistics
+import subprocess
+import sys
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+from safetensors.numpy import load_file
+
+from catto_jax.experiments.sweep.grid import runs_of
+from catto_jax.options import SweepOptions, flagfile
+from catto_jax.reports import tables
+from catto_jax.training import reference
+
+import tiny
+
+GRID = "calibration_weight=0,0.5;seed=0,1"
+NAMES = [f"calibration_weight={w},seed={s}" for w in (0.0, 0.5) for s in (0, 1)]
+
+
+def table(folder, name="results.csv"):
+    with (folder / name).open(newline="") as lines:
+        return list(csv.DictReader(lines))
+
+
+def stamps(folder):
+    return {p: p.stat().st_mtime_ns for p in folder.rglob("*") if p.is_file() and p.name != ".lock"}
+
+
+@pytest.mark.slow
+def test_a_killed_sweep_resumes_and_its_runs_equal_those_started_alone(catto, run_flags, tmp_path):
+    flags = run_flags | {"save_steps": 2}
+    folder, argv = flags["output_dir"], ["sweep", *tiny.flags(**flags, grid=GRID)]
+    moment = ["open", rf"{NAMES[1]}/checkpoints/4\S*tmp"]
+    killed = subprocess.run(
+        [sys.executable, "-c", tiny.KILLED_AT, *moment, *argv], capture_output=True
+    )
+    assert killed.returncode == -signal.SIGKILL, killed.stderr
+    assert [row["status"] for row in table(folder)] == ["finished", "pending", "pending", "pending"]
+
+    first = stamps(folder / NAMES[0])
+    assert catto(*argv)["finished"] == 4 and "Resuming after update 2" in catto.log
+    assert stamps(folder / NAMES[0]) == first
+    for row in table(folder):
+        own = {"calibration_weight": row["calibration_weight"], "seed": row["seed"]}
+        catto("train", **flags | own | {"output_dir": (alone := tmp_path / row["run"])})
+        # Seed 1 takes the reference values that seed 0 computed, in rows packed another way.
+        rounding = 1e-5 * int(row["seed"])
+        runs = (alone, folder / row["run"])
+        np.testing.assert_allclose(*map(tiny.logged, runs), rtol=0, atol=rounding)
+        assert float(row["loss"]) == pytest.approx(tiny.logged(alone)[-1], abs=rounding)
+        ours, theirs = (load_file(run / "model/model.safetensors") for run in runs)
+        assert max(np.abs(ours[name] - theirs[name]).max() for name in ours) <= 10 * rounding
+
+    everything = {name: stamps(folder / name) for name in NAMES}
+    for change in ({"beta": 0.3}, {"max_steps": 6}):
+        assert f"--{min(change)}" in catto.refusal("sweep", **flags | change, grid=GRID)
+    assert {name: stamps(folder / name) for name in NAMES} == everything
+
+
+def test_runs_share_the_compiled_update_and_the_reference(catto, run_flags, monkeypatch):
+    compiled, passes, forward = [], [], reference.forward
+    monkeypatch.setattr(reference, "forward", lambda *args: passes.append(1) or forward(*args))
+
+    def note(event, seconds, **details):
+        compiled.append(event.endswith("backend_compile_duration") and details["fun_name"])
+
+    catto("sweep", **run_flags, grid="beta=0.1")
+    passes.clear()
+    jax.monitoring.register_event_duration_secs_listener(note)
+    try:
+        grid = "beta=0.5;calibration=brier,expected;kl_weight=1;answer_tokens_only=TRUE"
+        assert catto("sweep", "--grid=beta=0.1", **run_flags, grid=grid)["finished"] == 3
+    finally:
+        jax.monitoring.unregister_event_duration_listener(note)
+    assert not passes and "jit(accumulate)" not in compiled
+
+
+def test_shards_fill_one_table_in_which_a_failed_run_shows(catto, run_flags):
+    flags = run_flags | {"grid": "learning_rate=1e38,3e-3,1e-3", "num_shards": 2}
+    folder = flags["output_dir"]
+    assert catto("sweep", **flags, shard_index=1)["pending"] == 2
+    assert list(catto("sweep", **flags)["failed"]) == ["learning_rate=1e+38"]
+    rows = table(folder)
+    assert [row["status"] for row in rows] == ["failed", "finished", "finished"]
+    assert "not finite" in rows[0]["error"] and not rows[0]["loss"]
+    for name in ("results.md", "results.tex", "report.html"):
+        assert "1 failed" in (folder / name).read_text()
+    shutil.rmtree(folder / rows[1]["run"])
+    catto("sweep", **flags, shard_index=1)
+    assert table(folder) == rows and not (folder / rows[1]["run"]).exists()
+    assert "Every run failed" in catto.refusal("sweep", **flags | {"num_shards": 3})
+
+
+def test_the_figures_are_those_that_the_other_commands_give(catto, run_flags, file, tmp_path):
+    sets = {
+        name: file(tiny.random_questions(24, i), f"{name}.jsonl") for i, name in enumerate("ab")
+    }
+    flags = run_flags | {"train_data": sets["a"], "eval_data": f"{sets['a']},{sets['b']}"}
+    catto("sweep", **flags, grid="beta=0.1,1;seed=0,1", fit_temperature_on="a")
+    folder = flags["output_dir"]
+    rows, (setting, _) = table(folder), table(folder, "summary.csv")
+
+    a, b = (folder / rows[0]["run"] / f"eval/{name}/4.jsonl" for name in "ab")
+    catto("calibrate", method="temperature", predictions=a, output=tmp_path / "t.json")
+    plain = catto("evaluate", predictions=b, resamples=0)
+    catto("apply", calibrator=tmp_path / "t.json", predictions=b, output=tmp_path / "scaled.jsonl")
+    scaled = catto("evaluate", predictions=tmp_path / "scaled.jsonl", resamples=0)
+    for key in ("ece", "brier", "mean_confidence"):
+        assert float(rows[0][f"b/{key}"]) == pytest.approx(plain[key])
+        assert float(rows[0][f"b/scaled_{key}"]) == pytest.approx(scaled[key], abs=1e-6)
+    right = [jax.nn.softmax(np.array(x["logits"]))[x["label"]] for x in tiny.read_jsonl(b)]
+    assert float(rows[0]["b/confidence_at_1"]) == pytest.approx(np.mean(right), abs=1e-6)
+
+    one, two = (float(row["b/ece"]) for row in rows[:2])
+    mean, spread = statistics.mean([one, two]), abs(one - two) / 2**0.5
+    assert [float(setting[key]) for key in ("b/ece", "b/ece_sd")] == pytest.approx([mean, spread])
+    assert f"{mean:.3f} ± {spread:.3f}" in (folder / "results.md").read_text()
+    assert rf"{mean:.3f} $\pm$ {spread:.3f}" in (folder / "results.tex").read_text()
+    assert "b, against beta" in (folder / "report.html").read_text()
+    assert (folder / "figures/b_beta.pdf").exists()
+
+
+@pytest.mark.parametrize(
+    ("grid", "words"),
+    [
+        ("betta=1,2", "Did you mean --beta?"),
+        ("beta=0.1,-1", "--beta=-1.0 is not allowed"),
+        ("seed=0,one", "--seed=one"),
+        ("calibration=brier,focal", "one of none"),
+        ("beta=0.1,,1", "cannot read"),
+        ("beta", "cannot read"),
+        (";", "names no flag"),
+        ("seed=0;seed=1", "named twice"),
+        ("output_dir=a,b", "same for all runs"),
+        ("lora_rank=0;lora_layers=0,1", "Also give --lora_rank"),
+        ("lora_rank=2;lora_layers=1,99", "the model has"),
+        ("mesh=fsdp=1,fsdp=3", "--mesh"),
+        ("train_data=absent.jsonl", "does not exist"),
+        (";".join(f"{name}=1,2,3,4,5,6,7" for name in "abcdefghijkl"), "over the limit of 10,000"),
+    ],
+)
+def test_a_bad_grid_is_refused_before_anything_is_written(catto, run_flags, grid, words):
+    assert words in catto.refusal("sweep", **run_flags, grid=grid)
+    assert not run_flags["output_dir"].exists()
+
+
+def test_how_grids_are_read(tmp_path):
+    (tmp_path / "sft.cfg").write_text("--dpo_weight=0\n--seed=7\n")
+    grids = [
+        f'seed=1; flagfile={tmp_path}/sft.cfg; mesh="fsdp=2,tensor=2"',
+        "--beta = 0.10, 1e-1, 2 ;",
+        "seed=0",  # The same run as beta=0.1.
+        "question_template=../a/b,../a?b",
+    ]
+    options = SweepOptions(model="m", train_data="d", output_dir="out", grid=tuple(grids))
+    (tmp_path / "saved.cfg").write_text(flagfile.render(options))
+    assert flagfile.parse(SweepOptions, [f"--flagfile={tmp_path}/saved.cfg"]) == options
+    first, *others = runs = runs_of(options)
+    assert (first.options.seed, first.options.dpo_weight) == (1, 0)
+    assert first.options.mesh == "fsdp=2,tensor=2" and first.settings["flagfile"] == "sft"
+    assert [run.name for run in others[:2]] == ["beta=0.1", "beta=2.0"]
+    folders = {Path(run.options.output_dir) for run in runs}
+    assert len(folders) == len(runs) == 5 and {each.parent for each in folders} == {Path("out")}
+
+
+def test_text_stays_text_in_tables():
+    assert tables.as_csv([{"a": "=1+1", "b": -1.5, "c": " @x"}]) == "a,b,c\n'=1+1,-1.5,' @x\n"
+    cells = {"t": tables.Cells(["a_b"], [["[\\input{x} 5% | <b>\n$"]], 1)}
+    wanted = r"{[}\textbackslash{}input\{x\} 5\% \textbar{} \textless{}b\textgreater{} \$ \\"
+    assert wanted in tables.as_latex(cells, "") and r"a\_b \\" in tables.as_latex(cells, "")
+    assert r"| \[\\input{x} 5% \| \<b\> \$ |" in tables.as_markdown(cells, "")
+
+
+def test_a_finished_run_is_known_by_its_flags_whatever_is_left_of_it(catto, run_flags, file):
+    folder = run_flags["output_dir"]
+    catto("sweep", **run_flags, grid="seed=0")
+    shutil.rmtree(folder / "seed=0/checkpoints")
+    before = stamps(folder / "seed=0")
+    catto("sweep", **run_flags, grid="seed=0;beta=0.1,0.2")
+    assert [row["run"] for row in table(folder)] == ["seed=0", "beta=0.2,seed=0"]
+    longer = run_flags | {
+        "output_dir": folder / "seed=0",
+        "max_steps": 5,
+        "cache_dir": folder / "cache",
+    }
+    assert "checkpoints are gone" in catto.refusal("train", **longer)
+    assert stamps(folder / "seed=0") == before
+
+    shutil.rmtree(folder / "seed=0")
+    for change in ({"learning_rate": 1}, {"train_data": file(tiny.random_pairs(9))}):
+        assert f"another --{min(change)}" in catto.refusal(
+            "sweep", **run_flags | change, grid="seed=0"
+        )
+
+
+def test_a_flag_that_a_swept_file_replaces_gets_a_column(tmp_path):
+    (tmp_path / "a.cfg").write_text("--learning_rate=0.5")
+    names = {"model": "m", "train_data": "d", "output_dir": "o", "learning_rate": 0.1}
+    (run,) = runs_of(SweepOptions(**names, grid=(f"flagfile={tmp_path}/a.cfg",)))
+    assert run.settings == {"flagfile": "a", "learning_rate": 0.5}

@@ -1,0 +1,100 @@
+import jax
+import numpy as np
+import pytest
+
+from catto_jax.data.packing import Example
+from catto_jax.inference.forward import token_states, token_stats
+from catto_jax.inference.rescoring import Rescorer
+from catto_jax.methods.litcab.fitting import Answer, Head
+from catto_jax.models import litcab
+from catto_jax.options import LitcabOptions, ModelOptions
+
+import naive
+import tiny
+
+
+@pytest.mark.parametrize(("rank", "loss"), [(0, "margin"), (3, "cross_entropy")])
+def test_only_a_fitted_layer_changes_probabilities_and_never_the_model(model, rank, loss):
+    frozen = Rescorer(ModelOptions(model=str(model("gemma2")), dtype="float32")).model
+    arch, rng = frozen.spec.architecture, np.random.RandomState(rank)
+    parts = [np.int32(rng.randint(4, tiny.VOCAB, n)) for n in (9, 3, 5, 1)]
+    examples, before = [Example(parts[0], tuple(parts[1:]))], jax.tree.map(np.array, frozen.weights)
+
+    def logps(layer):
+        return [stats.target_logp for stats in next(token_stats(frozen, examples, "", layer))]
+
+    start = litcab.new_layer(arch, rank, seed=0)
+    np.testing.assert_allclose(np.concatenate(logps(start)), np.concatenate(logps(None)), atol=1e-6)
+
+    group = list(map(Answer, next(token_states(frozen, examples, "")), parts[1:]))
+    flags = {"model": "-", "train_data": "-", "eval_data": "-", "output_dir": "-"}
+    options = LitcabOptions(**flags, loss=loss, learning_rate=0.01, batch_size=2)
+    head = Head(frozen.spec, frozen.weights["embed_tokens.weight"])
+    (_, first), *_, (fitted, last) = head.epochs(start, [group], options)
+    scores = np.array([each.mean() for each in logps(None)])
+    scores = np.exp(scores) if loss == "margin" else scores
+    assert last < first == pytest.approx(np.maximum(1 + scores[1:] - scores[0], 0).sum(), abs=1e-4)
+
+    jax.tree.map(np.testing.assert_array_equal, frozen.weights, before)
+    matrix = fitted["weight"] @ fitted["down"] if rank else fitted["weight"]
+    plain = naive.logits(arch, frozen.weights, [*parts[0], *parts[1]])[8:-1]
+    wanted = jax.nn.log_softmax(plain + group[0].states @ matrix.T + fitted["bias"][None])
+    np.testing.assert_allclose(logps(fitted)[0], wanted[np.arange(3), parts[1]], atol=1e-4)
+
+
+@pytest.fixture
+def flags(catto, model, file, tmp_path):
+    """Every other question's answer is what the model says greedily."""
+    rows = [{"id": i, "question": f"{i * 37} why?"} for i in range(30)]
+    asking = {"model": model(), "dtype": "float32", "max_new_tokens": 4}
+    catto("generate", **asking, data=file(rows), output=tmp_path / "g.jsonl", temperature=0)
+    said = [line["answer"] for line in tiny.read_jsonl(tmp_path / "g.jsonl")]
+    rows = [row | {"answer": row["id"] % 2 and said[row["id"]] or "no"} for row in rows]
+    data = {"train_data": file(rows[:20]), "eval_data": file(rows[20:], "held.jsonl")}
+    return asking | data | {"output_dir": tmp_path / "litcab"}
+
+
+def confidences(path):
+    return [line["confidence"] for line in tiny.read_jsonl(path)]
+
+
+def test_from_samples_to_a_layer_that_generate_and_score_use(catto, flags, tmp_path, monkeypatch):
+    other = tiny.write_model(tmp_path / "other", "llama3", seed=1)
+    flags |= {"learning_rate": 0.02, "batch_size": 6, "reference_model": flags["model"]}
+    result, folder = catto("litcab", **flags), flags["output_dir"]
+    assert 0 < result["before"]["accuracy"] == result["after"]["accuracy"] < 1
+    assert min(result["validation_brier"]) < result["validation_brier"][0]
+    assert result["after"]["top_brier"] != result["before"]["top_brier"]
+    assert len(result["baselines"]) == 9 and result["baselines"]["elicitation"] == {"n": 0}
+    # A reference that is the model itself asks for no change.
+    assert confidences(folder / "daca.jsonl") == pytest.approx(
+        confidences(folder / "yes_no.jsonl"), abs=1e-4
+    )
+
+    using = {"data": flags["eval_data"], "output": tmp_path / "out.jsonl", "litcab": folder}
+    using |= {"model": flags["model"], "dtype": "float32"}
+    catto("generate", **using, temperature=0, max_new_tokens=4)
+    assert confidences(using["output"]) == pytest.approx(
+        confidences(folder / "after.jsonl"), abs=1e-4
+    )
+    assert "other weights" in catto.refusal("generate", **using | {"model": other})
+
+    def scored(**changes):
+        catto(
+            "score",
+            **using | {"data": tiny.write_jsonl(tmp_path / "q.jsonl", tiny.PAIRS)} | changes,
+        )
+        return tiny.read_jsonl(using["output"])[0]["chosen_logp"]
+
+    assert abs(scored() - scored(litcab="")) > 0.01
+    assert "is no layer" in catto.refusal("generate", **using | {"litcab": flags["eval_data"]})
+
+    for name in ("sampler.Sampler.run", "forward._states"):
+        monkeypatch.setattr(f"catto_jax.inference.{name}", None)
+    monkeypatch.setattr(Head, "epochs", None)
+    assert catto("litcab", **flags, baselines="none")["after"] == result["after"]
+
+
+def test_questions_with_no_wrong_sample(catto, flags, monkeypatch):
+    monkeypatch.setattr("catto_jax.predictions.grading.matches", lambda *_, **__: True)
+    assert "none of the 16 questions has a wrong sample" in catto.refusal("litcab", **flags)
