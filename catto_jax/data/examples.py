@@ -12,9 +12,10 @@ import numpy as np
 import safetensors.numpy
 from tqdm import tqdm
 
+from catto_jax.data import tool_turns
 from catto_jax.data.packing import Example, Tokens, common_prefix
 from catto_jax.data.readers.sources import Records
-from catto_jax.data.records import Pair, Question, is_blank
+from catto_jax.data.records import Pair, Question, Response, is_blank
 from catto_jax.data.tokens import Encoder, Exchange
 from catto_jax.runtime import caches, files, hosts
 from catto_jax.runtime.errors import UserError
@@ -24,6 +25,7 @@ _CHUNK = 512  # Rows that the tokenizer gets at once.
 _SHARE = 4096  # Rows in a cache file, and in one exchange between processes.
 
 EMPTY = "left out, a response is empty"
+TOOLS_UNWRITTEN = "left out, the chat template does not write its tool calls"
 IDENTICAL = "left out, the responses are identical"
 LONG_PROMPT = "left out, the prompt leaves no room within the length limit"
 ALIKE_WHEN_CUT = "left out, the responses differ only past the length limit"
@@ -67,8 +69,7 @@ def as_pairs(records: Records, seed: int) -> list[Exchange]:
 
     def exchange(record: Pair | Question) -> Exchange:
         if isinstance(record, Pair):
-            responses = (record.chosen, record.rejected)
-            return Exchange(record.prompt, responses, record.template_args, record.where)
+            return Exchange(record.prompt, record.responses, record.template_args, record.where)
         right, replies = answer_of(record), record.replies
         wrong = (right + 1 + int(draw() * (len(replies) - 1))) % len(replies)
         return Exchange(record.prompt, (replies[right], replies[wrong]), {}, record.where, True)
@@ -110,11 +111,16 @@ def option_examples(
 def usable_pairs(
     source: str, records: Records, encoder: Encoder, max_length: int, cache: Path | None, seed: int
 ) -> tuple[list[Example], Tally]:
-    """The pairs that can teach a preference, cut to length, and a tally of the others."""
+    """The rows that can be trained on, cut to length, and a tally of the others.
+
+    Each example has two responses, or one if the source has no rejected responses.
+    """
     exchanges = as_pairs(records, seed)
     kept, tally = [], Tally(source, len(records))
-    for exchange, whole in zip(exchanges, tokenize(exchanges, encoder, cache), strict=True):
-        if any(map(is_blank, exchange.responses)):
+    for exchange, whole in zip(exchanges, pair_examples(exchanges, encoder, cache), strict=True):
+        if isinstance(whole, str):
+            tally.note(whole, exchange.where)
+        elif any(map(is_blank, exchange.responses)):
             tally.note(EMPTY, exchange.where)
         elif _alike(whole):
             tally.note(IDENTICAL, exchange.where)
@@ -130,8 +136,37 @@ def usable_pairs(
     return kept, tally
 
 
+def pair_examples(
+    exchanges: Sequence[Exchange], encoder: Encoder, cache: Path | None
+) -> list[Example | str]:
+    """Each pair's uncut tokens, or the reason why it has none: `EMPTY` or `TOOLS_UNWRITTEN`.
+
+    An empty reply to a known prompt does have tokens, those that end the turn.
+    """
+
+    def fault(exchange: Exchange) -> str:
+        if any(_is_missing(response, exchange) for response in exchange.responses):
+            return EMPTY
+        return "" if tool_turns.are_written(exchange, encoder) else TOOLS_UNWRITTEN
+
+    faults = list(map(fault, exchanges))
+    sound = [exchange for exchange, why in zip(exchanges, faults, strict=True) if not why]
+    examples = (
+        tool_turns.as_context(example, exchange, encoder)
+        for example, exchange in zip(tokenize(sound, encoder, cache), sound, strict=True)
+    )
+    return [why or next(examples) for why in faults]
+
+
+def _is_missing(response: Response, exchange: Exchange) -> bool:
+    if not is_blank(response):
+        return False
+    has_turn = isinstance(response, str) or any(turn["role"] == "assistant" for turn in response)
+    return not (has_turn and exchange.prompt)
+
+
 def _alike(pair: Example) -> bool:
-    return np.array_equal(pair.responses[0], pair.responses[1])
+    return len(pair.responses) == 2 and np.array_equal(*pair.responses)
 
 
 def truncate(example: Example, max_length: int) -> Example | None:
@@ -139,7 +174,14 @@ def truncate(example: Example, max_length: int) -> Example | None:
     room = max_length - len(example.prompt)
     if all(len(response) <= room for response in example.responses):
         return example
-    return Example(example.prompt, tuple(r[:room] for r in example.responses)) if room > 0 else None
+    if room <= 0:
+        return None
+    cut = Example(
+        example.prompt,
+        tuple(response[:room] for response in example.responses),
+        tuple(mask[:room] for mask in example.target_masks),
+    )
+    return cut if all(cut.target_counts) else None
 
 
 def tokenize(exchanges: Sequence[Exchange], encoder: Encoder, cache: Path | None) -> list[Example]:

@@ -17,7 +17,7 @@ from collections.abc import Container, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 Tokens = Int[np.ndarray, " length"]
 
@@ -31,22 +31,35 @@ class Example:
 
     prompt: Tokens
     responses: tuple[Tokens, ...]
+    # For each response, which tokens are targets; the others, a tool's turns, are only context.
+    # Empty where every token is a target.
+    target_masks: tuple[Bool[np.ndarray, " length"], ...] = ()
 
     @property
     def tokens(self) -> int:
         """The prompt once, and every response."""
-        return len(self.prompt) + self.targets
+        return len(self.prompt) + sum(map(len, self.responses))
 
     @functools.cached_property
     def key(self) -> bytes:
-        """16 bytes that depend on the tokens alone."""
-        parts = (self.prompt, *self.responses)
+        """16 bytes that depend on the tokens alone, and on which of them are targets."""
+        parts = (self.prompt, *self.responses, *self.target_masks)
         whole = np.concatenate([[len(parts), *map(len, parts)], *parts]).astype("<i4")
         return hashlib.sha256(whole.tobytes()).digest()[:16]
 
     @property
+    def target_counts(self) -> tuple[int, ...]:
+        """How many targets each response has.
+
+        In a batch a response's targets are contiguous, but with masks their positions have gaps.
+        """
+        if self.target_masks:
+            return tuple(int(mask.sum()) for mask in self.target_masks)
+        return tuple(map(len, self.responses))
+
+    @property
     def targets(self) -> int:
-        return sum(map(len, self.responses))
+        return sum(self.target_counts)
 
     @functools.cached_property
     def slots(self) -> int:
@@ -148,11 +161,9 @@ def _fill_row(members: list[tuple[Example, int]], shape: Shape) -> tuple[Tokens,
     owners = np.full(shape.targets, -1, np.int32)
 
     branches = [
-        (example.prompt, response, first + n)
-        for example, first in members
-        for n, response in enumerate(example.responses)
+        (example, n, first + n) for example, first in members for n in range(len(example.responses))
     ]
-    sequences = [np.concatenate([prompt, response[:-1]]) for prompt, response, _ in branches]
+    sequences = [np.concatenate([each.prompt, each.responses[n][:-1]]) for each, n, _ in branches]
     path = np.zeros(0, np.int32)  # The slots from the root to the newest leaf.
     used_slots = used_targets = 0
     for i, sequence, shared in _depth_first(sequences):
@@ -162,8 +173,12 @@ def _fill_row(members: list[tuple[Example, int]], shape: Shape) -> tuple[Tokens,
         path = np.concatenate([path[:shared], new])
         ends[path] = used_slots
 
-        _, response, owner = branches[i]
+        example, n, owner = branches[i]
+        response = example.responses[n]
+        before = path[-len(response) :]
+        if example.target_masks:
+            response, before = response[example.target_masks[n]], before[example.target_masks[n]]
         span = used_targets + np.arange(len(response))
-        sources[span], targets[span], owners[span] = path[-len(response) :], response, owner
+        sources[span], targets[span], owners[span] = before, response, owner
         used_targets += len(response)
     return tokens, positions, ends, sources, targets, owners

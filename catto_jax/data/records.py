@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 LETTERS = string.ascii_uppercase
+TOOL_ROLES = ("tool", "function", "ipython")  # Of a turn that holds a tool's result.
 
 Messages = list[dict[str, Any]]  # Each has a `role` and a `content`.
 
@@ -40,8 +41,12 @@ class Pair:
     where: str = dataclasses.field(repr=False, compare=False)
     prompt: Prompt
     chosen: Response
-    rejected: Response
+    rejected: Response | None  # None in data for supervised fine-tuning.
     template_args: dict[str, Any] = dataclasses.field(default_factory=dict)  # Such as `tools`.
+
+    @property
+    def responses(self) -> tuple[Response, ...]:
+        return (self.chosen,) if self.rejected is None else (self.chosen, self.rejected)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -109,6 +114,8 @@ class Scored:
 
 
 def is_blank(response: Response) -> bool:
+    """Whether the model says nothing in it."""
     if isinstance(response, str):
         return not response.strip()
-    return not any(turn["content"].strip() or turn.get("tool_calls") for turn in response)
+    own = (turn for turn in response if turn["role"] not in ("system", "user", *TOOL_ROLES))
+    return not any(turn["content"].strip() or turn.get("tool_calls") for turn in own)

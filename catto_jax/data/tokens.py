@@ -109,12 +109,13 @@ class Encoder:
             gap = " " if spaced and prompt[-1:].strip() else ""
             texts = [prompt, *(f"{prompt}{gap}{response}" for response in exchange.responses)]
         else:
-            texts = self._render_chat(prompt, exchange)
+            texts = self.render_chat(prompt, exchange)
         for text in texts:
             _check(text, exchange.where)
         return isinstance(prompt, str), texts
 
-    def _render_chat(self, prompt: Messages, exchange: Exchange) -> list[str]:
+    def render_chat(self, prompt: Messages, exchange: Exchange) -> list[str]:
+        """The text of the prompt, ready for a reply, and then of the prompt with each response."""
         if not self.tokenizer.chat_template:
             raise UserError(
                 f"{exchange.where} holds messages, but the tokenizer has no chat template. "
@@ -139,7 +140,7 @@ class Encoder:
             _log.info("The chat template has no system role: system text opens the user's turn.")
             self._told_of_system_turns = True
         opening = f"{prompt[0]['content']}\n\n{prompt[1]['content']}"
-        return self._render_chat([prompt[1] | {"content": opening}, *prompt[2:]], exchange)
+        return self.render_chat([prompt[1] | {"content": opening}, *prompt[2:]], exchange)
 
 
 def _check(text: str, where: str) -> None:

@@ -97,7 +97,7 @@ def by_response(
     """Unpacks values of the batches' targets: for each example, those of each response."""
     owners = np.stack([hosts.to_numpy(batch.owners) for batch in batches]).ravel()
     order = np.argsort(owners, kind="stable")[np.count_nonzero(owners < 0) :]
-    ends = np.cumsum([len(response) for example in examples for response in example.responses])
+    ends = np.cumsum([count for example in examples for count in example.target_counts])
     parts = iter(np.split(values.reshape(len(owners), *values.shape[3:])[order], ends[:-1]))
     for example in examples:
         yield [next(parts) for _ in example.responses]

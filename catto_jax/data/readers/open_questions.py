@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from catto_jax.data.readers import choices
-from catto_jax.data.readers.pairs import text_or_messages
+from catto_jax.data.readers.messages import text_or_messages
 from catto_jax.data.readers.questions import TEMPLATES, with_shots
 from catto_jax.data.readers.rows import Row, from_cell, parse_columns, read_rows
 from catto_jax.data.readers.sources import check_ids, with_ids

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any, TypeVar
 
 from catto_jax.data.readers import choices
-from catto_jax.data.readers.pairs import text_or_messages
+from catto_jax.data.readers.messages import text_or_messages
 from catto_jax.data.readers.rows import Row, from_cell
 from catto_jax.data.readers.wording import Wording
 from catto_jax.data.records import OpenQuestion, Prompt, Question, Request

@@ -1,16 +1,19 @@
 """A source's rows as named fields, whatever the user called them."""
 
+import ast
+import contextlib
 import dataclasses
 import functools
 import itertools
 import json
 import re
 import string
+import warnings
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 from catto_jax.data.readers.storage import Source, read_source
-from catto_jax.data.readers.tables import field_name
+from catto_jax.data.readers.tables import Cells, field_name
 from catto_jax.runtime.errors import UserError
 
 _TRUTH = dict.fromkeys(("false", "no", "n", "f", "0"), 0)
@@ -26,6 +29,10 @@ class Row:
     where: str
     fields: dict[str, Any]  # By normalised name, without those that are null.
     raw: dict[str, Any]  # As the source has them.
+
+    @property
+    def in_table(self) -> bool:
+        return isinstance(self.raw, Cells)
 
     def fault(self, message: str) -> UserError:
         return UserError(f"{self.where}: {message}")
@@ -65,12 +72,23 @@ class Row:
 
 
 def from_cell(value: Any) -> Any:
-    """The list that a text spells in JSON, or else the value as it is."""
-    if isinstance(value, str) and value.lstrip().startswith("["):
-        try:
-            return json.loads(value)
-        except (ValueError, RecursionError):
-            return value
+    """The list that a text spells, or else the value as it is."""
+    return parse_cell(value) if isinstance(value, str) and value.lstrip()[:1] == "[" else value
+
+
+def parse_cell(value: Any) -> Any:
+    """The list or object that a text spells, in JSON or as pandas writes it; or else the value."""
+    if not isinstance(value, str) or not value.lstrip().startswith(("[", "{")):
+        return value
+    with contextlib.suppress(ValueError, RecursionError):
+        return json.loads(value)
+    with (
+        contextlib.suppress(ValueError, TypeError, SyntaxError, MemoryError, RecursionError),
+        warnings.catch_warnings(action="ignore"),
+    ):
+        # NumPy writes ['a' 'b'], which Python would read as ['ab'].
+        if repr(parsed := ast.literal_eval(value.strip())) == value.strip():
+            return parsed
     return value
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
-from catto_jax.data.readers import pairs
+from catto_jax.data.readers import choices, pairs
 from catto_jax.data.readers.questions import QuestionReader
 from catto_jax.data.readers.rows import Row, parse_columns, read_id, read_rows
 from catto_jax.data.readers.storage import Source
@@ -24,12 +24,19 @@ def source_rows(source: Source, options: DataOptions, also: Collection[str] = ()
 
 
 def to_records(rows: Sequence[Row], options: DataOptions, cape: bool = False) -> Records:
-    """Pairs if the first row has a `chosen` or a `rejected` field, and otherwise questions."""
-    named = with_ids(rows)
-    if rows[0].first("chosen", "rejected") is not None:
-        return [pairs.read_pair(row, row_id, options.as_chat) for row, row_id in named]
+    """The first row decides between pairs and questions."""
+    named = list(with_ids(rows))
+    if _holds_responses(rows[0], options):
+        return pairs.read_pairs(named, options.as_chat)
     reader = QuestionReader(options, cape)
     return [reader.read(row, row_id) for row, row_id in named]
+
+
+def _holds_responses(row: Row, options: DataOptions) -> bool:
+    if row.first("chosen", "rejected") is not None:
+        return True
+    asks = options.choices or options.answer_by == "yes_no" or choices.has_choices(row)
+    return not asks and "answer" not in row.fields and pairs.response_field(row) is not None
 
 
 def with_ids(rows: Iterable[Row]) -> Iterator[tuple[Row, str | int]]:

@@ -18,6 +18,10 @@ _DELIMITERS = "\t,;|"
 _TITLE_LINES = 20
 
 
+class Cells(dict[str, Any]):
+    """A table's row. Its values are all text, whatever they stand for."""
+
+
 @functools.lru_cache(maxsize=2**16)
 def field_name(name: str) -> str:
     """Field names match whatever their letter case and spacing."""
@@ -49,7 +53,7 @@ def read_table(path: Path, names: set[str], numbered: bool) -> Iterator[tuple[st
                 f"{where}: {len(cells)} cells where {len(header)} are expected. "
                 f"Put quotes around any cell that holds {delimiter!r}."
             )
-        named = dict(zip(header, cells, strict=False))
+        named = Cells(zip(header, cells, strict=False))
         named.pop("", None)  # Such as the index that pandas writes.
         yield where, named
 

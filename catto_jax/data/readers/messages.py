@@ -1,0 +1,106 @@
+"""A field as text or as chat messages, in OpenAI's form or ShareGPT's."""
+
+import json
+from typing import Any
+
+from catto_jax.data.readers.rows import Row, parse_cell
+from catto_jax.data.records import TOOL_ROLES, Messages, Response
+
+_ROLES = {"human": "user", "gpt": "assistant", "model": "assistant", "observation": "tool"}
+_USUAL_ROLES = {"system", "user", "assistant", "function_call", *TOOL_ROLES, *_ROLES}
+
+
+def text_or_messages(row: Row, name: str) -> Response:
+    """Text stays text, except in a table, whose cells have no other way to hold messages."""
+    if name not in row.fields:
+        raise row.missing(name)
+    value = row.fields[name]
+    if row.in_table and isinstance(value, str):
+        turns = _as_turns(parse_cell(value))
+        if turns and any(_role(turn) in _USUAL_ROLES for turn in turns):
+            value = turns
+        elif turns == [] and _has_message_cell(row):
+            value = []
+    if isinstance(value, str) or type(value) is int:
+        return str(value)
+    if (turns := _as_turns(value)) is None:
+        raise row.fault(
+            f'{name!r} is neither text nor messages. Write "text" or '
+            '[{"role": ..., "content": ...}].'
+        )
+    return [_message(row, name, turn) for turn in turns]
+
+
+def holds_messages(row: Row, name: str) -> bool:
+    value = row.fields.get(name)
+    return bool(_as_turns(parse_cell(value) if row.in_table else value))
+
+
+def read_history(row: Row) -> Messages:
+    """Earlier turns, as messages or as Alpaca's list of [request, reply]."""
+    name = next((name for name in ("history", "chat_history") if row.fields.get(name)), "")
+    if not name:
+        return []
+    turns: Messages = []
+    for entry in row.items(name, row.fields[name]):
+        if _role(entry):
+            turns.append(_message(row, name, entry))
+        elif isinstance(entry, list | tuple) and list(map(type, entry)) == [str, str]:
+            turns.append({"role": "user", "content": entry[0]})
+            turns.append({"role": "assistant", "content": entry[1]})
+        else:
+            raise row.fault(f'cannot read {name!r}. Write it as [["request", "reply"], ...].')
+    return turns
+
+
+def _has_message_cell(row: Row) -> bool:
+    cells = (_as_turns(parse_cell(value)) or [] for value in row.fields.values())
+    return any(_role(turn) in _USUAL_ROLES for turns in cells for turn in turns)
+
+
+def _as_turns(value: Any) -> list[dict[str, Any]] | None:
+    turns = [value] if isinstance(value, dict) else value
+    return turns if isinstance(turns, list) and all(map(_role, turns)) else None
+
+
+def _role(turn: Any) -> str:
+    """Empty for what is no message."""
+    named = {str(k).lower(): v for k, v in turn.items()} if isinstance(turn, dict) else {}
+    return str(named.get("role") or named.get("from") or "").strip().lower()
+
+
+def _message(row: Row, name: str, given: dict[str, Any]) -> dict[str, Any]:
+    role = _ROLES.get(_role(given), _role(given))
+    turn = {key.lower(): value for key, value in given.items() if value is not None}
+    if not turn.pop("role", None):
+        turn.pop("from")
+    # A null is an empty text, but a missing key may be a misspelt one.
+    may_be_empty = {"content", "value", "tool_calls", "function_call"} & set(map(str.lower, given))
+    content = turn.pop("content", turn.pop("value", "" if may_be_empty else None))
+    if isinstance(content, list) and all(map(_is_text_part, content)):
+        content = "".join(part["text"] for part in content)
+    if not isinstance(content, str):
+        raise row.fault(f"a message in {name!r} lacks a 'role' or a text 'content'. Give it both.")
+    if role == "function_call":  # ShareGPT's form of a tool call.
+        role, content, turn["function_call"] = "assistant", "", _json(row, name, content)
+    if calls := turn.pop("function_call", None):
+        calls = calls if isinstance(calls, list) else [calls]
+        turn["tool_calls"] = [{"type": "function", "function": call} for call in calls]
+    calls = turn.get("tool_calls") or []
+    if not isinstance(calls, list) or not all(isinstance(call, dict) for call in calls):
+        raise row.fault(f"'tool_calls' in {name!r} is not a list of objects. Write it as one.")
+    return {"role": role, "content": content, **turn}
+
+
+def _is_text_part(part: Any) -> bool:
+    return isinstance(part, dict) and isinstance(part.get("text"), str)
+
+
+def _json(row: Row, name: str, text: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        raise row.fault(
+            f"a function_call in {name!r} is not JSON. "
+            'Write it as {"name": ..., "arguments": ...}.'
+        ) from None
