@@ -1,6 +1,8 @@
 """Mixed precision: only the operands of matrix products are rounded; all else is float32."""
 
 import functools
+import re
+from collections.abc import Sequence
 from pathlib import Path
 
 import jax
@@ -23,6 +25,16 @@ def resolve_dtype(dtype: str) -> str:
 
 def product(subscripts: str, a: Array, b: Array, dtype: str) -> Array:
     """An einsum of operands rounded to `dtype`, summed and returned in float32."""
+    anywhere = functools.partial(_einsum, subscripts, dtype=dtype)
+    if dtype == "float32":
+        return anywhere(a, b)
+    on_cpu = functools.partial(_product_by_rows, subscripts)
+    return jax.lax.platform_dependent(
+        a.astype(dtype), b.astype(dtype), cpu=on_cpu, default=anywhere
+    )
+
+
+def _einsum(subscripts: str, a: Array, b: Array, dtype: str) -> Array:
     return jnp.einsum(
         subscripts,
         a.astype(dtype),
@@ -31,6 +43,32 @@ def product(subscripts: str, a: Array, b: Array, dtype: str) -> Array:
         precision="highest" if dtype == "float32" else None,
         preferred_element_type=jnp.float32,
     )
+
+
+def _product_by_rows(subscripts: str, a: Array, b: Array) -> Array:
+    """The same einsum, with `a` on the left and its summed axes last, where XLA must leave them.
+
+    A CPU's only bfloat16 kernel needs that order. XLA picks the kernel first, and may afterwards
+    fold a transpose of the left operand into the product, which then fails when it runs.
+    """
+    of_a, of_b, of_result = re.split(",|->", subscripts)
+    summed = [axis for axis in of_a if axis not in of_result]
+    batch = [axis for axis in of_a if axis in of_b and axis in of_result]
+    rows = [axis for axis in of_a if axis not in of_b]
+    columns = [axis for axis in of_b if axis not in of_a]
+
+    of_left = batch + rows + summed
+    left = jax.lax.optimization_barrier(a.transpose(_places(of_left, of_a)))
+    summed_in_each = _places(summed, of_left), _places(summed, of_b)
+    batch_in_each = _places(batch, of_left), _places(batch, of_b)
+    result = jax.lax.dot_general(
+        left, b, (summed_in_each, batch_in_each), preferred_element_type=jnp.float32
+    )
+    return result.transpose(_places(of_result, batch + rows + columns))
+
+
+def _places(axes: Sequence[str], among: Sequence[str]) -> list[int]:
+    return [among.index(axis) for axis in axes]
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
@@ -56,7 +94,7 @@ def _project_backward(dtype: str, saved: tuple[Array, Array], dy: Array) -> tupl
     dx = product("to,oi->ti", dy, weight, dtype).reshape(x.shape)
 
     def plain() -> Array:
-        return product("to,ti->oi", dy, flat_x, dtype)
+        return _einsum("to,ti->oi", dy, flat_x, dtype)
 
     def with_hidden_transpose() -> Array:
         # This XLA multiplies in float32 if it can see that the left operand is a transpose.

@@ -1,3 +1,4 @@
+import functools
 import math
 
 import jax
@@ -15,11 +16,12 @@ from catto_jax.models.decoder import Model
 from catto_jax.models.weights import load_weights
 from catto_jax.options import ModelOptions
 
+import naive
 import tiny
 
 
-def sampler_of(folder, stops=tiny.STOPS):
-    opened = open_model(ModelOptions(model=str(folder), dtype="float32"))
+def sampler_of(folder, stops=tiny.STOPS, dtype="float32"):
+    opened = open_model(ModelOptions(model=str(folder), dtype=dtype))
     model = Model(opened.spec, load_weights(opened.source, opened.spec, trainable=True))
     return Sampler(model, np.isin(np.arange(opened.spec.architecture.vocab_size), stops))
 
@@ -65,6 +67,29 @@ def test_samples_carry_the_models_own_probabilities_whatever_the_batch(model):
         for sample, scored in zip(samples, stats, strict=True):
             np.testing.assert_allclose(sample.logps, scored.target_logp, atol=1e-4)
             assert not sampler.stops[sample.tokens[:-1]].any()
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-4), ("bfloat16", 0.1)])
+@pytest.mark.parametrize(
+    ("family", "count", "kind"),
+    [
+        ("llama3", 4, Decoding(8)),
+        ("llama3", 1, Decoding(8, beams=3)),
+        ("llama2", 4, Decoding(8, samples=3, temperature=1)),
+        ("gemma3", 4, Decoding(8, contrastive=True)),
+    ],
+)
+def test_each_way_of_decoding_runs_in_each_dtype(model, family, count, kind, dtype, tolerance):
+    source, prompts = sampler_of(model(family), [], dtype), tiny.PROMPTS[1 : 1 + count]
+    (found,) = run(source, prompts, kind)
+
+    plain = jax.jit(functools.partial(naive.logits, source.model.spec.architecture))
+    for prompt, samples in zip(prompts, found, strict=True):
+        for sample in samples:
+            whole = np.resize([*prompt, *sample.tokens], 48)
+            logps = np.array(jax.nn.log_softmax(plain(source.model.weights, whole)))
+            wanted = logps[len(prompt) - 1 + np.arange(8), sample.tokens]
+            np.testing.assert_allclose(sample.logps, wanted, atol=tolerance)
 
 
 def test_contrast_follows_scores_from_whole_passes(model, tmp_path):
