@@ -11,7 +11,8 @@ from catto_jax.data.readers.rows import Row, parse_columns, read_rows
 from catto_jax.data.readers.sources import check_ids, with_ids
 from catto_jax.data.readers.storage import Source
 from catto_jax.data.records import OpenQuestion, Request
-from catto_jax.predictions.grading import Span
+from catto_jax.predictions.phrases import Span
+from catto_jax.predictions.thoughts import blank_thoughts
 
 _TEXT, _CLAIMS = ("text", "bio"), ("claims", "facts")
 _SPANS, _VERDICTS = ("spans", "segs"), ("correct", "facts_correctness")
@@ -57,6 +58,7 @@ def find_span(text: str, claim: Claim) -> Span | None:
     That sentence must hold at least half of the quote's or the claim's words, fillers aside, and
     more than its subject's name. The span runs from the first to the last of them.
     """
+    text = blank_thoughts(text)
     subject = _words("".join(_SUBJECT.findall(claim.text)))
     for wanted in filter(None, (_words(claim.quote), _words(claim.text))):
         if exact := re.search(r"(?i)\b" + r"\W+".join(map(re.escape, wanted)) + r"\b", text):

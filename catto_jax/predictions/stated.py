@@ -3,13 +3,15 @@
 import re
 from typing import NamedTuple
 
+from catto_jax.predictions.thoughts import blank_thoughts
+
 _VALUE = r"(?:\d{1,9}(?:[.,]\d{1,20})?|\.\d{1,20})(?![.,]?\d)"
 _AMOUNT = (
     rf"(?P<top>{_VALUE})(?:(?P<percent>[ *_>\])]*(?:\\?%|per ?cent\b))"
     rf"| *(?:/|out of) *(?P<bottom>{_VALUE}))?(?P<range> *(?:-|–|to) *\d)?"
 )
 _LABELLED = re.compile(
-    r"(?<![a-z])(?:probability|confidence)(?: (?:level|score))?[ *_`]*"
+    r"(?<![a-z])(?:probability|confidence)(?: (?:level|score))?[ *_`]*+"
     r"(?:(?P<colon>[:=])|is\b|of\b)?"
     rf"[\s*_`$(\[<]*(?:(?:about|around|approximately|roughly) +|[~≈] *)?{_AMOUNT}",
     re.IGNORECASE,
@@ -36,7 +38,9 @@ def find_stated(text: str, cut: bool = False) -> Stated | None:
     """The first "Probability: 85%", also as 0.85, 85 or 17/20; or else a mention with no colon.
 
     A range states no one number, and nor do digits at the end of a text that was `cut` short.
+    What a model says in a thought is no statement.
     """
+    text = blank_thoughts(text)
     found = max(_LABELLED.finditer(text), key=lambda each: bool(each["colon"]), default=None)
     if not found or found["range"]:
         return None

@@ -11,7 +11,8 @@ import numpy as np
 from jaxtyping import Float
 
 from catto_jax import decisions
-from catto_jax.predictions.grading import find_phrase, matches, normalize
+from catto_jax.predictions.phrases import find_phrase, matches, normalize
+from catto_jax.predictions.thoughts import without_thoughts
 from catto_jax.tasks.maps import Read, one_of
 
 NAMED_COSTS = {
@@ -94,7 +95,7 @@ class Classification(Task):
         return Votes([[counts[i] for i in range(len(self.classes))]], [label], losses)
 
     def _class_of(self, text: str, read: Read | None = None) -> int | None:
-        index = (read or self.read or one_of(self.classes))(text)
+        index = (read or self.read or one_of(self.classes))(without_thoughts(text))
         if index is not None and index not in range(len(self.classes)):
             raise ValueError(f"the task maps {text[:40]!r} to {index!r}, which is no class's index")
         return index
@@ -158,10 +159,12 @@ class Sets(Task):
 
 
 def _phrase(response: str) -> str:
+    response = without_thoughts(response)
     return normalize(response[slice(*find_phrase(response))].strip().partition("\n")[0])
 
 
 def _items(response: str) -> set[str]:
     """Between commas or on lines, without numbering and without what leads up to a colon."""
+    response = without_thoughts(response)
     body = re.sub(r"(?m)\A.*:\s*$|\A[^\n,]*:|(?:^|\s)\d+[.)](?:\s|$)", "\n", response)
     return set(filter(None, map(normalize, re.split(r"[,;\n]|\band\b", body))))

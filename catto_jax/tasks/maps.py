@@ -4,7 +4,10 @@ import re
 from collections.abc import Callable, Sequence
 
 from catto_jax.data.records import LETTERS
-from catto_jax.predictions.grading import find_letter, normalize
+from catto_jax.predictions.letters import find_letter
+from catto_jax.predictions.numerals import MINUS
+from catto_jax.predictions.phrases import normalize
+from catto_jax.predictions.thoughts import without_thoughts
 
 Read = Callable[[str], int | None]
 
@@ -17,7 +20,7 @@ def letter_of(options: int) -> Read:
     """A is class 0, B is class 1, and so on."""
 
     def read(text: str) -> int | None:
-        found = find_letter(text, options)
+        found = find_letter(without_thoughts(text), options)
         return LETTERS.index(found[0]) if found else None
 
     return read
@@ -28,6 +31,7 @@ def number_between(low: int, high: int) -> Read:
     scale = rf"(?i)(?:/|out of)\s*{high}\b|\b{low}\s*(?:to|-|and)\s*{high}\b|\b[a-z]+ \d(?=:)"
 
     def read(text: str) -> int | None:
+        text = re.sub(f"[{MINUS}]", "-", without_thoughts(text))
         text = _SPELLED.sub(lambda word: str(_WORDS.index((word[1] or word[2]).lower())), text)
         found = re.findall(r"(?<![\d.,])-?\d{1,9}(?:[.,]\d+)?", re.sub(scale, " ", text))
         values = {float(number.replace(",", ".")) for number in found}
@@ -46,6 +50,7 @@ def one_of(names: Sequence[str]) -> Read:
     pattern = "|".join(map(re.escape, sorted(places, key=len, reverse=True)))
 
     def read(text: str) -> int | None:
+        text = without_thoughts(text)
         found = set(
             re.findall(
                 rf"(\b(?:not|isnt|wasnt) (?:\w+ )?)?(?<!\S)({pattern})(?!\S)", normalize(text)

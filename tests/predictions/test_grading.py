@@ -1,4 +1,6 @@
 import math
+import random
+from pathlib import Path
 
 import pytest
 
@@ -6,6 +8,8 @@ from catto_jax.data.readers.open_questions import read_open_questions
 from catto_jax.data.records import OpenQuestion, Sample
 from catto_jax.options import AnswerOptions, QuestionOptions
 from catto_jax.predictions.grading import Grader
+
+import tiny
 
 
 def grade(text, answers, options=(), pieces=None, **flags):
@@ -114,3 +118,180 @@ def test_confidence_is_that_of_the_answers_tokens():
 def test_public_sets_are_read_as_they_are(shared_data, name, rows, answer):
     questions = read_open_questions(str(shared_data / name), QuestionOptions())
     assert (len(questions), questions[0].answers[0]) == (rows, answer)
+
+
+@pytest.mark.parametrize(
+    "row", tiny.read_jsonl(Path(__file__).with_name("replies.jsonl")), ids=lambda row: row["reply"]
+)
+def test_replies_of_chat_models(row):
+    choices = row.get("choices", ())
+    gold = "ABCD"[row["answer"]] if choices else row["answer"]
+    assert grade(row["reply"], [gold], choices)[2] == row["right"]
+
+
+@pytest.mark.parametrize(
+    ("text", "number"),
+    [
+        # LaTeX.
+        (r"\boxed{\dfrac{3}{4}} of 8", "3/4"),
+        (r"\boxed{\tfrac12}", "1/2"),
+        (r"\boxed{2\frac{1}{2}}", "5/2"),
+        (r"\boxed{-2\frac{1}{2}}", "-5/2"),
+        (r"\boxed{\frac{1}{-2}}", "-1/2"),
+        (r"\boxed{\frac{1{,}000}{8}}", "125"),
+        (r"\boxed{2^{10}}", "1024"),
+        (r"\boxed{\sqrt{16}}", "4"),
+        (r"\boxed{1.5 \times 10^{-3}}", "3/2000"),
+        (r"\boxed{x = 3 \cdot 6 = 18}", "18"),
+        (r"\boxed{3 + 4}", "7"),
+        (r"\boxed{18 \text{ cm}^2}", "18"),
+        (r"\boxed{18\,\mathrm{km/h}}", "18"),
+        (r"\boxed{90^\circ}", "90"),
+        (r"\boxed{90^{\circ}}", "90"),
+        (r"\boxed{\textbf{\$1,250.50}} for 2", "2501/2"),
+        (r"\boxed{\text{She pays 18 dollars}} for 2", "18"),
+        (r"\boxed{25\%}", "25"),
+        (r"\boxed{- 5}", "-5"),
+        (r"\boxed{18}. Put the answer in \boxed{}", "18"),
+        (r"The answer is $\mathbf{18}$ for 9", "18"),
+        (r"It is \(\frac{3}{4}\).", "3/4"),
+        (r"The area is 18 m^2", "18"),
+        (r"The area is $18\text{ m}^{2}$", "18"),
+        (r"\boxed{2\pi}", r"2\pi"),
+        (r"\boxed{2x}", "2x"),
+        (r"\boxed{x+2}", "x+2"),
+        (r"\boxed{(2, 3)}", "(2,3)"),
+        (r"\boxed{5!}", "5!"),
+        (r"\boxed{\frac{\sqrt{3}}{2}}", r"\frac{\sqrt3}2"),
+        (r"The answer is $2\sqrt{3}$", r"2\sqrt3"),
+        ("It is 2√3", "2√3"),
+        (r"\boxed{9^{9^{9^{9}}}}", "9^{9^{9^9}}"),
+        ("1/0", "1/0"),
+        # Currencies, signs and separators.
+        ("The answer is £18 for 9", "18"),
+        ("The answer is ₹1,25,000 for 9", "125000"),
+        ("The answer is US$18 for 9", "18"),
+        ("The answer is Rs. 18 for 9", "18"),
+        ("The answer is -€18 for 9", "-18"),
+        ("The answer is $-18 for 9", "-18"),
+        ("The answer is 1.250,50 € for 9", "2501/2"),
+        ("It is 3,5", "7/2"),
+        ("They are 1,2,3", "3"),
+        ("It is 1\u202f000\u202f000", "1000000"),
+        ("It is 1'000", "1000"),
+        (r"It is 1\,000", "1000"),
+        ("It is ‑5", "-5"),
+        ("It is negative 5", "-5"),
+        ("pages 10–15", "15"),
+        ("The total—18", "18"),
+        ("It is 2.5E-2", "1/40"),
+        ("It is 3 × 10⁴", "30000"),
+        ("It is $1.5 million.", "1500000"),
+        ("It is 2½", "5/2"),
+        ("答案是１８。", "18"),
+        ("The answer is twelve. I took 2 steps.", "12"),
+        ("No one knows.", None),
+        # Markdown.
+        ("### Final Answer\n\n**18** eggs in 2 days", "18"),
+        ("**Final Answer:** She pays $18.\n\nThat took 3 steps.", "18"),
+        ("Answer:\n- 18 eggs in 2 days", "18"),
+        ("Answer:\n18. That took 3 steps.", "18"),
+        ("Answer: 1. That took 3 steps.", "1"),
+        ("Answer: 1. Each costs 6.\n2. Three cost 18.", "18"),
+        ("1) Each costs 6.\n2) Three cost 18.\n3) Done.", "18"),
+        ("#### 2 Conclude\nShe pays 18.\n### Step 3: done", "18"),
+        ("#### **1. Cost**\nShe pays 18.", "18"),
+        ("#### 18 dollars\nChecked 2 times.", "18"),
+        ("So she pays **$18** for 9 eggs.", "18"),
+        ("**Day 2:** she pays 18", "18"),
+        ("She pays $18 (for 9 eggs).", "18"),
+        ("She pays 18.\nConfidence: 90%", "18"),
+        ('{"answer": "18", "steps": 3}', "18"),
+        ("<answer>18</answer> in 3 steps", "18"),
+        ("The answer is 18 = 3 × 6", "18"),
+        ("The answer is x = 18 for 9", "18"),
+    ],
+)
+def test_ways_to_write_a_number(text, number):
+    assert grade(text, ["7"])[0] == number
+
+
+@pytest.mark.parametrize(
+    ("text", "gold", "right"),
+    [
+        ("It is 50%", "0.5", True),
+        ("It is 50%", "50", True),
+        ("It is 0.5%", "50%", False),
+        ("It is 18.00 for sure", "$18", True),
+        ("It is 0.5", r"\frac{1}{2}", True),
+        (r"\boxed{2 \sqrt 3}", r"2\sqrt{3}", True),
+        (r"\boxed{2\sqrt{3}}", r"\sqrt{3}", False),
+        (r"Not Oslo: \boxed{\text{Bergen}}", "Oslo", False),
+        ("Oslo is east.\n## Answer\nBergen", "Oslo", False),
+        ("It is −5 degrees", "5 degrees", False),
+    ],
+)
+def test_ways_to_write_a_right_answer(text, gold, right):
+    assert grade(text, [gold])[2] == right
+
+
+@pytest.mark.parametrize(
+    "text",
+    [r"\boxed{\text{B}}", r"\boxed{ \textbf{(B) } whale}", r"The answer is \(B\)", "Answer: $B$"],
+)
+def test_letters_in_latex(text):
+    assert grade(text, "B", ["trout", "whale", "cod"])[0] == "B"
+
+
+def test_a_row_is_graded_alike_whatever_the_other_rows_are():
+    number, word = OpenQuestion(0, "", "", ("18",)), OpenQuestion(1, "", "", ("none",))
+    year = OpenQuestion(2, "", "When did they land?", ("1969",))
+    grader = Grader([number, word, year], AnswerOptions())
+    replies = [(number, "18 less 3 is 15"), (number, "$18.00"), (year, "In 1969, on Apollo 11")]
+    found = [grader.grade(asked, Sample(text, [-1], [len(text)])) for asked, text in replies]
+    assert [each.correct for each in found] == [False, True, True]
+
+
+@pytest.mark.parametrize(
+    ("text", "answer"),
+    [
+        ("The answer is 12.</think>15", "15"),
+        ("<think>12</think>15<think>The answer is 12", "15"),
+        ("<think>1</think>The answer is 15.<think>Answer: 12</think>", "15"),
+        ("<thinking>Answer: 12\nQuestion: is it?</thinking>15", "15"),
+        ("[THINK]Answer: 12[/THINK]15", "15"),
+        ("<think>The answer is 15", None),
+        ("The answer is 15</think>", None),
+    ],
+)
+def test_thoughts_are_not_read(text, answer):
+    assert grade(text, ["15"])[0] == answer
+
+
+def test_a_thought_that_the_prompt_opened_and_the_limit_cut_is_no_answer():
+    question = OpenQuestion(0, "", "How many?\n<think>\n", ("15",))
+    sample = Sample("Maybe 15", [-1], [8], cut=True)
+    assert Grader([question], AnswerOptions()).grade(question, sample).answer is None
+
+
+def test_a_thought_has_no_part_in_the_confidence():
+    pieces = [("<think>Oslo", 0.1), ("</think>", 0.2), ("\n\n", 0.3), ("Oslo", 0.8)]
+    text = "".join(token for token, _ in pieces)
+    assert grade(text, ["Oslo"], pieces=pieces) == ("oslo", pytest.approx(0.8), True)
+
+
+def test_any_text_can_be_graded():
+    rng = random.Random(0)
+    parts = [
+        *"0129.,/^{}()$-−e½²√ \n%=*",
+        r"\frac",
+        r"\boxed{",
+        r"\sqrt",
+        "Answer:",
+        "#### ",
+        "1. ",
+    ]
+    parts += ["final answer is", "</think>", "<think>", r"\text{", " million", "000"]
+    for _ in range(2000):
+        text = "".join(rng.choices(parts, k=rng.randint(1, 14)))
+        assert grade(text, ["12"])[2] in (True, False)

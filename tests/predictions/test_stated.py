@@ -51,3 +51,10 @@ def test_a_pair_differs_only_in_the_number():
         assert find_stated(chosen).value == pytest.approx(target, abs=0.0101)
         assert os.path.commonprefix([chosen, text]).startswith(before) and chosen.endswith(after)
         assert re.sub(r"[\d.]", "", chosen) == re.sub(r"[\d.]", "", text)
+
+
+def test_a_thought_states_nothing():
+    text = "<think>Probability: 10%</think>Answer: B\nProbability: 80%"
+    assert find_stated(text).replaced(text, 0.55) == text.replace("80", "55")
+    assert find_stated("Probability: 10%</think>B") is None
+    assert find_stated("<think>Probability: 10%") is None

@@ -50,3 +50,19 @@ def test_each_listed_item_is_a_decision():
     votes = tasks.Sets(prompt="").vote(["cat", "dog", "bird"], samples, {"greedy": "dog, rock"})
     # The candidates are car, cat, dog, fish and rock.
     assert votes == ([[1, 1], [1, 1], [0, 2], [1, 1], [2, 0]], [0, 1, 1, 0, 0], {"greedy": 2})
+
+
+@pytest.mark.parametrize("thought", ["<think>Answer: A, 2, bad</think>\n", "A, 2, bad</think>"])
+def test_no_task_reads_a_thought(thought):
+    assert tasks.letter_of(4)(f"{thought}C") == 2
+    assert tasks.number_between(1, 5)(f"{thought}4") == 3
+    assert tasks.one_of(["bad", "good"])(f"{thought}good") == 1
+    own = tasks.Classification(prompt="", classes=["no", "yes"], read=lambda t: int(t == "yes"))
+    assert own.vote(["yes"], [f"{thought}yes"], {}).counts == [[0, 1]]
+    assert tasks.Sets(prompt="").vote(["cat"], [f"{thought}cat"], {}).labels == [1]
+    assert tasks.AnswerOrAbstain(prompt="").vote(["cat"], [f"{thought}cat"], {}).labels == [1]
+    assert not tasks.AnswerOrAbstain(prompt="").can_read("<think>A cat, or")
+
+
+def test_a_rating_with_another_minus_sign():
+    assert tasks.number_between(-2, 2)("−1") == 1
