@@ -15,7 +15,8 @@ _LETTER = (
 _LETTER_PATTERNS = (
     rf"(?:{MARKER}|\\boxed(?=\{{)){_OPENING}{_LETTER}",
     r"\A[\W_]*([A-Za-z])[\W_]*\Z",
-    r"(?m)(?:^[^\w\n]*|\(|(?i:option) )([A-Z])(?:[.):\]*](?!\w)|$|(?= is (?:the )?(?:correct|right)))",
+    r"(?m)(?:^[^\w\n]*|\(|(?i:option) )([A-Z])"
+    r"(?:[.):\]*](?!\w)|$|(?= is (?:the )?(?:correct|right)))",
 )
 _ALTERNATIVE = re.compile(r"\W{0,2}(?:,|/|\bor|\band)\W{0,2}[A-Z](?![\w']| [a-z])")
 

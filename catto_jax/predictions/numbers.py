@@ -15,10 +15,14 @@ from catto_jax.predictions.numerals import (
 )
 from catto_jax.predictions.phrases import MARKER, Span, last_box
 
-_WORDS = ["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten", "eleven", "twelve", "thirteen", "fourteen", "fifteen", "sixteen", "seventeen", "eighteen", "nineteen", "twenty"]  # fmt: skip
+_SPELLED = (
+    "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen "
+    "fifteen sixteen seventeen eighteen nineteen twenty"
+)
+_WORDS = _SPELLED.split()
 _WORD = re.compile(rf"(?i)({'|'.join(_WORDS)})(?=[*_]{{0,3}}(?:[.!\n]|\Z))")
 _PERCENT = re.compile(r"(?:\\,|[ }])?(?:\\?%|per ?cent\b)")
-_MARKED = re.compile(rf"(?P<hashes>(?<!#)####(?!#))|{MARKER}|(?i:\bfinal result\W{{0,3}}:)")
+_MARKED = re.compile(rf"{MARKER}|(?P<hashes>(?<!#)####(?!#))|(?i:\bfinal result\W{{0,3}}:)")
 _DECORATION = (
     rf"(?:[\s*_`\"'“(\[{{<>~≈=:+]|\\[(\[]|{CURRENCY}|{STYLE}|{SPACING}|\\approx|[{MINUS}•] "
     r"|(?:US|AU?|CA?|NZ|HK|R)(?=\$)|(?:USD|EUR|GBP|INR|JPY|Rs\.?)(?![a-z])"
@@ -34,7 +38,7 @@ _LIST_NUMBER = re.compile(
 )
 _NOT_AN_ANSWER = re.compile(
     r"\b(?i:step) \d{1,2}\b|^#{1,6} [*_]{0,2}\d{1,2}(?:\.\d)?(?= [A-Z][a-z].*\n\s*+\S)"
-    r"|^[ *_]{0,4}(?i:confidence)\b.{0,20}$",
+    r"|^[ *_]{0,4}(?i:confidence)\b.{0,20}$|^(?:I hope|Hope th|Let me know|Feel free).*",
     re.MULTILINE,
 )
 _BOLD = re.compile(r"\*\*(?=\S)[^*\n]{1,200}(?<![\s:])\*\*(?!:)|\\(?:text|math)bf\{[^\n]{1,40}?\}")
@@ -84,7 +88,7 @@ def as_number(text: str) -> Number | None:
 
 
 def _without_numbering(text: str) -> str:
-    """With spaces in place of the numbers of headings, steps and list items."""
+    """With spaces in place of the numbers of headings, steps and list items, and of a sign-off."""
     items = list(_LIST_NUMBER.finditer(text))
     last_start = {int(item[2]): item.start() for item in items if not item["inline"]}
     last_digit = max((digit.start() for digit in re.finditer(r"\d", text)), default=0)

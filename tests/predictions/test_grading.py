@@ -203,6 +203,8 @@ def test_replies_of_chat_models(row):
         ("#### **1. Cost**\nShe pays 18.", "18"),
         ("#### 18 dollars\nChecked 2 times.", "18"),
         ("So she pays **$18** for 9 eggs.", "18"),
+        ("#### Answer\n£18 over 2 days", "18"),
+        ("She pays 18.\n\nI hope these 3 steps help!", "18"),
         ("**Day 2:** she pays 18", "18"),
         ("She pays $18 (for 9 eggs).", "18"),
         ("She pays 18.\nConfidence: 90%", "18"),

@@ -21,7 +21,7 @@ STYLES = {
     "list": "Answer:\n{listed}\n\nIn all, that makes {commas}.",
     "currency": "{work}\n**Answer:** €{spaced}.00 (from {steps} steps)",
     "hedge": "{work}\nThe answer is approximately {commas}, by the {steps} lines above.",
-    "thought": "<think>\nThe answer is {wrong}. No, wait.\n{work}\n</think>\n\nIt comes to {plain}.",
+    "thought": "<think>\nThe answer is {wrong}. No, wait.\n{work}\n</think>\n\nThat is {plain}.",
 }
 
 
