@@ -1,18 +1,26 @@
 """Samples from an endpoint, one request each: many servers ignore `n`."""
 
+import dataclasses
 import itertools
+import logging
+import math
 from collections.abc import Sequence
-from typing import Any
 
 from catto_jax.data.records import OpenQuestion, Sample
 from catto_jax.inference.decoding import Decoding
-from catto_jax.inference.hosted import Json, Refusal, prompt_fields, send_all
+from catto_jax.inference.hosted import prompt_fields, send_all
+from catto_jax.inference.hosted_endpoint import NO_PENALTY, NO_TRUNCATION, Json, Refusal, Reply
+from catto_jax.inference.hosted_tokens import ListedToken, match_tokens
 from catto_jax.inference.journal import Journal
 from catto_jax.options import SamplingOptions
+from catto_jax.predictions.thoughts import CLOSING_TAG, OPENING_TAG
 from catto_jax.runtime import files
 from catto_jax.runtime.errors import UserError
 
 _NEVER = -9999.0  # A log-probability whose probability is 0, and which JSON can hold.
+_OPENING = "<think>"
+
+_log = logging.getLogger(__name__)
 
 
 def respond(
@@ -30,13 +38,17 @@ def respond(
         for decoding in decodings
         for number in range(decoding.samples)
     ]
-    replies = iter(send_all(requests, _stored, options, journal))
+    results = send_all(requests, _stored, options, journal)
+    if any(decoding.temperature for decoding in decodings):
+        _warn_of_truncation([each for each in results if not isinstance(each, Refusal)])
+    samples = [each if isinstance(each, Refusal) else Sample(*each["sample"]) for each in results]
+    replies = iter(_with_open_thoughts_marked(samples))
 
     def of_question() -> list[list[Sample]] | str:
         found = [list(itertools.islice(replies, decoding.samples)) for decoding in decodings]
         if refusals := [each for each in itertools.chain(*found) if isinstance(each, Refusal)]:
             return refusals[0].reason
-        return [[Sample(*stored) for stored in samples] for samples in found]
+        return [[each for each in group if isinstance(each, Sample)] for group in found]
 
     return [of_question() for _ in questions]
 
@@ -52,28 +64,83 @@ def _request(
         "seed": (int(files.digest(options.seed, question.id), 16) + number) % 2**31,
     }
     body |= {"logprobs": 1} if "prompt" in body else {"logprobs": True, "top_logprobs": 1}
-    body |= {"top_k": decoding.top_k} if decoding.top_k else {}  # OpenAI's own API refuses it.
+    body |= NO_PENALTY
+    if decoding.temperature:
+        body |= NO_TRUNCATION
+    if decoding.top_k:
+        body["top_k"] = decoding.top_k
     return body | ({"stop": ["\n"]} if options.one_line else {})
 
 
-def _stored(reply: Json) -> list[Any] | Refusal:
-    """The fields of a `Sample`, from the chat API's form or from that of completions."""
+def _stored(reply: Reply) -> Json | Refusal:
+    """The fields of a `Sample`, and how the server sampled it."""
     try:
-        choice = reply["choices"][0]
-        text = str((choice["message"]["content"] if "message" in choice else choice["text"]) or "")
-        if not text:  # It counts as a response with no answer, and so with no confidence.
-            return ["", [_NEVER], [0], False]
-        listed = choice.get("logprobs") or {}
-        tokens = [(t["token"], t["logprob"]) for t in listed.get("content") or ()] or list(
-            zip(listed.get("tokens") or (), listed.get("token_logprobs") or (), strict=True)
-        )
-        ends = [0, *itertools.accumulate(len(token) for token, _ in tokens)]
-        # Some servers also list the token that ended the text.
-        kept = max(sum(start < len(text) for start in ends[:-1]), 1)
-        logps = [min(float(logp), 0.0) for _, logp in tokens[:kept]]
+        choice = reply.body["choices"][0]
+        message = choice.get("message") or {"content": choice["text"]}
+        text, cut = str(message.get("content") or ""), choice.get("finish_reason") == "length"
+        if text.strip():
+            if not (tokens := _listed(choice.get("logprobs") or {})):
+                return reply.lacks_logprobs()
+            thought = message.get("reasoning_content") or message.get("reasoning") or ""
+            matched = match_tokens(text, tokens, str(thought))
+        else:  # It counts as a response with no answer, and so with no confidence.
+            matched = [_NEVER], [len(text)]
     except (AttributeError, LookupError, TypeError, ValueError):
-        logps = []
-    if not logps:
-        return Refusal("the reply lists no log-probabilities, which the model must support")
-    ends = [min(end, len(text)) for end in ends[1 : kept + 1]]
-    return [text, logps, ends, choice.get("finish_reason") == "length"]
+        return reply.lacks_logprobs()
+    if not matched:
+        return Refusal("the listed tokens do not spell the reply's text, so it has no confidence")
+    if any(map(math.isnan, matched[0])):
+        return Refusal("a listed token has no log-probability, so the reply has no confidence")
+    return {
+        "sample": [text, *matched, cut],
+        "refused": [name for name in reply.left_out if name in NO_TRUNCATION],
+        "ollama": reply.is_from_ollama,
+    }
+
+
+def _listed(logprobs: Json) -> list[ListedToken]:
+    """From the chat API's form, or from that of completions."""
+
+    def logp(value: float | None) -> float:
+        return math.nan if value is None else min(float(value), 0.0)
+
+    if logprobs.get("content"):
+        return [
+            ListedToken(each["token"], logp(each["logprob"]), each.get("bytes"))
+            for each in logprobs["content"]
+        ]
+    texts, values = logprobs.get("tokens") or (), logprobs.get("token_logprobs") or ()
+    return [ListedToken(text, logp(value)) for text, value in zip(texts, values, strict=True)]
+
+
+def _warn_of_truncation(results: Sequence[Json]) -> None:
+    if any(each["ollama"] for each in results):
+        _log.warning(
+            "Ollama ignores --top_k, and samples from its own top_k, by default the 40 likeliest "
+            "tokens. For the whole distribution, set top_k to 0 in the model's Modelfile, or serve "
+            "it with llama.cpp or vLLM."
+        )
+    elif refused := sorted({name for each in results for name in each["refused"]}):
+        _log.warning(
+            "The endpoint refuses %s, so it cannot be asked for the whole distribution. Any "
+            "limit of its own applies to the samples.",
+            " and ".join(refused),
+        )
+
+
+def _with_open_thoughts_marked(samples: list[Sample | Refusal]) -> list[Sample | Refusal]:
+    """Some chat templates open a thought in the prompt, which shows in the replies that close one.
+
+    Then a reply that was cut before any tag is all thought, and it gets the opening tag.
+    """
+    texts = [each.text for each in samples if isinstance(each, Sample)]
+    if not any(CLOSING_TAG.search(text) and not OPENING_TAG.search(text) for text in texts):
+        return samples
+
+    def marked(sample: Sample) -> Sample:
+        if not sample.cut or CLOSING_TAG.search(sample.text) or OPENING_TAG.search(sample.text):
+            return sample
+        ends = [end + len(_OPENING) for end in sample.ends]
+        return dataclasses.replace(sample, text=_OPENING + sample.text, ends=ends)
+
+    return [marked(each) if isinstance(each, Sample) else each for each in samples]

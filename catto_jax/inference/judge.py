@@ -3,10 +3,12 @@
 import re
 from collections.abc import Sequence
 
-from catto_jax.inference.hosted import Json, Refusal, send_all
+from catto_jax.inference.hosted import send_all
+from catto_jax.inference.hosted_endpoint import Refusal, Reply
 from catto_jax.inference.journal import Journal
 from catto_jax.options import ClaimsOptions
 from catto_jax.predictions.claims import Claim, LongAnswer, without_numbering
+from catto_jax.predictions.thoughts import without_thoughts
 from catto_jax.runtime.errors import UserError
 
 _EXTRACT = (
@@ -18,7 +20,7 @@ _JUDGE = "{evidence}Claim: {claim}\nIs the claim true? Answer Yes or No."
 
 def extract(answers: Sequence[LongAnswer], options: ClaimsOptions, journal: Journal) -> None:
     """Fills in the claims. An answer whose request is refused keeps none."""
-    asked = [_EXTRACT.format(text=answer.text) for answer in answers]
+    asked = [_EXTRACT.format(text=without_thoughts(answer.text or "")) for answer in answers]
     for answer, reply in zip(answers, _ask(asked, options, journal), strict=True):
         parts = (without_numbering(line).partition("|") for line in reply.splitlines())
         claims = [Claim(text.strip(), quote.strip()) for text, _, quote in parts]
@@ -45,11 +47,11 @@ def _ask(texts: Sequence[str], options: ClaimsOptions, journal: Journal) -> list
     body = {"model": options.judge_model, "temperature": options.judge_temperature}
     requests = [body | {"messages": [{"role": "user", "content": text}]} for text in texts]
     replies = send_all(requests, _text, options, journal)
-    return ["" if isinstance(reply, Refusal) else reply for reply in replies]
+    return ["" if isinstance(reply, Refusal) else without_thoughts(reply) for reply in replies]
 
 
-def _text(reply: Json) -> str | Refusal:
+def _text(reply: Reply) -> str | Refusal:
     try:
-        return str(reply["choices"][0]["message"]["content"] or "")
+        return str(reply.body["choices"][0]["message"]["content"] or "")
     except (LookupError, TypeError):
         return Refusal("the reply holds no message")

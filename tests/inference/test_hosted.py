@@ -4,8 +4,14 @@ import threading
 import numpy as np
 import pytest
 
+from catto_jax.data.records import OpenQuestion
+from catto_jax.inference import judge
+from catto_jax.inference.journal import Journal
+from catto_jax.options import ClaimsOptions
+from catto_jax.predictions.claims import Claim, LongAnswer, find_span
+
 import tiny
-from endpoint import KEY, chat_reply, failure
+from endpoint import KEY, chat_reply, failure, written
 
 PROBS = {"A": 0.5, "B": 0.2, " A": 0.1, "C": 0.05}
 
@@ -142,3 +148,53 @@ def test_yes_in_any_case_and_a_stand_in_for_no(catto, server, flags, file):
 def test_a_lasting_failure_gets_one_message(catto, server, flags, answer, named):
     server.answer = lambda _: answer
     assert named in catto.refusal("score", max_retries=0, **flags)
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        (200, b"<html>Wait</html>"),
+        (403, b"<!DOCTYPE html>"),
+        (200, b'{"choices": ['),
+        failure(200, "overloaded"),
+        (200, {"choices": [{"finish_reason": "error"}]}),
+    ],
+)
+def test_a_gateways_passing_failure_is_retried(catto, server, flags, fault):
+    faults = [fault]
+    server.answer = lambda _: faults.pop() if faults else chat_reply(PROBS)
+    assert catto("score", concurrency=1, **flags)["skipped"] == 0
+    assert len(server.requests) == 6 + 1
+
+
+def test_a_thinking_models_first_token_is_not_scored(catto, server, flags):
+    apart = chat_reply({"Okay": 0.9, "A": 0.06})
+    apart[1]["choices"][0]["message"] = {"content": None, "reasoning_content": "Okay"}
+    replies = [
+        chat_reply({"<think>": 0.99, "A": 1e-9}),
+        apart,
+        chat_reply({"So": 0.999, "A": 1e-5}),
+    ]
+    server.answer = lambda request: [*replies, *[chat_reply(PROBS)] * 3][number(request)]
+    assert catto("score", **flags)["skipped"] == 2
+    assert all("thought" in line["skipped"] for line in tiny.read_jsonl(flags["output"])[:2])
+    assert "In 1 request(s) the options hold under 5%" in catto.log
+
+
+def test_the_judges_thoughts_are_neither_claims_nor_verdicts(server, tmp_path):
+    def answer(request):
+        asked = request["messages"][0]["content"]
+        assert "Maybe" not in asked
+        final = "Ada wrote. | Ada wrote" if asked.startswith("Split") else "Yes"
+        return written((f"No, let me see.\n</think>\n{final}", 0.5))
+
+    server.answer = answer
+    text = "<think>Maybe Ada wrote.</think>Ada wrote."
+    long = LongAnswer(OpenQuestion(0, "", ""), text, None, "")
+    options = ClaimsOptions(
+        model="m", data="d", output_dir="o", base_url=server.url, judge_model="j"
+    )
+    for step in (judge.extract, judge.judge):
+        step([long], options, Journal(tmp_path / "journal"))
+    assert long.claims == [Claim("Ada wrote.", "Ada wrote", True)]
+    assert find_span(text, long.claims[0])[0] == text.rindex("Ada")
