@@ -2,10 +2,11 @@ import functools
 import importlib.metadata
 import json
 import os
-import sys
 import tempfile
 from pathlib import Path
 from unittest import mock
+
+import network_guard
 
 os.environ["JAX_PLATFORMS"] = os.environ.get("CATTO_TEST_PLATFORM", "cpu")
 os.environ["JAX_NUMPY_RANK_PROMOTION"] = "raise"
@@ -20,7 +21,10 @@ if "PYTEST_XDIST_WORKER" not in os.environ:  # Workers and child processes share
     os.environ["JAX_COMPILATION_CACHE_DIR"] = COMPILED.name
     os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
 os.environ["TRANSFORMERS_VERBOSITY"] = "error"
-sys.modules["gcsfs"] = None  # Given a gs:// path, it would ask a cloud's metadata server.
+network_guard.install()
+# Child processes find sitecustomize.py there, which installs it in them.
+PYTHON_PATHS = [str(Path(network_guard.__file__).parent), os.environ.get("PYTHONPATH")]
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, PYTHON_PATHS))
 
 import huggingface_hub
 import pytest
@@ -30,6 +34,15 @@ from catto_jax.reports import page
 
 import endpoint
 import tiny
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
+    """Only a test that uses the fixture `smollm` may reach the Hub."""
+    if "smollm" not in item.fixturenames:
+        return (yield)
+    with network_guard.downloading():
+        return (yield)
 
 
 @pytest.fixture(autouse=True)
@@ -56,6 +69,8 @@ def smollm():
     try:
         for name in (tiny.REAL_MODEL, tiny.REAL_MODEL.removesuffix("-Instruct")):
             huggingface_hub.hf_hub_download(name, "model.safetensors")
+    except network_guard.NetworkRefused:
+        raise
     except Exception as error:
         pytest.skip(f"SmolLM2 cannot be downloaded: {type(error).__name__}")
 
