@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 LETTERS = string.ascii_uppercase
+NO_SCORE = -1e9  # The logit of an option that cannot be chosen. JSON has no infinity.
 TOOL_ROLES = ("tool", "function", "ipython")  # Of a turn that holds a tool's result.
 
 Messages = list[dict[str, Any]]  # Each has a `role` and a `content`.
@@ -63,6 +64,11 @@ class Question:
     @property
     def right_reply(self) -> str | None:
         return None if self.answer is None else self.replies[self.answer]
+
+    def without_empty(self, logits: Sequence[float]) -> list[float]:
+        """The replies' scores, with none for an empty one. Being the shortest, it would win."""
+        scores = zip(logits, self.replies, strict=True)
+        return [logit if reply else NO_SCORE for logit, reply in scores]
 
 
 @dataclasses.dataclass(frozen=True)

@@ -5,7 +5,10 @@ import dataclasses
 from catto_jax.options.base import Options, option
 from catto_jax.runtime.errors import UserError
 
-COLUMNS_HELP = "Your field names, as 'ours=theirs,ours=a+b'. With no header, number them from 1."
+COLUMNS_HELP = (
+    "Your field names, as 'ours=theirs,ours=a+b,ours=outer.inner'. "
+    "With no header, number them from 1."
+)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -1,32 +1,90 @@
 """The sample logs of lm-evaluation-harness (`--log_samples`), for multiple-choice tasks."""
 
-import re
+import functools
+from collections.abc import Callable, Iterable
 from typing import Any
 
-from catto_jax.data.readers.rows import Row
+from catto_jax.data.readers.rows import Row, from_cell
+from catto_jax.data.readers.splits import HARNESS_LOG
 
 FIELD = "filtered_resps"  # Only these logs have it.
 VALUE_FIELDS = ("resps", FIELD)
 
-_TASK = re.compile(r"samples_([^/\\]+?)_\d{4}-\d\d-\d\dT[^/\\]*$")
+
+class Log:
+    """One source's lines as predictions. `rows` reads it again, if one line is ambiguous."""
+
+    def __init__(self, source: str, rows: Callable[[], Iterable[Row]]) -> None:
+        self._source, self._rows = source, rows
+
+    def as_prediction(self, row: Row) -> Row:
+        """The logits are the options' summed log-probabilities, from which the harness gets `acc`.
+
+        The document's own fields and `task` are there for `--by`. In a folder of logs an id is
+        `TASK/DOC_ID`, since each task counts from 0.
+        """
+        logits, task, number = _logits(row), _task(row), row.first("doc_id")
+        in_folder = task and not row.where.startswith(f"{self._source},")
+        row_id = row.fields.get("id", f"{task}/{number}" if in_folder else number)
+        document = row.fields["doc"] if isinstance(row.first("doc"), dict) else {}
+        fields = {name.lower(): value for name, value in document.items() if name != "missing"}
+        fields |= {"task": task} | row.fields | {"id": row_id, "logits": logits}
+        return Row(
+            row.where, fields | {"label": self._label(row, logits)}, {"task": task} | row.raw
+        )
+
+    def _label(self, row: Row, logits: list[float]) -> int:
+        readings = _readings(row, logits)
+        if len(set(readings.values())) > 1 and _task(row) in self._tasks_with_text_targets:
+            return readings["text"]
+        if readings:
+            return next(iter(readings.values()))
+        right = row.first("acc")
+        if len(logits) == 2 and right in (0, 1):  # WinoGrande's options differ before the target.
+            top = logits.index(max(logits))
+            return top if right else 1 - top
+        raise row.fault(
+            f"the target {_target(row)[:40]!r} names no option that fits acc={right}. Only tasks "
+            "with one right option can be read."
+        )
+
+    @functools.cached_property
+    def _tasks_with_text_targets(self) -> set[str]:
+        rows = (row for row in self._rows() if FIELD in row.fields)
+        return {_task(row) for row in rows if _readings(row, _logits(row)).keys() == {"text"}}
 
 
-def as_prediction(row: Row, source: str) -> Row:
-    """The logits are the options' summed log-probabilities, from which the harness gets `acc`.
+def _task(row: Row) -> str:
+    logs = list(HARNESS_LOG.finditer(row.where))
+    return logs[-1]["task"] if logs else ""
 
-    The document's own fields and `task` are there for `--by`. In a folder of logs an id is
-    `TASK/DOC_ID`, since each task counts from 0.
-    """
+
+def _requests(row: Row) -> list[tuple[str, str]]:
+    """Each one's context and continuation. Older logs list them, and newer ones name them."""
+    arguments = row.first("arguments")
+    calls = arguments.values() if isinstance(arguments, dict) else arguments
+    pairs = (
+        (call.get("arg_0"), call.get("arg_1")) if isinstance(call, dict) else call
+        for call in (calls if isinstance(arguments, dict | list) else ())
+    )
+    return [
+        (str(pair[0]), str(pair[1]).strip())
+        for pair in pairs
+        if isinstance(pair, list | tuple) and len(pair) > 1
+    ]
+
+
+def _logits(row: Row) -> list[float]:
+    """For mutual information the harness asks for each option again, with no context."""
     logits = [_logit(row, response) for response in row.items(FIELD, row.fields[FIELD])]
-    if len(logits) < 2:
+    half, has_context = len(logits) // 2, [bool(context) for context, _ in _requests(row)]
+    if has_context:
+        asked_twice = half > 1 and has_context == [True] * half + [False] * half
+    else:
+        asked_twice = "acc_mutual_info" in row.fields and len(logits) == 2 * half
+    if len(logits := logits[:half] if asked_twice else logits) < 2:
         raise _no_choice(row)
-    task = match[1] if (match := _TASK.search(row.where)) else ""
-    number = row.first("doc_id")
-    row_id = number if row.where.startswith(f"{source},") or not task else f"{task}/{number}"
-    document = row.fields["doc"] if isinstance(row.first("doc"), dict) else {}
-    fields = {name.lower(): value for name, value in document.items() if name != "missing"}
-    fields |= {"task": task} | row.fields | {"id": row.fields.get("id", row_id), "logits": logits}
-    return Row(row.where, fields | {"label": _label(row, logits)}, {"task": task} | row.raw)
+    return logits
 
 
 def _logit(row: Row, response: Any) -> float:
@@ -37,23 +95,25 @@ def _logit(row: Row, response: Any) -> float:
         raise _no_choice(row) from None
 
 
-def _label(row: Row, logits: list[float]) -> int:
-    """The target is an index or an option's text. The harness's own `acc` confirms the reading."""
-    target, right, top = str(row.first("target")).strip(), row.first("acc"), max(logits)
-    arguments = row.first("arguments")
-    calls = arguments.values() if isinstance(arguments, dict) else ()
-    texts = [str(call.get("arg_1")).strip() for call in calls if isinstance(call, dict)]
-    readings = [i for i in range(len(logits)) if str(i) == target]
-    readings += [texts.index(target)] if texts.count(target) == 1 else []
-    if len(logits) == 2 and right is not None:  # WinoGrande's options differ before the target.
-        readings += [0, 1]
-    for label in readings:
-        if right is None or right == (label == logits.index(top)):
-            return label
-    raise row.fault(
-        f"the target {target[:40]!r} names no option that fits acc={right}. Only tasks with one "
-        "right option can be read."
-    )
+def _target(row: Row) -> str:
+    given = row.first("target")
+    listed = from_cell(given)
+    if not isinstance(listed, list) or any(text == given for _, text in _requests(row)):
+        return str(given).strip()
+    if len(listed) != 1:
+        raise row.fault(f"{len(listed)} targets. Only tasks with one right option can be read.")
+    return str(listed[0]).strip()
+
+
+def _readings(row: Row, logits: list[float]) -> dict[str, int]:
+    """The target as an index and as an option's text, where the harness's own `acc` allows it."""
+    target, right, top = _target(row), row.first("acc"), logits.index(max(logits))
+    spellings = {
+        "index": [str(i) for i in range(len(logits))],
+        "text": [text for _, text in _requests(row)[: len(logits)]],
+    }
+    found = {way: each.index(target) for way, each in spellings.items() if each.count(target) == 1}
+    return {way: i for way, i in found.items() if right is None or right == (i == top)}
 
 
 def _no_choice(row: Row) -> Exception:

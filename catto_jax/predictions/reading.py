@@ -45,16 +45,20 @@ def read_predictions(
     """`by` names the field to keep as groups. Unless `strict`, `columns` applies where it can."""
     mapping, by = parse_columns(columns), field_name(by)
 
+    as_written = functools.partial(
+        read_rows, source, _FIELDS | {by or "id"}, mapping, strict=strict
+    )
+    log = harness.Log(str(source), as_written)
+
     def rows() -> Iterator[Row]:
-        for row in read_rows(source, _FIELDS | {by or "id"}, mapping, strict=strict):
-            yield harness.as_prediction(row, str(source)) if harness.FIELD in row.fields else row
+        return (log.as_prediction(r) if harness.FIELD in r.fields else r for r in as_written())
 
     flat = array.array("d")
     lengths, labels, numbers = (array.array("q") for _ in range(3))
     ids, groups, bounded, skipped, form = [], [], [], [], ""
     mapped = [name for name in _FORMS if name in mapping]
     names: tuple[str, ...] = ()  # Of the classes' columns.
-    from_one = False
+    numeric = True  # Whether every label is a number of the user's own.
     for number, row in enumerate(rows()):
         row_id = None if (given := read_id(row)) is None else str(given)
         row_form, values = _values(row, mapped if strict or _has(row, mapping, mapped) else [])
@@ -63,7 +67,6 @@ def read_predictions(
             continue
         if not form:
             names = mapping.get(row_form) or series_names(tuple(row.raw), _STEMS.get(row_form, ()))
-            from_one = _may_count_from_one(row, names)
         if row_form != (form := form or row_form):
             raise row.fault(f"it has {row_form!r} where earlier rows have {form!r}. Use one form.")
         try:
@@ -73,7 +76,9 @@ def read_predictions(
         if form == "confidence":
             labels.append(NO_LABEL if (truth := row.truth("correct")) is None else truth)
         else:
-            labels.append(_label(row, len(values) + from_one, names))
+            label, is_number = _label(row, len(values), names)
+            labels.append(label)
+            numeric &= is_number and harness.FIELD not in row.fields
         lengths.append(len(values))
         numbers.append(number)
         ids.append(row_id)
@@ -102,8 +107,8 @@ def read_predictions(
         skipped=tuple(skipped),
     )
     _check_ids(predictions)
-    if from_one:
-        _count_from_zero(predictions)
+    if form != "confidence":
+        _count_from_zero(predictions, names, numeric)
     _check_values(predictions)
     return predictions
 
@@ -145,39 +150,54 @@ def _values(row: Row, mapped: list[str]) -> tuple[str, list[Any]]:
     )
 
 
-def _label(row: Row, classes: int, names: tuple[str, ...]) -> int:
+def _label(row: Row, classes: int, names: tuple[str, ...]) -> tuple[int, bool]:
+    """With whether it may count from 1, as a letter or a name does not."""
     given = row.fields.get("label")
     # Beside `correct`, an `answer` is likely the model's own.
     if given is None and "label" not in row.raw and "correct" not in row.fields:
         given = row.fields.get("answer")
     label = given if type(given) is int else _parse_label(str(given), names)
     if given is None or label == "":
-        return NO_LABEL
-    if not isinstance(label, int) or not 0 <= label < classes:
-        raise row.fault(
-            f"the label {str(given)[:40]!r} is none of the row's classes. Count classes from 0, or "
-            "write a letter or the name of the class's column."
-        )
-    return label
+        return NO_LABEL, True
+    is_number = type(given) is int or plain_label(given).isdigit()
+    if not isinstance(label, int) or not 0 <= label < classes + is_number:
+        raise row.fault(_no_class(given))
+    return label, is_number
 
 
-def _may_count_from_one(row: Row, names: tuple[str, ...]) -> bool:
-    """Whether the classes' columns are `prob_1`, `prob_2`, ... and the label is a number."""
-    numbered = [re.fullmatch(rf"\D+{n}", name) for n, name in enumerate(names, 1)]
-    return len(names) > 1 and all(numbered) and str(row.first("label", "answer"))[:1].isdigit()
+def _no_class(label: Any) -> str:
+    return (
+        f"the label {str(label)[:40]!r} is none of the row's classes. Count classes from 0, or "
+        "write a letter or the name of the class's column."
+    )
 
 
-def _count_from_zero(predictions: Predictions) -> None:
-    """The labels show which way they count: by a 0, or by the last column's number."""
+def _count_from_zero(predictions: Predictions, names: tuple[str, ...], numeric: bool) -> None:
+    """The labels show which way they count: by a 0, or by the number of classes."""
     labels, past = predictions.labels, predictions.labels == predictions.classes
-    if (labels == 0).any():
-        predictions.refuse(past, lambda _: "its label counts from 1, and another from 0. Use one.")
+    known = labels != NO_LABEL
+    numbered = [re.fullmatch(rf"\D+{n}", name) for n, name in enumerate(names, 1)]
+    columns_from_one = len(names) > 1 and all(numbered)
+    # A lone number past the last class is as likely a slip.
+    if not numeric or (labels == 0).any() or known.sum() < (1 if columns_from_one else 2):
+        predictions.refuse(past, lambda i: _no_class(labels[i]))
     elif past.any():
-        labels[labels != NO_LABEL] -= 1
-    else:
+        labels[known] -= 1
+        _log.warning(
+            "%s: the labels are read as counting from 1, since none is 0 and some equal the "
+            "number of classes.",
+            predictions.source,
+        )
+    elif columns_from_one:
         raise predictions.row(0).fault(
             "the columns count from 1, and no label shows whether the labels do. Number the "
             "columns from 0, or write the labels as letters."
+        )
+    else:
+        _log.warning(
+            "%s: no label is 0, but they are read as counting from 0. If they count from 1, write "
+            "them as letters.",
+            predictions.source,
         )
 
 

@@ -46,7 +46,8 @@ def test_several_right_options_are_refused(read):
 
 def test_an_answer_marked_as_text_is_no_index(read):
     row = {"question": "Q", "choices": ["1", "2", "3"], "gold": "2"}
-    assert [read(row, columns=f"{k}=gold")[0].answer for k in ("answer", "answer_text")] == [2, 1]
+    fields = ("answer_from_0", "answer_from_1", "answer_text")
+    assert [read(row, columns=f"{name}=gold")[0].answer for name in fields] == [2, 1, 1]
 
 
 def test_a_passage_comes_before_its_question_once(read):

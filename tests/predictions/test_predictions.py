@@ -74,6 +74,32 @@ def test_a_bad_row_is_named(read, first, row, named):
         read([good, row])
 
 
+@pytest.mark.parametrize(
+    ("text", "columns"),
+    [
+        ("confidence correct\n0.9 Correct\n0.25 Wrong\n", ""),
+        ("My run\n\n id  Confidence   Correct \n  a    0,9  right\n  b   0,25  INCORRECT", ""),
+        ('"confidence" "correct"\n"1" 0.9 "Correct"\n"2" 0.25 "Wrong"', ""),
+        ('q p result\n"a b" 0.9 Correct\n"c, d" 0.25 Wrong', "confidence=p,correct=result"),
+        ("Correct 0.9\nWrong   0.25\n", "confidence=2,correct=1"),
+        ("0,9 Correct\n0,25 Wrong\n", "confidence=1,correct=2"),
+        ("Correct 0,9\nWrong 0,25\n", "confidence=2,correct=1"),
+    ],
+)
+def test_a_table_separated_by_spaces(read, text, columns):
+    found = read(text, "p.txt", columns)
+    assert (found.values.tolist(), found.labels.tolist()) == ([0.9, 0.25], [1, 0])
+
+
+@pytest.mark.parametrize(
+    ("given", "wanted", "said"),
+    [([1, 3], [0, 2], "counting from 1,"), ([1, 2], [1, 2], "no label is 0"), ("BC", [1, 2], "")],
+)
+def test_labels_that_count_from_one(read, caplog, given, wanted, said):
+    assert read([{"logits": [0, 1, 2], "label": x} for x in given]).labels.tolist() == wanted
+    assert said in caplog.text and bool(said) == bool(caplog.text)
+
+
 def test_columns_decide_the_form(read):
     row = {"logits": [5, 0], "label": 0, "cal": [0.6, 0.4], "said": 0.3, "ok": False}
     assert read([row], columns="probs=cal").outcomes().confidence == [0.6]
@@ -129,6 +155,9 @@ def sample(target, acc, doc_id=0, options=(" 7", " no", " so")):
     [
         (sample("1", 1.0), 1),
         (sample("so", 0.0), 2),
+        (sample("[2]", 0.0), 2),
+        (sample([1], 1.0), 1),
+        (sample("['so']", 0.0), 2),
         (sample("7", 0.0), 0),
         (sample("is big.", 0.0, options=(" is big.", " is big.")), 0),
     ],
@@ -137,6 +166,24 @@ def test_a_harness_log(read, line, label):
     found = read([line], by="topic")
     assert (found.ids[0], found.labels[0], found.groups[0]) == ("0", label, "t")
     assert found.values[0, :2].tolist() == [-3.5, -0.5]
+
+
+@pytest.mark.parametrize("form", ["named", "listed", "absent"])
+def test_the_requests_for_mutual_information_are_no_options(read, form):
+    line = sample("1", 1.0) | {"acc_mutual_info": 0.0}
+    calls = [(context, text) for context in ("Q:", "") for text in (" 7", " no", " so")]
+    named = {f"gen_args_{i}": {"arg_0": a, "arg_1": b} for i, (a, b) in enumerate(calls)}
+    line["arguments"] = {"named": named, "listed": calls, "absent": None}[form]
+    line["filtered_resps"] += [["-9.0", "False"]] * 3
+    assert read([line]).values.tolist() == [[-3.5, -0.5, -2.0]]
+
+
+def test_other_lines_show_whether_a_target_is_an_index_or_a_text(read):
+    # The model picks " 3". Of the first line, both readings fit acc=0.
+    options = (" 2", " 3", " 0")
+    first = sample("2", 0.0, 0, options)
+    assert read([first, sample("3", 1.0, 1, options)]).labels.tolist() == [0, 1]
+    assert read([first, sample("1", 1.0, 1, options)]).labels.tolist() == [2, 1]
 
 
 def test_a_folder_of_harness_logs_keeps_its_tasks_apart(tmp_path):
@@ -152,6 +199,7 @@ def test_a_folder_of_harness_logs_keeps_its_tasks_apart(tmp_path):
     ("line", "named"),
     [
         (sample("0", 0.37), "one right option"),
+        (sample("[0, 1]", 1.0, options=(" a", " b")), "2 targets"),
         (sample("0", 1.0), "fits acc=1.0"),
         (sample("1", 1.0) | {"filtered_resps": ["42"]}, "multiple_choice"),
     ],

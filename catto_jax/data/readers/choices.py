@@ -1,8 +1,12 @@
 """A row's options and its right answer, from the layouts that data sets use."""
 
+import itertools
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from catto_jax.data.readers.rows import Row, plain_label
+from catto_jax.data.readers import answers
+from catto_jax.data.readers.answers import Option
+from catto_jax.data.readers.rows import Row, parse_cell
 from catto_jax.data.readers.tables import field_name
 from catto_jax.data.records import LETTERS
 from catto_jax.runtime import files
@@ -12,14 +16,14 @@ MAX_OPTIONS = 1000
 
 _LISTS = ("choices", "options", "endings", "mc1_targets")
 _SERIES = ("answer", "option", "choice", "ending")
-_ANSWER = ("answer", "answerkey", "label", "correct_answer")
+_AI2_LIST = "question.choices"
 _RIGHT, _WRONG = ("correct_answer", "best_answer"), ("distractors", "best_incorrect_answer")
-FIELDS = {"answer_text", *_LISTS, *_ANSWER, *_RIGHT, *_WRONG}
+FIELDS = {*answers.FIELDS, *_LISTS, _AI2_LIST, *_RIGHT, *_WRONG}
 
 
-class Option(NamedTuple):
-    label: str | None  # What the file calls it.
-    text: str
+class Choices(NamedTuple):
+    texts: list[str]
+    answer: int | None  # The right one's index.
 
 
 def parse_choices(text: str) -> list[Option]:
@@ -28,7 +32,7 @@ def parse_choices(text: str) -> list[Option]:
     for part in text.split(",") if text.strip() else []:
         label, _, option = (piece.strip() for piece in part.partition("="))
         options.append(Option(label, option or label))
-    labels = {label for label, _ in options if label}
+    labels = {option.label for option in options if option.label}
     if options and not 2 <= len(labels) == len(options) <= MAX_OPTIONS:
         raise UserError(
             f"--choices={text[:200]}: give 2 to {MAX_OPTIONS:,} different options, with commas."
@@ -37,14 +41,39 @@ def parse_choices(text: str) -> list[Option]:
 
 
 def has_choices(row: Row) -> bool:
-    answers = row.first("answers")
-    named = isinstance(answers, dict) and all(isinstance(text, str) for text in answers.values())
-    return bool(named or row.first(*_LISTS, *_WRONG) or row.series("distractor", *_SERIES))
+    given = row.first("answers")
+    named = isinstance(given, dict) and all(isinstance(text, str) for text in given.values())
+    return bool(named or listed_in(row) or row.first(*_WRONG) or row.series("distractor", *_SERIES))
 
 
-def read_choices(row: Row, shared: list[Option]) -> tuple[list[str], int | None]:
-    """The options' texts and the right one's index. `shared` serves a row that lists none."""
+def listed_in(row: Row) -> Any:
+    """The row's list of options, in whatever form, or None."""
     listed = row.first(*_LISTS)
+    return row.nested(_AI2_LIST) if listed is None else parse_cell(listed)
+
+
+def read_choices(rows: Sequence[Row], shared: list[Option]) -> list[Choices]:
+    """Of all of a source's rows at once. `shared` serves a row that lists no options."""
+    found = [_read_row(row, shared) for row in rows]
+    given = [answer for _, answer in found if isinstance(answer, answers.Answer)]
+    decided = iter(answers.decide(given))
+    return [
+        Choices(texts, next(decided) if isinstance(answer, answers.Answer) else answer)
+        for texts, answer in found
+    ]
+
+
+def where_wanted(
+    rows: Sequence[Row], wanted: Callable[[Row], bool], shared: list[Option]
+) -> list[Choices]:
+    """As `read_choices`, but the other rows get no options."""
+    marks = list(map(wanted, rows))
+    found = iter(read_choices(list(itertools.compress(rows, marks)), shared))
+    return [next(found) if mark else Choices([], None) for mark in marks]
+
+
+def _read_row(row: Row, shared: list[Option]) -> tuple[list[str], int | answers.Answer | None]:
+    listed = listed_in(row)
     if listed is None and isinstance(row.first("answers"), dict):  # When2Call.
         listed = row.fields["answers"]
     if listed is None and not shared:
@@ -65,7 +94,7 @@ def read_choices(row: Row, shared: list[Option]) -> tuple[list[str], int | None]
         marks = row.items("labels", listed["labels"])
         return _shuffled(row, row.items("choices", listed["choices"]), _only_mark(row, marks))
     options = shared if listed is None else _labelled(row, listed)
-    return [option.text for option in options], _answer(row, options)
+    return [option.text for option in options], answers.read_answer(row, options)
 
 
 def letters(row: Row, count: int) -> str:
@@ -80,14 +109,20 @@ def letters(row: Row, count: int) -> str:
 def _labelled(row: Row, listed: Any) -> list[Option]:
     labels = None
     if isinstance(listed, dict):
-        parts = {field_name(key): value for key, value in listed.items()}
-        if "text" in parts:  # ARC.
-            listed, labels = parts["text"], parts.get("label")
+        named = {field_name(key): value for key, value in listed.items()}
+        if "text" in named:  # ARC on the Hub.
+            listed, labels = named["text"], named.get("label")
         else:
             listed, labels = list(listed.values()), list(listed)
-    texts = _texts(row, row.items("choices", listed))
+    values = row.items("choices", listed)
+    if values and all(isinstance(value, dict) for value in values):  # AI2's own files.
+        parts = [{field_name(key): part for key, part in value.items()} for value in values]
+        values = [part.get("text") for part in parts]
+        if all("label" in part for part in parts):
+            labels = [part["label"] for part in parts]
+    texts = _texts(row, values)
     if labels is None:
-        return [Option(None, text) for text in texts]
+        return [Option(None, t, not isinstance(v, str)) for t, v in zip(texts, values, strict=True)]
     if len(labels := row.items("choices.label", labels)) != len(texts):
         raise row.fault("'choices' has more or fewer labels than texts. Give one for each.")
     return [Option(str(label), text) for label, text in zip(labels, texts, strict=True)]
@@ -113,28 +148,3 @@ def _shuffled(row: Row, values: list[Any], right: int) -> tuple[list[str], int]:
     question = str(row.first("question", "prompt")).strip()
     order = sorted(range(len(texts)), key=lambda i: files.digest(question, texts, i))
     return [texts[i] for i in order], order.index(right)
-
-
-def _answer(row: Row, options: list[Option]) -> int | None:
-    """By the file's own labels first; then a 0-based index, a letter or the option's text."""
-    given = row.first("answer_text", *_ANSWER)
-    if given is None or not (answer := plain_label(given)):
-        return None
-    labels = [plain_label(label) for label, _ in options if label is not None]
-    spellings = [labels, list(LETTERS[: len(options)].lower())]
-    # Where options are labelled 1, 2, ..., a number that is no label must not pass as an index.
-    if not any(label.isdigit() for label in labels):
-        spellings.append([str(i) for i in range(len(options))])
-    texts = [plain_label(text) for _, text in options]
-    if "answer_text" in row.fields:
-        spellings = [texts]
-    elif not answer.isdigit():  # Were "42" read as text, another row's "2" would be misread.
-        spellings.append(texts)
-    for spelling in spellings:
-        if spelling.count(answer) == 1:
-            return spelling.index(answer)
-    raise row.fault(
-        f"the answer {str(given)[:80]!r} names none of the {len(options)} options. Use a 0-based "
-        "index or a letter, give the labels with --choices 'LABEL=TEXT,...', or mark an option's "
-        "text with --columns 'answer_text=YOUR_FIELD'."
-    )

@@ -4,6 +4,7 @@ import ast
 import contextlib
 import dataclasses
 import logging
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -32,15 +33,16 @@ def read_open_questions(
     with_options = Wording(options.question_template or letter_template)
     without = Wording(options.question_template or TEMPLATES["text"])
     known = {"id", "prompt", "answers", *choices.FIELDS, *with_options.fields}
+    rows = list(read_rows(source, known, parse_columns(options.columns)))
+
+    def has_options(row: Row) -> bool:
+        always = bool(shared) or without.lists_options
+        return always or (with_options.lists_options and choices.has_choices(row))
+
     questions = []
-    for row, row_id in with_ids(read_rows(source, known, parse_columns(options.columns))):
-        texts: Sequence[str] = ()
-        if (
-            shared
-            or without.lists_options
-            or (with_options.lists_options and choices.has_choices(row))
-        ):
-            texts, index = choices.read_choices(row, shared)
+    found = choices.where_wanted(rows, has_options, shared)
+    for (row, row_id), (texts, index) in zip(with_ids(rows), found, strict=True):
+        if texts:
             answers = [] if index is None else [choices.letters(row, len(texts))[index]]
         else:
             answers = _answers(row)
@@ -110,6 +112,8 @@ def _answers(row: Row) -> list[str]:
     elif isinstance(given, dict):  # TriviaQA and SQuAD on the Hub; When2Call.
         given = given.get("aliases", given.get("text", row.first("answer", "correct_answer")))
     elif isinstance(given, str) and given.lstrip().startswith("["):
+        if re.match(r"""\s*\[('[^']*'|"[^"]*")\s+['"]""", given):  # Python would join the texts.
+            raise row.fault('the list of answers has no commas. Write it as ["a", "b"].')
         with contextlib.suppress(ValueError, SyntaxError, MemoryError, RecursionError):
             given = ast.literal_eval(given.strip())  # As pandas writes a list into a table.
     texts = given if isinstance(given, list) else [] if given is None else [given]

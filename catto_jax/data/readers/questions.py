@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
-from catto_jax.data.readers import choices
+from catto_jax.data.readers import answers, choices
 from catto_jax.data.readers.messages import text_or_messages
 from catto_jax.data.readers.rows import Row, from_cell
 from catto_jax.data.readers.wording import Wording
@@ -34,20 +34,32 @@ class QuestionReader:
         if cape and not self._wording.lists_options:
             raise UserError("--cape reorders the options. Put {choices} in --question_template.")
 
-    def read(self, row: Row, row_id: str | int) -> Question:
-        texts: list[str] = []
+    def read(self, named: Sequence[tuple[Row, str | int]]) -> list[Question]:
+        """All of a source's rows with their ids."""
+        rows = [row for row, _ in named]
         if self._answer_by == "yes_no":
-            replies, answer = ["No", "Yes"], row.truth("correct")
+            found = choices.where_wanted(rows, _proposes_an_option, [])
         else:
-            texts, answer = choices.read_choices(row, self._shared)
-            replies = texts if self._answer_by == "text" else list(choices.letters(row, len(texts)))
+            found = choices.read_choices(rows, self._shared)
+        return [self._question(*both, own) for both, own in zip(named, found, strict=True)]
+
+    def _question(self, row: Row, row_id: str | int, own: choices.Choices) -> Question:
+        texts, answer = own
+        if self._answer_by == "yes_no":
+            texts, replies, answer = [], ["No", "Yes"], row.truth("correct")
+        elif self._answer_by == "letter":
+            replies = list(choices.letters(row, len(texts)))
+        elif not (any(texts) if answer is None else texts[answer]):
+            raise row.fault("the right option is empty, so it has no text to score. Write it.")
+        else:
+            replies = texts
         if row.fields.get("prompt"):
             if self._cape:
                 raise row.fault(
                     "--cape cannot reorder the options in a 'prompt'. Give a 'question'."
                 )
             return Question(row_id, row.where, text_or_messages(row, "prompt"), (*replies,), answer)
-        judged = {"answer": _proposed(row)} if self._answer_by == "yes_no" else {}
+        judged = {"answer": _proposed(row, own)} if self._answer_by == "yes_no" else {}
         prompt, *rotated = (
             Request(self._wording.fill(row, texts[i:] + texts[:i], judged))
             for i in range(len(texts) if self._cape else 1)
@@ -55,12 +67,15 @@ class QuestionReader:
         return Question(row_id, row.where, prompt, (*replies,), answer, (*rotated,))
 
 
-def _proposed(row: Row) -> object:
+def _proposes_an_option(row: Row) -> bool:
+    if row.fields.get("prompt") or ("text" in row.fields and "answer" not in row.fields):
+        return False
+    return row.first(*answers.FIELDS) is not None and bool(choices.listed_in(row))
+
+
+def _proposed(row: Row, own: choices.Choices) -> object:
     """The answer that the model is to judge."""
-    given = from_cell(row.first("answer", "text"))
-    if row.first("choices", "options") and "answer" in row.fields:
-        texts, index = choices.read_choices(row, [])
-        given = given if index is None else texts[index]
+    given = from_cell(row.first("answer", "text")) if own.answer is None else own.texts[own.answer]
     given = given[0] if isinstance(given, list) and len(given) == 1 else given
     return "(none)" if given == "" else given  # A model may reply nothing.
 

@@ -16,10 +16,12 @@ from catto_jax.data.readers.storage import Source, read_source
 from catto_jax.data.readers.tables import Cells, field_name
 from catto_jax.runtime.errors import UserError
 
-_TRUTH = dict.fromkeys(("false", "no", "n", "f", "0"), 0)
-_TRUTH |= dict.fromkeys(("true", "yes", "y", "t", "1"), 1)
+_TRUTH = dict.fromkeys(("false", "no", "n", "f", "0", "wrong", "incorrect"), 0)
+_TRUTH |= dict.fromkeys(("true", "yes", "y", "t", "1", "correct", "right"), 1)
 # 1,000 is left out, since it may be a thousand.
 _DECIMAL = re.compile(r"\d{1,9}(?!,\d{3}$)(?:[.,]\d+)?(?:e\+0\d)?", re.ASCII)
+
+_ABSENT = object()
 
 Columns = Mapping[str, tuple[str, ...]]  # For one of our fields, the columns that hold it.
 
@@ -44,6 +46,11 @@ class Row:
                 return self.fields[name]
         return None
 
+    def nested(self, path: str) -> Any:
+        """The value at a path such as `question.stem`, or None."""
+        value = _follow(self.fields, path.split("."))
+        return None if value is _ABSENT else value
+
     def series(self, *stems: str) -> list[Any]:
         """The values of numbered or lettered columns, such as `logit_a`, `logit_b`, ..."""
         names = series_names(tuple(self.raw), stems)
@@ -53,7 +60,9 @@ class Row:
         """A field that says true or false, as 1 or 0; None where it is absent or empty."""
         given = plain_label(self.fields.get(name, ""))
         if given and given not in _TRUTH:
-            raise self.fault(f"{name!r} is {given[:40]!r}. Write true or false, or 1 or 0.")
+            raise self.fault(
+                f"{name!r} is {given[:40]!r}. Write true or false, correct or wrong, or 1 or 0."
+            )
         return _TRUTH.get(given)
 
     def missing(self, name: str) -> UserError:
@@ -102,7 +111,7 @@ def plain_label(value: Any) -> str:
 
 
 def parse_columns(text: str) -> Columns:
-    """`--columns 'ours=theirs,...'` as a mapping. `ours=a+b` makes a list of several columns."""
+    """`--columns 'ours=theirs,...'` as a mapping. `a+b` makes a list, and `a.b` looks inside a."""
     columns = {}
     for part in filter(str.strip, text.split(",")):
         ours, _, theirs = part.partition("=")
@@ -132,7 +141,8 @@ def read_rows(
     theirs = {name for names in columns.values() for name in names}
     # Numbers count the columns of a file with no header; from 0, they are pandas' own header.
     numbered, raw = any(map(str.isdigit, theirs)) and "0" not in theirs, None
-    for where, raw in read_source(source, {*known, *theirs}, numbered):
+    outermost = {name.partition(".")[0] for name in theirs}
+    for where, raw in read_source(source, {*known, *theirs, *outermost}, numbered):
         if not isinstance(raw, dict):
             raise UserError(f'{where}: not an object with named fields. Write {{"name": ...}}.')
         fields = dict(zip(map(field_name, raw), raw.values(), strict=True))
@@ -179,9 +189,30 @@ def _as_list(values: Iterable[Any]) -> list[Any]:
 def _mapped(row: Row, columns: Columns, strict: bool) -> dict[str, Any]:
     mapped = {}
     for ours, theirs in columns.items():
-        if not (absent := [name for name in theirs if name not in row.fields]):
-            values = [row.fields[name] for name in theirs]
+        values = [_follow(row.fields, name.split(".")) for name in theirs]
+        absent = [name for name, value in zip(theirs, values, strict=True) if value is _ABSENT]
+        if not absent:
             mapped[ours] = values[0] if len(values) == 1 else _as_list(values)
         elif strict and ours not in row.fields:
             raise row.fault(f"no {absent[0]!r} field, which --columns names. Check the name.")
     return mapped
+
+
+def _follow(value: Any, path: list[str]) -> Any:
+    """In a list, a number picks an item, from 0, and a name picks that field of every item."""
+    if not path or value is None:
+        return value
+    value = parse_cell(value)
+    if isinstance(value, dict):
+        named = {field_name(str(key)): part for key, part in value.items()}
+        for length in range(len(path), 0, -1):  # A name may itself hold dots.
+            if (name := ".".join(path[:length])) in named:
+                return _follow(named[name], path[length:])
+    elif isinstance(value, list) and re.fullmatch("[0-9]{1,9}", path[0]):
+        if int(path[0]) < len(value):
+            return _follow(value[int(path[0])], path[1:])
+    elif isinstance(value, list) and not any(isinstance(item, list) for item in value):
+        items = [_follow(item, path) for item in value]
+        if not any(item is _ABSENT for item in items):
+            return items
+    return _ABSENT

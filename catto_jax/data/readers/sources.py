@@ -28,8 +28,7 @@ def to_records(rows: Sequence[Row], options: DataOptions, cape: bool = False) ->
     named = list(with_ids(rows))
     if _holds_responses(rows[0], options):
         return pairs.read_pairs(named, options.as_chat)
-    reader = QuestionReader(options, cape)
-    return [reader.read(row, row_id) for row, row_id in named]
+    return QuestionReader(options, cape).read(named)
 
 
 def _holds_responses(row: Row, options: DataOptions) -> bool:

@@ -12,6 +12,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from catto_jax.data.readers.splits import files_in
 from catto_jax.data.readers.tables import read_table
 from catto_jax.runtime import files
 from catto_jax.runtime.errors import UserError, first_line
@@ -49,7 +50,7 @@ def read_source(source: Source, names: set[str], numbered: bool) -> Iterator[tup
     if path.is_file() and path.suffix.lower() in {*_TABLES, *_JSON} - {".json"}:
         _check_lines(path)
     if path.is_dir() and not saved:
-        for file in _files_in(path, split):
+        for file in files_in(path, split, _JSON + _TABLES + _ARROW):
             yield from read_source(str(file), names, numbered)
     elif path.is_file() and path.suffix.lower() in _TABLES:
         yield from read_table(path, names, numbered)
@@ -76,35 +77,6 @@ def _check_lines(path: Path) -> None:
                     f"{path}, line {number}: over the limit of {MAX_LINE_CHARACTERS:,} characters. "
                     "Put each row on a line of its own, and shorten or remove this one."
                 )
-
-
-def _files_in(folder: Path, split: str) -> list[Path]:
-    """A folder's data files. Where they belong to several splits, one must be named."""
-
-    def words(file: Path) -> set[str]:
-        return set(re.split(r"[^a-z]+", str(file.relative_to(folder)).lower()))
-
-    found = [
-        file
-        for file in sorted(folder.rglob("*"))
-        if file.suffix.lower() in _JSON + _TABLES + _ARROW
-        and not any(part.startswith(".") for part in file.relative_to(folder).parts)
-    ]
-    # Beside its sample logs, lm-evaluation-harness leaves a summary that holds no rows.
-    if any(file.name.startswith("samples_") for file in found):
-        found = [file for file in found if not file.match("results_*.json")]
-    usual = {"train", "validation", "valid", "val", "dev", "eval", "test"}
-    splits = sorted({word for file in found for word in words(file) & usual})
-    if split:
-        found = [file for file in found if set(re.findall("[a-z]+", split.lower())) <= words(file)]
-    elif len(splits) > 1:
-        raise UserError(
-            f"{folder} holds several splits ({', '.join(splits)}). "
-            f"Name one file, or one split, as in {folder}:{splits[-1]}."
-        )
-    if not found:
-        raise UserError(f"{folder} has no {split or 'data'} files. Name a file.")
-    return found
 
 
 def _load_dataset(path: Path, split: str) -> Iterable[dict[str, Any]]:

@@ -15,6 +15,8 @@ from catto_jax.runtime.errors import UserError
 MAX_CELL_CHARACTERS = 2_000_000
 
 _DELIMITERS = "\t,;|"
+_SPACES = " "  # Any run of them, and only where no other delimiter serves.
+_SPACED_CELL = re.compile(r'"(?:[^"]|"")*+"(?!\S)|\[[^\[\]]*+\](?!\S)|\S+')
 _TITLE_LINES = 20
 
 
@@ -71,11 +73,18 @@ def _header(path: Path, lines: list[str], names: set[str]) -> tuple[str, int]:
     """The delimiter and the line that give the most known names. Lines above are a title."""
 
     def known(choice: tuple[str, int]) -> int:
-        cells = lines[choice[1]].split(choice[0])
+        cells = _split(lines[choice[1]], choice[0])
         return len(names & {field_name(cell).strip('"') for cell in cells})
 
     choices = [(d, i) for i in range(min(len(lines), _TITLE_LINES)) for d in _DELIMITERS]
-    if not known(best := max(choices, key=known)):
+    best = max(choices, key=known)
+    if known(best) < 2:
+        # The words of a title are no header, and rarely as many as the cells of the last row.
+        width = len(_split(next(line for line in reversed(lines) if line.strip()), _SPACES))
+        spaced = [(_SPACES, i) for i, line in enumerate(lines[:_TITLE_LINES]) if line.strip()]
+        fitting = [c for c in spaced if len(_split(lines[c[1]], _SPACES)) in (width, width - 1)]
+        best = max([best, *(fitting if known(best) else fitting + spaced)], key=known)
+    if not known(best):
         raise UserError(
             f"{path}: found no header with known field names. Name yours with --columns, or "
             "number them if there is no header, as in --columns 'answer=1,question=2'."
@@ -87,15 +96,42 @@ def _even_delimiter(path: Path, lines: list[str]) -> str:
     """For a file with no header: the delimiter that most of the opening lines hold."""
     opening = [line for line in lines[:_TITLE_LINES] if line.strip()]
     counts = {d: sum(d in line for line in opening) for d in _DELIMITERS}
-    if not any(counts.values()):
-        raise UserError(f"{path}: found no columns. Separate them with tabs, commas or semicolons.")
-    return max(counts, key=counts.__getitem__)
+    best = max(counts, key=counts.__getitem__)
+    widths = {len(_split(line, _SPACES)) for line in opening}
+    # Between spaces, a comma may be a decimal mark.
+    undelimited = not any(re.search(r"[\t;|]|(?<!\d),|,(?!\d+(?!\S))", line) for line in opening)
+    if undelimited and min(widths) > 1 and (len(widths) == 1 or not counts[best]):
+        return _SPACES
+    if not counts[best]:
+        raise UserError(f"{path}: found no columns. Separate them with tabs, commas or spaces.")
+    return best
+
+
+def _split(line: str, delimiter: str) -> list[str]:
+    """Between spaces, a cell with spaces of its own is in quotes or is a list."""
+    return _SPACED_CELL.findall(line) if delimiter == _SPACES else line.split(delimiter)
+
+
+def _spaced_records(path: Path, lines: list[str], start: int) -> list[tuple[str, list[str]]]:
+    records = [
+        (f"{path}, line {number}", [_unquote(cell) for cell in _split(line, _SPACES)])
+        for number, line in enumerate(lines[start:], start + 1)
+        if line.strip()
+    ]
+    (_, header), *rows = records
+    # R and pandas print each row's number, under no name.
+    if rows and all(len(cells) == len(header) + 1 and cells[0].isdigit() for _, cells in rows):
+        header.insert(0, "")
+    return records
 
 
 def _records(
     path: Path, lines: list[str], start: int, delimiter: str, start_is_header: bool
 ) -> Iterator[tuple[str, list[str]]]:
     """The cells of each record from line `start` on, without the empty records."""
+    if delimiter == _SPACES:
+        yield from _spaced_records(path, lines, start)
+        return
     body = lines[start:]
     if delimiter == "\t" and len({line.count("\t") for line in body if line.strip()}) == 1:
         # One record a line. Corpora in this form leave quotes bare, and a CSV parser would join

@@ -8,7 +8,7 @@ from catto_jax.data.readers.choices import letters
 from catto_jax.data.readers.rows import Row, from_cell
 from catto_jax.data.readers.tables import field_name
 
-_QUESTION = ("question", "question_stem", "ctx", "problem")
+_QUESTION = ("question", "question_stem", "question.stem", "ctx", "problem")
 _PLACEHOLDER = re.compile(r"\{([\w ]+)\}")
 
 
@@ -23,8 +23,8 @@ class Wording:
 
     def fill(self, row: Row, options: Sequence[str], more: Mapping[str, Any] = {}) -> str:
         question = row.first(*_QUESTION)
-        if isinstance(question, dict):  # ProtoQA.
-            question = question.get("original", question)
+        # AI2's own files, and ProtoQA.
+        question = row.nested("question.stem") or row.nested("question.original") or question
         marks = letters(row, len(options)) if self.lists_options else ""
         listing = "\n".join(f"{mark}. {text}" for mark, text in zip(marks, options, strict=False))
         values = row.fields | {"question": question, "choices": listing, **more}

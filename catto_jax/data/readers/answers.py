@@ -1,0 +1,166 @@
+"""Which option each answer names. The whole file decides: "A" or "2" may be an option's text."""
+
+import logging
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from catto_jax.data.readers.rows import Row, plain_label
+from catto_jax.data.records import LETTERS
+from catto_jax.runtime.errors import UserError
+
+# The ways to read an answer. Each but the first is also a field whose answer is read that way only.
+LABEL, LETTER, TEXT = "label", "answer_letter", "answer_text"
+FROM_0, FROM_1 = "answer_from_0", "answer_from_1"
+_MEANINGS = {
+    TEXT: "an option's text",
+    LETTER: "a letter",
+    FROM_0: "a number counted from 0",
+    FROM_1: "a number counted from 1",
+}
+_UNMARKED = ("answer", "answerkey", "label", "correct_answer")
+FIELDS = (*_MEANINGS, *_UNMARKED)
+
+_log = logging.getLogger(__name__)
+
+
+class Option(NamedTuple):
+    label: str | None  # What the file calls it.
+    text: str
+    is_number: bool = False  # The file has it as a number, not as a string.
+
+
+class Answer(NamedTuple):
+    row: Row
+    field: str
+    options: Sequence[Option]
+    readings: dict[str, int]  # For each way to read it that fits, the option that it then names.
+
+    @property
+    def given(self) -> Any:
+        return self.row.fields[self.field]
+
+    @property
+    def is_typed_as_index(self) -> bool:
+        """JSON tells the index 2 from the text "2"."""
+        return type(self.given) is int and not any(option.is_number for option in self.options)
+
+
+def read_answer(row: Row, options: Sequence[Option]) -> Answer | None:
+    field = next((name for name in FIELDS if name in row.fields), None)
+    if field is None or not (plain := plain_label(row.fields[field])):
+        return None
+    labels = [plain_label(option.label) for option in options if option.label is not None]
+    spellings = {
+        LABEL: labels,
+        LETTER: list(LETTERS[: len(options)].lower()),
+        FROM_0: [str(i) for i in range(len(options))],
+        FROM_1: [str(i + 1) for i in range(len(options))],
+        TEXT: [plain_label(option.text) for option in options],
+    }
+    readings = {way: each.index(plain) for way, each in spellings.items() if each.count(plain) == 1}
+    texts, exact = [option.text for option in options], str(row.fields[field]).strip()
+    if texts.count(exact) == 1:  # "Co" and "CO" may both be options.
+        readings[TEXT] = texts.index(exact)
+    if field in _MEANINGS:
+        readings = _only(readings, field)
+    elif any(map(str.isdigit, labels)):  # Then a number that is no label must not pass as a place.
+        readings = _only(readings, LABEL, LETTER, TEXT)
+    answer = Answer(row, field, options, readings)
+    if not readings:
+        raise _names_none(answer)
+    return answer
+
+
+def decide(answers: Sequence[Answer]) -> list[int]:
+    """Each answer's option, from 0."""
+    unmarked = [answer for answer in answers if answer.field in _UNMARKED]
+    ways = _ways_that_fit_all(unmarked)
+    if ways:
+        indices = [_agreed(answer, _only(answer.readings, *ways)) for answer in unmarked]
+        _tell_of_counting(unmarked, ways, indices)
+    else:
+        indices = _one_by_one(unmarked)
+    found = iter(indices)
+    return [next(found) if a.field in _UNMARKED else a.readings[a.field] for a in answers]
+
+
+def _ways_that_fit_all(answers: Sequence[Answer]) -> set[str]:
+    ways = set.intersection(*(set(answer.readings) for answer in answers)) if answers else set()
+    if LABEL in ways:
+        return {LABEL}
+    if FROM_0 in ways and all(answer.is_typed_as_index for answer in answers):
+        return {FROM_0}
+    # A lone number past the last index is as likely a slip.
+    if FROM_0 in ways or (ways == {FROM_1} and len(answers) == 1):
+        ways.discard(FROM_1)
+    return ways
+
+
+def _one_by_one(answers: Sequence[Answer]) -> list[int]:
+    """For a file that mixes letters, numbers and texts. Its numbers must all be of one kind."""
+    numbers = [a for a in answers if LABEL not in a.readings and plain_label(a.given).isdigit()]
+    number_ways = _ways_that_fit_all(numbers) or {FROM_0}
+    indices = []
+    for answer in answers:
+        if LABEL in answer.readings:
+            ways = {LABEL}
+        else:
+            ways = number_ways if plain_label(answer.given).isdigit() else {LETTER, TEXT}
+        indices.append(_agreed(answer, _only(answer.readings, *ways)))
+    _tell_of_counting(numbers, number_ways, [a.readings[min(number_ways)] for a in numbers])
+    return indices
+
+
+def _agreed(answer: Answer, readings: dict[str, int]) -> int:
+    if not readings:
+        raise _names_none(answer)
+    if len(indices := set(readings.values())) > 1:
+        meanings = [
+            f"{answer.options[i].text[:40]!r} as {_MEANINGS[w]}" for w, i in readings.items()
+        ]
+        flags = [f"--columns '{way}={answer.field}'" for way in readings]
+        raise answer.row.fault(
+            f"the answer {str(answer.given)[:80]!r} is ambiguous: it names "
+            f"{' and '.join(meanings)}, and the other rows do not settle it. "
+            f"Pass {' or '.join(flags)}."
+        )
+    return indices.pop()
+
+
+def _tell_of_counting(answers: Sequence[Answer], ways: set[str], indices: list[int]) -> None:
+    if not answers:
+        return
+    where, field = answers[0].row.where, answers[0].field
+    if ways == {FROM_1}:
+        _log.warning(
+            "%s and on: the answers are read as counting from 1, since none is 0 and some equal "
+            "the number of options.",
+            where,
+        )
+    if ways != {FROM_0}:
+        return
+    as_texts = [answer.readings.get(TEXT) for answer in answers]
+    if 0 not in indices and as_texts != indices:
+        _log.warning(
+            "%s and on: no answer is 0, but they are read as counting from 0. If they count from "
+            "1, pass --columns '%s=%s'.",
+            *(where, FROM_1, field),
+        )
+    if None not in as_texts and as_texts != indices:
+        _log.warning(
+            "%s and on: the answers are read as counting from 0, though each is also an option's "
+            "text. If that is meant, pass --columns '%s=%s'.",
+            *(where, TEXT, field),
+        )
+
+
+def _only(readings: dict[str, int], *ways: str) -> dict[str, int]:
+    return {way: index for way, index in readings.items() if way in ways}
+
+
+def _names_none(answer: Answer) -> UserError:
+    return answer.row.fault(
+        f"the answer {str(answer.given)[:80]!r} names none of the {len(answer.options)} options. "
+        "Write every answer as a number from 0, a letter or an option's text. For numbers from 1, "
+        f"pass --columns '{FROM_1}=YOUR_FIELD'; for other labels, --choices 'LABEL=TEXT,...'."
+    )
