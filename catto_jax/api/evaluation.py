@@ -10,7 +10,8 @@ from catto_jax.options import EvaluateOptions
 from catto_jax.predictions import calibrator_files
 from catto_jax.predictions.arrays import NO_LABEL, Predictions, match
 from catto_jax.predictions.reading import read_predictions
-from catto_jax.reports.assessment import assess, breakdown, intervals
+from catto_jax.reports.assessment import assess, breakdown
+from catto_jax.reports.intervals import intervals
 from catto_jax.reports.summary import Summary, figures
 from catto_jax.runtime import files
 from catto_jax.runtime.errors import UserError

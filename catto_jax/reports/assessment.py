@@ -1,16 +1,14 @@
 """All that `catto evaluate` says of a set of predictions."""
 
 import functools
-from collections.abc import Sequence
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from catto_jax import losses, metrics
+from catto_jax import metrics
 from catto_jax.options import EvaluateOptions
-from catto_jax.predictions.arrays import NO_LABEL, Outcomes, Predictions
+from catto_jax.predictions.arrays import NO_LABEL, Predictions
 from catto_jax.reports.summary import (
     NO_LABELS,
     ONE_OUTCOME,
@@ -29,10 +27,6 @@ _HISTOGRAM_BINS = 20
 _GROUP_DRAWS = 200_000
 
 _classwise = jax.jit(metrics.classwise_calibration_error, static_argnames="bins")
-_ece_interval = jax.jit(
-    metrics.calibration_error_interval,
-    static_argnames=("bins", "adaptive", "midpoints", "resamples"),
-)
 _abstention = jax.jit(metrics.abstention_threshold)
 
 
@@ -98,32 +92,6 @@ def breakdown(predictions: Predictions, options: EvaluateOptions) -> dict[str, S
     }
 
 
-@in_double_precision()
-def intervals(sets: Sequence[Predictions], options: EvaluateOptions) -> list[Summary]:
-    """95% intervals for each set; and of two sets with the same rows, for first less second."""
-    labelled = sets[0].labels != NO_LABEL
-    outcomes = [each.outcomes(options.positive_class).take(labelled) for each in sets]
-    order = np.lexsort([column for each in outcomes for column in each[:3]])
-    rows = tuple(each.take(order) for each in outcomes)  # So that row order cannot matter.
-    key, resamples = jax.random.key(options.seed), options.resamples
-    found = _bootstrap(key, rows, resamples)
-    kinds = {"ece": {"midpoints": options.bin_midpoints}, "adaptive_ece": {"adaptive": True}}
-    compared = [(each, None) for each in rows] + [(rows[0], other[:2]) for other in rows[1:]]
-    for ends, ((confidence, correct, *_), baseline) in zip(found, compared, strict=True):
-        given = {"confidence": confidence, "correct": correct, "baseline": baseline}
-        for name, kind in kinds.items():
-            ends[name] = _ece_interval(key, **given, **kind, bins=options.bins, resamples=resamples)
-    found = jax.device_get(found)
-    return [
-        {
-            name: (ends.round(12) + 0).tolist()
-            for name, ends in each.items()
-            if np.isfinite(ends).all()
-        }
-        for each in found
-    ]
-
-
 @functools.partial(jax.jit, static_argnums=2)
 def _ranked_and_binned(confidence: Array, correct: Array, bins: int) -> tuple[Summary, Array]:
     rows = {"confidence": confidence, "correct": correct}
@@ -136,27 +104,6 @@ def _ranked_and_binned(confidence: Array, correct: Array, bins: int) -> tuple[Su
         "aurc": risk.mean(),
     }
     return values, risk
-
-
-@functools.partial(jax.jit, static_argnums=2)
-def _bootstrap(key: Array, sets: tuple[Outcomes, ...], resamples: int) -> list[Summary]:
-    def of_one(outcomes: Outcomes) -> Summary:
-        confidence, correct, logp, squares = map(jnp.asarray, outcomes)
-        rows = {"confidence": confidence, "correct": correct}
-        return {
-            "accuracy": correct.mean(),
-            "mean_confidence": confidence.mean(),
-            "brier": losses.brier_loss(target_prob=jnp.exp(logp), sum_squared_probs=squares).mean(),
-            "top_brier": metrics.top_brier_score(**rows).mean(),
-            "nll": -logp.mean(),
-            "auroc": metrics.auroc(**rows),
-        }
-
-    def of_all(sets: tuple[Outcomes, ...]) -> list[Summary]:
-        each = list(map(of_one, sets))
-        return [*each, jax.tree.map(jnp.subtract, *each)] if len(each) == 2 else each
-
-    return metrics.bootstrap_interval(key, of_all, sets, resamples=resamples)
 
 
 def _with_abstention(

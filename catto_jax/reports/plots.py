@@ -12,6 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from catto_jax.metrics.small_samples import wilson_interval
 from catto_jax.runtime import files
 
 History = Sequence[Mapping[str, float]]  # The lines of a metrics.jsonl.
@@ -20,7 +21,6 @@ History = Sequence[Mapping[str, float]]  # The lines of a metrics.jsonl.
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00")
 _MOST_POINTS = 500
 _MOST_LABELS = 15
-_Z = 1.959964  # Of a 95% interval.
 
 
 def curve(runs: Mapping[str, History], metric: str) -> Figure:
@@ -178,12 +178,6 @@ def gap_histogram(gaps: np.ndarray) -> Figure:
     axes.hist(100 * gaps, np.linspace(-100, 100, 41).tolist(), color=_COLOURS[0], rwidth=0.9)
     axes.set(xlim=(-100, 100), xlabel="$ε = C_v − C_i$ (points)", ylabel="count")
     return figure
-
-
-def wilson_interval(share: np.ndarray, count: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    extra = _Z**2 / count
-    reach = np.sqrt(extra * (share * (1 - share) + extra / 4))
-    return (share + extra / 2 - reach) / (1 + extra), (share + extra / 2 + reach) / (1 + extra)
 
 
 def save(figure: Figure, stem: Path) -> None:

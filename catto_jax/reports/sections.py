@@ -103,7 +103,7 @@ def _evaluation(summaries: Mapping[str, Summary]) -> Iterator[Block]:
     yield (
         "Lower is better for ECE, Brier and NLL. The noise floor is the ECE that a perfectly "
         "calibrated model would score on this many rows."
-        + " Small figures are 95% bootstrap intervals."
+        + " Small figures are 95% intervals."
         * ("intervals" in first)
     )
     undefined = [item for each in summaries.values() for item in each.get("undefined", {}).items()]

@@ -4,7 +4,7 @@ import re
 import numpy as np
 import pytest
 
-from catto_jax.reports.plots import wilson_interval
+from catto_jax.metrics.small_samples import wilson_interval
 
 import simulated
 import tiny
@@ -93,7 +93,8 @@ def test_a_comparison_is_paired_by_id(catto, file, tmp_path):
     result = catto("evaluate", predictions=softer, compare_to=file(ROWS), **outputs)
     difference, ends = result["difference"], result["difference"]["intervals"]
     assert difference["ece"] == pytest.approx(result["ece"] - result["baseline"]["ece"])
-    assert ends["accuracy"] == [0, 0]  # The answers are the same in every resample.
+    unseen = 1.959964**2 / (len(ROWS) + 1.959964**2)  # Wilson's bound: no answer differs.
+    assert ends["accuracy"] == pytest.approx([-unseen, unseen])
     assert ends["nll"][0] < difference["nll"] < ends["nll"][1] < 0
 
     assert (tmp_path / "r.html").read_text().count("<img") == 5

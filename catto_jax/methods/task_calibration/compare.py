@@ -187,7 +187,7 @@ def _write_report(path: Path, options: CompareOptions, found: Comparison, notes:
     }
     blocks: list[sections.Block] = [
         sections.table(losses, headings),
-        "Lower is better. Small figures are 95% bootstrap intervals over questions; those of the "
+        "Lower is better. Small figures are 95% intervals over questions; those of the "
         "differences are paired.",
         {"Mean loss": plots.intervals(losses, "loss")},
         sections.table({"raw beliefs": found.task_error}, {"tce": "Task calibration error"}),

@@ -14,6 +14,7 @@ from catto_jax.calibrators.confidence import as_logits
 from catto_jax.data.readers.costs import read_costs
 from catto_jax.data.readers.rows import parse_columns
 from catto_jax.methods.task_calibration.task_error import with_task_error
+from catto_jax.metrics.small_samples import mean_interval
 from catto_jax.options import DecideOptions
 from catto_jax.predictions import calibrator_files
 from catto_jax.predictions.apply import prediction_lines
@@ -63,7 +64,8 @@ def decide(options: DecideOptions) -> Summary:
         ends = metrics.bootstrap_interval(
             jax.random.key(0), jnp.mean, np.sort(losses), resamples=options.resamples
         )
-        result["intervals"] = {"loss": ends.tolist()}
+        bounds = float(costs.min()), float(costs.max())
+        result["intervals"] = {"loss": mean_interval(ends.tolist(), losses, bounds)}
     if allowed is not None and not allowed.all():
         return with_undefined(result, {"tce": "rows differ in their number of classes"})
     logits = jnp.log(jnp.maximum(beliefs[known], 1e-12))

@@ -10,6 +10,7 @@ from jaxtyping import Array, Float, Int
 
 from catto_jax import calibrators, decisions, metrics
 from catto_jax.methods.task_calibration.task_error import with_task_error
+from catto_jax.metrics.small_samples import Bounds, mean_interval
 from catto_jax.predictions.arrays import outcomes_of
 from catto_jax.reports.summary import Summary, figures, summarize
 from catto_jax.runtime.doubles import in_double_precision
@@ -72,7 +73,10 @@ def compare_deciders(votes: Sequence[Votes], costs: np.ndarray, *, with_bas: boo
             )
             summaries[name]["bas"] = float(score.mean())
     task_error = with_task_error({}, jnp.log(raw), labels, matrix, _RESAMPLES // 5, owners)
-    return Comparison(np.asarray(raw), _with_intervals(losses), task_error, summaries)
+    extremes = np.outer(np.bincount(owners, minlength=len(votes)), [costs.min(), costs.max()])
+    possible = np.concatenate([extremes.ravel(), *losses.values()])
+    bounds = float(possible.min()), float(possible.max())
+    return Comparison(np.asarray(raw), _with_intervals(losses, bounds), task_error, summaries)
 
 
 def _held_out(
@@ -90,7 +94,9 @@ def _held_out(
     return calibrated
 
 
-def _with_intervals(losses: dict[str, np.ndarray]) -> dict[str, Summary]:
+def _with_intervals(losses: dict[str, np.ndarray], bounds: Bounds) -> dict[str, Summary]:
+    """`bounds` are those of one question's loss."""
+
     def means(rows: dict[str, Array]) -> dict[str, Summary]:
         mean = {name: values.mean() for name, values in rows.items()}
         return {
@@ -104,6 +110,12 @@ def _with_intervals(losses: dict[str, np.ndarray]) -> dict[str, Summary]:
 
     rows = {name: jnp.asarray(values) for name, values in losses.items()}
     ends = metrics.bootstrap_interval(jax.random.key(0), means, rows, resamples=_RESAMPLES)
+    span = bounds[1] - bounds[0]
+    for name, own in ends.items():
+        own["loss"] = np.array(mean_interval(own["loss"].tolist(), losses[name], bounds))
+        for other in {"constant", "mbr"} - {name}:
+            key, excess = f"against_{other}", losses[name] - losses[other]
+            own[key] = np.array(mean_interval(own[key].tolist(), excess, (-span, span)))
     found = {name: each | {"intervals": ends[name]} for name, each in means(rows).items()}
     return {name: _plain(found[name]) for name in losses}
 

@@ -7,6 +7,7 @@ from jaxtyping import Array, Float, Int
 
 from catto_jax import decisions
 from catto_jax.api.calibration import MAX_MATRIX_CLASSES
+from catto_jax.metrics import small_samples
 from catto_jax.reports.summary import Summary, with_undefined
 
 LEAST_ROWS = 25  # For a Dirichlet map to be fitted on folds, with its penalty chosen on folds.
@@ -33,7 +34,11 @@ def with_task_error(
         resamples=resamples,
     )
     scale = 1 if groups is None else len(groups) / (int(groups.max()) + 1)
-    intervals = {"tce": (found.interval * scale).tolist()} if resamples else {}
+    ends = found.interval.tolist()
+    if resamples and small_samples.is_point(ends):  # No resample's map changes a decision.
+        share = small_samples.unseen_share(round(len(labels) / scale))
+        ends = small_samples.widened(ends, float(found.estimate), share, (0, float(np.ptp(costs))))
+    intervals = {"tce": [end * scale for end in ends]} if resamples else {}
     intervals = summary.get("intervals", {}) | intervals
     return (
         summary
