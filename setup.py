@@ -33,6 +33,7 @@ setup(
         "optax>=0.2.9",
         "orbax-checkpoint>=0.12,<0.13",
         "safetensors>=0.8",
+        "scipy>=1.13",
         "tensorboardX>=2.6",
         "tqdm>=4.66",
         "transformers>=5.27,<6",

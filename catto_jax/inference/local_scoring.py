@@ -2,12 +2,12 @@
 
 import logging
 from collections.abc import Sequence, Sized
-from typing import Any
+from typing import Any, cast
 
-from catto_jax.data.examples import as_pairs, option_examples, tokenize, truncate
+from catto_jax.data.examples import as_pairs, option_examples, pair_examples, truncate
 from catto_jax.data.packing import Example
 from catto_jax.data.readers.sources import Records
-from catto_jax.data.records import Question, Scored
+from catto_jax.data.records import Pair, Question, Scored, is_blank
 from catto_jax.inference.forward import response_logps
 from catto_jax.inference.loading import Opened, open_model
 from catto_jax.models import litcab
@@ -19,17 +19,21 @@ _log = logging.getLogger(__name__)
 def pair_lines(pairs: Records, options: ReplyOptions) -> list[dict[str, Any]]:
     opened = open_model(options, options.max_length)
     limit = opened.spec.max_length
-    whole = tokenize(as_pairs(pairs, seed=0), opened.encoder, None)
-    cuts = [truncate(example, limit) for example in whole]
+    whole = pair_examples(as_pairs(pairs, seed=0), opened.encoder, None)
+    cuts = [None if isinstance(each, str) else truncate(each, limit) for each in whole]
     lines = []
     for pair, uncut, cut, logps in zip(
-        pairs, whole, cuts, _logps(opened, cuts, options), strict=True
+        cast(Sequence[Pair], pairs), whole, cuts, _logps(opened, cuts, options), strict=True
     ):
-        chosen, rejected = logps or (None, None)
-        lengths = list(map(len, cut.responses)) if cut else [0, 0]
+        chosen, rejected, *_ = [*(logps or ()), None, None]
+        lengths = [*(cut.target_counts if cut else ()), 0, 0]
         line = {"id": pair.id, "chosen_logp": chosen, "rejected_logp": rejected}
         line |= {"chosen_tokens": lengths[0], "rejected_tokens": lengths[1]}
-        if cut is not uncut:
+        if any(map(is_blank, pair.responses)):
+            line["empty"] = True
+        if isinstance(uncut, str):
+            line["skipped"] = uncut
+        elif cut is not uncut:
             line |= {"truncated": True} if cut else {"skipped": f"longer than {limit} tokens"}
         lines.append(line)
     return lines
@@ -49,6 +53,7 @@ def score_replies(questions: Sequence[Question], options: ReplyOptions) -> list[
             by_tokens = options.length_norm == "tokens"
             replies: Sequence[Sized] = example.responses if by_tokens else question.replies
             logps = [logp / max(len(reply), 1) for logp, reply in zip(logps, replies, strict=True)]
+        logps = logps and question.without_empty(logps)
         results.append(Scored(logps, skipped="" if logps else f"longer than {limit} tokens"))
     return results
 

@@ -136,6 +136,8 @@ def _report(records: Records, lines: Sequence[Line]) -> None:
     for record, line in zip(records, lines, strict=True):
         if "skipped" in line:
             places["were skipped"].append(f"{record.where}: {line['skipped']}")
+        elif "empty" in line:
+            places["have an empty response"].append(record.where)
         elif "truncated" in line:
             places["had a response cut to the length limit"].append(record.where)
         elif "missing" in line:

@@ -35,7 +35,7 @@ def is_point(ends: Sequence[float]) -> bool:
 
 def is_nearly_constant(values: Float[np.ndarray, " n"]) -> bool:
     """Whether only a few rows differ from the commonest value."""
-    return np.count_nonzero(np.abs(values - np.median(values)) > _ROUNDING) < _FEW
+    return int(np.sum(np.abs(values - np.median(values)) > _ROUNDING)) < _FEW
 
 
 def widened(ends: Sequence[float], estimate: float, share: float, bounds: Bounds) -> Ends:

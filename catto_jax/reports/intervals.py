@@ -36,7 +36,7 @@ def intervals(sets: Sequence[Predictions], options: EvaluateOptions) -> list[Sum
     rows = tuple(each.take(order) for each in outcomes)  # So that row order cannot matter.
     key = jax.random.key(options.seed)
     resampled = jax.device_get(_bootstrap(key, rows, options.resamples))
-    compared = [(each,) for each in rows]
+    compared: list[Sequence[Outcomes]] = [(each,) for each in rows]
     if len(rows) == 2:
         compared.append(rows)
     found = [
@@ -121,10 +121,10 @@ def _of_ece(key: Array, sets: Sequence[Outcomes], options: EvaluateOptions) -> S
     found = {}
     for name, kind in kinds.items():
         ends = _ece_interval(key, **rows, **kind, bins=options.bins, resamples=options.resamples)
-        ends = np.asarray(ends)
+        ends = ends.tolist()
         if few or small_samples.is_point(ends):
             # Another outcome in some share of the rows moves ECE by at most that share.
             share = small_samples.unseen_share(len(own.correct))
-            ends = np.clip(ends + [-share, share], -1 if others else 0, 1)
+            ends = [max(ends[0] - share, -1 if others else 0), min(ends[1] + share, 1)]
         found[name] = ends
     return found

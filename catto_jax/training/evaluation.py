@@ -75,7 +75,8 @@ class Evaluations:
                 continue
             path = self._folder / each.name / f"{step}.json"
             if each.questions:
-                logits = self._logits(model, each, step)
+                scores = zip(each.questions, self._logits(model, each, step), strict=True)
+                logits = [question.without_empty(own) for question, own in scores]
                 lines = [prediction(*both) for both in zip(each.questions, logits, strict=True)]
                 hosts.on_leader(
                     functools.partial(files.write_jsonl, path.with_suffix(".jsonl"), lines)
