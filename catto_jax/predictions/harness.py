@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from catto_jax.data.readers.rows import Row, from_cell
+from catto_jax.data.readers.rows import Row, from_cell, plain_label
 from catto_jax.data.readers.splits import HARNESS_LOG
 
 FIELD = "filtered_resps"  # Only these logs have it.
@@ -24,6 +24,7 @@ class Log:
         `TASK/DOC_ID`, since each task counts from 0.
         """
         logits, task, number = _logits(row), _task(row), row.first("doc_id")
+        number = int(number) if isinstance(number, float) and number.is_integer() else number
         in_folder = task and not row.where.startswith(f"{self._source},")
         row_id = row.fields.get("id", f"{task}/{number}" if in_folder else number)
         document = row.fields["doc"] if isinstance(row.first("doc"), dict) else {}
@@ -39,7 +40,7 @@ class Log:
             return readings["text"]
         if readings:
             return next(iter(readings.values()))
-        right = row.first("acc")
+        right = _accuracy(row)
         if len(logits) == 2 and right in (0, 1):  # WinoGrande's options differ before the target.
             top = logits.index(max(logits))
             return top if right else 1 - top
@@ -95,6 +96,12 @@ def _logit(row: Row, response: Any) -> float:
         raise _no_choice(row) from None
 
 
+def _accuracy(row: Row) -> Any:
+    """1 or 0, however it is written; any other value as it is."""
+    given = row.first("acc")
+    return {"0": 0.0, "1": 1.0}.get(plain_label(given), given)
+
+
 def _target(row: Row) -> str:
     given = row.first("target")
     listed = from_cell(given)
@@ -107,12 +114,11 @@ def _target(row: Row) -> str:
 
 def _readings(row: Row, logits: list[float]) -> dict[str, int]:
     """The target as an index and as an option's text, where the harness's own `acc` allows it."""
-    target, right, top = _target(row), row.first("acc"), logits.index(max(logits))
-    spellings = {
-        "index": [str(i) for i in range(len(logits))],
-        "text": [text for _, text in _requests(row)[: len(logits)]],
-    }
-    found = {way: each.index(target) for way, each in spellings.items() if each.count(target) == 1}
+    target, right, top = _target(row), _accuracy(row), logits.index(max(logits))
+    found = {"index": i for i in range(len(logits)) if str(i) == target.removesuffix(".0")}
+    texts = [text for _, text in _requests(row)[: len(logits)]]
+    if texts.count(target) == 1:
+        found["text"] = texts.index(target)
     return {way: i for way, i in found.items() if right is None or right == (i == top)}
 
 

@@ -4,6 +4,7 @@ import array
 import functools
 import logging
 import re
+import unicodedata
 from collections.abc import Iterator
 from typing import Any
 
@@ -33,6 +34,9 @@ _FORMS = ("logits", "probs", "confidence")
 _STEMS = {"logits": ("logit", "logits", "logprob"), "probs": ("prob", "probs", "p")}
 _FIELDS = {"id", "logits", "probs", "label", "answer", "confidence", "correct"}
 _FIELDS |= {f"{stem}{gap}{n}" for stem in ("logit", "prob") for gap in ("_", "") for n in "a1"}
+_OUTCOME_FIELDS = ("result", "outcome", "correctness")
+_OUTCOMES = {"correct": 1, "wrong": 0, "right": 1, "incorrect": 0}
+_TOTALS = re.compile(r"(?i)((grand )?totals?|sum|mean|average):?")
 _SUM_TOLERANCE = 0.021  # Admits four probabilities that were rounded to two decimals.
 _ROUNDING = 1e-6  # By which float32 arithmetic may pass 1.
 
@@ -74,7 +78,7 @@ def read_predictions(
         except (TypeError, OverflowError):
             flat.fromlist([_number(row, form, value) for value in values])
         if form == "confidence":
-            labels.append(NO_LABEL if (truth := row.truth("correct")) is None else truth)
+            labels.append(_outcome(row))
         else:
             label, is_number = _label(row, len(values), names)
             labels.append(label)
@@ -86,6 +90,7 @@ def read_predictions(
         bounded.append(row.fields.get("missing") not in (None, [], "", "[]"))
     if not form:
         raise UserError(f"{source}: every row was skipped. Its 'skipped' fields say why.")
+    _refuse_totals(row)
 
     classes = np.asarray(lengths)
     if len(classes) * int(classes.max()) > MAX_CELLS:
@@ -119,6 +124,14 @@ def value_fields(row: Row, form: str, columns: Columns) -> set[str]:
     return {*_FORMS, *series, *columns.get(form, ()), *harness.VALUE_FIELDS}
 
 
+def _refuse_totals(last: Row) -> None:
+    """A spreadsheet's closing row of sums or means can pass for a prediction."""
+    title = str(next(iter(last.raw.values()), "")).strip()
+    is_label = title == str(last.first("label", "answer")).strip()
+    if last.in_table and not is_label and _TOTALS.fullmatch(title):
+        raise last.fault(f"{title!r} looks like a row of totals. Remove it, or rename it.")
+
+
 def _has(row: Row, mapping: Columns, forms: list[str]) -> bool:
     return bool(forms) and mapping[forms[0]][0] in row.fields
 
@@ -148,6 +161,15 @@ def _values(row: Row, mapped: list[str]) -> tuple[str, list[Any]]:
         f"{', '.join(row.fields)[:300]}). Score questions, not pairs, or name your fields, as in "
         "--columns 'probs=cat+dog,label=gold'."
     )
+
+
+def _outcome(row: Row) -> int:
+    """From `correct`, or else from a field with another usual name that says so in words."""
+    truth = row.truth("correct")
+    if "correct" not in row.fields:
+        words = (plain_label(row.fields[name]) for name in _OUTCOME_FIELDS if name in row.fields)
+        truth = next((_OUTCOMES[word] for word in words if word in _OUTCOMES), None)
+    return NO_LABEL if truth is None else truth
 
 
 def _label(row: Row, classes: int, names: tuple[str, ...]) -> tuple[int, bool]:
@@ -215,7 +237,9 @@ def _parse_label(given: str, names: tuple[str, ...]) -> int | str:
 
 def _number(row: Row, name: str, value: Any) -> float:
     try:
-        return float(value.replace(",", ".") if isinstance(value, str) else value)
+        if isinstance(value, str):
+            return float(unicodedata.normalize("NFKC", value).replace(",", ".").replace("−", "-"))
+        return float(value)
     except (TypeError, ValueError, OverflowError):
         hint = ", not a percentage" if "%" in str(value) else ""
         raise row.fault(

@@ -81,6 +81,7 @@ def test_a_bad_row_is_named(read, first, row, named):
         ("My run\n\n id  Confidence   Correct \n  a    0,9  right\n  b   0,25  INCORRECT", ""),
         ('"confidence" "correct"\n"1" 0.9 "Correct"\n"2" 0.25 "Wrong"', ""),
         ('q p result\n"a b" 0.9 Correct\n"c, d" 0.25 Wrong', "confidence=p,correct=result"),
+        ("Confidence Result\n0.9 Correct\n0.25 Wrong\n", ""),
         ("Correct 0.9\nWrong   0.25\n", "confidence=2,correct=1"),
         ("0,9 Correct\n0,25 Wrong\n", "confidence=1,correct=2"),
         ("Correct 0,9\nWrong 0,25\n", "confidence=2,correct=1"),
@@ -98,6 +99,13 @@ def test_a_table_separated_by_spaces(read, text, columns):
 def test_labels_that_count_from_one(read, caplog, given, wanted, said):
     assert read([{"logits": [0, 1, 2], "label": x} for x in given]).labels.tolist() == wanted
     assert said in caplog.text and bool(said) == bool(caplog.text)
+
+
+def test_a_spreadsheets_minus_is_read_and_its_totals_are_not(read):
+    table = "id,logit_a,logit_b,label\na,−1.5,２,０\n"
+    assert read(table, "p.csv").values.tolist() == [[-1.5, 2]]
+    with pytest.raises(UserError, match="line 3: 'Total' looks like a row of totals"):
+        read(f"{table}Total,-1.5,2,0\n", "p.csv")
 
 
 def test_columns_decide_the_form(read):
@@ -157,6 +165,7 @@ def sample(target, acc, doc_id=0, options=(" 7", " no", " so")):
         (sample("so", 0.0), 2),
         (sample("[2]", 0.0), 2),
         (sample([1], 1.0), 1),
+        (sample(1.0, "1.0", doc_id=0.0), 1),
         (sample("['so']", 0.0), 2),
         (sample("7", 0.0), 0),
         (sample("is big.", 0.0, options=(" is big.", " is big.")), 0),

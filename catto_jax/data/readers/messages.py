@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from catto_jax.data.readers.rows import Row, parse_cell
+from catto_jax.data.readers.rows import Row, parse_cell, plain_label
 from catto_jax.data.records import TOOL_ROLES, Messages, Response
 
 _ROLES = {"human": "user", "gpt": "assistant", "model": "assistant", "observation": "tool"}
@@ -66,7 +66,7 @@ def _as_turns(value: Any) -> list[dict[str, Any]] | None:
 def _role(turn: Any) -> str:
     """Empty for what is no message."""
     named = {str(k).lower(): v for k, v in turn.items()} if isinstance(turn, dict) else {}
-    return str(named.get("role") or named.get("from") or "").strip().lower()
+    return plain_label(named.get("role") or named.get("from") or "").rstrip(".:")
 
 
 def _message(row: Row, name: str, given: dict[str, Any]) -> dict[str, Any]:

@@ -8,6 +8,7 @@ import itertools
 import json
 import re
 import string
+import unicodedata
 import warnings
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
@@ -103,7 +104,7 @@ def parse_cell(value: Any) -> Any:
 
 def plain_label(value: Any) -> str:
     """A label in lower case, and as `2` where a spreadsheet or NumPy wrote `2.0` or `2.0e+00`."""
-    text = str(value).strip().lower()
+    text = unicodedata.normalize("NFKC", str(value)).strip().lower()
     if text.isdigit() or not _DECIMAL.fullmatch(text):
         return text
     number = float(text.replace(",", "."))
@@ -189,7 +190,10 @@ def _as_list(values: Iterable[Any]) -> list[Any]:
 def _mapped(row: Row, columns: Columns, strict: bool) -> dict[str, Any]:
     mapped = {}
     for ours, theirs in columns.items():
-        values = [_follow(row.fields, name.split(".")) for name in theirs]
+        values = [
+            row.fields[name] if name in row.fields else _follow(row.fields, name.split("."))
+            for name in theirs
+        ]
         absent = [name for name, value in zip(theirs, values, strict=True) if value is _ABSENT]
         if not absent:
             mapped[ours] = values[0] if len(values) == 1 else _as_list(values)

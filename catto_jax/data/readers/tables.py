@@ -81,9 +81,15 @@ def _header(path: Path, lines: list[str], names: set[str]) -> tuple[str, int]:
     if known(best) < 2:
         # The words of a title are no header, and rarely as many as the cells of the last row.
         width = len(_split(next(line for line in reversed(lines) if line.strip()), _SPACES))
-        spaced = [(_SPACES, i) for i, line in enumerate(lines[:_TITLE_LINES]) if line.strip()]
+        spaced = [
+            (_SPACES, i)
+            for i, line in enumerate(lines[:_TITLE_LINES])
+            if set(line).isdisjoint(_DELIMITERS)
+        ]
         fitting = [c for c in spaced if len(_split(lines[c[1]], _SPACES)) in (width, width - 1)]
-        best = max([best, *(fitting if known(best) else fitting + spaced)], key=known)
+        best = max([best, *fitting], key=known)
+        if not known(best):  # Then the rows that do not fit are named.
+            best = max([best, *(choice for choice in spaced if known(choice) > 1)], key=known)
     if not known(best):
         raise UserError(
             f"{path}: found no header with known field names. Name yours with --columns, or "
