@@ -25,7 +25,7 @@ def pair_lines(pairs: Records, options: ReplyOptions) -> list[dict[str, Any]]:
     for pair, uncut, cut, logps in zip(
         cast(Sequence[Pair], pairs), whole, cuts, _logps(opened, cuts, options), strict=True
     ):
-        chosen, rejected, *_ = [*(logps or ()), None, None]
+        chosen, rejected, *_ = [*(logps or []), None, None]
         lengths = [*(cut.target_counts if cut else ()), 0, 0]
         line = {"id": pair.id, "chosen_logp": chosen, "rejected_logp": rejected}
         line |= {"chosen_tokens": lengths[0], "rejected_tokens": lengths[1]}

@@ -115,7 +115,9 @@ def _target(row: Row) -> str:
 def _readings(row: Row, logits: list[float]) -> dict[str, int]:
     """The target as an index and as an option's text, where the harness's own `acc` allows it."""
     target, right, top = _target(row), _accuracy(row), logits.index(max(logits))
-    found = {"index": i for i in range(len(logits)) if str(i) == target.removesuffix(".0")}
+    found = {}
+    if (number := target.removesuffix(".0")) in map(str, range(len(logits))):
+        found["index"] = int(number)
     texts = [text for _, text in _requests(row)[: len(logits)]]
     if texts.count(target) == 1:
         found["text"] = texts.index(target)
