@@ -1,12 +1,15 @@
 """Tiny Hugging Face folders with seeded random weights, one for each model family, and tiny data.
 
-The tests and `golden/write.py` both build their models here, so only outputs are committed.
-Configs use the older, flat RoPE fields, as the real checkpoints on the Hub do.
+Each file in `golden/families` describes one, with what transformers and TRL computed on it. The
+tests and `golden/write.py` both build their models here, so no weights are committed. Configs use
+the older, flat RoPE fields, as the real checkpoints on the Hub do.
 """
 
+import base64
 import json
 import random
 import zlib
+from pathlib import Path
 
 import numpy as np
 from safetensors.numpy import save_file
@@ -20,7 +23,7 @@ TEMPLATE = (
     "{% if add_generation_prompt %}<turn>a\n{% endif %}"
 )
 
-_COMMON = {
+COMMON = {
     "vocab_size": VOCAB,
     "hidden_size": HIDDEN,
     "intermediate_size": MLP,
@@ -31,56 +34,11 @@ _COMMON = {
     "eos_token_id": 2,
     "pad_token_id": 0,
 }
-_GEMMA3 = {
-    "model_type": "gemma3_text",
-    "num_key_value_heads": 1,
-    "head_dim": 16,
-    "query_pre_attn_scalar": 12,
-    "sliding_window": 6,
-    "sliding_window_pattern": 3,
-    "rope_theta": 5000.0,
-    "rope_local_base_freq": 50.0,
-    "rope_scaling": {"rope_type": "linear", "factor": 8.0},
-}
+FAMILY_FOLDER = Path(__file__).parent / "golden" / "families"
 FAMILIES = {
-    "llama2": {
-        "model_type": "llama",
-        "num_key_value_heads": 4,
-        "attention_bias": True,
-        "mlp_bias": True,
-    },
-    "llama3": {
-        "model_type": "llama",
-        "num_key_value_heads": 2,
-        "tie_word_embeddings": True,
-        "pad_token_id": 2,  # The same as EOS, as in SmolLM2.
-        "rope_theta": 500.0,
-        "rope_scaling": {
-            "rope_type": "llama3",
-            "factor": 8.0,
-            "low_freq_factor": 1.0,
-            "high_freq_factor": 4.0,
-            "original_max_position_embeddings": 64,
-        },
-    },
-    "gemma1": {
-        "model_type": "gemma",
-        "num_key_value_heads": 1,
-        "head_dim": 16,
-        "hidden_act": "gelu",
-    },
-    "gemma2": {
-        "model_type": "gemma2",
-        "num_key_value_heads": 2,
-        "head_dim": 16,
-        "query_pre_attn_scalar": 12,
-        "sliding_window": 6,
-        "attn_logit_softcapping": 2.0,
-        "final_logit_softcapping": 3.0,
-    },
-    "gemma3": _GEMMA3,
-    "gemma3_multimodal": _GEMMA3,
+    path.stem: json.loads(path.read_text()) for path in sorted(FAMILY_FOLDER.glob("*.json"))
 }
+TEXT_FAMILIES = [name for name, family in FAMILIES.items() if "outer_config" not in family]
 
 TOKENS = np.random.RandomState(0).randint(0, VOCAB, 40).tolist()
 # For generation: unequal prompts, two with one opening; and so many stops that beams do end.
@@ -186,32 +144,25 @@ def logged(run, name="loss"):
     return [line[name] for line in read_jsonl(run / "metrics.jsonl")]
 
 
-def _shapes(config):
+def golden_logits(family):
+    """What transformers gives for `TOKENS`."""
+    return np.frombuffer(base64.b64decode(FAMILIES[family]["logits"]), "<f4").reshape(-1, VOCAB)
+
+
+def _shapes(config, layout):
     size = config.get("head_dim", HIDDEN // HEADS)
     q, kv = HEADS * size, config["num_key_value_heads"] * size
-    linear = {
-        "self_attn.q_proj": (q, HIDDEN),
-        "self_attn.k_proj": (kv, HIDDEN),
-        "self_attn.v_proj": (kv, HIDDEN),
-        "self_attn.o_proj": (HIDDEN, q),
-        "mlp.gate_proj": (MLP, HIDDEN),
-        "mlp.up_proj": (MLP, HIDDEN),
-        "mlp.down_proj": (HIDDEN, MLP),
-    }
-    norms = {"input_layernorm": HIDDEN, "post_attention_layernorm": HIDDEN}
-    if "sliding_window" in config:
-        norms |= {"pre_feedforward_layernorm": HIDDEN, "post_feedforward_layernorm": HIDDEN}
-    if config["model_type"] == "gemma3_text":
-        norms |= {"self_attn.q_norm": size, "self_attn.k_norm": size}
-    layer = {f"{name}.weight": shape for name, shape in linear.items()}
-    layer |= {f"{name}.weight": (width,) for name, width in norms.items()}
-    if config.get("mlp_bias"):
-        layer |= {f"{name}.bias": shape[:1] for name, shape in linear.items()}
+    modules = {"q_proj": (q, HIDDEN), "k_proj": (kv, HIDDEN), "v_proj": (kv, HIDDEN)}
+    modules |= {"o_proj": (HIDDEN, q), "q_norm": (size,), "k_norm": (size,)}
+    modules |= {"gate_proj": (MLP, HIDDEN), "up_proj": (MLP, HIDDEN), "down_proj": (HIDDEN, MLP)}
     shapes = {"model.embed_tokens.weight": (VOCAB, HIDDEN), "model.norm.weight": (HIDDEN,)}
-    if not config.get("tie_word_embeddings", config["model_type"] != "llama"):
+    if not config.get("tie_word_embeddings", layout["tied"]):
         shapes["lm_head.weight"] = (VOCAB, HIDDEN)
-    for i in range(LAYERS):
-        shapes |= {f"model.layers.{i}.{name}": shape for name, shape in layer.items()}
+    for name in layout["layer_tensors"]:
+        *_, module, kind = name.split(".")
+        shape = modules.get(module, (HIDDEN,))
+        for i in range(LAYERS):
+            shapes[f"model.layers.{i}.{name}"] = shape[:1] if kind == "bias" else shape
     return shapes
 
 
@@ -239,17 +190,14 @@ def write_talker(folder, family):
 
 
 def write_model(folder, family, *, seed=0, template=TEMPLATE, **overrides):
-    config = _COMMON | FAMILIES[family] | overrides
+    config, layout = COMMON | FAMILIES[family]["config"] | overrides, FAMILIES[family]["layout"]
     weights = {}
-    for name, shape in _shapes(config).items():
+    for name, shape in _shapes(config, layout).items():
         noise = np.random.RandomState(zlib.crc32(name.encode()) ^ seed).randn(*shape)
-        centre = "norm" in name and config["model_type"] == "llama"
+        centre = layout["neutral_norm"] if "norm" in name else 0
         weights[name] = (centre + 0.2 * noise).astype(np.float32)
-    if family == "gemma3_multimodal":
-        vision = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1}
-        vision |= {"num_attention_heads": 1, "image_size": 16, "patch_size": 4}
-        config = {"model_type": "gemma3", "text_config": config, "vision_config": vision}
-        config["mm_tokens_per_image"] = 4
+    if outer := FAMILIES[family].get("outer_config"):
+        config = outer | {"text_config": config}
         weights = {f"language_model.{name}": value for name, value in weights.items()}
         weights["multi_modal_projector.mm_soft_emb_norm.weight"] = np.zeros(8, np.float32)
     folder.mkdir(parents=True, exist_ok=True)

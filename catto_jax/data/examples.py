@@ -20,7 +20,7 @@ from catto_jax.data.tokens import Encoder, Exchange
 from catto_jax.runtime import caches, files, hosts
 from catto_jax.runtime.errors import UserError
 
-_CACHE_VERSION = 1  # Raise it whenever the same text would give other tokens.
+_CACHE_VERSION = 2  # Raise it whenever the same text would give other tokens.
 _CHUNK = 512  # Rows that the tokenizer gets at once.
 _SHARE = 4096  # Rows in a cache file, and in one exchange between processes.
 

@@ -17,7 +17,8 @@ MAX_TEXT_CHARACTERS = 2_000_000
 
 # Llama 3.2's template prints today's date unless it is given one, and a run resumed tomorrow would
 # then see other tokens. This is the date that Llama 3.1's template always prints.
-_TEMPLATE_DEFAULTS = {"date_string": "26 Jul 2024"}
+# Qwen 3 would answer only after a thought of its own, so its template is told to close one.
+_TEMPLATE_DEFAULTS = {"date_string": "26 Jul 2024", "enable_thinking": False}
 
 _log = logging.getLogger(__name__)
 
@@ -128,8 +129,14 @@ class Encoder:
             for response in exchange.responses
         ]
         try:
+            alone = render(prompt, add_generation_prompt=True)
             whole = [render(prompt + reply) for reply in replies]
-            return [render(prompt, add_generation_prompt=True), *whole]
+            if not all(text.startswith(alone) for text in whole):
+                # Mistral's puts the system text in the last turn, and loses it if a reply follows.
+                joined = _system_in_last_turn(prompt)
+                if render(joined, add_generation_prompt=True) == alone:
+                    whole = [render(joined + reply) for reply in replies]
+            return [alone, *whole]
         except (jinja2.TemplateError, TypeError, ValueError) as error:
             if [turn["role"] for turn in prompt[:2]] != ["system", "user"]:
                 raise UserError(
@@ -141,6 +148,13 @@ class Encoder:
             self._told_of_system_turns = True
         opening = f"{prompt[0]['content']}\n\n{prompt[1]['content']}"
         return self.render_chat([prompt[1] | {"content": opening}, *prompt[2:]], exchange)
+
+
+def _system_in_last_turn(prompt: Messages) -> Messages:
+    if not prompt or (prompt[0]["role"], prompt[-1]["role"]) != ("system", "user"):
+        return prompt
+    system, *earlier, last = prompt
+    return [*earlier, last | {"content": f"{system['content']}\n\n{last['content']}"}]
 
 
 def _check(text: str, where: str) -> None:

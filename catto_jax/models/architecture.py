@@ -1,16 +1,12 @@
-"""What a Llama or Gemma config means for the maths."""
+"""What a model's config means for the maths."""
 
 import dataclasses
 import math
 from typing import Any
 
-import numpy as np
-from jaxtyping import Float
-
+from catto_jax.models import rope
+from catto_jax.models.families import FAMILIES, FULL, SLIDING
 from catto_jax.runtime.errors import UserError
-
-MODEL_TYPES = ("llama", "gemma", "gemma2", "gemma3", "gemma3_text")
-_SLIDING, _FULL = "sliding_attention", "full_attention"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,10 +35,17 @@ class Architecture:
     pad_token: int | None
     windows: tuple[int | None, ...]  # One per layer; None is global attention.
     rope_frequencies: tuple[tuple[float, ...], ...] = dataclasses.field(repr=False)  # Per layer.
+    # Any new field needs a default that leaves the maths as it was: see `identity`.
+    unbiased_output: bool = False  # Qwen 2's attention has biases on all but its last projection.
 
     @property
     def layers(self) -> int:
         return len(self.windows)
+
+    def identity(self) -> dict[str, Any]:
+        """The fields that are not at their defaults. Stored runs and layers hold a hash of them."""
+        values = ((field, getattr(self, field.name)) for field in dataclasses.fields(self))
+        return {field.name: value for field, value in values if value != field.default}
 
 
 def read_architecture(config: Any, name: str) -> Architecture:
@@ -55,25 +58,29 @@ def read_architecture(config: Any, name: str) -> Architecture:
                 "Use a checkpoint without it."
             )
 
-    gemma = config.model_type != "llama"
-    newer = config.model_type in ("gemma2", "gemma3_text")
-    gemma3 = config.model_type == "gemma3_text"
-    activation = config.hidden_activation if newer else config.hidden_act
-    kinds = config.layer_types if newer else [_FULL] * config.num_hidden_layers
-    attention_cap = config.attn_logit_softcapping if newer else None
-    ropes = {kind: config.rope_parameters.get(kind, config.rope_parameters) for kind in kinds}
+    require(config.model_type in FAMILIES, f"a text model of type {config.model_type!r}")
+    traits = FAMILIES[config.model_type].traits(config)
+    activation = getattr(config, traits.activation_field)
+    head_size = getattr(config, "head_dim", 0) or config.hidden_size // config.num_attention_heads
+    window = getattr(config, "sliding_window", None)
+    kinds = traits.layer_types or [FULL] * config.num_hidden_layers
+    ropes = [config.rope_parameters.get(kind, config.rope_parameters) for kind in kinds]
 
     require(activation in ("silu", "gelu_pytorch_tanh"), f"the activation {activation!r}")
-    require(set(kinds) <= {_SLIDING, _FULL}, f"the layer_types {sorted(set(kinds))}")
+    require(set(kinds) <= {SLIDING, FULL}, f"the layer_types {sorted(set(kinds))}")
     require(not getattr(config, "quantization_config", None), "a quantization_config")
     require(not getattr(config, "use_bidirectional_attention", None), "bidirectional attention")
     require(not getattr(config, "rope_interleaved", None), "rope_interleaved")
-    require(newer or not getattr(config, "sliding_window", None), "a sliding_window in this family")
-    require(not (gemma3 and attention_cap), "attn_logit_softcapping in Gemma 3")
-    for rope in ropes.values():
-        kind = rope["rope_type"]
-        require(kind in ("default", "linear", "llama3"), f"the RoPE scaling {kind!r}")
-        require(rope.get("partial_rotary_factor", 1) == 1, "a partial_rotary_factor")
+    require(bool(traits.layer_types) or not window, "a sliding_window in this family")
+    for field in traits.refused_fields:
+        require(not getattr(config, field), f"{field} in this family")
+    for each in ropes:
+        kind = each["rope_type"]
+        require(kind in rope.ROPE_TYPES, f"the RoPE scaling {kind!r}")
+        require(kind == "default" or bool(each.get("factor")), f"{kind!r} RoPE with no factor")
+        require(each.get("partial_rotary_factor", 1) == 1, "a partial_rotary_factor")
+    has_yarn = any(each["rope_type"] == "yarn" for each in ropes)
+    require(not has_yarn or all(each == ropes[0] for each in ropes), "YaRN in some layers only")
 
     return Architecture(
         vocab_size=config.vocab_size,
@@ -81,38 +88,22 @@ def read_architecture(config: Any, name: str) -> Architecture:
         mlp_size=config.intermediate_size,
         heads=config.num_attention_heads,
         kv_heads=config.num_key_value_heads,
-        head_size=config.head_dim,
-        context_length=config.max_position_embeddings,
+        head_size=head_size,
+        context_length=rope.context_length(ropes[0], config.max_position_embeddings),
         activation=activation,
         norm_eps=config.rms_norm_eps,
-        norm_offset=float(gemma),
-        embed_scale=math.sqrt(config.hidden_size) if gemma else 1.0,
-        query_scale=(config.query_pre_attn_scalar if newer else config.head_dim) ** -0.5,
+        norm_offset=traits.norm_offset,
+        embed_scale=math.sqrt(config.hidden_size) if traits.scaled_embeddings else 1.0,
+        query_scale=(traits.query_size or head_size) ** -0.5 * rope.score_scale(ropes[0]),
         tied_embeddings=config.tie_word_embeddings,
-        attention_bias=config.attention_bias,
-        mlp_bias=not gemma and config.mlp_bias,
-        output_norms=newer,
-        qk_norms=gemma3,
-        attention_cap=attention_cap,
-        logit_cap=config.final_logit_softcapping if newer else None,
+        attention_bias=traits.attention_bias,
+        unbiased_output=traits.unbiased_output,
+        mlp_bias=traits.mlp_bias,
+        output_norms=traits.output_norms,
+        qk_norms=traits.qk_norms,
+        attention_cap=traits.attention_cap,
+        logit_cap=traits.logit_cap,
         pad_token=config.pad_token_id,
-        windows=tuple(config.sliding_window if kind == _SLIDING else None for kind in kinds),
-        rope_frequencies=tuple(
-            tuple(_rope_frequencies(ropes[kind], config.head_dim).tolist()) for kind in kinds
-        ),
+        windows=tuple(window if kind == SLIDING else None for kind in kinds),
+        rope_frequencies=tuple(tuple(rope.frequencies(each, head_size).tolist()) for each in ropes),
     )
-
-
-def _rope_frequencies(rope: dict[str, Any], head_size: int) -> Float[np.ndarray, " half_head"]:
-    """Radians per position for each pair of a head's features."""
-    plain = float(rope["rope_theta"]) ** -(np.arange(0, head_size, 2) / head_size)
-    if rope["rope_type"] == "default":
-        return plain
-    slowed = plain / rope["factor"]
-    if rope["rope_type"] == "linear":
-        return slowed
-    # Llama 3 slows the features that turn few times in the original context, keeps those that
-    # turn many times, and blends between.
-    turns = plain * rope["original_max_position_embeddings"] / (2 * math.pi)
-    kept = np.interp(turns, [rope["low_freq_factor"], rope["high_freq_factor"]], [0, 1])
-    return kept * plain + (1 - kept) * slowed

@@ -1,4 +1,4 @@
-"""One decoder for Llama 2 and 3.x and for Gemma 1, 2 and 3."""
+"""One decoder, of which every family in `models.families` is a configuration."""
 
 import functools
 from collections.abc import Callable, Mapping

@@ -11,7 +11,8 @@ import huggingface_hub
 import jax
 import transformers
 
-from catto_jax.models.architecture import MODEL_TYPES, Architecture, read_architecture
+from catto_jax.models.architecture import Architecture, read_architecture
+from catto_jax.models.families import check_family
 from catto_jax.runtime import files, hosts
 from catto_jax.runtime.errors import UserError, first_line
 
@@ -38,6 +39,11 @@ class ModelFiles:
         if not all(path.exists() for path in paths):
             _fetch(self.name, names, revision=self.folder.name)
         for path in paths:
+            if not path.exists() and (self.folder / "consolidated.safetensors").exists():
+                raise UserError(
+                    f"{self.name} has no {path.name}, and consolidated.safetensors is in Mistral's "
+                    "own format. Download the model*.safetensors files and their index too."
+                )
             if not path.exists():
                 raise UserError(
                     f"{self.name} has no {path.name}. Only safetensors are read: load the model "
@@ -59,7 +65,7 @@ class ModelFiles:
         count, paths = jax.process_count(), self.weight_files
         shares = hosts.gather(list(map(_sha256, paths[jax.process_index() :: count])))
         hashes = [shares[i % count][i // count] for i in range(len(paths))]
-        return files.digest(hashes, dataclasses.asdict(self.architecture))
+        return files.digest(hashes, self.architecture.identity())
 
 
 def open_files(name: str) -> ModelFiles:
@@ -70,18 +76,15 @@ def open_files(name: str) -> ModelFiles:
             f"{name} has no config.json. Give a folder in Hugging Face format; "
             "that of a finished run is its model/ folder."
         )
-    model_type = files.read_json(folder / "config.json").get("model_type")
-    if model_type not in MODEL_TYPES:
-        raise UserError(
-            f"{name}: the model type {model_type!r} is not supported. "
-            f"Use a Llama or Gemma model ({', '.join(MODEL_TYPES)})."
-        )
+    check_family(files.read_json(folder / "config.json"), name)
     try:
-        config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
+        whole = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
     except Exception as error:  # transformers raises many kinds for a bad field.
         reason = " ".join(str(error).split())
         raise UserError(f"{name}: {reason} Correct its config.json.") from None
-    config = config.get_text_config()
+    config = whole.get_text_config()
+    if (ends := getattr(whole, "eos_token_id", None)) is not None:
+        config.eos_token_id = ends  # Multimodal Gemma 3 names its end of turn in the outer config.
     return ModelFiles(name, folder, config, read_architecture(config, name))
 
 
@@ -99,7 +102,11 @@ def load_tokenizer(name: str) -> Any:
     if not has_tokenizer(folder):
         raise UserError(f"{name} has no tokenizer files. {remedy}")
     try:
-        return transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+        return transformers.AutoTokenizer.from_pretrained(
+            folder,
+            trust_remote_code=False,
+            mistral_format=False,  # Mistral's own tokenizer, if installed, has no chat template.
+        )
     except Exception as error:  # The tokenizers library raises bare Exceptions.
         raise UserError(f"{name}: unreadable tokenizer ({first_line(error)}). {remedy}") from None
 

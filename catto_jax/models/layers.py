@@ -90,7 +90,8 @@ class Attention(nnx.Module):
         self.q_proj = linear((q_size, arch.hidden_size), ("heads", "embed"))
         self.k_proj = linear((kv_size, arch.hidden_size), ("heads", "embed"))
         self.v_proj = linear((kv_size, arch.hidden_size), ("heads", "embed"))
-        self.o_proj = linear((arch.hidden_size, q_size), ("embed", "heads"))
+        output_bias = arch.attention_bias and not arch.unbiased_output
+        self.o_proj = linear((arch.hidden_size, q_size), ("embed", "heads"), bias=output_bias)
         if arch.qk_norms:
             self.q_norm, self.k_norm = RMSNorm(spec, arch.head_size), RMSNorm(spec, arch.head_size)
 

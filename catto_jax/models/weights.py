@@ -16,6 +16,7 @@ import safetensors
 import safetensors.numpy
 
 from catto_jax.models.decoder import Decoder, Model, Weights
+from catto_jax.models.families import FAMILIES
 from catto_jax.models.hub import INDEX_FILE, ModelFiles
 from catto_jax.models.lora import merged_weight
 from catto_jax.models.spec import ModelSpec
@@ -25,7 +26,6 @@ from catto_jax.runtime.errors import UserError, first_line
 SHARD_BYTES = 4 * 2**30
 
 _DTYPES = {"F32": "float32", "BF16": "bfloat16", "F16": "float16"}
-_CLASSES = {"llama": "Llama", "gemma": "Gemma", "gemma2": "Gemma2", "gemma3_text": "Gemma3"}
 _NOT_THE_DECODER = ("vision_tower.", "multi_modal_projector.", "rotary_emb.inv_freq")
 
 
@@ -124,7 +124,7 @@ def export(model: Model, description: ModelFiles, folder: Path, dtype: str) -> N
     with files.staged(folder) as scratch:
         shutil.copytree(description.folder, scratch)
         config = copy.deepcopy(description.config)
-        config.architectures, config.dtype = [f"{_CLASSES[config.model_type]}ForCausalLM"], dtype
+        config.architectures, config.dtype = [FAMILIES[config.model_type].model_class], dtype
         config.save_pretrained(scratch)
         weight_map: dict[str, str] = {}
         for number, shard in enumerate(shards, 1):

@@ -1,5 +1,9 @@
-"""Writes the golden files from transformers and TRL. Run it with `make golden`."""
+"""Writes the golden files from transformers and TRL. Run it with `make golden`.
 
+Given names of files in `families`, it fills in only those. Each needs only its "config".
+"""
+
+import base64
 import json
 import sys
 import tempfile
@@ -9,7 +13,6 @@ import torch
 import transformers
 import trl
 from datasets import Dataset
-from safetensors.numpy import save_file
 from trl.experimental import cpo
 
 HERE = Path(__file__).parent
@@ -98,24 +101,56 @@ def loss_types(folder):
     return {"versions": VERSIONS, "simpo_gamma": cpo.CPOConfig.simpo_gamma, "cases": cases}
 
 
-def write_json(name, value):
-    (HERE / name).write_text(json.dumps(value, indent=1) + "\n")
+def continuations(model, prompts, new, beams, **settings):
+    """What `generate` gives, one prompt at a time."""
+
+    def tokens(prompt, beams):
+        ids = torch.tensor([prompt])
+        options = {"max_new_tokens": new, "num_beams": beams, "do_sample": False, **settings}
+        whole = model.generate(ids, attention_mask=torch.ones_like(ids), **options)
+        return whole[0, len(prompt) :].tolist()
+
+    return {name: [tokens(p, n) for p in prompts] for name, n in (("greedy", 1), ("beam", beams))}
 
 
-def main():
-    logits = {}
-    updates = {"versions": VERSIONS}
+def layout(config, folder):
+    """Which weights transformers expects, so that `tiny` needs to know no family."""
+    folder.mkdir()
+    (folder / "config.json").write_text(json.dumps(tiny.COMMON | config))
+    parsed = transformers.AutoConfig.from_pretrained(folder)
+    decoder = transformers.AutoModelForCausalLM.from_config(parsed).model
+    return {
+        "tied": parsed.tie_word_embeddings,
+        "neutral_norm": decoder.norm.weight[0].item(),
+        "layer_tensors": list(decoder.layers[0].state_dict()),
+    }
+
+
+def write_family(name, scratch):
+    family, folder = tiny.FAMILIES[name], scratch / name
+    family |= {"versions": VERSIONS, "layout": layout(family["config"], folder)}
+    tiny.write_model(folder, name)
+    if name in tiny.TEXT_FAMILIES:
+        family["updates"] = five_updates(dpo_trainer(folder, name))
+        talker = load(tiny.write_talker(folder / "talker", name))
+        family["generation"] = continuations(
+            talker, tiny.PROMPTS, tiny.NEW_TOKENS, tiny.BEAMS, eos_token_id=tiny.STOPS
+        )
+    with torch.no_grad():
+        logits = load(folder)(torch.tensor([tiny.TOKENS])).logits[0].numpy()
+    family["logits"] = base64.b64encode(logits.astype("<f4").tobytes()).decode()
+    lines = [f" {json.dumps(key)}: {json.dumps(value)}" for key, value in family.items()]
+    (tiny.FAMILY_FOLDER / f"{name}.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
+
+
+def main(names):
     with tempfile.TemporaryDirectory() as scratch:
-        for family in tiny.FAMILIES:
-            folder = tiny.write_model(Path(scratch, family), family)
-            with torch.no_grad():
-                logits[family] = load(folder)(torch.tensor([tiny.TOKENS])).logits[0].numpy()
-            if family != "gemma3_multimodal":
-                updates[family] = five_updates(dpo_trainer(folder, family))
-        write_json("trl_loss_types.json", loss_types(Path(scratch, "llama3")))
-    save_file(logits, HERE / "logits.safetensors")
-    write_json("trl_updates.json", updates)
+        for name in names or tiny.FAMILIES:
+            write_family(name, Path(scratch))
+        if not names:
+            found = loss_types(Path(scratch, "llama3"))
+            (HERE / "trl_loss_types.json").write_text(json.dumps(found, indent=1) + "\n")
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1:])

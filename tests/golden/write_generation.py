@@ -1,22 +1,10 @@
-"""Writes what transformers' `generate` gives, one prompt at a time. Run it with `make golden`."""
+"""Writes what transformers' `generate` gives on real weights. Run it with `make golden`."""
 
 import json
-import tempfile
-from pathlib import Path
 
 import torch
 import transformers
-from write import HERE, load, tiny
-
-
-def continuations(model, prompts, new, beams, **settings):
-    def tokens(prompt, beams):
-        ids = torch.tensor([prompt])
-        options = {"max_new_tokens": new, "num_beams": beams, "do_sample": False, **settings}
-        whole = model.generate(ids, attention_mask=torch.ones_like(ids), **options)
-        return whole[0, len(prompt) :].tolist()
-
-    return {name: [tokens(p, n) for p in prompts] for name, n in (("greedy", 1), ("beam", beams))}
+from write import HERE, continuations, load, tiny
 
 
 def truncated():
@@ -29,12 +17,6 @@ def truncated():
 
 def main():
     found = {"version": transformers.__version__, "truncated": truncated()}
-    with tempfile.TemporaryDirectory() as scratch:
-        for family in ("llama3", "gemma1", "gemma2", "gemma3"):
-            model = load(tiny.write_talker(Path(scratch, family), family))
-            found[family] = continuations(
-                model, tiny.PROMPTS, tiny.NEW_TOKENS, tiny.BEAMS, eos_token_id=tiny.STOPS
-            )
     tokenizer = transformers.AutoTokenizer.from_pretrained(tiny.REAL_MODEL)
     chats = [[{"role": "user", "content": text}] for text in tiny.REAL_QUESTIONS]
     prompts = tokenizer.apply_chat_template(chats, add_generation_prompt=True)["input_ids"]

@@ -39,12 +39,12 @@ def tokens(found):
     return [sample.tokens.tolist() for samples in found for sample in samples]
 
 
-@pytest.mark.parametrize("family", ["llama3", "gemma1", "gemma2", "gemma3"])
-def test_greedy_and_beams_equal_transformers(tmp_path, golden, family):
+@pytest.mark.parametrize("family", tiny.TEXT_FAMILIES)
+def test_greedy_and_beams_equal_transformers(tmp_path, family):
     kinds = Decoding(tiny.NEW_TOKENS), Decoding(tiny.NEW_TOKENS, beams=tiny.BEAMS)
     sampler = sampler_of(tiny.write_talker(tmp_path, family))
     greedy, beam = map(tokens, run(sampler, tiny.PROMPTS, *kinds))
-    assert {"greedy": greedy, "beam": beam} == golden("generation")[family]
+    assert {"greedy": greedy, "beam": beam} == tiny.FAMILIES[family]["generation"]
 
 
 @pytest.mark.slow

@@ -1,11 +1,9 @@
 import dataclasses
-from pathlib import Path
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from safetensors.numpy import load_file
 
 from catto_jax.data.packing import Batch, Example, Shape, pack
 from catto_jax.inference.forward import forward
@@ -17,8 +15,6 @@ from catto_jax.models.weights import load_weights
 
 import naive
 import tiny
-
-GOLDEN = load_file(Path(__file__).parents[1] / "golden" / "logits.safetensors")
 
 
 def load(folder):
@@ -40,9 +36,9 @@ def test_logits_match_transformers_past_the_window(model, family):
         hidden, _ = bound.hidden_states(Batch(*row, None, None, None))
         return decoder.logits(spec, bound.norm(hidden), bound.output_matrix())[0]
 
-    np.testing.assert_allclose(logits(weights), GOLDEN[family], rtol=0, atol=1e-4)
+    np.testing.assert_allclose(logits(weights), tiny.golden_logits(family), rtol=0, atol=1e-4)
     plain = jax.jit(lambda w: naive.logits(spec.architecture, w, tiny.TOKENS))(weights)
-    np.testing.assert_allclose(plain, GOLDEN[family], rtol=0, atol=1e-4)
+    np.testing.assert_allclose(plain, tiny.golden_logits(family), rtol=0, atol=1e-4)
 
 
 def test_bfloat16_rounds_operands_only(model):
@@ -51,6 +47,6 @@ def test_bfloat16_rounds_operands_only(model):
     (batch,) = pack([Example(tokens[:1], (tokens[1:],))], Shape(1, 64, 39))
     logps = forward(dataclasses.replace(spec, dtype="bfloat16"), weights, batch).target_logp[0]
 
-    exact = jax.nn.log_softmax(GOLDEN["gemma2"])[np.arange(39), tokens[1:]]
+    exact = jax.nn.log_softmax(tiny.golden_logits("gemma2"))[np.arange(39), tokens[1:]]
     assert logps.dtype == jnp.float32
     assert 1e-4 < np.abs(logps - exact).max() < 0.1

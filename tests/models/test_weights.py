@@ -59,7 +59,7 @@ def test_bfloat16_files_give_float32_master_weights(model, tmp_path):
 @pytest.mark.parametrize(
     ("change", "named"),
     [
-        ({"model_type": "qwen2"}, "'qwen2' is not supported"),
+        ({"model_type": "phi3"}, "'phi3' is not supported"),
         ({"hidden_act": "relu"}, "activation 'relu'"),
         ({"rope_scaling": {"rope_type": "dynamic", "factor": 2.0}}, "RoPE scaling 'dynamic'"),
         ({"partial_rotary_factor": 0.5}, "partial_rotary_factor"),

@@ -1,6 +1,5 @@
 """Whole runs against TRL's logs on tiny models, and against transformers on real weights."""
 
-import json
 from pathlib import Path
 
 import numpy as np
@@ -9,19 +8,19 @@ import pytest
 import tiny
 
 TESTS = Path(__file__).parents[1]
-TRL = json.loads((TESTS / "golden" / "trl_updates.json").read_text())
 POLICY, REFERENCE = "HuggingFaceTB/SmolLM2-135M-Instruct", "HuggingFaceTB/SmolLM2-135M"
 
 
-@pytest.mark.parametrize("family", ["llama2", "llama3", "gemma1", "gemma2", "gemma3"])
+@pytest.mark.parametrize("family", tiny.TEXT_FAMILIES)
 def test_five_updates_follow_trl(catto, model, family, tmp_path):
     data = tiny.write_jsonl(tmp_path / "pairs.jsonl", tiny.pairs_for(family))
     flags = {"batch_size": 2, "shuffle": False, "calibration": "none", "dtype": "float32"}
     run = tmp_path / "run"
     catto("train", model=model(family), train_data=data, output_dir=run, **flags, **tiny.TRAINING)
 
-    assert tiny.logged(run) == pytest.approx(TRL[family]["loss"], abs=1e-4)
-    for name, values in TRL[family].items():
+    trl = tiny.FAMILIES[family]["updates"]
+    assert tiny.logged(run) == pytest.approx(trl["loss"], abs=1e-4)
+    for name, values in trl.items():
         assert tiny.logged(run, name) == pytest.approx(values, rel=1e-4, abs=1e-4), name
 
 
