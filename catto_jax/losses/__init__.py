@@ -10,7 +10,16 @@ from catto_jax.losses.calibration import (
     rcft_loss,
     smoothed_cross_entropy,
 )
-from catto_jax.losses.preference import dpo_loss, kl_penalty, margin_loss
+from catto_jax.losses.preference import (
+    apo_zero_loss,
+    dpo_loss,
+    hinge_loss,
+    ipo_loss,
+    kl_penalty,
+    margin_loss,
+    robust_dpo_loss,
+    simpo_loss,
+)
 
 __all__ = [
     "absolute_calibration_loss",
@@ -24,4 +33,9 @@ __all__ = [
     "kl_penalty",
     "smoothed_cross_entropy",
     "bce_loss",
+    "apo_zero_loss",
+    "hinge_loss",
+    "ipo_loss",
+    "robust_dpo_loss",
+    "simpo_loss",
 ]

@@ -4,6 +4,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+PerPair = Float[Array, "*batch"]
+Scalar = float | Float[Array, ""]
+
 
 def dpo_loss(
     *,
@@ -25,9 +28,99 @@ def dpo_loss(
         ref_rejected: `rejected` under the reference model, held fixed in the gradient.
         beta: How strongly the policy is tied to the reference.
     """
-    ref_chosen, ref_rejected = jax.lax.stop_gradient((ref_chosen, ref_rejected))
-    margin = (chosen - ref_chosen) - (rejected - ref_rejected)
+    margin = _log_ratio(chosen, ref_chosen) - _log_ratio(rejected, ref_rejected)
     return jax.nn.softplus(-beta * margin)
+
+
+def ipo_loss(
+    *,
+    chosen: PerPair,
+    rejected: PerPair,
+    ref_chosen: PerPair,
+    ref_rejected: PerPair,
+    beta: Scalar,
+) -> PerPair:
+    """IPO's `(margin - 1 / (2 beta))²` (Azar et al., 2023). The arguments are `dpo_loss`'s.
+
+    TRL gives it each log-probability as a mean over the response's tokens, and not as a sum.
+    """
+    margin = _log_ratio(chosen, ref_chosen) - _log_ratio(rejected, ref_rejected)
+    return jnp.square(margin - 1 / (2 * beta))
+
+
+def hinge_loss(
+    *,
+    chosen: PerPair,
+    rejected: PerPair,
+    ref_chosen: PerPair,
+    ref_rejected: PerPair,
+    beta: Scalar,
+) -> PerPair:
+    """`max(0, 1 - beta * margin)` (Liu et al., 2023). The arguments are `dpo_loss`'s."""
+    margin = _log_ratio(chosen, ref_chosen) - _log_ratio(rejected, ref_rejected)
+    return jax.nn.relu(1 - beta * margin)
+
+
+def robust_dpo_loss(
+    *,
+    chosen: PerPair,
+    rejected: PerPair,
+    ref_chosen: PerPair,
+    ref_rejected: PerPair,
+    beta: Scalar,
+    label_smoothing: Scalar,
+) -> PerPair:
+    """DPO without the bias of noisy labels (Chowdhury et al., 2024).
+
+    If a share `label_smoothing` of the pairs, below a half, is the wrong way round, the expected
+    loss is DPO's on clean pairs. The other arguments are `dpo_loss`'s.
+    """
+    margin = _log_ratio(chosen, ref_chosen) - _log_ratio(rejected, ref_rejected)
+    as_given, flipped = jax.nn.softplus(-beta * margin), jax.nn.softplus(beta * margin)
+    noise = label_smoothing
+    return ((1 - noise) * as_given - noise * flipped) / (1 - 2 * noise)
+
+
+def apo_zero_loss(
+    *,
+    chosen: PerPair,
+    rejected: PerPair,
+    ref_chosen: PerPair,
+    ref_rejected: PerPair,
+    beta: Scalar,
+) -> PerPair:
+    """APO-zero (D'Oosterlinck et al., 2024). The arguments are `dpo_loss`'s.
+
+    It raises the chosen response above the reference and lowers the rejected one below it, each
+    by itself: `sigmoid(-beta * chosen's log-ratio) + sigmoid(beta * rejected's log-ratio)`.
+    """
+    raised, lowered = _log_ratio(chosen, ref_chosen), -_log_ratio(rejected, ref_rejected)
+    return jax.nn.sigmoid(-beta * raised) + jax.nn.sigmoid(-beta * lowered)
+
+
+def simpo_loss(
+    *,
+    chosen: PerPair,
+    rejected: PerPair,
+    beta: Scalar,
+    gamma: Scalar,
+    label_smoothing: Scalar = 0.0,
+) -> PerPair:
+    """SimPO's `-log sigmoid(beta * (chosen - rejected) - gamma)` (Meng et al., 2024).
+
+    Args:
+        chosen: The policy's log-probability of the chosen response, as a mean over its tokens.
+        rejected: The same for the rejected response.
+        beta: Scales a mean log-probability to a reward.
+        gamma: The margin that the rewards should have.
+        label_smoothing: The share of the label that goes to the rejected response.
+    """
+    lead = beta * (chosen - rejected) - gamma
+    return (1 - label_smoothing) * jax.nn.softplus(-lead) + label_smoothing * jax.nn.softplus(lead)
+
+
+def _log_ratio(logp: PerPair, ref_logp: PerPair) -> PerPair:
+    return logp - jax.lax.stop_gradient(ref_logp)
 
 
 def kl_penalty(
