@@ -21,13 +21,12 @@ def catto(args: argparse.Namespace, chats: list) -> Callable[[], int]:
     from catto_jax.data.tokens import Exchange
     from catto_jax.inference.decoding import Decoding
     from catto_jax.inference.loading import open_model
-    from catto_jax.inference.local_responses import load_for_sampling
     from catto_jax.inference.sampler import Sampler
     from catto_jax.options import ModelOptions
 
     opened = open_model(ModelOptions(model=args.model, dtype=args.dtype))
     never = np.zeros(opened.spec.architecture.vocab_size, bool)
-    sampler = Sampler(load_for_sampling(opened, opened.source), never)
+    sampler = Sampler(opened.for_sampling(), never)
     prompts = opened.encoder.prompts([Exchange(chat, (), {}, "") for chat in chats])
     seeds = np.arange(2 * PROMPTS, dtype=np.uint32).reshape(-1, 2)
 

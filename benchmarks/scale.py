@@ -19,23 +19,23 @@ from catto_jax.data.order import Order
 from catto_jax.data.packing import Shape, pack
 from catto_jax.data.readers.sources import read_records
 from catto_jax.inference.batching import choose_shape
-from catto_jax.inference.loading import Opened, open_model
+from catto_jax.inference.loading import LanguageModel, open_model
 from catto_jax.options import PlanOptions
 from catto_jax.training.plan import abstract_arguments
-from catto_jax.training.step import compiled_steps
+from catto_jax.training.step import compiled_gradients
 
 MAX_LENGTH, MANY_PAIRS = 512, 100_000
 
 
-def row_fill(opened: Opened, data: Path, options: PlanOptions) -> dict[int, float]:
+def row_fill(model: LanguageModel, data: Path, options: PlanOptions) -> dict[int, float]:
     """By batch size, the share of slots that hold a token, over one epoch."""
     records = read_records(str(data), options)
-    pairs, _ = usable_pairs(str(data), records, opened.encoder, MAX_LENGTH, None, seed=0)
+    pairs, _ = usable_pairs(str(data), records, model.encoder, MAX_LENGTH, None, seed=0)
 
     def of_size(size: int) -> float:
         order = Order(pairs, size, seed=0)
         groups = [order.batch(step + 1) for step in range(order.steps_to_see_all)]
-        shape = choose_shape(opened.spec, groups)
+        shape = choose_shape(model.spec, groups)
         used = [
             np.where(batch.owners >= 0, batch.sources + 1, 0).max(axis=1)
             for group in groups
@@ -46,13 +46,13 @@ def row_fill(opened: Opened, data: Path, options: PlanOptions) -> dict[int, floa
     return {size: of_size(size) for size in (8, 64)}
 
 
-def scratch_gb(opened: Opened, options: PlanOptions) -> dict[int, float]:
+def scratch_gb(model: LanguageModel, options: PlanOptions) -> dict[int, float]:
     """By row length, what the compiler sets aside for a pass, beside the weights and gradients."""
 
     def of_length(length: int) -> float:
-        spec = dataclasses.replace(opened.spec, max_length=length)
+        spec = dataclasses.replace(model.spec, max_length=length)
         arguments = abstract_arguments(spec, Shape(1, length, length), {}, options)
-        program = compiled_steps(spec).accumulate.lower(*arguments).compile()
+        program = compiled_gradients(spec).accumulate.lower(*arguments).compile()
         return program.memory_analysis().temp_size_in_bytes / 1e9
 
     return {length: of_length(length) for length in (512, 1024, 2048, 4096)}
@@ -83,9 +83,9 @@ def main() -> None:
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     args = parser.parse_args()
     options = PlanOptions(model=args.model, topology="none")
-    opened = open_model(options, MAX_LENGTH)
-    result = {"row_fill": row_fill(opened, args.data, options)}
-    result["scratch_gb"] = scratch_gb(opened, options)
+    model = open_model(options)
+    result = {"row_fill": row_fill(model, args.data, options)}
+    result["scratch_gb"] = scratch_gb(model, options)
     result["seconds_to_start"] = seconds_to_start(args.data, args.model)
     print(json.dumps(result, indent=1))
 

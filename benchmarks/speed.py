@@ -65,13 +65,17 @@ def shared_flags(args: argparse.Namespace, data: Path, updates: int) -> list[str
     return [f"--{name}={value}" for name, value in flags.items()]
 
 
-def time_catto(args: argparse.Namespace, data: Path, updates: int, term: str) -> Timing:
+def time_catto(
+    args: argparse.Namespace, data: Path, updates: int, flags: str, checkout: Path | None = None
+) -> Timing:
+    """The installed package, or the one in a `checkout`."""
     with tempfile.TemporaryDirectory() as scratch:  # A new run's folder holds an empty cache.
-        command = [sys.executable, "-m", "catto_jax", "train", *shared_flags(args, data, updates)]
-        command += [f"--output_dir={scratch}", f"--calibration={term}", "--noshuffle"]
+        command = [sys.executable, "-P", "-m", "catto_jax", "train", f"--output_dir={scratch}"]
+        command += [*shared_flags(args, data, updates), *flags.split(), "--noshuffle"]
         began, env = time.time(), os.environ | {"JAX_COMPILATION_CACHE_DIR": ""}
+        env |= {"PYTHONPATH": str(checkout)} if checkout else {}
         _, ends, peak = run(command, Path(scratch, "metrics.jsonl"), env)
-    return timing(f"catto, term: {term}", began, ends, peak)
+    return timing(f"{checkout or 'catto'} {flags}", began, ends, peak)
 
 
 def time_peer(
@@ -113,12 +117,12 @@ def compare(args: argparse.Namespace, workload: str) -> dict:
     data = args.data / f"{workload}_pairs.jsonl"
     updates = len(data.read_text(encoding="utf-8").strip().split("\n")[: args.pairs]) // BATCH_SIZE
     settings = fastest_trl(args, data)
-    timings = {"catto": time_catto(args, data, updates, "absolute")}
+    timings = {"catto": time_catto(args, data, updates, "--calibration=absolute")}
     timings["trl"] = time_peer(args, "trl", data, updates, *settings)
     if args.tunix_python:
         timings["tunix"] = time_peer(args, "tunix", data, updates, *settings)
     if args.term_cost:
-        timings["no_term"] = time_catto(args, data, updates, "none")
+        timings["no_term"] = time_catto(args, data, updates, "--calibration=none")
     ours = timings["catto"]
     ratios = {name: ours.pairs_per_second / each.pairs_per_second for name, each in timings.items()}
     least = {"trl": TARGETS[args.dtype][workload], "tunix": 1, "no_term": 1 - MOST_TERM_COST}

@@ -88,9 +88,10 @@ def loss(arch, weights, pairs, reference, answers, options, lora_scale=0.0):
         labels = jax.nn.one_hot(pair.responses[0], arch.vocab_size)
         labels = optax.smooth_labels(labels, options.sft_smoothing)
         total += options.sft_weight * optax.softmax_cross_entropy(own[0], labels)[of_c].mean()
-        ratio = jnp.exp(ref[2:]) / jnp.exp(chosen)
+        ref_chosen, ref_rejected = np.split(ref, [len(chosen)])
+        ratio = jnp.exp(ref_chosen) / jnp.exp(chosen)
         total += options.kl_weight * (ratio - 1 - jnp.log(ratio))[of_c].mean()
-        margin = (chosen.sum() - ref[0]) - (rejected.sum() - ref[1])
+        margin = (chosen.sum() - ref_chosen.sum()) - (rejected.sum() - ref_rejected.sum())
         total -= options.dpo_weight * jax.nn.log_sigmoid(options.beta * margin)
         total += (
             options.calibration_weight * options.calibration_chosen_weight * term_c[of_c].mean()

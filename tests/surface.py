@@ -1,10 +1,10 @@
 """The public names and flags, as data."""
 
-import dataclasses
 import importlib
 import inspect
 
 from catto_jax.cli.main import COMMANDS
+from catto_jax.options import flag_fields
 
 PACKAGES = ("losses", "metrics", "calibrators", "decisions", "tasks")
 
@@ -14,7 +14,7 @@ def flags():
     return {
         name: {
             field.name: [repr(field.default), *field.metadata["one_of"]]
-            for field in dataclasses.fields(command.OPTIONS)
+            for field in flag_fields(command.OPTIONS)
         }
         for name, command in COMMANDS.items()
     }

@@ -1,4 +1,4 @@
-"""A predictions file to a calibrator's file."""
+"""`calibrate`: predictions to a calibrator."""
 
 import logging
 from typing import Any
@@ -8,10 +8,12 @@ import numpy as np
 
 from catto_jax import calibrators
 from catto_jax.calibrators.solvers import MAX_TEMPERATURE
+from catto_jax.data.readers.python_rows import Data, as_source, second_source
+from catto_jax.data.readers.storage import Source
 from catto_jax.options import CalibrateOptions
-from catto_jax.predictions import calibrator_files
+from catto_jax.options.keywords import from_keywords
 from catto_jax.predictions.arrays import NO_LABEL, Predictions, match
-from catto_jax.predictions.calibrator_files import inputs
+from catto_jax.predictions.calibrator_files import FittedCalibrator, description_of, inputs
 from catto_jax.predictions.reading import read_predictions
 from catto_jax.runtime import files
 from catto_jax.runtime.doubles import in_double_precision
@@ -25,15 +27,26 @@ _log = logging.getLogger(__name__)
 
 
 @in_double_precision()
-def calibrate(options: CalibrateOptions) -> dict[str, Any]:
-    output = files.output_file(options.output, options.predictions, options.reference)
-    rows = read_predictions(options.predictions, options.columns)
+def calibrate(predictions: Data, **keywords: Any) -> FittedCalibrator:
+    """Fits a calibrator to the labels, or without them to a base model's predictions.
+
+    Args:
+        predictions: What `score` or `generate` returned, other rows of that form, or a file.
+        **keywords: The other flags of `catto calibrate`. `reference` may be rows too.
+
+    Returns:
+        A calibrator, to `.apply` to other predictions, to `.save`, or to give to `evaluate`.
+    """
+    source, reference = as_source(predictions, "predictions"), second_source(keywords, "reference")
+    options = from_keywords(CalibrateOptions, {"predictions": str(source), **keywords})
+    output = files.output_file(options.output, source, reference) if options.output else None
+    rows = read_predictions(source, options.columns)
     method, labelled = options.method, rows.labels != NO_LABEL
     if method == "auto" and options.reference and not labelled.any():
         method = "label_free"
     try:
         if method != "auto" and calibrators.METHODS[method].needs == "reference":
-            calibrator, rows, notes = _fit_to_reference(method, rows, options)
+            calibrator, rows, notes = _fit_to_reference(method, rows, reference, options.columns)
         else:
             calibrator, rows, notes = _fit_to_labels(method, rows, options)
     except ValueError as error:
@@ -44,11 +57,19 @@ def calibrate(options: CalibrateOptions) -> dict[str, Any]:
     notes["warnings"] = [*notes.get("warnings", ()), *_warnings(calibrator, rows)]
     for warning in notes["warnings"]:
         _log.warning("Warning: %s", warning)
-    calibrator_files.save(output, calibrator, rows, notes)
     counts = {"skipped": len(rows.skipped), "missing_options": int(rows.bounded.sum())}
     scalars = {name: float(value) for name, value in calibrator.params.items() if not value.ndim}
-    result = {"output": str(output), "method": calibrator.method, "params": scalars, "n": len(rows)}
-    return result | {name: value for name, value in (counts | notes).items() if value}
+    result: dict[str, Any] = {
+        "output": output and str(output),
+        "method": calibrator.method,
+        "params": scalars,
+    }
+    result |= {"n": len(rows)} | {name: value for name, value in (counts | notes).items() if value}
+    name = options.output or "The calibrator"
+    fitted = FittedCalibrator(name, calibrator, description_of(rows), notes, result)
+    if output:
+        fitted.save(output)
+    return fitted
 
 
 Fitted = tuple[calibrators.Calibrator, Predictions, dict[str, Any]]  # With the rows that it used.
@@ -79,13 +100,11 @@ def _fit_to_labels(method: str, given: Predictions, options: CalibrateOptions) -
     return calibrators.fit(method, values, labels=labels, bins=options.bins), rows, notes
 
 
-def _fit_to_reference(method: str, rows: Predictions, options: CalibrateOptions) -> Fitted:
-    if not options.reference:
+def _fit_to_reference(method: str, rows: Predictions, source: Source, columns: str) -> Fitted:
+    if not source:
         raise UserError(f"--method={method} needs --reference, the base model's predictions.")
     _check_size(method, rows)
-    rows, reference = match(
-        rows, read_predictions(options.reference, options.columns, strict=False)
-    )
+    rows, reference = match(rows, read_predictions(source, columns, strict=False))
     for each in (rows, reference):
         if each.form == "confidence":
             raise each.row(0).fault(f"{method} needs 'logits' or 'probs', not a confidence alone.")

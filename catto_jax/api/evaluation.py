@@ -1,14 +1,20 @@
-"""A predictions file to metrics and a report."""
+"""`evaluate`: predictions to metrics and a report."""
 
 import dataclasses
+import os
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import numpy as np
 
+from catto_jax.data.readers.python_rows import Data, as_source, second_source
+from catto_jax.data.readers.storage import Source
 from catto_jax.options import EvaluateOptions
+from catto_jax.options.keywords import from_keywords
 from catto_jax.predictions import calibrator_files
 from catto_jax.predictions.arrays import NO_LABEL, Predictions, match
+from catto_jax.predictions.calibrator_files import FittedCalibrator
 from catto_jax.predictions.reading import read_predictions
 from catto_jax.reports.assessment import assess, breakdown
 from catto_jax.reports.intervals import intervals
@@ -23,12 +29,30 @@ _COUNTED = {
 }
 
 
-def evaluate(options: EvaluateOptions) -> Summary:
-    """The figures of the (calibrated) predictions, with those of any baseline inside them."""
-    inputs = (options.predictions, options.compare_to, options.calibrator)
-    report = options.report and files.output_file(options.report, *inputs)
+def evaluate(
+    predictions: Data,
+    *,
+    calibrator: FittedCalibrator | str | os.PathLike[str] | None = None,
+    **keywords: Any,
+) -> Summary:
+    """Accuracy, ECE, the Brier score and the other metrics, with their intervals.
+
+    Args:
+        predictions: What `score` or `generate` returned, other rows of that form, or a file.
+        calibrator: What `calibrate` returned, or its file, to apply first.
+        **keywords: The other flags of `catto evaluate`. `compare_to` may be rows too.
+
+    Returns:
+        What the command prints. The figures before a calibrator, or those of `compare_to`, are
+        under "baseline", and the paired differences under "difference".
+    """
+    source, other = as_source(predictions, "predictions"), second_source(keywords, "compare_to")
+    options = from_keywords(EvaluateOptions, {"predictions": str(source), **keywords})
+    fitted = calibrator_files.load(calibrator) if calibrator else None
+    options = dataclasses.replace(options, calibrator=fitted.name if fitted else "")
+    report = options.report and files.output_file(options.report, source, other, options.calibrator)
     options.percentages("acc_at"), options.percentages("cov_at")
-    sets = _read(options)
+    sets = _read(source, other, fitted, options)
     groups = {label: breakdown(each, options) for label, each in sets.items() if options.by}
     *_, last = sets.values()
     resampled = options.resamples and (last.labels != NO_LABEL).any()
@@ -52,20 +76,19 @@ def evaluate(options: EvaluateOptions) -> Summary:
     return result | ({"baseline": others[0], "difference": difference} if others else {})
 
 
-def _read(options: EvaluateOptions) -> dict[str, Predictions]:
+def _read(
+    source: Source, compare_to: Source, stored: FittedCalibrator | None, options: EvaluateOptions
+) -> dict[str, Predictions]:
     """By label, with any baseline first."""
-    stored = options.calibrator and calibrator_files.load(options.calibrator)
-    given = read_predictions(options.predictions, options.columns, by=options.by)
-    if options.compare_to:
-        given, other = match(
-            given, read_predictions(options.compare_to, options.columns, strict=False)
-        )
+    given = read_predictions(source, options.columns, by=options.by)
+    if compare_to:
+        given, other = match(given, read_predictions(compare_to, options.columns, strict=False))
         given, other = _share_labels(given, other), _share_labels(other, given)
         sets = {"baseline": dataclasses.replace(other, groups=given.groups), "predictions": given}
     else:
         sets = {"before": given, "after": given} if stored else {"predictions": given}
     if stored:
-        sets[list(sets)[-1]] = stored.apply(given, warn_if_fitted_on=True)
+        sets[list(sets)[-1]] = stored.calibrated(given, warn_if_fitted_on=True)
     for each in sets.values() if options.positive_class != NO_LABEL else ():
         if each.form == "confidence" or each.classes.min() <= options.positive_class:
             raise UserError(

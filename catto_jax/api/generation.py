@@ -1,4 +1,4 @@
-"""Questions to answers with their confidence. Of several samples, Confidence@k picks one."""
+"""`generate`: questions to answers with their confidence. Of samples, Confidence@k picks one."""
 
 import collections
 import logging
@@ -7,45 +7,80 @@ from typing import Any
 
 import numpy as np
 
+from catto_jax.api.lines import Line, Lines
+from catto_jax.api.models import AnyModel, local_or_hosted, name_of, second_model
 from catto_jax.data.readers.open_questions import as_asked, read_open_questions
+from catto_jax.data.readers.python_rows import Data, as_source, second_source
 from catto_jax.data.records import OpenQuestion, Sample
 from catto_jax.inference.decoding import Decoding
 from catto_jax.inference.journal import Journal
+from catto_jax.inference.loading import LanguageModel
 from catto_jax.inference.rescoring import Rescorer
 from catto_jax.inference.responses import Responses, respond, sampling
 from catto_jax.options import GenerateOptions
+from catto_jax.options.keywords import from_keywords
 from catto_jax.predictions.arrays import outcomes_of_answers
 from catto_jax.predictions.grading import Graded, Grader
 from catto_jax.reports.summary import figures, summarize
 from catto_jax.runtime import files
 from catto_jax.runtime.errors import UserError
 
-Line = dict[str, Any]
-
 _log = logging.getLogger(__name__)
 
 
-def generate(options: GenerateOptions) -> dict[str, Any]:
-    """Writes one line for each input row, in input order."""
-    output = files.output_file(options.output, options.data, options.shot_data)
-    questions = as_asked(read_open_questions(options.data, options), options)
+def generate(model: AnyModel, data: Data, **keywords: Any) -> Lines:
+    """The model's answer to each question, with its confidence; of several samples, the surest.
+
+    Args:
+        model: What `load` returned, a run's `.model`, a Hub name or a folder. With `base_url`,
+            the name of a hosted model.
+        data: Questions: a list of dicts, a `datasets.Dataset`, or a path or name.
+        **keywords: The other flags of `catto generate`. With `output` the lines are also written
+            there, and the same call resumes.
+
+    Returns:
+        A dict for each row, in order, which `evaluate` takes.
+    """
+    source, shots = as_source(data, "data"), second_source(keywords, "shot_data")
+    amateur = second_model(keywords, "amateur_model")
+    named = {"model": name_of(model), "data": str(source)}
+    options = from_keywords(GenerateOptions, named | keywords)
+    output = files.output_file(options.output, source, shots) if options.output else None
+    questions = as_asked(read_open_questions(source, options), options, shots)
     grader, journal = Grader(questions, options), Journal.beside(output)
     decodings = {"samples": _decoding(options)}
     if decodings["samples"].samples > 1 and any(question.answers for question in questions):
         decodings["greedy"] = Decoding(options.max_new_tokens)
-    rescore = Rescorer(options, options.litcab) if options.litcab else None
-    responses = respond(questions, decodings, options, journal)
-    responses = rescore.responses(questions, responses) if rescore else responses
+    writer, rescorer, weaker = local_or_hosted(model, options, keywords), None, None
+    if isinstance(writer, LanguageModel):
+        rescorer = Rescorer(writer, options.litcab) if options.litcab else None
+        weaker = writer.open().partner(amateur, "amateur_model") if amateur else None
+    responses = respond(
+        writer,
+        questions,
+        decodings,
+        journal,
+        seed=options.seed,
+        one_line=options.one_line,
+        batch_size=options.batch_size,
+        amateur=weaker,
+    )
+    responses = rescorer.responses(questions, responses) if rescorer else responses
     lines = [answer_line(*each, grader) for each in zip(questions, responses, strict=True)]
-    files.write_jsonl(output, lines)
+    if output:
+        files.write_jsonl(output, lines)
     if not (options.base_url and any(each.skipped for each in responses)):
         journal.remove()
-    result = {"output": str(output), "rows": len(lines), **count_faults(questions, lines)}
+    result: dict[str, Any] = {
+        "output": output and str(output),
+        "rows": len(lines),
+        **count_faults(questions, lines),
+    }
     if graded := [line for line in lines if "correct" in line]:
         result["grade"] = ",".join(sorted({grader.rule(question) for question in questions}))
         result |= figures(summarize(outcomes_of_answers(graded)))
         result |= {"accuracy_of": _accuracies(graded)} if "greedy" in decodings else {}
-    return result
+    return Lines(lines, result)
 
 
 def answer_line(question: OpenQuestion, responses: Responses, grader: Grader) -> Line:
@@ -99,7 +134,13 @@ def _decoding(options: GenerateOptions) -> Decoding:
         )
     if options.num_samples > 1 and not options.temperature:
         _log.warning("At --temperature=0 all samples are alike, so one is drawn.")
-    return sampling(options)
+    return sampling(
+        options.max_new_tokens,
+        options.num_samples,
+        options.temperature,
+        options.top_k,
+        options.top_p,
+    )
 
 
 def answer_entry(sample: Sample, graded: Graded) -> Line:

@@ -14,4 +14,4 @@ EXAMPLE = (
 def run(options: CalibrateOptions) -> dict[str, Any]:
     from catto_jax.api.calibration import calibrate
 
-    return calibrate(options)
+    return calibrate(**options.flags()).summary

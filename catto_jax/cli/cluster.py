@@ -1,7 +1,6 @@
 """Joining the other processes of a launch."""
 
 import contextlib
-import dataclasses
 import logging
 from collections.abc import Iterator
 from typing import Any
@@ -21,7 +20,7 @@ def joined(options: ClusterOptions) -> Iterator[None]:
     if not hosts.is_leader():
         logging.getLogger("catto_jax").setLevel(logging.WARNING)
     try:
-        flags = dataclasses.asdict(options) | {"process_id": None}
+        flags = options.flags() | {"process_id": None}
         hosts.require_alike({f"--{name}": value for name, value in flags.items()})
         yield
     except (RuntimeError, ValueError, TimeoutError) as error:

@@ -11,4 +11,4 @@ EXAMPLE = "catto evaluate --predictions=scores.jsonl --report=report.html"
 def run(options: EvaluateOptions) -> dict[str, Any]:
     from catto_jax.api.evaluation import evaluate
 
-    return evaluate(options)
+    return evaluate(**options.flags())

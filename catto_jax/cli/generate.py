@@ -14,4 +14,4 @@ EXAMPLE = (
 def run(options: GenerateOptions) -> dict[str, Any]:
     from catto_jax.api.generation import generate
 
-    return generate(options)
+    return generate(**options.flags()).summary

@@ -9,6 +9,6 @@ EXAMPLE = "catto score --model=runs/first/model --data=questions.jsonl --output=
 
 
 def run(options: ScoreOptions) -> dict[str, Any]:
-    from catto_jax.inference.scoring import score
+    from catto_jax.api.scoring import score
 
-    return score(options)
+    return score(**options.flags()).summary

@@ -65,6 +65,11 @@ class Question:
     def right_reply(self) -> str | None:
         return None if self.answer is None else self.replies[self.answer]
 
+    def prediction(self, logits: list[float] | None) -> dict[str, Any]:
+        """A line of a predictions file."""
+        label = {} if self.answer is None else {"label": self.answer}
+        return {"id": self.id, "logits": logits, **label}
+
     def without_empty(self, logits: Sequence[float]) -> list[float]:
         """The replies' scores, with none for an empty one. Being the shortest, it would win."""
         scores = zip(logits, self.replies, strict=True)

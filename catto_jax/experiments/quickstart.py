@@ -4,12 +4,15 @@ import logging
 from pathlib import Path
 from typing import Any
 
+from catto_jax.api.training import train
+from catto_jax.data.readers.storage import InMemory
 from catto_jax.experiments import reviews
-from catto_jax.options import QuickstartOptions, TrainOptions
+from catto_jax.methods.stages import REMEDY
+from catto_jax.options import QuickstartOptions
 from catto_jax.reports.page import write_report
 from catto_jax.reports.summary import figures
 from catto_jax.runtime import files, folders
-from catto_jax.training.run import train
+from catto_jax.runtime.errors import Changed
 
 _RUNS = {
     "DPO": ("dpo", "none"),
@@ -23,30 +26,33 @@ _log = logging.getLogger(__name__)
 
 def quickstart(options: QuickstartOptions) -> dict[str, Any]:
     with folders.claimed(options.output_dir, "quickstart") as folder:
-        _write_task(folder)
-        return _train_and_report(options, folder)
+        try:
+            return _train_and_report(options, folder)
+        except Changed as error:
+            raise Changed(folder, error.differences, REMEDY) from None
 
 
 def _train_and_report(options: QuickstartOptions, folder: Path) -> dict[str, Any]:
+    questions = reviews.make_questions(_TRAIN_ROWS + _HELD_OUT_ROWS, seed=0)
+    train_data = _with_file(folder / "train.jsonl", questions[:_TRAIN_ROWS])
+    held_out = _with_file(folder / "held_out.jsonl", questions[_TRAIN_ROWS:])
     runs = {}
     for number, (label, (name, calibration)) in enumerate(_RUNS.items(), 1):
         _log.info("Run %d of %d: %s", number, len(_RUNS), label)
         runs[label] = train(
-            TrainOptions(
-                model=options.model,
-                train_data=str(folder / "train.jsonl"),
-                eval_data=(f"reviews={folder / 'held_out.jsonl'}",),
-                question_template=reviews.TEMPLATE,
-                output_dir=str(folder / name),
-                cache_dir=str(folder / "cache"),
-                calibration=calibration,
-                lora_rank=8,
-                learning_rate=1e-3,
-                warmup_steps=2,
-                batch_size=16,
-                max_steps=options.max_steps,
-                save_steps=12,
-            )
+            options.model,
+            train_data,
+            eval_data={"reviews": held_out},
+            question_template=reviews.TEMPLATE,
+            output_dir=folder / name,
+            cache_dir=folder / "cache",
+            calibration=calibration,
+            lora_rank=8,
+            learning_rate=1e-3,
+            warmup_steps=2,
+            batch_size=16,
+            max_steps=options.max_steps,
+            save_steps=12,
         )
 
     summaries = {"Starting model": runs["DPO"].evaluations["reviews"]["before"]}
@@ -71,7 +77,8 @@ def _train_and_report(options: QuickstartOptions, folder: Path) -> dict[str, Any
     return {"eval": results, "report": str(folder / "report.html")}
 
 
-def _write_task(folder: Path) -> None:
-    questions = reviews.make_questions(_TRAIN_ROWS + _HELD_OUT_ROWS, seed=0)
-    files.write_jsonl(folder / "train.jsonl", questions[:_TRAIN_ROWS])
-    files.write_jsonl(folder / "held_out.jsonl", questions[_TRAIN_ROWS:])
+def _with_file(path: Path, rows: list[dict[str, Any]]) -> InMemory:
+    """The file is for the user, and for the flags that the runs save."""
+    if not path.exists():
+        files.write_jsonl(path, rows)
+    return InMemory(str(path.absolute()), rows)

@@ -7,16 +7,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
-from tqdm import tqdm
 
-from catto_jax.data.packing import Batch, Example
+from catto_jax.data.packing import Batch, Example, Shape, fingerprint
 from catto_jax.inference.batching import choose_shape, device_batches
+from catto_jax.inference.journal import NO_JOURNAL, Journal
 from catto_jax.models.decoder import Decoder, Model, Weights
 from catto_jax.models.head import TokenStats
 from catto_jax.models.sharding import shard_count
 from catto_jax.models.spec import ModelSpec
-from catto_jax.runtime import hosts
+from catto_jax.runtime import files, hosts
 from catto_jax.runtime.errors import UserError
+from catto_jax.runtime.progress import progress
 
 _EXAMPLES_A_ROW = 64  # Packed together: enough to fill rows well, few enough to show progress.
 
@@ -45,20 +46,19 @@ def response_sums(
 
 
 def token_stats(
-    model: Model,
-    examples: Sequence[Example],
-    title: str,
-    layer: Weights | None = None,
-    enter: BatchTransform | None = None,
+    model: Model, examples: Sequence[Example], title: str, layer: Weights | None = None
 ) -> Iterator[list[TokenStats]]:
     """For each example in order, the statistics of each response's tokens, as NumPy arrays."""
 
     def of_batch(batch: Batch) -> np.ndarray:
-        stats = forward(*model, enter(batch) if enter else batch, layer)
-        return np.stack([*map(hosts.to_numpy, stats)], axis=-1)
+        return stacked(forward(*model, batch, layer))
 
     for responses in _per_token(model, examples, title, of_batch):
         yield [TokenStats(*values.T) for values in responses]
+
+
+def stacked(stats: TokenStats) -> Float[np.ndarray, "rows targets stats"]:
+    return np.stack([*map(hosts.to_numpy, stats)], axis=-1)
 
 
 def token_states(
@@ -74,19 +74,31 @@ def _per_token(
     title: str,
     of_batch: Callable[[Batch], Float[np.ndarray, "rows targets values"]],
 ) -> Iterator[list[Float[np.ndarray, "tokens values"]]]:
+    for group, shape in in_groups(model.spec, examples, title):
+        batches = device_batches(model.spec, group, shape)
+        yield from by_response(group, batches, require_finite(list(map(of_batch, batches))))
+
+
+def in_groups(
+    spec: ModelSpec, examples: Sequence[Example], title: str
+) -> Iterator[tuple[Sequence[Example], Shape]]:
+    """The examples that are packed together, with the shape that all share. Shows progress."""
     if not examples:
         return
-    size = _EXAMPLES_A_ROW * shard_count(model.spec.mesh, "rows")
+    size = _EXAMPLES_A_ROW * shard_count(spec.mesh, "rows")
     groups = [examples[start : start + size] for start in range(0, len(examples), size)]
-    shape = choose_shape(model.spec, groups)
-    with tqdm(total=len(examples), desc=title, unit="row", disable=None, leave=False) as progress:
+    shape = choose_shape(spec, groups)
+    with progress(title, len(examples)) as advance:
         for group in groups:
-            batches = device_batches(model.spec, group, shape)
-            values = np.stack(list(map(of_batch, batches)))
-            if not np.isfinite(values).all():
-                raise UserError("The model's output is not finite. Check its weights for NaN.")
-            yield from by_response(group, batches, values)
-            progress.update(len(group))
+            yield group, shape
+            advance(len(group))
+
+
+def require_finite(values: Sequence[np.ndarray]) -> np.ndarray:
+    """The batches' values as one array."""
+    if not np.isfinite(whole := np.stack(values)).all():
+        raise UserError("The model's output is not finite. Check its weights for NaN.")
+    return whole
 
 
 def by_response(
@@ -103,18 +115,37 @@ def by_response(
         yield [next(parts) for _ in example.responses]
 
 
-def total_logp(stats: TokenStats) -> float:
-    """A response's log-probability."""
-    return float(np.sum(stats.target_logp, dtype=np.float64))
-
-
 def response_logps(
     model: Model,
     examples: Sequence[Example],
     title: str,
     layer: Weights | None = None,
-    enter: BatchTransform | None = None,
-) -> Iterator[list[float]]:
-    """For each example in order, each response's log-probability."""
-    for responses in token_stats(model, examples, title, layer, enter):
-        yield [total_logp(stats) for stats in responses]
+    with_states: BatchTransform | None = None,
+    journal: Journal = NO_JOURNAL,
+    identity: object = None,
+) -> list[list[float]]:
+    """For each example in order, each response's log-probability.
+
+    Args:
+        model: The model.
+        examples: Prompts with their responses.
+        title: Of the progress bar.
+        layer: A LitCab layer, or none.
+        with_states: Adds the states of the model's frozen trunk, if it has one.
+        journal: Gets each group's result. The groups that it holds are not computed again.
+        identity: What else the results depend on, for the journal's keys.
+    """
+
+    def of_batch(batch: Batch) -> np.ndarray:
+        stats = forward(*model, with_states(batch) if with_states else batch, layer)
+        return hosts.to_numpy(stats.target_logp)
+
+    found, kept = [], journal.read()
+    for group, shape in in_groups(model.spec, examples, title):
+        if (key := files.digest(identity, fingerprint(group))) not in kept:
+            batches = device_batches(model.spec, group, shape)
+            logps = by_response(group, batches, require_finite(list(map(of_batch, batches))))
+            kept[key] = [[float(each.sum(dtype=np.float64)) for each in own] for own in logps]
+            journal.add({key: kept[key]})
+        found += kept[key]
+    return found

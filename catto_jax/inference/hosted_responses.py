@@ -1,6 +1,5 @@
 """Samples from an endpoint, one request each: many servers ignore `n`."""
 
-import dataclasses
 import itertools
 import logging
 import math
@@ -12,33 +11,35 @@ from catto_jax.inference.hosted import prompt_fields, send_all
 from catto_jax.inference.hosted_endpoint import NO_PENALTY, NO_TRUNCATION, Json, Refusal, Reply
 from catto_jax.inference.hosted_tokens import ListedToken, match_tokens
 from catto_jax.inference.journal import Journal
-from catto_jax.options import SamplingOptions
-from catto_jax.predictions.thoughts import CLOSING_TAG, OPENING_TAG
+from catto_jax.inference.loading import HostedModel
+from catto_jax.predictions.thoughts import CLOSING_TAG, OPENING_TAG, as_begun_in_thought
 from catto_jax.runtime import files
 from catto_jax.runtime.errors import UserError
 
 _NEVER = -9999.0  # A log-probability whose probability is 0, and which JSON can hold.
-_OPENING = "<think>"
 
 _log = logging.getLogger(__name__)
 
 
 def respond(
+    model: HostedModel,
     questions: Sequence[OpenQuestion],
     decodings: Sequence[Decoding],
-    options: SamplingOptions,
     journal: Journal,
+    seed: int,
+    one_line: bool,
 ) -> list[list[list[Sample]] | str]:
     """For each question, each decoding's samples; or why it was skipped."""
     if any(decoding.beams > 1 or decoding.contrastive for decoding in decodings):
         raise UserError("An endpoint can only sample. Leave out --num_beams and --contrastive.")
+    stop = {"stop": ["\n"]} if one_line else {}
     requests = [
-        _request(question, decoding, number, options)
+        _request(model.name, question, decoding, number, seed) | stop
         for question in questions
         for decoding in decodings
         for number in range(decoding.samples)
     ]
-    results = send_all(requests, _stored, options, journal)
+    results = send_all(requests, _stored, model.options, journal)
     if any(decoding.temperature for decoding in decodings):
         _warn_of_truncation([each for each in results if not isinstance(each, Refusal)])
     samples = [each if isinstance(each, Refusal) else Sample(*each["sample"]) for each in results]
@@ -54,14 +55,14 @@ def respond(
 
 
 def _request(
-    question: OpenQuestion, decoding: Decoding, number: int, options: SamplingOptions
+    model: str, question: OpenQuestion, decoding: Decoding, number: int, seed: int
 ) -> Json:
     body = prompt_fields(question.prompt) | {
-        "model": options.model,
+        "model": model,
         "max_tokens": decoding.max_new_tokens,
         "temperature": decoding.temperature,
         "top_p": decoding.top_p,
-        "seed": (int(files.digest(options.seed, question.id), 16) + number) % 2**31,
+        "seed": (int(files.digest(seed, question.id), 16) + number) % 2**31,
     }
     body |= {"logprobs": 1} if "prompt" in body else {"logprobs": True, "top_logprobs": 1}
     body |= NO_PENALTY
@@ -69,7 +70,7 @@ def _request(
         body |= NO_TRUNCATION
     if decoding.top_k:
         body["top_k"] = decoding.top_k
-    return body | ({"stop": ["\n"]} if options.one_line else {})
+    return body
 
 
 def _stored(reply: Reply) -> Json | Refusal:
@@ -136,11 +137,7 @@ def _with_open_thoughts_marked(samples: list[Sample | Refusal]) -> list[Sample |
     texts = [each.text for each in samples if isinstance(each, Sample)]
     if not any(CLOSING_TAG.search(text) and not OPENING_TAG.search(text) for text in texts):
         return samples
-
-    def marked(sample: Sample) -> Sample:
-        if not sample.cut or CLOSING_TAG.search(sample.text) or OPENING_TAG.search(sample.text):
-            return sample
-        ends = [end + len(_OPENING) for end in sample.ends]
-        return dataclasses.replace(sample, text=_OPENING + sample.text, ends=ends)
-
-    return [marked(each) if isinstance(each, Sample) else each for each in samples]
+    return [
+        as_begun_in_thought(each) if isinstance(each, Sample) and each.cut else each
+        for each in samples
+    ]

@@ -10,7 +10,7 @@ from catto_jax.data.records import Question, Scored
 from catto_jax.inference.hosted import prompt_fields, send_all
 from catto_jax.inference.hosted_endpoint import Json, Refusal, Reply
 from catto_jax.inference.journal import Journal
-from catto_jax.options import ScoreOptions
+from catto_jax.inference.loading import HostedModel
 from catto_jax.predictions.thoughts import OPENING_TAG
 
 TopTokens = list[tuple[str, float]]
@@ -27,10 +27,10 @@ _log = logging.getLogger(__name__)
 
 
 def score_replies(
-    questions: Sequence[Question], options: ScoreOptions, journal: Journal
+    model: HostedModel, questions: Sequence[Question], journal: Journal, top_logprobs: int
 ) -> list[Scored]:
-    requests = [_request(question, options) for question in questions]
-    results = send_all(requests, _top_tokens, options, journal)
+    requests = [_request(model.name, question, top_logprobs) for question in questions]
+    results = send_all(requests, _top_tokens, model.options, journal)
     scored = [
         Scored(skipped=top.reason) if isinstance(top, Refusal) else _scored(question.replies, top)
         for question, top in zip(questions, results, strict=True)
@@ -51,12 +51,12 @@ def score_replies(
     return scored
 
 
-def _request(question: Question, options: ScoreOptions) -> Json:
+def _request(model: str, question: Question, top_logprobs: int) -> Json:
     # Some servers list probabilities after the temperature, so it has to be 1.
-    body = {"model": options.model, "max_tokens": 1, "temperature": 1}
+    body = {"model": model, "max_tokens": 1, "temperature": 1}
     if "prompt" in (asked := prompt_fields(question.prompt)):
-        return body | asked | {"logprobs": options.top_logprobs}
-    return body | asked | {"logprobs": True, "top_logprobs": options.top_logprobs}
+        return body | asked | {"logprobs": top_logprobs}
+    return body | asked | {"logprobs": True, "top_logprobs": top_logprobs}
 
 
 def _top_tokens(reply: Reply) -> TopTokens | Refusal:

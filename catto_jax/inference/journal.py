@@ -13,27 +13,34 @@ _log = logging.getLogger(__name__)
 class Journal(NamedTuple):
     """A line is `[key, result]`. A key is a hash of all that its result depends on."""
 
-    path: Path
+    path: Path | None  # Without one, nothing is kept.
 
     @classmethod
-    def beside(cls, output: Path) -> "Journal":
-        return cls(output.with_name(f"{output.name}.journal"))
+    def beside(cls, output: Path | None) -> "Journal":
+        return cls(output and output.with_name(f"{output.name}.journal"))
 
-    def read(self, keys: Container[str]) -> dict[str, Any]:
+    def read(self, keys: Container[str] | None = None) -> dict[str, Any]:
+        """The results under those keys, or all."""
         results = {}
-        for line in self.path.read_bytes().splitlines() if self.path.exists() else ():
+        for line in self.path.read_bytes().splitlines() if self.path and self.path.exists() else ():
             with contextlib.suppress(TypeError, ValueError):  # Torn by a kill; it is made again.
                 key, result = json.loads(line)
-                if key in keys:
+                if keys is None or key in keys:
                     results[key] = result
         if results:
             _log.info("Resuming: %d results are in %s.", len(results), self.path)
         return results
 
     def add(self, results: Mapping[str, Any]) -> None:
+        if not self.path:
+            return
         with self.path.open("a", encoding="utf-8") as lines:
             # A line begins with its break, so that it is whole after one that was torn.
             lines.writelines("\n" + json.dumps(item) for item in results.items())
 
     def remove(self) -> None:
-        self.path.unlink(missing_ok=True)
+        if self.path:
+            self.path.unlink(missing_ok=True)
+
+
+NO_JOURNAL = Journal(None)

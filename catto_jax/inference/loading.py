@@ -1,52 +1,165 @@
-"""From the model flags to a checked model and tokenizer, before any weight is read."""
+"""A model with its tokenizer, as the Python interface hands it round."""
 
 import dataclasses
+import functools
 import logging
-from collections.abc import Sequence
+import os
+import tempfile
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
 
 from catto_jax.data.packing import Example
 from catto_jax.data.tokens import Encoder
+from catto_jax.models import weights as weight_files
 from catto_jax.models.attention.choice import checked_attention, with_attention
-from catto_jax.models.decoder import Model
+from catto_jax.models.decoder import Decoder, Model, Weights
 from catto_jax.models.hub import ModelFiles, has_tokenizer, load_tokenizer, open_files
 from catto_jax.models.precision import resolve_dtype
 from catto_jax.models.sharding import make_mesh
 from catto_jax.models.spec import ModelSpec
-from catto_jax.models.weights import load_weights
-from catto_jax.options import ModelOptions
+from catto_jax.options import ExportOptions, HostedOptions, ModelOptions
+from catto_jax.runtime import files
 from catto_jax.runtime.errors import UserError
 
 _log = logging.getLogger(__name__)
 
 
-@dataclasses.dataclass(frozen=True)
-class Opened:
-    source: ModelFiles
-    spec: ModelSpec
-    encoder: Encoder
+class HostedModel(NamedTuple):
+    """A model behind an OpenAI-compatible endpoint."""
 
-    def check_tokens(self, examples: Sequence[Example]) -> None:
-        """JAX clamps an index that is out of range, so such a token would go unnoticed."""
-        size = self.spec.architecture.vocab_size
-        for example in examples:
-            if (token := max(t.max() for t in (example.prompt, *example.responses))) >= size:
-                raise UserError(
-                    f"The tokenizer gives token {token}, but {self.source.name} has only {size}. "
-                    "Use the tokenizer that belongs to this model."
-                )
+    name: str
+    options: HostedOptions
 
-    def load(self) -> Model:
-        """The model, to score with."""
-        return Model(checked_attention(self.spec), load_weights(self.source, self.spec))
 
-    def open_partner(self, name: str, flag: str, mesh: str) -> ModelFiles:
-        """Another model that is to read the same tokens."""
-        partner = open_files(name)
-        make_mesh(mesh, partner.architecture)
-        alike = partner.architecture.vocab_size == self.spec.architecture.vocab_size
-        if alike and has_tokenizer(partner.folder):
+class OtherWeights(NamedTuple):
+    """Weights that take the place of those in a model's files, such as a run's."""
+
+    name: str
+    read: Callable[[], Weights]
+    fingerprint: Callable[[], str]
+
+
+class LanguageModel:
+    """What `catto.load` returns. Nothing that it is passed to changes it.
+
+    Each part is read when it is first needed, so a command can check its inputs before any weight.
+    """
+
+    def __init__(self, options: ModelOptions, other: OtherWeights | None = None) -> None:
+        self.options, self._other = options.as_(ModelOptions), other
+        self.name = other.name if other else options.model
+
+    def __repr__(self) -> str:
+        return f"LanguageModel({self.name!r}, dtype={self.spec.dtype!r})"
+
+    @functools.cached_property
+    def source(self) -> ModelFiles:
+        return open_files(self.options.model)
+
+    @functools.cached_property
+    def spec(self) -> ModelSpec:
+        arch, dtype = self.source.architecture, resolve_dtype(self.options.dtype)
+        mesh = make_mesh(self.options.mesh, arch)
+        spec = ModelSpec(arch, mesh, dtype, max_length=arch.context_length)
+        return with_attention(spec, self.options.attention)
+
+    @functools.cached_property
+    def encoder(self) -> Encoder:
+        return Encoder(load_tokenizer(self.options.tokenizer or self.options.model))
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        """Changes when the weights or the maths do."""
+        return self._other.fingerprint() if self._other else self.source.fingerprint
+
+    @functools.cached_property
+    def weights(self) -> Weights:
+        """By path. Those of the layers are stacked along a first axis."""
+        if not self._other:
+            return weight_files.load_weights(self.source, self.spec)
+        layouts = {path: like.sharding for path, like in Decoder(self.spec).shapes().items()}
+        weights = jax.device_put(self._other.read(), layouts)
+        self._other = self._other._replace(read=dict)  # Frees what they were made from.
+        return weights
+
+    def open(self) -> "LanguageModel":
+        """Reads and checks all but the weights."""
+        _ = self.spec, self.encoder
+        return self
+
+    def check_weights(self) -> None:
+        if not self._in_memory:
+            weight_files.check_weights(self.source, self.spec)
+
+    def borrowed_weights(self) -> Weights:
+        """`weights`, but if they are read for this call, the model does not keep them."""
+        return (
+            self.weights if self._in_memory else weight_files.load_weights(self.source, self.spec)
+        )
+
+    def trainable_weights(self) -> Weights:
+        """A float32 copy, which training may use up."""
+        if self._in_memory:
+            return {path: jnp.array(each, jnp.float32) for path, each in self.weights.items()}
+        return weight_files.load_weights(self.source, self.spec, trainable=True)
+
+    @property
+    def _in_memory(self) -> bool:
+        return bool(self._other) or "weights" in vars(self)
+
+    def limited_to(self, max_length: int) -> ModelSpec:
+        """The spec with that length limit, or with the model's context where that is shorter."""
+        if max_length > (context := self.spec.max_length):
+            _log.info("The length limit is the model's context, %d tokens.", context)
+        return dataclasses.replace(self.spec, max_length=min(max_length or context, context))
+
+    def for_scoring(self, spec: ModelSpec | None = None) -> Model:
+        return Model(checked_attention(spec or self.spec), self.weights)
+
+    def for_sampling(self) -> Model:
+        """Every step reads every weight, so they are converted once and not in each step."""
+        dtype = self.spec.dtype
+        weights = {
+            path: each.astype(dtype) if dtype == "float32" or "_proj.weight" in path else each
+            for path, each in self.weights.items()
+        }
+        return Model(checked_attention(self.spec), weights)
+
+    def with_options(self, **changes: str) -> "LanguageModel":
+        """The same weights with another tokenizer, dtype, mesh or attention."""
+        if (options := dataclasses.replace(self.options, **changes)) == self.options:
+            return self
+        if not self._in_memory:
+            return LanguageModel(options)
+        return LanguageModel(
+            options, OtherWeights(self.name, lambda: self.weights, lambda: self.fingerprint)
+        )
+
+    def with_weights(self, other: OtherWeights) -> "LanguageModel":
+        model = LanguageModel(self.options, other)
+        model.source, model.spec, model.encoder = self.source, self.spec, self.encoder
+        return model
+
+    def at(self, folder: Path) -> "LanguageModel":
+        """The model in that folder, computed as this one is."""
+        changes = {"model": str(folder), "tokenizer": "", "dtype": self.spec.dtype}
+        return LanguageModel(dataclasses.replace(self.options, **changes))
+
+    def partner(self, other: "str | LanguageModel", flag: str) -> "LanguageModel":
+        """Another model that is to read this one's tokens, computed in the same way."""
+        if isinstance(other, str):
+            other = LanguageModel(ModelOptions(model=other))
+        partner = other.with_options(
+            dtype=self.spec.dtype, mesh=self.options.mesh, attention=self.options.attention
+        )
+        alike = partner.spec.architecture.vocab_size == self.spec.architecture.vocab_size
+        if alike and has_tokenizer(partner.source.folder):
             # An Instruct model may add or rename special tokens, so compare the ordinary ones.
-            ours, theirs = self.encoder.tokenizer, load_tokenizer(name)
+            ours, theirs = self.encoder.tokenizer, partner.encoder.tokenizer
             special = {*ours.added_tokens_decoder, *theirs.added_tokens_decoder}
             vocabulary = ours.get_vocab()
             alike = all(
@@ -54,19 +167,30 @@ class Opened:
             )
         if not alike:
             raise UserError(
-                f"--{flag}={name} has another vocabulary than {self.source.name}. "
+                f"--{flag}={partner.name} has another vocabulary than {self.name}. "
                 "Choose one that shares the model's tokens."
             )
         return partner
 
+    def check_tokens(self, examples: Sequence[Example]) -> None:
+        """JAX clamps an index that is out of range, so such a token would go unnoticed."""
+        size = self.spec.architecture.vocab_size
+        for example in examples:
+            if (token := max(t.max() for t in (example.prompt, *example.responses))) >= size:
+                raise UserError(
+                    f"The tokenizer gives token {token}, but {self.name} has only {size}. "
+                    "Use the tokenizer that belongs to this model."
+                )
 
-def open_model(options: ModelOptions, max_length: int = 0) -> Opened:
-    """The spec's length limit is the model's context, where that is shorter or none is given."""
-    source = open_files(options.model)
-    mesh = make_mesh(options.mesh, source.architecture)
-    if max_length > (context := source.architecture.context_length):
-        _log.info("The length limit is the model's context, %d tokens.", context)
-    limit = min(max_length or context, context)
-    spec = ModelSpec(source.architecture, mesh, resolve_dtype(options.dtype), max_length=limit)
-    spec = with_attention(spec, options.attention)
-    return Opened(source, spec, Encoder(load_tokenizer(options.tokenizer or options.model)))
+    def save(self, output: str | os.PathLike[str], export_dtype: str = "float32") -> None:
+        """Writes a new folder in Hugging Face format, which `load` and transformers open."""
+        ExportOptions(export_dtype=export_dtype)
+        folder = files.new_folder(os.fspath(output))
+        with tempfile.TemporaryDirectory() as scratch:
+            weight_files.save_description(self.source, self.encoder.tokenizer, Path(scratch))
+            model = Model(self.spec, self.weights)
+            weight_files.export(model, open_files(scratch), folder, export_dtype)
+
+
+def open_model(options: ModelOptions) -> LanguageModel:
+    return LanguageModel(options).open()

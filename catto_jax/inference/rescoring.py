@@ -1,7 +1,6 @@
 """The probabilities of responses that are already written, with a LitCab layer or without."""
 
 import dataclasses
-import functools
 import itertools
 from collections.abc import Sequence
 
@@ -11,24 +10,17 @@ from catto_jax.data.examples import option_examples
 from catto_jax.data.packing import Example
 from catto_jax.data.records import OpenQuestion, Question, Sample
 from catto_jax.inference.forward import token_stats
-from catto_jax.inference.loading import open_model
+from catto_jax.inference.loading import LanguageModel
 from catto_jax.inference.local_responses import prompt_tokens
 from catto_jax.inference.responses import Responses
 from catto_jax.models import litcab
-from catto_jax.models.decoder import Model
-from catto_jax.options import ModelOptions
 
 
 class Rescorer:
-    """It checks the layer at once, and reads the weights when they are first needed."""
-
-    def __init__(self, options: ModelOptions, layer: str = "") -> None:
-        self.opened = open_model(options)
-        self._layer = litcab.load(layer, self.opened.source) if layer else None
-
-    @functools.cached_property
-    def model(self) -> Model:
-        return self.opened.load()
+    def __init__(self, model: LanguageModel, layer: str = "") -> None:
+        """`layer` names a LitCab layer's file, which is checked at once."""
+        self.model = model.open()
+        self._layer = litcab.load(layer, model) if layer else None
 
     def examples(
         self, questions: Sequence[OpenQuestion], samples: Sequence[Sequence[Sample]]
@@ -36,7 +28,7 @@ class Rescorer:
         """Each question with the very tokens that the model wrote."""
         return [
             Example(prompt, tuple(np.array(sample.tokens, np.int32) for sample in own))
-            for prompt, own in zip(prompt_tokens(self.opened, questions), samples, strict=True)
+            for prompt, own in zip(prompt_tokens(self.model, questions), samples, strict=True)
         ]
 
     def text_examples(
@@ -45,8 +37,8 @@ class Rescorer:
         """Each question with one text as its response."""
         pairs = zip(questions, texts, strict=True)
         asked = [Question(q.id, q.where, q.prompt, (text,), None) for q, text in pairs]
-        examples = option_examples(asked, self.opened.encoder, None)
-        self.opened.check_tokens(examples)
+        examples = option_examples(asked, self.model.encoder, None)
+        self.model.check_tokens(examples)
         return examples
 
     def responses(
@@ -54,7 +46,9 @@ class Rescorer:
     ) -> list[Responses]:
         flat = [[*itertools.chain(*each.samples.values())] for each in responses]
         examples = [each for each in self.examples(questions, flat) if each.responses]
-        stats = itertools.chain(*token_stats(self.model, examples, "scoring", self._layer))
+        stats = itertools.chain(
+            *token_stats(self.model.for_scoring(), examples, "scoring", self._layer)
+        )
 
         def scored(sample: Sample) -> Sample:
             return dataclasses.replace(sample, logps=next(stats).target_logp.tolist())
@@ -66,12 +60,12 @@ class Rescorer:
 
     def texts(self, questions: Sequence[OpenQuestion], texts: Sequence[str]) -> list[Sample | None]:
         """Each text as if the model had written it; None where it passes the model's context."""
-        examples, limit = self.text_examples(questions, texts), self.opened.spec.max_length
+        examples, limit = self.text_examples(questions, texts), self.model.spec.max_length
         fitting = [example for example in examples if example.tokens <= limit]
-        stats = iter(list(token_stats(self.model, fitting, "scoring", self._layer)))
+        stats = iter(list(token_stats(self.model.for_scoring(), fitting, "scoring", self._layer)))
 
         def sample(example: Example) -> Sample:
-            text, ends = self.opened.encoder.spell(example.responses[0].tolist())
+            text, ends = self.model.encoder.spell(example.responses[0].tolist())
             return Sample(text, next(stats)[0].target_logp.tolist(), ends)
 
         return [sample(example) if example.tokens <= limit else None for example in examples]

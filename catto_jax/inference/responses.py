@@ -4,9 +4,10 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 
 from catto_jax.data.records import OpenQuestion, Sample
+from catto_jax.inference import local_responses
 from catto_jax.inference.decoding import Decoding
 from catto_jax.inference.journal import Journal
-from catto_jax.options import SamplingOptions
+from catto_jax.inference.loading import HostedModel, LanguageModel
 from catto_jax.runtime.errors import UserError
 
 
@@ -18,33 +19,43 @@ class Responses:
     skipped: str = ""
 
 
-def sampling(options: SamplingOptions) -> Decoding:
-    if not options.temperature:
-        return Decoding(options.max_new_tokens)
-    return Decoding(
-        options.max_new_tokens,
-        samples=options.num_samples,
-        temperature=options.temperature,
-        top_k=options.top_k,
-        top_p=options.top_p,
-    )
+def sampling(
+    max_new_tokens: int, samples: int, temperature: float, top_k: int = 0, top_p: float = 1.0
+) -> Decoding:
+    """At the temperature 0 all samples would be alike, so there is one."""
+    if not temperature:
+        return Decoding(max_new_tokens)
+    return Decoding(max_new_tokens, samples, temperature, top_k, top_p)
 
 
 def respond(
+    model: LanguageModel | HostedModel,
     questions: Sequence[OpenQuestion],
     decodings: Mapping[str, Decoding],
-    options: SamplingOptions,
     journal: Journal,
+    *,
+    seed: int = 0,
+    one_line: bool = False,
+    batch_size: int = 0,
+    amateur: LanguageModel | None = None,
 ) -> list[Responses]:
-    """What the journal holds is not computed again."""
-    if options.base_url:
+    """What the journal holds is not computed again. The keywords are `generate`'s flags."""
+    listed = [*decodings.values()]
+    if isinstance(model, HostedModel):
         from catto_jax.inference import hosted_responses  # The client is slow to import.
 
-        results = hosted_responses.respond(questions, [*decodings.values()], options, journal)
+        results = hosted_responses.respond(model, questions, listed, journal, seed, one_line)
     else:
-        from catto_jax.inference import local_responses
-
-        results = local_responses.respond(questions, [*decodings.values()], options, journal)
+        results = local_responses.respond(
+            model,
+            questions,
+            listed,
+            journal,
+            seed=seed,
+            one_line=one_line,
+            batch_size=batch_size,
+            amateur=amateur,
+        )
     if all(isinstance(result, str) for result in results):
         raise UserError(
             f"No row could be answered ({questions[0].where}: {results[0]}). Shorten the prompts, "

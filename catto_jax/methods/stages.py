@@ -1,37 +1,100 @@
-"""A recipe's stage of training: its pairs go to a file, and that file to the one trainer."""
+"""A method's stages of training: each is a run in a folder of its own, and resumes by itself."""
 
-from collections.abc import Sequence
+import json
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from catto_jax.api.training import train
+from catto_jax.data.readers.storage import InMemory
 from catto_jax.data.records import Prompt, Request
-from catto_jax.inference.loading import open_model
-from catto_jax.options import ModelOptions, TrainOptions
+from catto_jax.inference.loading import LanguageModel
 from catto_jax.runtime import files
-from catto_jax.training.run import Finished, train
+from catto_jax.runtime.errors import Changed
+from catto_jax.training.folder import RunFolder
+from catto_jax.training.run import Run
+
+REMEDY = "repeat the command that began it, with its original files"
+SFT_ALONE = {"dpo_weight": 0.0, "sft_weight": 1.0}
+
+_FILE = "stages.json"
 
 
-class Lesson(NamedTuple):
+class TextPair(NamedTuple):
     prompt: Prompt
     chosen: str
-    rejected: str
+    rejected: str | None = None
 
 
-def tune(options: ModelOptions, folder: Path, pairs: Sequence[Lesson], **settings: Any) -> Finished:
-    """Trains in `folder`, with no calibration term. The pairs are left beside it."""
-    chats = bool(open_model(options).encoder.tokenizer.chat_template)
-    data = folder.with_name(f"{folder.name}_pairs.jsonl")
-    files.write_jsonl(data, (_row(pair, chats) for pair in pairs))
-    files_of_stage = {"train_data": str(data), "eval_data": (), "output_dir": str(folder)}
-    as_written = {"columns": "", "choices": "", "question_template": "", "reference_model": ""}
-    changes = files_of_stage | as_written | {"calibration": "none"} | settings
-    return train(options.as_(TrainOptions, **changes))
+def begun_stages(folder: Path) -> dict[str, dict[str, Any]]:
+    """For each stage that has made an update, the settings that it was begun with."""
+    stored = files.read_json(folder / _FILE)["stages"] if (folder / _FILE).exists() else {}
+    return {name: each for name, each in stored.items() if RunFolder(str(folder / name)).record()}
 
 
-def _row(pair: Lesson, chats: bool) -> dict[str, Any]:
-    prompt, *responses = pair
+def check_stages(folder: Path, stages: Mapping[str, Mapping[str, Any]]) -> None:
+    """Refuses, before anything is written, settings that would change a stage that has begun.
+
+    A setting is a flag, as `--NAME`, or the hash of something that flags name.
+    """
+    for stage, old in begun_stages(folder).items():
+        new = stages[stage]
+        changed = [name for name in old if name in new and old[name] != new[name]]
+        flags = [f"{n} was {old[n]!r} and is now {new[n]!r}" for n in changed if n.startswith("--")]
+        if changed:
+            raise Changed(folder, flags or changed, REMEDY)
+
+
+def train_stage(
+    model: LanguageModel,
+    pairs: Sequence[TextPair],
+    folder: Path,
+    stage: str,
+    settings: Mapping[str, Any],
+    **keywords: Any,
+) -> Run:
+    """Trains in `folder / stage`, with no calibration term. The pairs are left beside it.
+
+    `settings` are those that `check_stages` will compare, and `keywords` are `train`'s.
+    """
+    place, path = folder / stage, folder / f"{stage}_pairs.jsonl"
+    rows = [_row(pair, chats=bool(model.encoder.tokenizer.chat_template)) for pair in pairs]
+
+    def write_inputs() -> None:
+        files.write_jsonl(path, rows)
+        stages = begun_stages(folder) | {stage: settings}
+        files.write_json(folder / _FILE, {"format_version": 1, "stages": stages})
+
+    if RunFolder(str(place)).record():
+        rows = _as_begun(rows, path)
+    else:
+        write_inputs()
+    try:
+        data = InMemory(str(path.absolute()), rows)
+        run = train(model, data, output_dir=place, calibration="none", **keywords)
+    except Changed as error:
+        raise Changed(folder, error.differences, REMEDY) from None
+    if stage not in begun_stages(folder):
+        write_inputs()
+    return run
+
+
+def _row(pair: TextPair, chats: bool) -> dict[str, Any]:
+    prompt = pair.prompt
+    responses = {name: text for name, text in pair._asdict().items() if name != "prompt"}
+    responses = {name: text for name, text in responses.items() if text is not None}
     if isinstance(prompt, Request) and not chats:
-        prompt, responses = prompt.as_text(), [f" {str(text).lstrip()}" for text in responses]
-    elif isinstance(prompt, Request):
-        prompt = prompt.as_messages()
-    return dict(zip(Lesson._fields, (prompt, *responses), strict=True))
+        return {"prompt": prompt.as_text()} | {k: f" {v.lstrip()}" for k, v in responses.items()}
+    return {"prompt": prompt.as_messages() if isinstance(prompt, Request) else prompt} | responses
+
+
+def _as_begun(rows: list[dict[str, Any]], path: Path) -> list[dict[str, Any]]:
+    """Release 0.1 gave SFT's rows a rejected response, which is in the hash that its runs hold."""
+    if "rejected" in rows[0] or not path.exists():
+        return rows
+    try:
+        stored = [json.loads(line) for line in files.read_text(path).splitlines()]
+    except ValueError:
+        return rows
+    without = [{k: v for k, v in row.items() if k != "rejected"} for row in stored]
+    return stored if without == rows else rows

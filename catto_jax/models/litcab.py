@@ -2,6 +2,7 @@
 
 import math
 from pathlib import Path
+from typing import Protocol
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +12,6 @@ import safetensors.numpy
 from jaxtyping import Array, Float
 
 from catto_jax.models.architecture import Architecture
-from catto_jax.models.hub import ModelFiles
 from catto_jax.models.precision import project
 from catto_jax.runtime import files
 from catto_jax.runtime.errors import UserError
@@ -22,6 +22,15 @@ _STAMP = {"format": "catto litcab layer", "format_version": "1"}
 
 # `weight` and `bias`; of low rank, `W` is `weight @ down`. A `temperature` divides the result.
 Layer = dict[str, Array]
+
+
+class Identified(Protocol):
+    """A model, as far as a layer's file speaks of it."""
+
+    name: str
+
+    @property
+    def fingerprint(self) -> str: ...
 
 
 def new_layer(arch: Architecture, rank: int, seed: int) -> Layer:
@@ -45,14 +54,14 @@ def adjust(
     return logits / layer["temperature"] if "temperature" in layer else logits
 
 
-def save(path: Path, layer: Layer, source: ModelFiles, fit: str) -> None:
+def save(path: Path, layer: Layer, source: Identified, fit: str) -> None:
     """`fit` is a hash of all that the layer's values depend on."""
     about = _STAMP | {"model": source.name, "fingerprint": source.fingerprint, "fit": fit}
     arrays = {name: np.asarray(value, order="C") for name, value in layer.items()}
     files.write_bytes(path, safetensors.numpy.save(arrays, about))
 
 
-def load(name: str, source: ModelFiles) -> Layer:
+def load(name: str, source: Identified) -> Layer:
     """`name` is the layer's file, or the folder that `catto litcab` wrote."""
     path = files.local_path(name)
     path = path / FILE if path.is_dir() else path

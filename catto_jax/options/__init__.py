@@ -1,6 +1,6 @@
-"""Each command's settings, as frozen dataclasses. Every field is a flag."""
+"""Settings, as frozen dataclasses. Each field is both a flag and a Python keyword."""
 
-from catto_jax.options.base import Options
+from catto_jax.options.base import Options, flag_fields
 from catto_jax.options.inference import (
     ClaimsOptions,
     CompareOptions,
@@ -26,10 +26,12 @@ from catto_jax.options.predictions import (
 from catto_jax.options.training import (
     ClusterOptions,
     ExportOptions,
+    PartialTrainOptions,
     PlanOptions,
     QuickstartOptions,
     SweepOptions,
     TrainOptions,
+    TuningOptions,
 )
 
 __all__ = [
@@ -50,6 +52,7 @@ __all__ = [
     "LitcabOptions",
     "ModelOptions",
     "Options",
+    "PartialTrainOptions",
     "PlanOptions",
     "QuestionOptions",
     "QuickstartOptions",
@@ -59,4 +62,6 @@ __all__ = [
     "ScoreOptions",
     "SweepOptions",
     "TrainOptions",
+    "TuningOptions",
+    "flag_fields",
 ]

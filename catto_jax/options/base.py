@@ -1,7 +1,9 @@
 """What every command's settings share: a field with its help and limits, and their check."""
 
 import dataclasses
+import difflib
 import math
+from collections.abc import Iterable
 from typing import Any, TypeVar
 
 from catto_jax.runtime.errors import UserError
@@ -23,7 +25,8 @@ def option(
 ) -> Any:
     """A field with its help and its limits.
 
-    `may_change` lets a resumed run give another value. A list `with_commas` is not split at them.
+    A command line must give what is `required`. `may_change` lets a resumed run give another
+    value. A list `with_commas` is not split at them.
     """
     rules = {"one_of": one_of, "at_least": at_least, "above": above, "below": below}
     traits = {"required": required, "may_change": may_change, "with_commas": with_commas}
@@ -40,13 +43,25 @@ class Options:
         own = dataclasses.asdict(self)
         return kind(**{name: own[name] for name in own.keys() & shared} | changes)
 
+    def flags(self) -> dict[str, Any]:
+        """Each flag's value."""
+        return {field.name: getattr(self, field.name) for field in flag_fields(self)}
+
     def __post_init__(self) -> None:
-        for field in dataclasses.fields(self):
-            value, rules = getattr(self, field.name), field.metadata
-            if rules["required"] and not value:
-                raise UserError(f"--{field.name} is required. {rules['help']}")
-            if wanted := _broken_rule(value, rules):
+        for field in flag_fields(self):
+            value = getattr(self, field.name)
+            if wanted := _broken_rule(value, field.metadata):
                 raise UserError(f"--{field.name}={value} is not allowed: it must be {wanted}.")
+
+
+def flag_fields(options: Options | type[Options]) -> list[dataclasses.Field[Any]]:
+    """The fields that `option` made."""
+    return [field for field in dataclasses.fields(options) if field.metadata]
+
+
+def nearest(name: str, known: Iterable[str]) -> str | None:
+    """The known name that a misspelt one most likely means."""
+    return next(iter(difflib.get_close_matches(name.lower().replace("-", "_"), [*known], 1)), None)
 
 
 def _broken_rule(value: Any, rules: Any) -> str | None:

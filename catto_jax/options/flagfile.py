@@ -1,15 +1,14 @@
 """Options to and from absl flags."""
 
-import dataclasses
-import difflib
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TypeVar
 
 from absl import flags
 
-from catto_jax.options.base import Options
+from catto_jax.options.base import Options, flag_fields, nearest
+from catto_jax.options.training import term_weights
 from catto_jax.runtime import files
 from catto_jax.runtime.errors import UserError
 
@@ -28,38 +27,58 @@ _DEFINE = {
 
 def parse(kind: type[T], argv: Sequence[str]) -> T:
     """Reads flags and `--flagfile`s in order; a later value replaces an earlier one."""
-    values = flags.FlagValues()
-    for field in dataclasses.fields(kind):
+    values, arguments = flags.FlagValues(), list(_expand(argv, ()))
+    for field in flag_fields(kind):
         define = _DEFINE[type(field.default)]
         define(field.name, field.default, field.metadata["help"], flag_values=values)  # type: ignore[operator]
+    weights = _term_weight_flags(arguments, values)
+    for name in weights:
+        flags.DEFINE_float(name, None, "A term's weight.", flag_values=values)
     try:
-        _, *extra = values(["catto", *_expand(argv, ())])
+        _, *extra = values(["catto", *arguments])
     except flags.UnrecognizedFlagError as error:
-        near = difflib.get_close_matches(error.flagname.lower().replace("-", "_"), list(values), 1)
-        hint = f"Did you mean --{near[0]}?" if near else "--help lists the flags."
-        raise UserError(f"Unknown flag --{error.flagname}. {hint}") from None
+        raise unknown_flag(error.flagname, values) from None
     except flags.Error as error:
         raise UserError(f"{error}. --help shows what each flag takes.") from None
     if extra:
         raise UserError(f"Unexpected argument {extra[0]!r}. Write each setting as --name=value.")
 
     settings = values.flag_values_dict()
-    for field in dataclasses.fields(kind):
+    if weights:
+        settings["term_weights"] = term_weights({name: settings.pop(name) for name in weights})
+    for field in flag_fields(kind):
         if field.metadata["one_of"]:
             settings[field.name] = settings[field.name].lower()
         elif isinstance(field.default, tuple):
-            settings[field.name] = _join_lists(settings[field.name], field.metadata["with_commas"])
+            settings[field.name] = join_lists(settings[field.name], field.metadata["with_commas"])
+        if field.metadata["required"] and not settings[field.name]:
+            raise UserError(f"--{field.name} is required. {field.metadata['help']}")
     return kind(**settings)
 
 
-def as_arguments(options: Options, kind: type[Options] | None = None) -> list[str]:
-    """The flags that `parse` reads back to the same options, or to their part that is a `kind`."""
-    flags = []
-    for field in dataclasses.fields(kind or options):
-        value = getattr(options, field.name)
-        values = value if field.metadata["with_commas"] else [value]
-        flags += [f"--{field.name}={as_text(each)}" for each in values]
-    return flags
+def unknown_flag(name: str, known: Iterable[str]) -> UserError:
+    hint = (
+        f"Did you mean --{near}?" if (near := nearest(name, known)) else "--help lists the flags."
+    )
+    return UserError(f"Unknown flag --{name}. {hint}")
+
+
+def _term_weight_flags(arguments: Sequence[str], values: flags.FlagValues) -> set[str]:
+    """With `--terms`, any `--NAME_weight`. The names are checked when that file is run."""
+    if "terms" not in values or not any(re.fullmatch("--?terms(=.+)?", a) for a in arguments):
+        return set()
+    named = (re.match(r"--?(\w+_weight)(=|$)", argument) for argument in arguments)
+    return {match[1] for match in named if match and match[1] not in values}
+
+
+def as_arguments(options: Options) -> list[str]:
+    """The flags that `parse` reads back to the same options."""
+    repeated = {field.name for field in flag_fields(options) if field.metadata["with_commas"]}
+    return [
+        f"--{name}={as_text(each)}"
+        for name, value in options.flags().items()
+        for each in (value if name in repeated else [value])
+    ]
 
 
 def as_text(value: object) -> str:
@@ -81,7 +100,7 @@ def render(options: Options) -> str:
 def describe(kind: type[Options]) -> str:
     """The flags as `--help` shows them, the required ones first."""
     entries = []
-    for field in sorted(dataclasses.fields(kind), key=lambda field: not field.metadata["required"]):
+    for field in sorted(flag_fields(kind), key=lambda field: not field.metadata["required"]):
         rules, default = field.metadata, field.default
         default = ",".join(default) if isinstance(default, tuple) else default
         need = "  (required)" if rules["required"] and not default else ""
@@ -90,7 +109,7 @@ def describe(kind: type[Options]) -> str:
     return "\n".join([*entries, "  --flagfile=\n      A file of flags, one a line."])
 
 
-def _join_lists(values: Sequence[str], with_commas: bool) -> tuple[str, ...]:
+def join_lists(values: Sequence[str], with_commas: bool) -> tuple[str, ...]:
     """A repeated list flag adds to the list, and an empty value clears it."""
     items: list[str] = []
     for value in values:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import re
+from collections.abc import Mapping
 from typing import Any
 
 from catto_jax.options.base import Options, option
@@ -9,6 +10,14 @@ from catto_jax.options.inputs import DataOptions, ModelOptions
 from catto_jax.runtime.errors import UserError
 
 _SCHEDULES = ("linear", "cosine", "constant")
+
+
+TermWeights = tuple[tuple[str, float], ...]  # Of the user's own terms, by name.
+
+
+def term_weights(flags: Mapping[str, float]) -> TermWeights:
+    """From the values of flags that are called `NAME_weight`."""
+    return tuple(sorted((name.removesuffix("_weight"), value) for name, value in flags.items()))
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -101,7 +110,19 @@ class TuningOptions(Options):
 class ObjectiveOptions(Options):
     """The terms of the loss, and their weights."""
 
-    dpo_weight: float = option(1.0, "DPO's weight.", at_least=0)
+    loss_type: str = option(
+        "sigmoid",
+        "The preference loss, by TRL's name. sigmoid is DPO; simpo needs no reference.",
+        one_of=("sigmoid", "ipo", "hinge", "robust", "sigmoid_norm", "apo_zero", "simpo"),
+    )
+    dpo_weight: float = option(1.0, "The preference loss's weight.", at_least=0)
+    label_smoothing: float = option(
+        0.0,
+        "For robust and simpo: the share of pairs that are the wrong way round.",
+        at_least=0,
+        below=0.5,
+    )
+    simpo_gamma: float = option(0.5, "The margin that simpo asks of the rewards.", at_least=0)
     calibration: str = option(
         "absolute", "The calibration term.", one_of=("none", "absolute", "expected", "brier", "bce")
     )
@@ -117,7 +138,7 @@ class ObjectiveOptions(Options):
     margin_scale: float = option(1.0, "CATTO's z is sigmoid(this × the margin).", above=0)
     stop_surrogate_gradient: bool = option(False, "Hold z constant in the gradient.")
     answer_tokens_only: bool = option(
-        False, "Terms other than DPO skip the start and the end that both responses share."
+        False, "The other terms skip the start and the end that both responses share."
     )
     sft_weight: float = option(0.0, "The weight of the chosen tokens' cross-entropy.", at_least=0)
     sft_smoothing: float = option(0.0, "That term's label smoothing.", at_least=0, below=1)
@@ -125,6 +146,16 @@ class ObjectiveOptions(Options):
     rcft_steps: int = option(0, "The last so many updates are RCFT, a second stage.", at_least=0)
     rcft_weight: float = option(1.0, "The weight of RCFT's term beside its SFT.", at_least=0)
     rcft_rounds: int = option(2, "How often RCFT measures its bins.", at_least=1)
+    # A resumed run compares the terms themselves, not the file's name.
+    terms: str = option(
+        "",
+        "A Python file whose TERMS are added to the loss. Each gets a flag, --NAME_weight.",
+        may_change=True,
+    )
+    term_weights: TermWeights = ()
+
+    def flags(self) -> dict[str, Any]:
+        return super().flags() | {f"{name}_weight": weight for name, weight in self.term_weights}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -174,6 +205,11 @@ class TrainOptions(ClusterOptions, ObjectiveOptions, TuningOptions, DataOptions,
         super().__post_init__()
         if self.lora_layers and not self.lora_rank:
             raise UserError("--lora_layers says where the adapters go. Also give --lora_rank.")
+        if self.label_smoothing and self.loss_type not in ("robust", "simpo"):
+            raise UserError(
+                f"--loss_type={self.loss_type} has no --label_smoothing, here as in TRL. Use "
+                "--loss_type=robust or simpo, or --sft_smoothing for the SFT term."
+            )
         if self.cache_states and not self.lora_layers:
             raise UserError("--cache_states keeps the output of frozen layers. Give --lora_layers.")
         if self.rcft_steps > self.max_steps > 0:
@@ -184,7 +220,15 @@ class TrainOptions(ClusterOptions, ObjectiveOptions, TuningOptions, DataOptions,
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class SweepOptions(TrainOptions):
+class PartialTrainOptions(TrainOptions):
+    """Flags that a grid has yet to complete. Each run checks its own against each other."""
+
+    def __post_init__(self) -> None:
+        ClusterOptions.__post_init__(self)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class SweepOptions(PartialTrainOptions):
     model: str = option("", "As for train. Give it here or in the grid.")
     train_data: str = option("", "As for train. Give it here or in the grid.")
     output_dir: str = option(
@@ -203,7 +247,7 @@ class SweepOptions(TrainOptions):
     )
 
     def __post_init__(self) -> None:
-        ClusterOptions.__post_init__(self)  # Each run checks its own flags against each other.
+        super().__post_init__()
         if self.shard_index >= self.num_shards:
             raise UserError("--shard_index counts from 0, and must be below --num_shards.")
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 import logging
-from pathlib import Path
+import os
 from typing import Any
 
 import jax.numpy as jnp
@@ -12,24 +12,55 @@ from jaxtyping import Array
 from catto_jax import calibrators
 from catto_jax.calibrators.calibrator import CONFIDENCE_MAPS, METHODS
 from catto_jax.calibrators.confidence import LOG_OF_ZERO
+from catto_jax.data.readers.python_rows import Data, as_source
+from catto_jax.data.readers.rows import parse_columns
 from catto_jax.predictions.arrays import Predictions
+from catto_jax.predictions.lines import prediction_lines
+from catto_jax.predictions.reading import read_predictions
 from catto_jax.runtime import files
 from catto_jax.runtime.doubles import in_double_precision
-from catto_jax.runtime.errors import UserError
+from catto_jax.runtime.errors import BadKeyword, UserError
 
 _MASKED = 5000  # Below the largest logit. The usual masks are -9999, -1e9 and -inf.
 
 _log = logging.getLogger(__name__)
 
 
-@dataclasses.dataclass(frozen=True)
-class Stored:
+@dataclasses.dataclass(frozen=True, repr=False)
+class FittedCalibrator:
+    """What `catto.calibrate` returns, and what a calibrator's file holds."""
+
     name: str
     calibrator: calibrators.Calibrator
     fitted_on: dict[str, Any]  # Empty in a file that was written by hand.
+    notes: dict[str, Any] = dataclasses.field(default_factory=dict)  # On the fit.
+    summary: dict[str, Any] = dataclasses.field(default_factory=dict)  # What the command prints.
+
+    def __repr__(self) -> str:
+        scalars = {name: round(float(x), 4) for name, x in self.params.items() if not x.ndim}
+        return f"FittedCalibrator({self.method!r}{f', {scalars}' if scalars else ''})"
+
+    @property
+    def method(self) -> str:
+        return self.calibrator.method
+
+    @property
+    def params(self) -> dict[str, np.ndarray]:
+        return {name: np.asarray(value) for name, value in self.calibrator.params.items()}
+
+    def apply(self, predictions: Data, columns: str = "") -> list[dict[str, Any]]:
+        """The calibrated predictions, as `catto apply` writes them."""
+        given = read_predictions(as_source(predictions, "predictions"), columns)
+        return list(prediction_lines(self.calibrated(given), given.form, parse_columns(columns)))
 
     @in_double_precision()
-    def apply(self, predictions: Predictions, warn_if_fitted_on: bool = False) -> Predictions:
+    def save(self, output: str | os.PathLike[str]) -> None:
+        """Writes the file that `--calibrator` takes."""
+        stored = calibrators.to_dict(self.calibrator) | {"fitted_on": self.fitted_on} | self.notes
+        files.write_json(files.output_file(os.fspath(output)), stored)
+
+    @in_double_precision()
+    def calibrated(self, predictions: Predictions, warn_if_fitted_on: bool = False) -> Predictions:
         self._check_form(predictions)
         values = self._fit_classes(predictions, inputs(predictions))
         if warn_if_fitted_on and self.fitted_on.get("fingerprint") == predictions.fingerprint():
@@ -95,17 +126,21 @@ def inputs(predictions: Predictions) -> Array:
     return jnp.asarray(np.where(np.isneginf(values) & predictions.present(), floor, values))
 
 
-def save(
-    path: Path, calibrator: calibrators.Calibrator, fitted: Predictions, notes: dict[str, Any]
-) -> None:
-    fitted_on = {"form": fitted.form, "rows": len(fitted), "fingerprint": fitted.fingerprint()}
-    if fitted.form != "confidence":
-        fitted_on["classes"] = np.unique(fitted.classes).tolist()
-    files.write_json(path, calibrators.to_dict(calibrator) | {"fitted_on": fitted_on} | notes)
+def description_of(rows: Predictions) -> dict[str, Any]:
+    """For `fitted_on`."""
+    found = {"form": rows.form, "rows": len(rows), "fingerprint": rows.fingerprint()}
+    if rows.form != "confidence":
+        found["classes"] = np.unique(rows.classes).tolist()
+    return found
 
 
 @in_double_precision()
-def load(name: str) -> Stored:
+def load(given: str | os.PathLike[str] | FittedCalibrator) -> FittedCalibrator:
+    if isinstance(given, FittedCalibrator):
+        return given
+    if not isinstance(given, str | os.PathLike):
+        raise BadKeyword(f"calibrator={given!r:.80}: give what `calibrate` returned, or its file.")
+    name = os.fspath(given)
     stored = files.read_json(files.local_path(name))
     fitted_on = stored.get("fitted_on") or {}
     try:
@@ -115,4 +150,4 @@ def load(name: str) -> Stored:
         raise UserError(
             f"{name} is no calibrator that can be used: {error}. Fit one with `catto calibrate`."
         ) from None
-    return Stored(name, calibrator, fitted_on)
+    return FittedCalibrator(name, calibrator, fitted_on)

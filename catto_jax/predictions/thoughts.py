@@ -1,6 +1,9 @@
 """The thoughts that a reasoning model writes around its answer, which are never read."""
 
+import dataclasses
 import re
+
+from catto_jax.data.records import Sample
 
 _NAME = r"(?:\w{1,12}:)?(?:think|thinking|thought)"
 OPENING_TAG = re.compile(rf"(?i:<{_NAME}>)|\[THINK\]|◁think▷|<\|channel\|>analysis")
@@ -36,3 +39,11 @@ def without_thoughts(text: str) -> str:
 def opens_thought(prompt: str) -> bool:
     """Whether the prompt ends with an opening tag, so that the response begins as a thought."""
     return any(not prompt[tag.end() :].strip() for tag in OPENING_TAG.finditer(prompt))
+
+
+def as_begun_in_thought(sample: Sample) -> Sample:
+    """A response to such a prompt. If it has no tag it is all thought, and gets the opening one."""
+    if _TAG.search(sample.text):
+        return sample
+    ends = [end + len("<think>") for end in sample.ends]
+    return dataclasses.replace(sample, text=f"<think>{sample.text}", ends=ends)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from matplotlib.figure import Figure
 
 from catto_jax.reports import plots
-from catto_jax.reports.sections import Block, Section
+from catto_jax.reports.sections import Block, Section, term_headings
 from catto_jax.reports.tables import Cells
 
 SPREAD_NOTE = "Mean ± sample standard deviation over the seeds that finished."
@@ -24,8 +24,6 @@ _COLUMNS = {
     "confidence_at_4": "Confidence@4",
     "rewards/accuracies": "Preference accuracy",
     "loss": "Loss",
-    "dpo_loss": "DPO loss",
-    "calibration_loss": "Calibration term",
 }
 _PREFERENCE = "rewards/accuracies"
 _OF_PAIRS = " (pairs: accuracy, confidence, ECE and Brier are those of the chosen tokens)"
@@ -69,12 +67,20 @@ def sections(settings: Sequence[Setting], figures: Path) -> list[Section]:
 
 def _prefixes(settings: Sequence[Setting]) -> dict[str, str]:
     names = dict.fromkeys(key.split("/")[0] for s in settings for key in s.figures if "/" in key)
-    pairs = {name for name in names if any(f"{name}/{_PREFERENCE}" in s.figures for s in settings)}
-    return {name + _OF_PAIRS * (name in pairs): f"{name}/" for name in names} or {_NO_SET: ""}
+    titles = {name + _OF_PAIRS if _terms(settings, f"{name}/") else name: name for name in names}
+    return {title: f"{name}/" for title, name in titles.items()} or {_NO_SET: ""}
+
+
+def _terms(settings: Sequence[Setting], prefix: str) -> dict[str, str]:
+    """The headings of the terms that any setting ran."""
+    keys = (key for each in settings for key in each.figures if key.startswith(prefix))
+    own = (key.removeprefix(prefix) for key in keys)
+    return term_headings(key for key in own if "/" not in key)
 
 
 def _cells(settings: Sequence[Setting], prefix: str) -> Cells:
-    shown = [key for key in _COLUMNS if any(prefix + key in each.figures for each in settings)]
+    headings = _COLUMNS | _terms(settings, prefix)
+    shown = [key for key in headings if any(prefix + key in each.figures for each in settings)]
 
     def figure(setting: Setting, key: str) -> str:
         if prefix + key not in setting.figures:
@@ -88,16 +94,17 @@ def _cells(settings: Sequence[Setting], prefix: str) -> Cells:
         )
         return [*map(str, setting.flags.values()), runs, *(figure(setting, key) for key in shown)]
 
-    header = [*settings[0].flags, "Runs", *(_COLUMNS[key] for key in shown)]
+    header = [*settings[0].flags, "Runs", *(headings[key] for key in shown)]
     return Cells(header, list(map(row, settings)), len(header) - len(shown))
 
 
 def _against(settings: Sequence[Setting], flag: str, prefix: str) -> Figure | None:
     """A line for each combination of the other flags, if the flag takes several values."""
-    shown: Mapping[str, str] = _PLOTTED if prefix else {"dpo_loss": "DPO loss", "loss": "Loss"}
-    if any(prefix + _PREFERENCE in each.figures for each in settings):
-        shown = {_PREFERENCE: _COLUMNS[_PREFERENCE], **shown}
-    done = [each for each in settings if all(prefix + key in each.figures for key in shown)]
+    shown: Mapping[str, str] = _PLOTTED if prefix else _terms(settings, "") | {"loss": "Loss"}
+    shown = {_PREFERENCE: _COLUMNS[_PREFERENCE], **shown}
+    finished = [each for each in settings if each.figures]
+    shown = {k: v for k, v in shown.items() if all(prefix + k in s.figures for s in finished)}
+    done = finished if shown else []
     varied = [name for name in settings[0].flags if len({s.flags[name] for s in done}) > 1]
     if flag not in varied:
         return None

@@ -28,7 +28,9 @@ def curve(runs: Mapping[str, History], metric: str) -> Figure:
     figure = Figure(figsize=(4.2, 2.6), layout="constrained")
     axes = _plain(figure.subplots())
     for i, (name, history) in enumerate(runs.items()):
-        points = np.array([(line["step"], line[metric]) for line in history])
+        points = np.array([(line["step"], line[metric]) for line in history if metric in line])
+        if not len(points):
+            continue
         spans = np.array_split(points, min(len(points), _MOST_POINTS))
         steps, values = np.array([span.mean(axis=0) for span in spans]).T
         marker = "." if len(steps) < 30 else ""

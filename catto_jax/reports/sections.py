@@ -9,10 +9,20 @@ from catto_jax.reports import plots
 from catto_jax.reports.summary import Summary
 from catto_jax.reports.tables import Cells
 
-_CURVES = {
-    "loss": "Loss",
+_TERMS = {
     "dpo_loss": "DPO loss",
-    "calibration_loss": "Calibration term, before its weight",
+    "ipo_loss": "IPO loss",
+    "hinge_loss": "Hinge loss",
+    "robust_loss": "Robust DPO loss",
+    "sigmoid_norm_loss": "DPO loss per token",
+    "apo_zero_loss": "APO-zero loss",
+    "simpo_loss": "SimPO loss",
+    "calibration_loss": "Calibration term",
+    "sft_loss": "SFT term",
+    "kl_loss": "KL term",
+    "rcft_loss": "RCFT term",
+}
+_CURVES = {
     "rewards/margins": "Reward margin",
     "logps/chosen": "Log-probability of the chosen response",
     "grad_norm": "Gradient norm",
@@ -26,7 +36,6 @@ _MAIN = {
     "brier": "Brier",
     "nll": "NLL",
     "bas": "BAS",
-    "dpo_loss": "DPO loss",
     "rewards/accuracies": "Preference accuracy",
 }
 _FURTHER = {
@@ -62,7 +71,22 @@ def evaluation_section(name: str, summaries: Mapping[str, Summary]) -> Section:
 
 
 def training_section(runs: Mapping[str, plots.History]) -> Section:
-    return "Training", [{caption: plots.curve(runs, key) for key, caption in _CURVES.items()}]
+    """A curve for the loss, for each term that ran, and for a few other figures."""
+    logged = dict.fromkeys(key for history in runs.values() for line in history for key in line)
+    captions = {"loss": "Loss"} | term_headings(logged)
+    captions |= {key: caption for key, caption in _CURVES.items() if key in logged}
+    curves = {caption: plots.curve(runs, key) for key, caption in captions.items()}
+    return "Training", [curves, "Each term is shown before its weight."]
+
+
+def term_headings(keys: Iterable[str]) -> dict[str, str]:
+    """For those of the keys that are a term's. The calibration term's two sides count as one."""
+    sides = ("calibration_chosen_loss", "calibration_rejected_loss")
+    return {
+        key: _TERMS.get(key, f"Term “{key.removesuffix('_loss')}”")
+        for key in keys
+        if key.endswith("_loss") and key not in sides
+    }
 
 
 def difference_section(label: str, difference: Summary) -> Section:
@@ -98,6 +122,8 @@ def all_figures(summaries: Mapping[str, Summary]) -> dict[str, dict[str, Figure]
 def _evaluation(summaries: Mapping[str, Summary]) -> Iterator[Block]:
     first = next(iter(summaries.values()))
     yield table(summaries, _MAIN)
+    if terms := term_headings(key for each in summaries.values() for key in each):
+        yield table(summaries, terms)
     if "auroc" in first:
         yield table(summaries, [*_FURTHER, *(key for key in first if "@" in key)])
     yield (
@@ -109,7 +135,7 @@ def _evaluation(summaries: Mapping[str, Summary]) -> Iterator[Block]:
     undefined = [item for each in summaries.values() for item in each.get("undefined", {}).items()]
     for key, reason in dict.fromkeys(undefined):
         yield f"{_HEADINGS.get(key, key)} is undefined: {reason}."
-    if "dpo_loss" in first:
+    if "pairs" in first:
         yield (
             "This set holds pairs. Accuracy, confidence, ECE, Brier and NLL are those of the "
             "next-token predictions on the chosen responses, and n counts their tokens. Preference "

@@ -1,6 +1,7 @@
 """The one exception that reaches users as a message, with no traceback."""
 
 import signal
+from collections.abc import Iterable
 
 OUT_OF_MEMORY = (
     "The device ran out of memory. Try --remat=always, a smaller --row_length or --max_length, "
@@ -17,6 +18,21 @@ class UserError(Exception):
 def first_line(error: BaseException) -> str:
     """The gist of a library's exception, to quote in a `UserError`."""
     return next(iter(str(error).strip().splitlines()), type(error).__name__)
+
+
+class BadKeyword(UserError, TypeError):
+    """A Python call names a setting that does not exist, or gives one a value of another type."""
+
+
+class Changed(UserError):
+    """A folder holds work that was begun with other settings or files."""
+
+    def __init__(self, folder: object, differences: Iterable[str], remedy: str) -> None:
+        self.differences = list(differences)
+        super().__init__(
+            f"{folder} holds a run that differs: {'; '.join(self.differences)}. To resume it "
+            f"{remedy}; for a new run name another --output_dir."
+        )
 
 
 class Busy(UserError):

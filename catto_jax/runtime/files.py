@@ -5,8 +5,10 @@ import hashlib
 import json
 import math
 import os
+import runpy
 import shutil
 import tempfile
+import traceback
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
@@ -75,10 +77,13 @@ def local_path(name: str) -> Path:
     return Path(name).expanduser()
 
 
-def output_file(name: str, *inputs: str) -> Path:
-    """A file to write later, checked now so that no long work is lost to it."""
+def output_file(name: str, *inputs: object) -> Path:
+    """A file to write later, checked now so that no long work is lost to it.
+
+    It may not be one of the `inputs` that are paths.
+    """
     path = local_path(name).resolve()
-    read = [local_path(each).resolve() for each in inputs if each]
+    read = [local_path(each).resolve() for each in inputs if each and isinstance(each, str)]
     if path in read or (path.exists() and not path.is_file()):
         raise UserError(f"{name} is the input, or not a plain file. Name another file to write.")
     if path.suffix.lower() in (".csv", ".tsv", ".parquet", ".xlsx"):
@@ -87,6 +92,26 @@ def output_file(name: str, *inputs: str) -> Path:
     if not os.access(path.parent, os.W_OK):
         raise UserError(f"{path.parent} cannot be written. Name a file in another folder.")
     return path
+
+
+def new_folder(name: str) -> Path:
+    """A folder to write later, here or in a bucket, which must hold nothing yet."""
+    path = shared_path(name).resolve()
+    if path.exists() and (not path.is_dir() or any(path.iterdir())):
+        raise UserError(f"{path} is in use, and was left as it is. Name a new or empty folder.")
+    return path
+
+
+def run_python(path: Path) -> dict[str, Any]:
+    """Runs a file of the user's own, and returns the names that it defines."""
+    try:
+        return runpy.run_path(str(path))
+    except Exception as error:  # The user's code may raise anything.
+        frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename == str(path)]
+        where = f"{path}, line {frames[-1].lineno}" if frames else str(path)
+        raise UserError(
+            f"{where}: {type(error).__name__}: {first_line(error)}. Correct it."
+        ) from None
 
 
 def read_text(path: Path, most_bytes: float = math.inf) -> str:

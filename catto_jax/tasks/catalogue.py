@@ -1,9 +1,7 @@
 """The tasks that have a name, and a user's own."""
 
-import runpy
-
 from catto_jax.runtime import files
-from catto_jax.runtime.errors import UserError, first_line
+from catto_jax.runtime.errors import UserError
 from catto_jax.tasks.kinds import AnswerOrAbstain, Classification, Sets, Task
 from catto_jax.tasks.maps import letter_of, number_between, one_of
 
@@ -60,12 +58,7 @@ def find_task(name: str) -> Task:
     path = files.local_path(name)
     if path.suffix.lower() != ".py" or not path.is_file():
         raise UserError(f"--task={name}: name one of {', '.join(TASKS)}, or a Python file.")
-    try:
-        task = runpy.run_path(str(path)).get("TASK")
-    except Exception as error:  # The user's code may raise anything.
-        raise UserError(
-            f"{path}: {type(error).__name__}: {first_line(error)}. Correct it."
-        ) from None
+    task = files.run_python(path).get("TASK")
     if not isinstance(task, Task):
         raise UserError(f"{path} must set TASK to a Classification, an AnswerOrAbstain or a Sets.")
     return task

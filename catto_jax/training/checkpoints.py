@@ -8,10 +8,11 @@ from typing import Any
 import orbax.checkpoint as ocp
 
 from catto_jax.models.decoder import Weights
+from catto_jax.models.lora import trainable_shapes
 from catto_jax.models.spec import ModelSpec
 from catto_jax.runtime import files, hosts
 from catto_jax.runtime.errors import UserError, first_line
-from catto_jax.training.step import TrainState, state_shapes
+from catto_jax.training.step import TrainState
 
 
 def saved_steps(folder: Path) -> list[int]:
@@ -59,24 +60,18 @@ class Saver:
             ) from None
 
 
-def restore_state(folder: Path, step: int, spec: ModelSpec) -> TrainState:
-    """Laid out for the spec's mesh, whatever mesh saved it."""
-    items = {
-        name: _restore(folder, step, name, like)
-        for name, like in _items(state_shapes(spec)).items()
-    }
-    return TrainState(weights=items["weights"], **items["optimizer"])
+def restore_state(folder: Path, step: int, shapes: TrainState) -> TrainState:
+    """Laid out as `shapes` is, whatever mesh saved it."""
+    items = {name: _restore(folder, step, name, like) for name, like in _items(shapes).items()}
+    return TrainState(items["optimizer"].pop("step"), items["weights"], items["optimizer"])
 
 
 def restore_weights(folder: Path, step: int, spec: ModelSpec) -> Weights:
-    return _restore(folder, step, "weights", state_shapes(spec).weights)
+    return _restore(folder, step, "weights", trainable_shapes(spec))
 
 
 def _items(state: TrainState) -> dict[str, Any]:
-    return {
-        "weights": state.weights,
-        "optimizer": {"step": state.step, "mu": state.mu, "nu": state.nu},
-    }
+    return {"weights": state.weights, "optimizer": {"step": state.step, **state.optimizer}}
 
 
 def _restore(folder: Path, step: int, item: str, like: Any) -> Any:

@@ -14,12 +14,22 @@ from catto_jax.data.tokens import Encoder
 from catto_jax.runtime import files
 from catto_jax.runtime.errors import UserError
 
+_NAME = r"\w[\w.-]*"  # It names a folder.
+
+
+def check_set_name(name: str) -> str:
+    if not isinstance(name, str) or not re.fullmatch(_NAME, name):
+        raise UserError(
+            f"A held-out set cannot be called {name!r:.80}. Use letters, digits, _ and -."
+        )
+    return name
+
 
 def named_sources(entries: Sequence[str]) -> dict[str, str]:
     """`--eval_data` by name. A set that is given no name takes its file's."""
     sources: dict[str, str] = {}
     for entry in entries:
-        if match := re.fullmatch(r"(\w[\w.-]*)\s*=\s*(.+)", entry):
+        if match := re.fullmatch(rf"({_NAME})\s*=\s*(.+)", entry):
             name, source = match.groups()
         else:
             name, source = re.sub(r"[^\w-]+", "_", Path(entry).stem) or "eval", entry
@@ -47,7 +57,7 @@ class EvalSet:
 
 
 def prepare_set(
-    name: str, source: str, records: Records, encoder: Encoder, limit: int, cache: Path
+    name: str, source: str, records: Records, encoder: Encoder, limit: int, cache: Path | None
 ) -> EvalSet:
     if isinstance(records[0], Pair):
         examples, tally = prepare.usable_pairs(source, records, encoder, limit, cache, seed=0)

@@ -1,21 +1,35 @@
 """Measuring a model on held-out sets, and keeping the results."""
 
 import functools
+import itertools
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
-import jax.numpy as jnp
+import jax
 import numpy as np
 
-from catto_jax import losses
-from catto_jax.inference.forward import BatchTransform, response_logps, token_stats, total_logp
-from catto_jax.inference.scoring import prediction
+from catto_jax.data.packing import Batch
+from catto_jax.inference.batching import device_batches
+from catto_jax.inference.forward import (
+    BatchTransform,
+    by_response,
+    forward,
+    in_groups,
+    require_finite,
+    response_logps,
+    stacked,
+)
 from catto_jax.models.decoder import Model
+from catto_jax.models.head import TokenStats
 from catto_jax.predictions.arrays import Outcomes, outcomes_of_options
-from catto_jax.reports.summary import Summary, summarize
+from catto_jax.reports.summary import Summary, summarize, with_undefined
 from catto_jax.runtime import caches, files, hosts
 from catto_jax.training.eval_sets import EvalSet
+from catto_jax.training.job import Job
+from catto_jax.training.objective import Coefficients, Metrics, Programs, pair_metrics
 from catto_jax.training.reference import Reference
+from catto_jax.training.unpacking import PairTable, packed_sides, tabulate, unpack
 
 
 def stored_results(
@@ -36,27 +50,28 @@ def stored_results(
 
 
 class Evaluations:
-    """Results by set and step, each computed once and kept in `NAME/STEP.json`.
+    """Results by set and step. With a `folder`, each is computed once and kept in `NAME/STEP.json`.
 
     The starting model's answers to questions are also kept in `cache`, for other runs.
     """
 
     def __init__(
         self,
-        folder: Path,
-        sets: Sequence[EvalSet],
+        job: Job,
+        folder: Path | None,
+        cache: Path | None,
         reference: Reference,
-        beta: float,
-        enter: BatchTransform,
-        cache: Path,
+        with_states: BatchTransform,
     ) -> None:
-        self._enter, self._cache = enter, cache
-        self._folder, self._sets, self._reference, self._beta = folder, sets, reference, beta
-        self.results: dict[str, dict[int, Summary]] = {each.name: {} for each in sets}
+        self._job, self._sets, self._folder, self._cache = job, job.eval_sets, folder, cache
+        self._reference, self._with_states = reference, with_states
+        self.results: dict[str, dict[int, Summary]] = {each.name: {} for each in self._sets}
 
     def load(self, last_step: int) -> None:
         """Takes up the results of these same sets, as far as the checkpoint."""
-        stored = hosts.on_leader(lambda: stored_results(self._folder, self._sets, last_step))
+        if not (folder := self._folder):
+            return
+        stored = hosts.on_leader(lambda: stored_results(folder, self._sets, last_step))
         for name, by_step in stored.items():  # Between processes, keys become text.
             self.results[name] = {int(step): summary for step, summary in by_step.items()}
 
@@ -73,67 +88,87 @@ class Evaluations:
         for each in self._sets:
             if step in self.results[each.name]:
                 continue
-            path = self._folder / each.name / f"{step}.json"
+            lines = []
             if each.questions:
                 scores = zip(each.questions, self._logits(model, each, step), strict=True)
                 logits = [question.without_empty(own) for question, own in scores]
-                lines = [prediction(*both) for both in zip(each.questions, logits, strict=True)]
-                hosts.on_leader(
-                    functools.partial(files.write_jsonl, path.with_suffix(".jsonl"), lines)
-                )
+                lines = [q.prediction(own) for q, own in zip(each.questions, logits, strict=True)]
                 summary = summarize(outcomes_of_options(logits, [line["label"] for line in lines]))
             else:
                 summary = self._measure_pairs(model, each)
-            stored = {
-                "format_version": 1,
-                "step": step,
-                "data": each.fingerprint,
-                "metrics": summary,
-            }
-            hosts.on_leader(functools.partial(files.write_json, path, stored))
+            if self._folder:
+                hosts.on_leader(functools.partial(_store, self._folder, each, step, summary, lines))
             self.results[each.name][step] = summary
 
     def _logits(self, model: Model, questions: EvalSet, step: int) -> list[list[float]]:
-        def stored() -> list[list[float]] | None:
-            arrays = caches.load(self._cache / f"{questions.fingerprint}{caches.SUFFIX}")
-            return (
-                [row.tolist() for row in np.split(arrays["logits"], ends)[:-1]] if arrays else None
-            )
-
+        cache = None if step else self._cache
         ends = np.cumsum([len(question.replies) for question in questions.questions])
-        if not step and (logits := hosts.on_leader(stored)):
+
+        def stored(cache: Path) -> list[list[float]] | None:
+            arrays = caches.load(cache / f"{questions.fingerprint}{caches.SUFFIX}")
+            return [x.tolist() for x in np.split(arrays["logits"], ends)[:-1]] if arrays else None
+
+        if cache and (logits := hosts.on_leader(lambda: stored(cache))):
             return logits
-        logits = list(response_logps(model, questions.examples, questions.name, enter=self._enter))
-        if not step:
+        logits = response_logps(
+            model, questions.examples, questions.name, with_states=self._with_states
+        )
+        if cache:
             arrays = {"logits": np.concatenate(logits)}
-            hosts.on_leader(lambda: caches.save(self._cache, questions.fingerprint, arrays))
+            hosts.on_leader(lambda: caches.save(cache, questions.fingerprint, arrays))
         return logits
 
-    def _measure_pairs(self, model: Model, pairs: EvalSet) -> Summary:
-        """DPO's figures, and the calibration of the chosen responses' next-token predictions."""
-        reference = self._reference.for_evaluation(pairs.examples, self._enter)
+    def _measure_pairs(self, model: Model, held_out: EvalSet) -> Summary:
+        """The run's terms, and the calibration of the chosen responses' next-token predictions."""
+        objective, count = self._job.schedule.held_out_objective, len(held_out.examples)
+        coefficients = objective.coefficients(objective.weights_at(0))
+        whole = iter(held_out.examples)
+        packed = packed_sides(held_out.examples, objective.reads_rejected)
+        shares, chosen = [], []
+        for group, shape in in_groups(model.spec, packed, held_out.name):
+            batches = list(map(self._with_states, device_batches(model.spec, group, shape)))
+            table = tabulate(
+                list(itertools.islice(whole, len(group))),
+                shape,
+                with_rejected=objective.reads_rejected,
+                answer_tokens_only=self._job.options.answer_tokens_only,
+                reference=self._reference.values(group, batches)
+                if objective.reads_reference
+                else (),
+            )
+            stats = [forward(*model, batch) for batch in batches]
+            values = require_finite(list(map(stacked, stats)))
+            chosen += [responses[0] for responses in by_response(group, batches, values)]
+            for own, batch in zip(stats, batches, strict=True):
+                share = _pair_metrics(objective.programs, coefficients, own, batch, table)
+                shares.append({k: hosts.to_numpy(v) * len(group) for k, v in share.items()})
         self._reference.flush()
-        stats = list(token_stats(model, pairs.examples, pairs.name, enter=self._enter))
-        logps = np.array(
-            [[total_logp(response) for response in pair] for pair in stats], np.float32
-        )
-        target, rival, squares, _ = np.concatenate(
-            [chosen for chosen, _ in stats], axis=1, dtype=float
-        )
+
+        target, rival, squares, _ = np.concatenate(chosen, dtype=float).T
         tokens = Outcomes(
             np.exp(np.maximum(target, rival)), 1.0 * (target > rival), target, squares
         )
-        dpo = losses.dpo_loss(
-            chosen=jnp.asarray(logps[:, 0]),
-            rejected=jnp.asarray(logps[:, 1]),
-            ref_chosen=jnp.asarray(reference[:, 0]),
-            ref_rejected=jnp.asarray(reference[:, 1]),
-            beta=self._beta,
-        )
-        margins = self._beta * ((logps - reference) @ [1, -1])
-        return summarize(tokens) | {
-            "pairs": len(logps),
-            "dpo_loss": float(dpo.mean()),
-            "rewards/accuracies": float((margins > 0).mean()),
-            "rewards/margins": float(margins.mean()),
-        }
+        means = objective.named({k: sum(each[k] for each in shares) / count for k in shares[0]})
+        means = {k: v for k, v in means.items() if k.endswith(("_loss", "accuracies", "margins"))}
+        undefined = {k: "it is not finite on some pair" for k in means if not np.isfinite(means[k])}
+        return with_undefined(summarize(tokens) | {"pairs": count} | means, undefined)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _pair_metrics(
+    programs: Programs,
+    coefficients: Coefficients,
+    stats: TokenStats,
+    batch: Batch,
+    table: PairTable,
+) -> Metrics:
+    return pair_metrics(programs, coefficients, *unpack(stats, batch, table))
+
+
+def _store(
+    folder: Path, held_out: EvalSet, step: int, summary: Summary, lines: Sequence[dict[str, Any]]
+) -> None:
+    if lines:
+        files.write_jsonl(folder / held_out.name / f"{step}.jsonl", lines)
+    stored = {"format_version": 1, "step": step, "data": held_out.fingerprint, "metrics": summary}
+    files.write_json(folder / held_out.name / f"{step}.json", stored)

@@ -17,14 +17,13 @@ from catto_jax.training.job import with_lora
 
 def export(options: ExportOptions) -> dict[str, Any]:
     """Writes a checkpoint as a Hugging Face folder. Only a LoRA run needs its starting model."""
-    folder, output = RunFolder(options.run_dir), files.shared_path(options.output).resolve()
+    folder = RunFolder(options.run_dir)
     record, steps = folder.record(), saved_steps(folder.checkpoints)
     if not record or not steps:
         raise UserError(f"{folder.path} has no checkpoint. Give a run's --output_dir as --run_dir.")
     if (step := options.step or steps[-1]) not in steps:
         raise UserError(f"{folder.path} has no checkpoint at step {step}. Choose from {steps}.")
-    if output.exists() and (not output.is_dir() or any(output.iterdir())):
-        raise UserError(f"{output} is in use, and was left as it is. Name a new or empty folder.")
+    output = files.new_folder(options.output)
 
     with files.on_disk(folder.description) as local:
         description = open_files(str(local))

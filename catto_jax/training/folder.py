@@ -1,43 +1,27 @@
-"""A run's folder: what is where, who may write to it, and whether a command may resume it."""
+"""A run's folder: what is where, and who may write to it."""
 
 import contextlib
 import dataclasses
+import json
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from catto_jax import __version__
 from catto_jax.options import TrainOptions, flagfile
 from catto_jax.runtime import files, folders, hosts
 from catto_jax.runtime.errors import UserError
 from catto_jax.training.checkpoints import saved_steps
-from catto_jax.training.schedule import learning_rate, objective_at
 
-FORMAT_VERSION = 1
-
-CONTENTS = {
-    "model": ("the starting model", ("model",)),
-    "reference": ("the reference model", ("reference_model",)),
-    "tokens": (
-        "the training data, as tokens",
-        (
-            "train_data",
-            "max_length",
-            "tokenizer",
-            "columns",
-            "choices",
-            "question_template",
-            "answer_by",
-            "as_chat",
-        ),
-    ),
-}
+FORMAT_VERSION = 2  # Version 1 had no `terms` and no `optimizer`, and reads as a run without.
 
 
 class Record(NamedTuple):
-    """What decides a run's result: its resolved options, and hashes of what they named."""
+    """What decides a run's result: its resolved options, and signs of what they named."""
 
     options: TrainOptions
-    fingerprints: Mapping[str, str]  # By the keys of CONTENTS.
+    fingerprints: Mapping[str, str | None]  # None for what the run does not use.
+    terms: Mapping[str, list[float]] = {}  # The user's own, each by its values on made-up pairs.
+    optimizer: Mapping[str, Any] | None = None  # Likewise, if it is not the flags' AdamW.
 
 
 class RunFolder:
@@ -46,12 +30,13 @@ class RunFolder:
         self.checkpoints = self.path / "checkpoints"
         self.description = self.path / "base"  # The config and tokenizer, for exports.
         self.evaluations = self.path / "eval"
+        self.flags = self.path / "flags.cfg"
         self.metrics = self.path / "metrics.jsonl"
         self.model = self.path / "model"
         self.profile = self.path / "profile"
-        self.rcft = self.path / "rcft"  # Each round's accuracies by bin.
         self.report = self.path / "report.html"
         self.tensorboard = self.path / "tensorboard"
+        self.terms = self.path / "terms.py"
         self._record = self.path / "run.json"
 
     @property
@@ -76,7 +61,9 @@ class RunFolder:
         if not self.saved_step and not (self.metrics.exists() and self.metrics.stat().st_size):
             return None
         options = stored["options"] | {"eval_data": tuple(stored["options"]["eval_data"])}
-        return Record(TrainOptions(**options), stored["fingerprints"])
+        options["term_weights"] = tuple(map(tuple, options.get("term_weights", ())))
+        own = stored.get("terms", {}), stored.get("optimizer")
+        return Record(TrainOptions(**options), stored["fingerprints"], *own)
 
     @contextlib.contextmanager
     def claimed(self) -> Iterator[Record | None]:
@@ -96,51 +83,19 @@ class RunFolder:
             self._write_record()
 
     def write(self, record: Record) -> None:
-        self._write_record(
-            options=dataclasses.asdict(record.options), fingerprints=record.fingerprints
-        )
-        files.write_text(self.path / "flags.cfg", flagfile.render(record.options))
+        self._write_record(**record._asdict() | {"options": dataclasses.asdict(record.options)})
+        files.write_text(self.flags, flagfile.render(record.options))
 
-    def check_flags(self, old: TrainOptions, new: TrainOptions) -> None:
-        """The part of `check_resume` that needs neither tokens nor weights."""
-        fixed = [f.name for f in dataclasses.fields(old) if not f.metadata["may_change"]]
-        self._refuse([_change(old, new, name) for name in fixed])
-
-    def check_resume(self, old: Record, new: Record) -> None:
-        """Refuses unless the updates already made are those that the new command would make."""
-        self.check_flags(old.options, new.options)
-        differences = []
-        for key, (what, names) in CONTENTS.items():
-            if old.fingerprints[key] != new.fingerprints[key]:
-                changes = "; ".join(
-                    filter(None, (_change(old.options, new.options, n) for n in names))
-                )
-                differences.append(
-                    f"{what} ({changes or f'the content behind --{names[0]} changed'})"
-                )
-        done = self.saved_step
-        if new.options.max_steps < done or any(
-            at(old.options, step) != at(new.options, step)
-            for step in range(1, done + 1)
-            for at in (learning_rate, objective_at)
-        ):
-            change = _change(old.options, new.options, "max_steps")
-            differences.append(f"the schedule of the {done} updates already made ({change})")
-        self._refuse(differences)
-
-    def _refuse(self, differences: list[str]) -> None:
-        if any(differences):
+    def history(self, steps: int) -> list[dict[str, Any]]:
+        """The lines of the first `steps` updates. Later ones may be torn, and are not read."""
+        lines = files.read_text(self.metrics).splitlines()[:steps] if self.metrics.exists() else []
+        try:
+            return [json.loads(line) for line in lines]
+        except ValueError:
             raise UserError(
-                f"{self.path} holds a run that differs: {'; '.join(filter(None, differences))}. "
-                f"To resume it use --flagfile={self.path / 'flags.cfg'} with its original files; "
-                "for a new run name another --output_dir."
-            )
+                f"{self.metrics} is damaged. Restore it, or move it away to go on without."
+            ) from None
 
     def _write_record(self, **run: object) -> None:
         header = {"format": "catto run", "format_version": FORMAT_VERSION, "catto_jax": __version__}
         files.write_json(self._record, header | run)
-
-
-def _change(old: TrainOptions, new: TrainOptions, name: str) -> str:
-    before, after = getattr(old, name), getattr(new, name)
-    return "" if before == after else f"--{name} was {before!r} and is now {after!r}"

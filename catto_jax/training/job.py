@@ -1,155 +1,201 @@
-"""From flags to a checked job. The quick checks come first, so a mistake costs no waiting."""
+"""From what a run is made of to a checked job. The quick checks come first."""
 
 import dataclasses
+import logging
 import math
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import cast
 
 import jax
 
-from catto_jax.data.examples import answer_of, usable_pairs
+from catto_jax.data.examples import Tally, answer_of, usable_pairs
 from catto_jax.data.order import Order
 from catto_jax.data.packing import Shape, fingerprint
 from catto_jax.data.readers.sources import Records, check_ids, read_records
-from catto_jax.data.records import Question
+from catto_jax.data.readers.storage import Source
+from catto_jax.data.records import Pair, Question
 from catto_jax.inference.batching import choose_shape
-from catto_jax.inference.loading import Opened, open_model
-from catto_jax.methods.rcft import rcft
-from catto_jax.models.hub import ModelFiles
+from catto_jax.inference.loading import LanguageModel
+from catto_jax.models.lora import trainable_shapes
 from catto_jax.models.sharding import device_bytes
 from catto_jax.models.spec import ModelSpec
-from catto_jax.models.weights import check_weights
-from catto_jax.options import ClusterOptions, TrainOptions
+from catto_jax.options import TrainOptions
 from catto_jax.runtime import files, hosts
 from catto_jax.runtime.errors import UserError
-from catto_jax.training.eval_sets import EvalSet, named_sources, prepare_set
+from catto_jax.training import resuming
+from catto_jax.training.eval_sets import EvalSet, prepare_set
 from catto_jax.training.folder import Record, RunFolder
 from catto_jax.training.memory import needs_remat
-from catto_jax.training.schedule import first_stage
+from catto_jax.training.objective import Objective
+from catto_jax.training.optimizers import AdamW, Custom, Optimizer
+from catto_jax.training.own_terms import OwnTerms
+from catto_jax.training.probes import Program, check_term
+from catto_jax.training.stages import Schedule, Stage
+from catto_jax.training.unpacking import packed_sides
+
+_log = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True)
+class Setup:
+    """What a run is made of. `options` names the models and data only for the run's record."""
+
+    model: LanguageModel
+    train_data: Source
+    eval_data: Mapping[str, Source]
+    options: TrainOptions
+    reference: str | LanguageModel = ""  # Default: the starting model.
+    own: OwnTerms = OwnTerms()
+    optimizer: Optimizer = AdamW()
+    later_stages: Sequence[Stage] = ()
+    spare: Sequence[Program] = ()  # Compiled in but not used, for a sweep's other runs.
+
+    def schedule(self, options: TrainOptions | None = None) -> Schedule:
+        return Schedule(options or self.options, self.own.terms, self.later_stages, self.spare)
 
 
 @dataclasses.dataclass(frozen=True)
 class Inputs:
-    """What the flags name, read and checked but not yet tokenised."""
+    """What a setup names, read and checked but not yet tokenised."""
 
     records: Records
-    held_out: dict[str, tuple[str, Records]]
-    policy: Opened
-    reference: ModelFiles
+    held_out: dict[str, Records]
+    spec: ModelSpec
+    reference: LanguageModel | None  # None if no term reads it.
+    signatures: dict[str, list[float]]  # Of the user's terms.
 
 
 @dataclasses.dataclass(frozen=True)
 class Job:
+    setup: Setup
     record: Record
-    policy: Opened
-    reference: ModelFiles
+    reference: LanguageModel | None
+    schedule: Schedule
     spec: ModelSpec
     shape: Shape
     order: Order
     eval_sets: list[EvalSet]
-    rcft: rcft.Questions | None
-    cache: Path
-    notes: list[str]
+    cache: Path | None
+    tallies: list[Tally]
 
     @property
-    def reference_spec(self) -> ModelSpec:
-        return dataclasses.replace(
-            self.policy.spec,
-            architecture=self.reference.architecture,
-            attention=self.spec.attention,
-            trunk_layers=self.spec.trunk_layers if self.starts_as_reference else 0,
-        )
-
-    @property
-    def starts_as_reference(self) -> bool:
-        return self.reference.fingerprint == self.policy.source.fingerprint
+    def options(self) -> TrainOptions:
+        return self.record.options
 
 
-def read_inputs(options: TrainOptions) -> Inputs:
-    records = read_records(options.train_data, options)
-    sources = named_sources(options.eval_data)
-    held_out = {name: (source, read_records(source, options)) for name, source in sources.items()}
-    if options.rcft_steps and not isinstance(records[0], Question):
-        raise UserError(f"{records[0].where}: RCFT needs questions with options, not pairs.")
-    for each in (records, *(rows for _, rows in held_out.values())):
-        for question in each if isinstance(each[0], Question) else ():
-            answer_of(cast(Question, question))
-    for _, rows in held_out.values():
+def read_inputs(setup: Setup) -> Inputs:
+    options, model = setup.options, setup.model
+    signatures = {
+        term.name: check_term(term, starts_as_reference=not setup.reference)
+        for term in setup.own.terms
+        if term.is_used
+    }
+    schedule, records = setup.schedule(), read_records(setup.train_data, options)
+    if not any(objective.terms for objective in schedule.objectives.values()):
+        _log.warning("Every term has the weight 0, so the model will learn nothing.")
+    held_out = {name: read_records(source, options) for name, source in setup.eval_data.items()}
+    for stage, objective in schedule.objectives.items():
+        stage.check(records)
+        _check_records(records, objective)
+    for rows in held_out.values():
+        _check_records(rows, schedule.held_out_objective)
         check_ids(rows if isinstance(rows[0], Question) else ())  # They go into predictions.
-    policy = open_model(options, options.max_length)
-    reference = policy.source
-    if options.reference_model:
-        reference = policy.open_partner(options.reference_model, "reference_model", options.mesh)
-    with_lora(policy.spec, options)
+
+    spec, reference = with_lora(model.open().limited_to(options.max_length), options), None
+    if schedule.reads_reference:
+        reference = model.partner(setup.reference, "reference_model") if setup.reference else model
+    elif setup.reference:
+        _log.warning("--reference_model is not used: no term of this run reads a reference.")
+    if isinstance(setup.optimizer, Custom):
+        setup.optimizer.check(trainable_shapes(spec))
     if options.cache_states and jax.process_count() > 1:
         raise UserError("--cache_states is for runs of one process. Leave it out.")
-    return Inputs(records, held_out, policy, reference)
+    return Inputs(records, held_out, spec, reference, signatures)
 
 
-def prepare_job(
-    options: TrainOptions, inputs: Inputs, folder: RunFolder, old: Record | None
-) -> Job:
-    policy, reference = inputs.policy, inputs.reference
-    resolved = dataclasses.asdict(ClusterOptions()) | _absolute_paths(options)
-    options = dataclasses.replace(options, dtype=policy.spec.dtype, **resolved)
-    if old:
-        folder.check_flags(old.options, options)
+def _check_records(records: Records, objective: Objective) -> None:
+    for record in records:
+        if not isinstance(record, Pair):
+            answer_of(cast(Question, record))
+        elif record.rejected is None and objective.reads_rejected:
+            raise UserError(
+                f"{record.where}: no 'rejected' response, which the term "
+                f"{objective.rejected_readers[0]!r} reads. Add it or name your field with "
+                "--columns, or train SFT alone: --dpo_weight=0 --calibration=none --sft_weight=1."
+            )
 
-    cache = files.shared_path(options.cache_dir) if options.cache_dir else folder.path / "cache"
-    limit = policy.spec.max_length
+
+def prepare_job(setup: Setup, inputs: Inputs, folder: RunFolder | None, old: Record | None) -> Job:
+    model, spec, reference = setup.model, inputs.spec, inputs.reference
+    options = dataclasses.replace(setup.options, dtype=spec.dtype)
+    if folder and old:
+        resuming.check_flags(folder, old.options, options)
+
+    cache = folder.path / "cache" if folder else None
+    if options.cache_dir:
+        cache = files.shared_path(options.cache_dir)
     if jax.process_count() > 1:  # Each tokenises a share, so all must hold the same text.
         hosts.require_alike({"The training data's hash": files.digest(inputs.records)})
     pairs, tally = usable_pairs(
-        options.train_data, inputs.records, policy.encoder, limit, cache, options.seed
+        str(setup.train_data), inputs.records, model.encoder, spec.max_length, cache, options.seed
     )
     eval_sets = [
-        prepare_set(name, source, records, policy.encoder, limit, cache)
-        for name, (source, records) in inputs.held_out.items()
+        prepare_set(name, str(setup.eval_data[name]), rows, model.encoder, spec.max_length, cache)
+        for name, rows in inputs.held_out.items()
     ]
     for examples in (pairs, *(each.examples for each in eval_sets)):
-        policy.check_tokens(examples)
+        model.check_tokens(examples)
 
-    steps = options.max_steps or math.ceil(
-        options.num_train_epochs * len(pairs) / options.batch_size
-    )
-    options = dataclasses.replace(options, max_steps=steps)
+    steps = math.ceil(options.num_train_epochs * len(pairs) / options.batch_size)
+    options = dataclasses.replace(options, max_steps=options.max_steps or steps)
+    schedule = setup.schedule(options)
+    schedule.weights(options.max_steps)  # A user's schedule that ends too early fails here.
+    for stage in schedule.objectives:
+        stage.prepare(inputs.records, pairs, model.encoder, cache)
     order = Order(pairs, options.batch_size, options.seed if options.shuffle else None)
     # A whole epoch, so that the shape fits every pair and does not depend on the run's length.
-    groups = [order.batch(step + 1) for step in range(order.steps_to_see_all)]
-    shape = choose_shape(policy.spec, groups, options.row_length)
-    spec = with_lora(policy.spec, options)
+    groups = [
+        packed_sides(order.batch(step + 1), schedule.reads_rejected)
+        for step in range(order.steps_to_see_all)
+    ]
+    shape = choose_shape(spec, groups, options.row_length)
     remat = options.remat == "always"
     if options.remat == "auto":
         remat = any(hosts.gather(needs_remat(spec, shape, device_bytes())))
 
+    is_kept = bool(cache) or jax.process_count() > 1  # Hashing the weights takes time.
     fingerprints = {
-        "model": policy.source.fingerprint,
-        "reference": reference.fingerprint,
+        "model": model.fingerprint if is_kept else None,
+        "reference": reference.fingerprint if reference and is_kept else None,
         "tokens": fingerprint(pairs),
+        "terms": setup.own.text and files.digest(setup.own.text),
     }
-    held_out = {f"The set {each.name}'s hash": each.fingerprint for each in eval_sets}
     hosts.require_alike(
-        held_out | {"The config's hash": fingerprints["model"], "--dtype": spec.dtype}
+        {f"The set {each.name}'s hash": each.fingerprint for each in eval_sets}
+        | {"The config's hash": fingerprints["model"], "--dtype": spec.dtype}
+        | {"The hash of --terms": fingerprints["terms"], "The terms": sorted(inputs.signatures)}
     )
-    job = Job(
-        record=Record(options, fingerprints),
-        policy=policy,
+    optimizer = None
+    if folder and isinstance(setup.optimizer, Custom):
+        optimizer = setup.optimizer.signature(trainable_shapes(spec), options.max_steps)
+    record = Record(options, fingerprints, inputs.signatures, optimizer)
+    for each in filter(None, (model, reference)):
+        each.check_weights()
+    if folder and old:
+        resuming.check_resume(folder, old, record, schedule)
+    return Job(
+        setup=setup,
+        record=record,
         reference=reference,
+        schedule=schedule,
         spec=dataclasses.replace(spec, remat=remat),
         shape=shape,
         order=order,
         eval_sets=eval_sets,
-        rcft=rcft.questions(inputs.records, pairs, policy.encoder, cache)
-        if options.rcft_steps
-        else None,
         cache=cache,
-        notes=[str(tally), *(str(each.tally) for each in eval_sets), *_warnings(options)],
+        tallies=[tally, *(each.tally for each in eval_sets)],
     )
-    check_weights(policy.source, policy.spec)
-    check_weights(reference, job.reference_spec)
-    if old:
-        folder.check_resume(old, job.record)
-    return job
 
 
 def with_lora(spec: ModelSpec, options: TrainOptions) -> ModelSpec:
@@ -162,33 +208,3 @@ def with_lora(spec: ModelSpec, options: TrainOptions) -> ModelSpec:
         lora_alpha=options.lora_alpha,
         trunk_layers=layers - (options.lora_layers or layers),
     )
-
-
-def _absolute_paths(options: TrainOptions) -> dict:
-    """So that the saved flags work from any folder. Hub names stay as they are."""
-
-    def absolute(source: str) -> str:
-        path = files.local_path(source)
-        local = source and (
-            path.exists() or files.local_path(source.rpartition(":")[0] or source).exists()
-        )
-        return str(path.absolute()) if local else source
-
-    inputs = ("model", "tokenizer", "reference_model", "train_data")
-    outputs = [name for name in ("output_dir", "cache_dir") if getattr(options, name)]
-    sets = named_sources(options.eval_data)
-    return {
-        **{name: absolute(getattr(options, name)) for name in inputs},
-        **{name: str(files.shared_path(getattr(options, name)).absolute()) for name in outputs},
-        "eval_data": tuple(f"{name}={absolute(source)}" for name, source in sets.items()),
-    }
-
-
-def _warnings(options: TrainOptions) -> list[str]:
-    stages = {"the run": first_stage(options), "RCFT's stage": options.rcft_steps}
-    return [
-        f"The warm-up ({options.warmup_steps} updates) outlasts {name} ({steps}), so "
-        "the learning rate never reaches --learning_rate. --warmup_steps shortens it."
-        for name, steps in stages.items()
-        if 0 < steps <= options.warmup_steps
-    ]

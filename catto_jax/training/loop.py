@@ -1,11 +1,13 @@
 """The training loop."""
 
 import contextlib
+import dataclasses
+import functools
 import logging
 import math
 import time
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import jax
 import optax
@@ -13,10 +15,9 @@ from tqdm import trange
 
 from catto_jax.data.packing import Batch, Example
 from catto_jax.inference.batching import device_batches
-from catto_jax.methods.rcft.rcft import Rounds
+from catto_jax.inference.forward import response_logps
 from catto_jax.models.decoder import Model, Weights
 from catto_jax.models.lora import new_adapters
-from catto_jax.models.weights import load_weights
 from catto_jax.runtime import files, hosts
 from catto_jax.runtime.errors import Diverged, Preempted
 from catto_jax.training import preemption
@@ -24,50 +25,63 @@ from catto_jax.training.checkpoints import Saver, restore_state
 from catto_jax.training.evaluation import Evaluations
 from catto_jax.training.folder import RunFolder
 from catto_jax.training.job import Job
-from catto_jax.training.logs import Logs, NoLogs
-from catto_jax.training.observations import tabulate
+from catto_jax.training.logs import FileLogs, Logs
+from catto_jax.training.objective import Objective
+from catto_jax.training.optimizers import AdamW, Settings
 from catto_jax.training.reference import Reference
-from catto_jax.training.schedule import adamw_at, objective_at
-from catto_jax.training.step import TrainState, Update, new_state
+from catto_jax.training.stages import Moment
+from catto_jax.training.step import TrainState, Update, compiled_optimizer, state_shapes
 from catto_jax.training.throughput import Meter
 from catto_jax.training.trunk import Trunk
+from catto_jax.training.unpacking import packed_sides, tabulate
 
 _log = logging.getLogger(__name__)
 _norm = jax.jit(optax.tree.norm)
 
 
-class Trainer:
-    """Takes a job from its latest checkpoint to its last update."""
+class _Packed(NamedTuple):
+    """One update's data."""
 
-    def __init__(self, job: Job, folder: RunFolder) -> None:
-        self.job, self.folder, self.options = job, folder, job.record.options
-        self.frozen = load_weights(job.policy.source, job.spec) if job.spec.lora_rank else {}
+    objective: Objective
+    pairs: list[Example]
+    examples: list[Example]  # The pairs, without the responses that the objective does not read.
+    batches: list[Batch]
+
+
+class Trainer:
+    """Takes a job from its latest checkpoint to its last update. Without a folder it saves none."""
+
+    def __init__(self, job: Job, folder: RunFolder | None) -> None:
+        self.job, self.folder, self.options = job, folder, job.options
+        self.history: list[dict[str, Any]] = []  # Of the updates that `run` made.
+        self.frozen = job.setup.model.borrowed_weights() if job.spec.lora_rank else {}
+        hashes, dtype = job.record.fingerprints, job.spec.dtype
         self.reference = Reference(
-            self._load_reference, job.cache, job.reference.fingerprint, job.spec.dtype
+            self._load_reference, job.cache if job.reference else None, (hashes["reference"], dtype)
         )
-        cache = job.cache / "start" / files.digest(job.policy.source.fingerprint, job.spec.dtype)
+        cache = job.cache and job.cache / "start" / files.digest(hashes["model"], dtype)
         self.trunk = Trunk(self._model({}), cache if self.options.cache_states else None)
         self.evaluations = Evaluations(
-            folder.evaluations, job.eval_sets, self.reference, self.options.beta, self.trunk, cache
+            job, folder.evaluations if folder else None, cache, self.reference, self.trunk
         )
-        self.rounds = Rounds(job.rcft, self.options, folder.rcft, self.trunk)
 
     def run(self) -> Model:
         """Returns the trained model, which the last checkpoint also holds."""
-        options, start = self.options, hosts.on_leader(lambda: self.folder.saved_step)
+        options, folder = self.options, self.folder
+        start = hosts.on_leader(lambda: folder.saved_step) if folder else 0
         state = self._starting_state(start)
         if options.precompute_ref_log_probs:
             self._precompute_reference(start)
 
-        open_logs = Logs if hosts.is_leader() else NoLogs
-        with (
-            preemption.watch() as preempted,
-            contextlib.closing(Saver(self.folder.checkpoints, options.save_total_limit)) as saver,
-            contextlib.closing(open_logs(self.folder, start, options.max_steps)) as logs,
-            contextlib.ExitStack() as profiler,
-        ):
-            for step in self.evaluations.steps():
-                logs.evaluation(step, self.evaluations.at(step))
+        with contextlib.ExitStack() as held, contextlib.ExitStack() as profiler:
+            preempted, saver = preemption.never, None
+            if folder:
+                preempted = held.enter_context(preemption.watch())
+                saver = Saver(folder.checkpoints, options.save_total_limit)
+                held.callback(saver.close)
+            logs = self._open_logs(start)
+            held.callback(logs.close)
+
             if _due(start, options.eval_steps):  # A pre-emption skips it.
                 self._evaluate(state, start, logs)
             for step, state, line in self._updates(state, start):  # noqa: B020
@@ -79,55 +93,89 @@ class Trainer:
                 if not last and not stop and _due(step, options.eval_steps):
                     self._evaluate(state, step, logs)
                 if last or stop or _due(step, options.save_steps):
-                    self._require_finite(step, weights=float(_norm(state.weights)))
+                    self._require_finite(step, "weights", float(_norm(state.weights)))
                     logs.sync()
                     self.reference.flush()
-                    saver.save(step, state)
+                    if saver:
+                        saver.save(step, state)
                 if stop:
                     break
-            saver.wait()  # So that the save's copy of the state is gone before more work starts.
+            if saver:
+                saver.wait()  # So that the save's copy of the state is gone before more work.
             if not preempted():
                 self._evaluate(state, options.max_steps, logs)
             if cause := preempted():
                 raise Preempted(cause, int(state.step))
+        self.history = logs.history
         return self._model(state.weights)
 
     def _updates(
         self, state: TrainState, start: int
     ) -> Iterator[tuple[int, TrainState, dict[str, Any]]]:
         """Each step with the state after it and its line for the log."""
-        options, update = self.options, Update(self.job.spec)
-        meter = Meter(self.job.spec, self.job.shape, options.peak_tflops)
-        upcoming = self._pack(start + 1)
+        job, options = self.job, self.options
+        update = Update(job.spec, job.setup.optimizer)
+        meter = Meter(job.spec, job.shape, options.peak_tflops)
+        upcoming = None
         for step in range(start + 1, options.max_steps + 1):
-            began, (pairs, batches), adamw = time.perf_counter(), upcoming, adamw_at(options, step)
+            began = time.perf_counter()
+            objective, pairs, examples, batches = upcoming or self._pack(step)
             batches = list(map(self.trunk, batches))
-            uncached = self.reference.lacks(pairs)
-            reference = self.reference.for_update(pairs, batches)
-            bins = self.rounds.bins_at(step, self._model(state.weights))
-            table = tabulate(pairs, reference, self.job.shape, self.rounds.options_of(pairs), bins)
-            objective = objective_at(options, step)
-            state, metrics = update(state, self.frozen, batches, table, objective, adamw)
+            runs_reference = objective.reads_reference and self.reference.lacks(examples)
+            stage, done = job.schedule.locate(step)
+            logps = functools.partial(
+                response_logps, self._model(state.weights), with_states=self.trunk
+            )
+            table = tabulate(
+                pairs,
+                job.shape,
+                with_rejected=objective.reads_rejected,
+                answer_tokens_only=options.answer_tokens_only,
+                reference=self.reference.values(examples, batches)
+                if objective.reads_reference
+                else (),
+                inputs=stage.inputs(
+                    Moment(step, done, pairs, logps, self.folder.path if self.folder else None)
+                ),
+            )
+            weights, rate = job.schedule.weights(step), job.schedule.learning_rate(step)
+            state, metrics = update(
+                state,
+                self.frozen,
+                batches,
+                table,
+                objective.programs,
+                objective.coefficients(weights),
+                Settings.of(options, rate),
+            )
             if step < options.max_steps:
                 upcoming = self._pack(step + 1)  # On the host, while the devices work.
-            values = {name: float(value) for name, value in jax.device_get(metrics).items()}
-            self._require_finite(step, loss=values["loss"], gradient=values["grad_norm"])
-            seconds = time.perf_counter() - began
-            speed = meter.read(pairs, len(batches), values.pop("slots"), seconds, uncached)
-            line = {
-                "step": step,
-                "loss": values.pop("loss"),
-                **values,
-                "learning_rate": adamw.learning_rate,
-                **{f"weights/{name}": weight for name, weight in objective.weights.items()},
-                "epoch": step * len(pairs) / len(self.job.order.examples),
-                **speed,
+            metrics = jax.device_get(metrics)
+            line: dict[str, Any] = {"step": step, "loss": float(metrics["loss"])}
+            line |= objective.named(metrics) | {"grad_norm": float(metrics["grad_norm"])}
+            faulty = [name for name in weights if not math.isfinite(line[f"{name}_loss"])]
+            self._require_finite(step, "loss", line["loss"], faulty)
+            self._require_finite(step, "gradient", line["grad_norm"])
+            seconds, slots = time.perf_counter() - began, float(metrics["slots"])
+            line |= {
+                "learning_rate": rate if isinstance(job.setup.optimizer, AdamW) else None,
+                **{f"weights/{name}": weight for name, weight in weights.items()},
+                "epoch": step * len(pairs) / len(job.order.examples),
+                **meter.read(examples, len(batches), slots, seconds, runs_reference),
             }
             yield step, state, line
 
+    def _open_logs(self, start: int) -> Logs:
+        if not self.folder or not hosts.is_leader():
+            return Logs(start, self.options.max_steps)
+        logs = FileLogs(self.folder, start, self.options.max_steps)
+        for step in self.evaluations.steps():
+            logs.evaluation(step, self.evaluations.at(step))
+        return logs
+
     def _profile(self, profiler: contextlib.ExitStack, made: int) -> None:
         """Traces the leader's updates after the first, which holds the compiling."""
-        if made == 1 and self.options.profile_steps and hosts.is_leader():
+        if made == 1 and self.options.profile_steps and self.folder and hosts.is_leader():
             scratch = profiler.enter_context(files.staged(self.folder.profile))
             profiler.enter_context(jax.profiler.trace(scratch))
         if made == 1 + self.options.profile_steps:
@@ -135,33 +183,46 @@ class Trainer:
 
     def _starting_state(self, start: int) -> TrainState:
         """Evaluates the starting model on the way, unless that was done before."""
+        spec, optimizer = self.job.spec, self.job.setup.optimizer
         self.evaluations.load(start)
-        if not start:
+        if not start or not self.folder:
             weights = self._starting_weights()
             self.evaluations.run(self._model(weights), 0)
-            return new_state(self.job.spec, weights)
+            return compiled_optimizer(spec, optimizer).start(weights)
         if self.evaluations.lacks(0):
             self.evaluations.run(self._model(self._starting_weights()), 0)
         _log.info("Resuming after update %d.", start)
-        return restore_state(self.folder.checkpoints, start, self.job.spec)
+        return restore_state(self.folder.checkpoints, start, state_shapes(spec, optimizer))
 
     def _starting_weights(self) -> Weights:
         if self.job.spec.lora_rank:
             return new_adapters(self.job.spec, self.options.seed)
-        return load_weights(self.job.policy.source, self.job.spec, trainable=True)
+        return self.job.setup.model.trainable_weights()
 
     def _load_reference(self) -> Model:
-        """From the starting files, never from a checkpoint. LoRA's frozen weights are those."""
-        job = self.job
-        shared = self.frozen if job.starts_as_reference else {}
-        return Model(job.reference_spec, shared or load_weights(job.reference, job.reference_spec))
+        """The starting weights or another model's, never a checkpoint's."""
+        job, reference = self.job, self.job.reference
+        assert reference
+        hashes = job.record.fingerprints
+        is_start = reference is job.setup.model or (
+            hashes["model"] is not None and hashes["model"] == hashes["reference"]
+        )
+        spec = dataclasses.replace(
+            reference.spec,
+            max_length=job.spec.max_length,
+            attention=job.spec.attention,
+            trunk_layers=job.spec.trunk_layers if is_start else 0,
+        )
+        return Model(
+            spec, self.frozen if is_start and self.frozen else reference.borrowed_weights()
+        )
 
     def _precompute_reference(self, start: int) -> None:
         last = min(self.options.max_steps, self.job.order.steps_to_see_all)
         for step in trange(start + 1, last + 1, desc="reference", disable=None, leave=False):
-            pairs, batches = self._pack(step)
-            if self.reference.lacks(pairs):
-                self.reference.for_update(pairs, list(map(self.trunk, batches)))
+            objective, _, examples, batches = self._pack(step)
+            if objective.reads_reference and self.reference.lacks(examples):
+                self.reference.values(examples, list(map(self.trunk, batches)))
             if step == last or _due(step, self.options.save_steps):
                 self.reference.flush()
         self.reference.release()
@@ -171,21 +232,37 @@ class Trainer:
             self.evaluations.run(self._model(state.weights), step)
             logs.evaluation(step, self.evaluations.at(step))
 
-    def _pack(self, step: int) -> tuple[list[Example], list[Batch]]:
-        pairs = self.job.order.batch(step)
-        return pairs, device_batches(self.job.spec, pairs, self.job.shape)
+    def _pack(self, step: int) -> _Packed:
+        job = self.job
+        objective, pairs = (
+            job.schedule.objectives[job.schedule.locate(step)[0]],
+            job.order.batch(step),
+        )
+        examples = packed_sides(pairs, objective.reads_rejected)
+        return _Packed(objective, pairs, examples, device_batches(job.spec, examples, job.shape))
 
     def _model(self, weights: Weights) -> Model:
         return Model(self.job.spec, self.frozen | weights)
 
-    def _require_finite(self, step: int, **values: float) -> None:
-        for name, value in values.items():
-            if not math.isfinite(value):
-                raise Diverged(
-                    f"Stopped at update {step}: the {name} became {value}, which is not finite. "
-                    f"Checkpoints from before it are kept in {self.folder.checkpoints}, if any "
-                    "were due. Try a lower --learning_rate in a new --output_dir."
-                )
+    def _require_finite(
+        self, step: int, what: str, value: float, terms: Sequence[str] = ()
+    ) -> None:
+        """`terms` are those that are known to be the cause."""
+        if math.isfinite(value):
+            return
+        own = [term.name for term in self.job.schedule.own_terms if term.is_used]
+        cause = f", in the term {terms[0]!r}" if terms else ""
+        message = (
+            f"Stopped at update {step}: the {what} became {value}, which is not finite{cause}."
+        )
+        if self.folder:
+            message += (
+                f" Checkpoints from before it are kept in {self.folder.checkpoints}, if any were "
+                "due."
+            )
+        if suspects := [repr(name) for name in own if name in terms or not terms]:
+            message += f" Check what {' and '.join(suspects)} can give on your data."
+        raise Diverged(f"{message} Try a lower --learning_rate in a new --output_dir.")
 
 
 def _due(step: int, every: int) -> bool:

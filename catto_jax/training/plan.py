@@ -15,17 +15,20 @@ from catto_jax.data.packing import Batch, Example, Shape
 from catto_jax.models.attention.choice import with_attention
 from catto_jax.models.decoder import Decoder
 from catto_jax.models.hub import architecture_of
+from catto_jax.models.lora import trainable_shapes
 from catto_jax.models.sharding import make_mesh, shard_count, sharding_for
 from catto_jax.models.slices import Slice, compile_only_devices, find_slice
 from catto_jax.models.spec import ModelSpec
-from catto_jax.options import PlanOptions
+from catto_jax.options import PlanOptions, TrainOptions
 from catto_jax.runtime.errors import UserError
 from catto_jax.training.job import with_lora
 from catto_jax.training.memory import bytes_on_a_device, needs_remat
 from catto_jax.training.objective import Objective
-from catto_jax.training.observations import tabulate
-from catto_jax.training.schedule import adamw_at
-from catto_jax.training.step import compiled_steps, state_shapes
+from catto_jax.training.optimizers import AdamW, Settings
+from catto_jax.training.own_terms import OwnTerms
+from catto_jax.training.stages import Schedule
+from catto_jax.training.step import compiled_gradients, compiled_optimizer, state_shapes
+from catto_jax.training.unpacking import tabulate
 
 _GIB = 2**30
 _USED = re.compile(r"Used ([\d.]+)([KMGT]) of [\d.]+G hbm|hbm requirement >= ([\d.]+)([KMGT])")
@@ -34,6 +37,7 @@ _log = logging.getLogger(__name__)
 
 
 def plan(options: PlanOptions) -> dict[str, Any]:
+    """Of the run's first stage."""
     wanted, arch = find_slice(options.topology), architecture_of(options.model)
     mesh = make_mesh(options.mesh, arch, compile_only_devices(wanted, options.num_slices))
     limit = min(options.max_length, arch.context_length)
@@ -46,17 +50,19 @@ def plan(options: PlanOptions) -> dict[str, Any]:
         spec, remat={"auto": short, "always": True}.get(options.remat, False)
     )
 
-    state = state_shapes(spec)
+    objective = planned_objective(options)
+    state = state_shapes(spec, AdamW())
     frozen = _as_stored(Decoder(base).shapes())
-    own_reference = not spec.lora_rank or options.reference_model not in ("", options.model)
+    is_another = not spec.lora_rank or options.reference_model not in ("", options.model)
+    holds_reference = (
+        objective.reads_reference and is_another and not options.precompute_ref_log_probs
+    )
     trainable = bytes_on_a_device(state.weights)
     memory: dict[str, float] = {
         "weights": trainable + (bytes_on_a_device(frozen) if spec.lora_rank else 0),
         "gradients": trainable,
         "optimizer": 2 * trainable,
-        "reference": own_reference
-        * (not options.precompute_ref_log_probs)
-        * bytes_on_a_device(frozen),
+        "reference": bytes_on_a_device(frozen) if holds_reference else 0,
     }
     _log.info("Compiling the update for %s. This takes a few minutes.", wanted.name)
     scratch, kernel = _compile(spec, shape, frozen if spec.lora_rank else {}, options)
@@ -80,6 +86,11 @@ def plan(options: PlanOptions) -> dict[str, Any]:
     }
 
 
+def planned_objective(options: TrainOptions) -> Objective:
+    own = OwnTerms.read(options.terms).weighted(options.term_weights)
+    return next(iter(Schedule(options, own.terms).objectives.values()))
+
+
 def _largest_shape(spec: ModelSpec, slots: int) -> Shape:
     """Every slot predicts a response's token."""
     slots = math.ceil(slots / spec.attention_block) * spec.attention_block
@@ -101,29 +112,31 @@ def abstract_arguments(
         layout = sharding_for(spec.mesh, (shape.rows, width), ("rows", None))
         return jax.ShapeDtypeStruct((shape.rows, width), jnp.int32, sharding=layout)
 
-    weights = state_shapes(spec).weights
+    weights, objective = trainable_shapes(spec), planned_objective(options)
     batch = Batch(*map(of_rows, [shape.slots] * 3 + [shape.targets] * 3))
     if spec.trunk_layers:
         size = (shape.rows, shape.slots, spec.architecture.hidden_size)
         layout = sharding_for(spec.mesh, size, ("rows", None, None))
         batch = batch._replace(states=jax.ShapeDtypeStruct(size, jnp.float32, sharding=layout))
     token, count = np.zeros(1, np.int32), options.batch_size
-    pairs = tabulate([Example(token, (token, token))] * count, [np.zeros(3)] * count, shape)
-    return weights, weights, frozen, batch, pairs, Objective.of(options)
+    pairs = [Example(token, (token, token))] * count
+    table = tabulate(pairs, shape, with_rejected=True, answer_tokens_only=False)
+    coefficients = objective.coefficients(objective.weights_at(0))
+    return objective.programs, weights, weights, frozen, batch, table, coefficients
 
 
 def _compile(
     spec: ModelSpec, shape: Shape, frozen: dict[str, Any], options: PlanOptions
 ) -> tuple[float, str | None]:
     """The bytes needed beside the arguments; and the attention found, or None if memory ran out."""
-    steps, state = compiled_steps(spec), state_shapes(spec)
+    state, apply = state_shapes(spec, AdamW()), compiled_optimizer(spec, AdamW()).apply
     arguments = abstract_arguments(spec, shape, frozen, options)
-    adamw = adamw_at(dataclasses.replace(options, max_steps=1, rcft_steps=0), 1)
-    held = bytes_on_a_device(arguments[:3])
+    settings = Settings.of(options, options.learning_rate)
+    held = bytes_on_a_device(arguments[1:4])
     try:
-        programs: list[Any] = [steps.accumulate.lower(*arguments).compile()]
+        programs: list[Any] = [compiled_gradients(spec).accumulate.lower(*arguments).compile()]
         held = 4 * bytes_on_a_device(state.weights)
-        programs.append(steps.apply.lower(state, state.weights, adamw).compile())
+        programs.append(apply.lower(state, state.weights, 0.0, settings).compile())
     except jax.errors.JaxRuntimeError as error:
         if "RESOURCE_EXHAUSTED" not in str(error):
             raise

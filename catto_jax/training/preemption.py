@@ -37,3 +37,8 @@ def watch() -> Iterator[Callable[[], signal.Signals | None]]:
     finally:
         for number, handler in before.items():
             signal.signal(number, handler or signal.SIG_DFL)
+
+
+def never() -> signal.Signals | None:
+    """In place of `watch`'s function, for a run that has nowhere to save."""
+    return None

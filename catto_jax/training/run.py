@@ -1,72 +1,80 @@
-"""A whole run, from flags to a model and a report."""
+"""A whole run, from its setup to a model and a report."""
 
 import contextlib
 import dataclasses
 import logging
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import Any
 
+from catto_jax.inference.loading import LanguageModel
 from catto_jax.models import weights
 from catto_jax.models.attention.choice import checked_attention
 from catto_jax.models.hub import open_files
-from catto_jax.options import TrainOptions, flagfile
+from catto_jax.options import flagfile
 from catto_jax.reports.page import write_report
 from catto_jax.reports.summary import Summary, figures
 from catto_jax.runtime import files, hosts
 from catto_jax.runtime.errors import UserError
 from catto_jax.training.evaluation import stored_results
 from catto_jax.training.folder import Record, RunFolder
-from catto_jax.training.job import Job, prepare_job, read_inputs
-from catto_jax.training.logs import read_history
+from catto_jax.training.job import Job, Setup, prepare_job, read_inputs
 from catto_jax.training.loop import Trainer
+from catto_jax.training.optimizers import AdamW
+from catto_jax.training.trained import trained_model
 
 _log = logging.getLogger(__name__)
 
 
-class Finished(NamedTuple):
-    folder: RunFolder
+@dataclasses.dataclass(frozen=True, repr=False)
+class Run:
+    """What `catto.train` returns.
+
+    Attributes:
+        model: The trained model, with any LoRA adapters merged in.
+        history: A dict for each update: the lines of `metrics.jsonl`.
+        evaluations: For each held-out set, its figures "before" and "after".
+        summary: What `catto train` prints.
+        folder: Where the run is stored, if it was given an `output_dir`. Of several processes,
+            only the first reads the history and the evaluations from there.
+    """
+
+    model: LanguageModel
     history: list[dict[str, Any]]
-    evaluations: dict[str, dict[str, Summary]]  # By set, "before" and "after".
-    exported: bool
+    evaluations: dict[str, dict[str, Summary]]
+    summary: dict[str, Any]
+    folder: RunFolder | None
 
-    def result(self) -> dict[str, Any]:
-        """What `catto train` prints."""
-        last = self.history[-1] if self.history else {}
-        return {
-            "model": str(self.folder.model) if self.exported else None,
-            "report": str(self.folder.report),
-            **{name: last.get(name) for name in ("step", "loss", "dpo_loss", "calibration_loss")},
-            "eval": {
-                name: {when: figures(summary) for when, summary in both.items()}
-                for name, both in self.evaluations.items()
-            },
-        }
+    def __repr__(self) -> str:
+        return f"Run(model={self.model.name!r}, updates={len(self.history)})"
 
 
-def train(options: TrainOptions) -> Finished:
+def train(setup: Setup) -> Run:
     """Starts the run, or resumes the one in its folder."""
     with contextlib.ExitStack() as held:
         with hosts.sharing_errors():
-            folder = RunFolder(options.output_dir)
-            if (old := folder.record()) and options.dtype == "auto":
-                options = dataclasses.replace(options, dtype=old.options.dtype)
-            inputs = read_inputs(options)
-            old = held.enter_context(folder.claimed())
-            job = prepare_job(options, inputs, folder, old)
-        if hosts.on_leader(lambda: _is_finished(job, folder, old)):
+            folder = RunFolder(name) if (name := setup.options.output_dir) else None
+            old = folder.record() if folder else None
+            if old and setup.model.options.dtype == "auto":
+                model = setup.model.with_options(dtype=old.options.dtype)
+                setup = dataclasses.replace(setup, model=model)
+            inputs = read_inputs(setup)
+            old = held.enter_context(folder.claimed()) if folder else None
+            job = prepare_job(setup, inputs, folder, old)
+        if folder and hosts.on_leader(lambda: _is_finished(job, folder, old)):
             _log.info("%s is finished.", folder.path)
-        else:
-            _run(job, folder, new=not old)
-        return _finished(job, folder) if hosts.is_leader() else Finished(folder, [], {}, False)
+            return _result(job, folder, trained_model(job, folder, None), *_stored(job, folder))
+        return _run(job, folder, new=not old)
 
 
 def _is_finished(job: Job, folder: RunFolder, old: Record | None) -> bool:
     """Whether the folder holds all that the command would write. The report is written last."""
     if not old or not folder.report.exists():
         return False
-    new, was, saved = job.record.options, old.options, folder.saved_step
+    new, was, saved = job.options, old.options, folder.saved_step
     trained = new.max_steps == was.max_steps and saved in (0, new.max_steps)
     exported = was.save_model and was.export_dtype == new.export_dtype and folder.model.exists()
-    measured = all({0, new.max_steps} <= each.keys() for each in _evaluations(job, folder).values())
+    results = stored_results(folder.evaluations, job.eval_sets, new.max_steps)
+    measured = all({0, new.max_steps} <= each.keys() for each in results.values())
     if trained and measured and (exported or not new.save_model):
         return True
     if not saved:
@@ -77,70 +85,109 @@ def _is_finished(job: Job, folder: RunFolder, old: Record | None) -> bool:
     return False
 
 
-def _evaluations(job: Job, folder: RunFolder) -> dict[str, dict[int, Summary]]:
-    return stored_results(folder.evaluations, job.eval_sets, job.record.options.max_steps)
-
-
-def _finished(job: Job, folder: RunFolder) -> Finished:
-    steps = job.record.options.max_steps
-    evaluations = {
-        name: {"before": by_step[0], "after": by_step[steps]}
-        for name, by_step in _evaluations(job, folder).items()
-    }
-    return Finished(
-        folder, read_history(folder.metrics, steps), evaluations, job.record.options.save_model
-    )
-
-
-def _run(job: Job, folder: RunFolder, new: bool) -> None:
-    hosts.on_leader(lambda: _begin(job, folder, new))
+def _run(job: Job, folder: RunFolder | None, new: bool) -> Run:
+    if folder:
+        hosts.on_leader(lambda: _begin(job, folder, new))
     job = dataclasses.replace(job, spec=checked_attention(job.spec))
-    options, notes = job.record.options, [_describe(job), *job.notes]
-    for note in notes:
-        _log.info("%s", note)
+    options, notes = job.options, _log_notes(job)
+    trainer = Trainer(job, folder)
+    model = trainer.run()
+    if not folder:
+        trained = trained_model(job, None, model)
+        return _result(job, None, trained, trainer.history, trainer.evaluations.results)
 
-    model = Trainer(job, folder).run()
     if options.save_model:
         with files.on_disk(folder.description) as description:
             weights.export(model, open_files(str(description)), folder.model, options.export_dtype)
-
-    def report() -> None:
-        _, history, evaluations, _ = _finished(job, folder)
-        write_report(
+    run = _result(job, folder, trained_model(job, folder, model), *_stored(job, folder))
+    hosts.on_leader(
+        lambda: write_report(
             folder.report,
             title=f"Training run: {folder.path.resolve().name}",
             notes=notes,
-            evaluations=evaluations,
-            runs={"run": history} if history else {},
+            evaluations=run.evaluations,
+            runs={"run": run.history} if run.history else {},
             flags=flagfile.render(options),
         )
-
-    hosts.on_leader(report)
+    )
+    return run
 
 
 def _begin(job: Job, folder: RunFolder, new: bool) -> None:
+    model, record, text = job.setup.model, job.record, job.setup.own.text
     files.remove(folder.report)
     if new:
         files.remove(folder.evaluations)
         with files.staged(folder.description) as scratch:
-            weights.save_description(job.policy.source, job.policy.encoder.tokenizer, scratch)
-    folder.write(job.record)
+            weights.save_description(model.source, model.encoder.tokenizer, scratch)
+    if text is not None:
+        files.write_text(folder.terms, text)
+        if not files.is_remote(folder.path):  # So the saved flags outlive edits to the original.
+            options = dataclasses.replace(job.options, terms=str(folder.terms.absolute()))
+            record = record._replace(options=options)
+    folder.write(record)
+
+
+def _stored(
+    job: Job, folder: RunFolder
+) -> tuple[list[dict[str, Any]], dict[str, dict[int, Summary]]]:
+    if not hosts.is_leader():
+        return [], {}
+    steps = job.options.max_steps
+    return folder.history(steps), stored_results(folder.evaluations, job.eval_sets, steps)
+
+
+def _result(
+    job: Job,
+    folder: RunFolder | None,
+    model: LanguageModel,
+    history: list[dict[str, Any]],
+    results: Mapping[str, Mapping[int, Summary]],
+) -> Run:
+    options, last = job.options, history[-1] if history else {}
+    evaluations = {
+        name: {"before": by_step[0], "after": by_step[options.max_steps]}
+        for name, by_step in results.items()
+    }
+    summary = {
+        "model": str(folder.model) if folder and options.save_model else None,
+        "report": str(folder.report) if folder else None,
+        "step": last.get("step"),
+        "loss": last.get("loss"),
+        # These two are printed by every run. A term that was not computed has no value.
+        "dpo_loss": None,
+        "calibration_loss": 0.0 if options.calibration == "none" else None,
+        **{name: value for name, value in last.items() if name.endswith("_loss")},
+        "eval": {
+            name: {when: figures(summary) for when, summary in both.items()}
+            for name, both in evaluations.items()
+        },
+    }
+    return Run(model, history, evaluations, summary, folder)
+
+
+def _log_notes(job: Job) -> list[str]:
+    """What the log and the report say of the run. A Python caller sees the warnings."""
+    notes = [(logging.INFO, _describe(job))]
+    notes += [(logging.WARNING if each.places else logging.INFO, str(each)) for each in job.tallies]
+    if isinstance(job.setup.optimizer, AdamW):
+        notes += [(logging.WARNING, warning) for warning in job.schedule.warnings()]
+    for level, note in notes:
+        if hosts.is_leader():
+            _log.log(level, "%s", note)
+    return [note for _, note in notes]
 
 
 def _describe(job: Job) -> str:
-    options, spec = job.record.options, job.spec
-    weights = {"DPO": options.dpo_weight, "SFT": options.sft_weight, "KL": options.kl_weight}
-    if options.calibration != "none":
-        weights[f"the {options.calibration} term"] = options.calibration_weight
-    terms = " + ".join(f"{weight:g} × {name}" for name, weight in weights.items() if weight)
+    options, spec = job.options, job.spec
     mesh = ",".join(f"{axis}={size}" for axis, size in spec.mesh.shape.items())
     trained = f"LoRA rank {spec.lora_rank}" if spec.lora_rank else "all weights"
     trained += f" on the last {options.lora_layers} layers" if spec.trunk_layers else ""
+    optimizer = "" if isinstance(job.setup.optimizer, AdamW) else ", by an optimizer from Python"
     return (
-        f"{options.model}, {trained}: "
-        f"{terms or 'no loss'}{', then RCFT' if options.rcft_steps else ''}, "
-        f"{options.max_steps} updates of {options.batch_size} pairs. Computed in {spec.dtype} on "
-        f"{spec.mesh.size} × {spec.mesh.devices.flat[0].device_kind} ({mesh}), in rows of "
-        f"{job.shape.slots} slots, with {spec.attention} attention"
+        f"{options.model}, {trained}: {job.schedule.describe()}, "
+        f"{options.max_steps} updates of {options.batch_size} pairs{optimizer}. Computed in "
+        f"{spec.dtype} on {spec.mesh.size} × {spec.mesh.devices.flat[0].device_kind} ({mesh}), in "
+        f"rows of {job.shape.slots} slots, with {spec.attention} attention"
         f"{', rematerialised' if spec.remat else ''}."
     )

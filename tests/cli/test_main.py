@@ -33,6 +33,7 @@ def test_the_real_process_prints_one_json_result(tmp_path):
     predictions = tiny.write_jsonl(tmp_path / "p.jsonl", [{"probs": [0.2, 0.8], "label": 1}])
     command = [sys.executable, "-m", "catto_jax", "evaluate", "--predictions", str(predictions)]
     env = {name: value for name, value in os.environ.items() if name != "GLIBC_TUNABLES"}
+    env["JAX_COMPILATION_CACHE_DIR"] = ""  # JAX warns of an entry that another test is writing.
     done = subprocess.run(command, env=env, capture_output=True, text=True)
     assert (json.loads(done.stdout)["accuracy"], done.stderr) == (1, "")
 

@@ -14,7 +14,7 @@ from safetensors.numpy import load_file
 from catto_jax.experiments.sweep.grid import runs_of
 from catto_jax.options import SweepOptions, flagfile
 from catto_jax.reports import tables
-from catto_jax.training import reference
+from catto_jax.training import reference, step
 
 import tiny
 
@@ -69,15 +69,23 @@ def test_runs_share_the_compiled_update_and_the_reference(catto, run_flags, monk
     def note(event, seconds, **details):
         compiled.append(event.endswith("backend_compile_duration") and details["fun_name"])
 
-    catto("sweep", **run_flags, grid="beta=0.1")
+    catto("train", **run_flags | {"output_dir": (alone := run_flags["output_dir"].with_name("a"))})
+    of_one_run = len(passes)
     passes.clear()
+    step.compiled_gradients.cache_clear()
     jax.monitoring.register_event_duration_secs_listener(note)
     try:
         grid = "beta=0.5;calibration=brier,expected;kl_weight=1;answer_tokens_only=TRUE"
-        assert catto("sweep", "--grid=beta=0.1", **run_flags, grid=grid)["finished"] == 3
+        result = catto("sweep", "--grid=calibration_weight=0,0.5", **run_flags, grid=grid)
     finally:
         jax.monitoring.unregister_event_duration_listener(note)
-    assert not passes and "jit(accumulate)" not in compiled
+    assert result["finished"] == 4
+    assert len(passes) == of_one_run and compiled.count("jit(accumulate)") == 1
+    without, default = (run_flags["output_dir"] / f"calibration_weight={w}" for w in (0.0, 0.5))
+    assert tiny.logged(default) == pytest.approx(tiny.logged(alone), abs=1e-6)
+    assert [k for k in tiny.read_jsonl(without / "metrics.jsonl")[0] if "_loss" in k] == [
+        "dpo_loss"
+    ]
 
 
 def test_shards_fill_one_table_in_which_a_failed_run_shows(catto, run_flags):

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from catto_jax.data.records import OpenQuestion
-from catto_jax.inference import judge
 from catto_jax.inference.journal import Journal
+from catto_jax.methods.litcab import judge
 from catto_jax.options import ClaimsOptions
 from catto_jax.predictions.claims import Claim, LongAnswer, find_span
 

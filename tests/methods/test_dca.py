@@ -9,7 +9,7 @@ import scipy.stats
 from catto_jax import metrics
 from catto_jax.data.records import OpenQuestion, Sample
 from catto_jax.inference.responses import Responses
-from catto_jax.methods.dca import run as dca
+from catto_jax.methods.dca import asking
 from catto_jax.options import AnswerOptions
 from catto_jax.predictions.grading import Grader
 
@@ -43,7 +43,9 @@ def always_sure(monkeypatch):
         text = "Answer: A\nProbability: 90%" if n else "Answer: A"
         return Sample(text, [-1, math.log((n + 2) / 10), -2], [7, 9, len(text)])
 
-    monkeypatch.setattr(dca, "respond", lambda qs, *_: [Responses({"": [sample(q)]}) for q in qs])
+    monkeypatch.setattr(
+        asking, "respond", lambda _, qs, *a, **k: [Responses({"": [sample(q)]}) for q in qs]
+    )
 
 
 def chosen(flags):
@@ -101,7 +103,7 @@ def test_a_model_that_never_follows_the_format(catto, flags):
 )
 def test_the_stated_number_is_no_answer(text, answer):
     question = OpenQuestion(0, "", "", ("90", "Rome"))
-    line, _ = dca._parse(
+    line, _ = asking._parse(
         question, Sample(text, [-1], [len(text)]), Grader([question], AnswerOptions())
     )
     assert (line["answer"], line["verbalized"]) == (answer, answer and 0.9)

@@ -2,12 +2,12 @@ import jax
 import numpy as np
 import pytest
 
+import catto_jax
 from catto_jax.data.packing import Example
 from catto_jax.inference.forward import token_states, token_stats
-from catto_jax.inference.rescoring import Rescorer
 from catto_jax.methods.litcab.fitting import Answer, Head
 from catto_jax.models import litcab
-from catto_jax.options import LitcabOptions, ModelOptions
+from catto_jax.options import LitcabOptions
 
 import naive
 import tiny
@@ -15,7 +15,7 @@ import tiny
 
 @pytest.mark.parametrize(("rank", "loss"), [(0, "margin"), (3, "cross_entropy")])
 def test_only_a_fitted_layer_changes_probabilities_and_never_the_model(model, rank, loss):
-    frozen = Rescorer(ModelOptions(model=str(model("gemma2")), dtype="float32")).model
+    frozen = catto_jax.load(model("gemma2"), dtype="float32").for_scoring()
     arch, rng = frozen.spec.architecture, np.random.RandomState(rank)
     parts = [np.int32(rng.randint(4, tiny.VOCAB, n)) for n in (9, 3, 5, 1)]
     examples, before = [Example(parts[0], tuple(parts[1:]))], jax.tree.map(np.array, frozen.weights)

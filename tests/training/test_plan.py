@@ -84,7 +84,7 @@ for config in sys.argv[1:]:
     spec = ModelSpec(arch, mesh, "bfloat16", remat=True, attention="splash", max_length=1024)
     shape = Shape(sharding.shard_count(mesh, "rows"), options.row_length, options.row_length)
     arguments = plan.abstract_arguments(spec, shape, {}, options)
-    traced = step.compiled_steps(spec).accumulate.trace(*arguments)
+    traced = step.compiled_gradients(spec).accumulate.trace(*arguments)
     print(traced.lower(lowering_platforms=("tpu",)).as_text().count("tpu_custom_call"))
 """
 

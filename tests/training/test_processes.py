@@ -21,12 +21,12 @@ import os, sys
 from catto_jax.cli.main import main
 from catto_jax.training import loop
 number, step, *argv = sys.argv[1:]
-adamw_at = loop.adamw_at
-def signalling(options, now):
+moment = loop.Moment
+def signalling(now, *rest):
     if now == int(step):
         os.kill(os.getpid(), int(number))
-    return adamw_at(options, now)
-loop.adamw_at = signalling
+    return moment(now, *rest)
+loop.Moment = signalling
 sys.exit(main(argv))
 """
 

@@ -185,14 +185,14 @@ def test_two_runs_cannot_share_a_folder(catto, run_flags):
 def test_a_loss_that_is_not_finite_keeps_the_last_good_checkpoint(
     catto, run_flags, tmp_path, monkeypatch
 ):
-    run, for_update = run_flags["output_dir"], reference.Reference.for_update
+    run, values = run_flags["output_dir"], reference.Reference.values
     poison = iter([1, 1, 1, math.nan])
 
     def poisoned(*args):
         factor = next(poison)
-        return [values * factor for values in for_update(*args)]
+        return [values * factor for values in values(*args)]
 
-    monkeypatch.setattr(loop.Reference, "for_update", poisoned)
+    monkeypatch.setattr(loop.Reference, "values", poisoned)
     message = catto.refusal("train", **run_flags, save_steps=1, save_total_limit=1)
     assert "Stopped at update 4: the loss became nan" in message
     assert tiny.logged(run, "step") == [1, 2, 3] and not (run / "model").exists()

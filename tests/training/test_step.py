@@ -16,10 +16,10 @@ from catto_jax.models.sharding import make_mesh
 from catto_jax.models.spec import ModelSpec
 from catto_jax.models.weights import load_weights
 from catto_jax.options import TrainOptions
-from catto_jax.training.observations import tabulate
-from catto_jax.training.schedule import objective_at
+from catto_jax.training.stages import Schedule
 from catto_jax.training.step import add_gradients
 from catto_jax.training.trunk import Trunk
+from catto_jax.training.unpacking import packed_sides, tabulate
 
 import naive
 import tiny
@@ -49,16 +49,23 @@ def make_pairs():
 ANSWERS = [np.s_[:7, :10], np.s_[2:, 2:], np.s_[:, :], np.s_[1:, 1:]]
 
 
-def fast_gradient(spec, weights, frozen, pairs, reference, objective):
-    shape = Shape(rows=1, slots=48, targets=40)
-    batches = list(map(Trunk(Model(spec, frozen), None), pack(pairs, shape)))
-    assert 1 < len(batches) < len(pairs)
-    step = jax.jit(functools.partial(add_gradients, spec))
+def fast_gradient(spec, weights, frozen, pairs, reference, options):
+    (objective,) = Schedule(options).objectives.values()
+    shape, both = Shape(rows=1, slots=48, targets=40), objective.reads_rejected
+    batches = list(map(Trunk(Model(spec, frozen), None), pack(packed_sides(pairs, both), shape)))
+    assert 1 < len(batches) < len(pairs) or not both
+    table = tabulate(
+        pairs,
+        shape,
+        with_rejected=both,
+        answer_tokens_only=options.answer_tokens_only,
+        reference=reference,
+    )
+    coefficients = objective.coefficients(objective.weights_at(0))
+    step = jax.jit(functools.partial(add_gradients, spec, objective.programs))
     loss, grads = 0, jax.tree.map(jnp.zeros_like, weights)
     for batch in batches:
-        grads, share = step(
-            grads, weights, frozen, batch, tabulate(pairs, reference, shape), objective
-        )
+        grads, share = step(grads, weights, frozen, batch, table, coefficients)
         loss += share["loss"]
     return loss, grads
 
@@ -76,7 +83,7 @@ UNEVEN = {
     ("family", "terms", "settings"),
     [
         ("llama2", {"calibration": "expected", **UNEVEN, **SFT, "kl_weight": 0.3}, {}),
-        ("llama3", {"calibration": "none", **SFT}, {"remat": True}),
+        ("llama3", {**UNEVEN, **SFT, "calibration": "none", "dpo_weight": 0}, {"remat": True}),
         ("gemma1", {"calibration": "bce", "kl_weight": 0.3}, {"lora_rank": 2, "lora_alpha": 3.0}),
         ("gemma2", {"calibration": "absolute", **SFT}, {}),
         ("gemma3", {"calibration": "brier", "dpo_weight": 0.5}, {}),
@@ -102,10 +109,7 @@ def test_loss_and_gradients_equal_the_naive_ones(model, family, terms, settings)
         shapes = trainable_shapes(spec).items()
         weights, frozen = {k: jnp.array(0.1 * rng.randn(*v.shape)) for k, v in shapes}, weights
     pairs = make_pairs()
-    reference = [
-        np.float32([-6 * len(chosen), -6 * len(rejected), *rng.uniform(-8, -6, len(chosen))])
-        for chosen, rejected in (pair.responses for pair in pairs)
-    ]
+    reference = [np.float32(rng.uniform(-7, -5, pair.targets)) for pair in pairs]
     names = {"model": "m", "train_data": "d", "output_dir": "o", "max_steps": 1}
     options = TrainOptions(**names, **terms, beta=0.2, calibration_weight=2.0)
 
@@ -116,8 +120,7 @@ def test_loss_and_gradients_equal_the_naive_ones(model, family, terms, settings)
         return naive.loss(arch, frozen | weights, pairs, reference, ANSWERS, options, scale)
 
     wanted_loss, wanted = jax.jit(jax.value_and_grad(slow))(weights)
-    objective = objective_at(options, 1)
-    loss, grads = fast_gradient(spec, weights, frozen, pairs, reference, objective)
+    loss, grads = fast_gradient(spec, weights, frozen, pairs, reference, options)
 
     tolerance = 0.1 if spec.dtype == "bfloat16" else 1e-4
     assert float(loss) == pytest.approx(float(wanted_loss), abs=tolerance / 10)

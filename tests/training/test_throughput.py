@@ -27,11 +27,11 @@ def test_the_update_compiles_once_however_many_passes_it_takes(catto, run_flags)
         if event.endswith("backend_compile_duration"):
             compiled.append(details["fun_name"])
 
-    step.compiled_steps.cache_clear()
+    step.compiled_gradients.cache_clear()
     jax.monitoring.register_event_duration_secs_listener(note)
     try:
         catto("train", **run_flags | {"row_length": 64, "batch_size": 5, "max_steps": 8})
     finally:
         jax.monitoring.unregister_event_duration_listener(note)
     assert len(set(tiny.logged(run_flags["output_dir"], "passes"))) > 1
-    assert compiled.count("jit(accumulate)") == 1 and compiled.count("jit(apply_gradients)") <= 1
+    assert compiled.count("jit(accumulate)") == 1 and compiled.count("jit(apply)") <= 1

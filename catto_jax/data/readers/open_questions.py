@@ -92,10 +92,12 @@ def require_answers(questions: Sequence[OpenQuestion], needer: str) -> None:
             )
 
 
-def as_asked(questions: Sequence[OpenQuestion], options: AnswerOptions) -> list[OpenQuestion]:
+def as_asked(
+    questions: Sequence[OpenQuestion], options: AnswerOptions, shots: Source
+) -> list[OpenQuestion]:
     """With their shots, and as plain text if the flags say so."""
     if options.shots:
-        answered = read_open_questions(options.shot_data, options)
+        answered = read_open_questions(shots, options)
         questions = [with_shots(question, answered, options.shots) for question in questions]
     return [
         dataclasses.replace(question, prompt=question.prompt.as_text())

@@ -2,18 +2,29 @@
 
 import csv
 import dataclasses
+import functools
 import itertools
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from catto_jax.options import ClusterOptions, SweepOptions, TrainOptions, flagfile
+from catto_jax.api.training import keywords_of, setup_for
+from catto_jax.options import (
+    ClusterOptions,
+    PartialTrainOptions,
+    SweepOptions,
+    TrainOptions,
+    flag_fields,
+    flagfile,
+)
 from catto_jax.options.flagfile import as_text
 from catto_jax.runtime import files
 from catto_jax.runtime.errors import UserError
-from catto_jax.training.folder import CONTENTS
+from catto_jax.training.job import Setup
+from catto_jax.training.own_terms import OwnTerms
+from catto_jax.training.resuming import CONTENTS
 
 MOST_RUNS = 10_000
 # Flags that name a model or data, which `train` checks by content.
@@ -28,16 +39,19 @@ class Run(NamedTuple):
     name: str  # Of its folder.
     settings: dict[str, Any]  # Its value of each flag that any part of the grid names.
     options: TrainOptions
+    own: OwnTerms  # Its file of terms is run once, so a later edit changes no run.
 
     @property
     def deciding(self) -> dict[str, str]:
         """The flags that decide its result, where they are not the defaults."""
-        return {
-            field.name: as_text(value)
-            for field in dataclasses.fields(self.options)
-            if not field.metadata["may_change"] or field.name in (*NAMING, *_LENGTH)
-            if (value := getattr(self.options, field.name)) != field.default
-        }
+        free = {field.name for field in flag_fields(TrainOptions) if field.metadata["may_change"]}
+        free -= {*NAMING, *_LENGTH}
+        return {k: as_text(v) for k, v in _not_the_defaults(self.options).items() if k not in free}
+
+    def setup(self) -> Setup:
+        keywords = keywords_of(self.options)
+        keywords["terms"] = self.own
+        return setup_for(**keywords)
 
 
 def runs_of(sweep: SweepOptions) -> list[Run]:
@@ -47,15 +61,16 @@ def runs_of(sweep: SweepOptions) -> list[Run]:
         raise UserError(f"--grid names {count:,} runs, over the limit of {MOST_RUNS:,}. Split it.")
     swept = list(dict.fromkeys(name for axes in grids for name in axes))
     folder, runs = files.shared_path(sweep.output_dir), dict[str, Run]()
-    base = flagfile.as_arguments(sweep, TrainOptions)
-    points = [(point, _options(base, point)) for axes in grids for point in _points(axes)]
+    given, read_terms = sweep.as_(PartialTrainOptions), functools.cache(OwnTerms.read)
+    base = flagfile.as_arguments(given)
+    points = [(p, _options(base, p, read_terms)) for axes in grids for p in _points(axes)]
     # A swept flag file may replace a value that was given beside the grid. The table shows those.
-    for field in dataclasses.fields(TrainOptions):
-        given = getattr(sweep, field.name)
-        if given != field.default and any(getattr(each, field.name) != given for _, each in points):
-            swept += [field.name] * (field.name not in {*swept, *_SHARED})
+    for name, value in _not_the_defaults(given).items():
+        replaced = any(each.flags().get(name) != value for _, each in points)
+        if replaced and name not in {*swept, *_SHARED}:
+            swept.append(name)
     for point, options in points:
-        settings = {name: getattr(options, name) for name in swept if name != "flagfile"}
+        settings = {name: options.flags().get(name, "") for name in swept if name != "flagfile"}
         if "flagfile" in swept:
             settings = {"flagfile": Path(point.get("flagfile", "")).stem} | settings
         name = _name({flag: settings[flag] for flag in sorted(point)})
@@ -63,7 +78,8 @@ def runs_of(sweep: SweepOptions) -> list[Run]:
             "output_dir": str(folder / name),
             "cache_dir": sweep.cache_dir or str(folder / "cache"),
         }
-        run = Run(name, settings, dataclasses.replace(options, **places))  # type: ignore[arg-type]
+        own = read_terms(options.terms)
+        run = Run(name, settings, dataclasses.replace(options, **places), own)  # type: ignore[arg-type]
         if runs.setdefault(name, run).options != run.options:
             raise UserError(f"--grid gives two different runs the name {name}. Rename a flag file.")
     # `beta=0.1` and `seed=0` may be one run, which must not count as two seeds.
@@ -72,6 +88,11 @@ def runs_of(sweep: SweepOptions) -> list[Run]:
     }
     kept = {run.name for run in unique.values()}
     return [run for run in runs.values() if run.name in kept]
+
+
+def _not_the_defaults(options: TrainOptions) -> dict[str, Any]:
+    defaults = TrainOptions().flags()
+    return {name: value for name, value in options.flags().items() if value != defaults.get(name)}
 
 
 def _axes(grid: str) -> dict[str, list[str]]:
@@ -97,14 +118,17 @@ def _points(axes: Mapping[str, list[str]]) -> Iterator[dict[str, str]]:
     return (dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values()))
 
 
-def _options(base: list[str], point: Mapping[str, str]) -> TrainOptions:
+def _options(
+    base: list[str], point: Mapping[str, str], read_terms: Callable[[str], OwnTerms]
+) -> TrainOptions:
     """A flag file comes first, so that the other swept flags replace its values."""
     ordered = sorted(point, key=lambda name: name != "flagfile")
     flags = [f"--{name}={point[name]}" for name in ordered]
     try:
-        return flagfile.parse(
-            TrainOptions, [*base, *["--eval_data="] * ("eval_data" in point), *flags]
-        )
+        cleared = ["--eval_data="] if "eval_data" in point else []
+        options = flagfile.parse(TrainOptions, [*base, *cleared, *flags])
+        own = read_terms(options.terms).weighted(options.term_weights)
+        return dataclasses.replace(options, term_weights=own.constant_weights)
     except UserError as error:
         raise UserError(f"In the grid's run {' '.join(flags)[:300]}: {error}") from None
 

@@ -11,9 +11,8 @@ from catto_jax.predictions.reading import read_predictions
 from catto_jax.reports.summary import summarize
 from catto_jax.runtime.doubles import in_double_precision
 from catto_jax.runtime.files import on_disk
-from catto_jax.training.run import Finished
+from catto_jax.training.run import Run
 
-_OF_TRAINING = ("step", "loss", "dpo_loss", "calibration_loss")
 _OF_A_SET = (
     "n",
     "accuracy",
@@ -22,7 +21,6 @@ _OF_A_SET = (
     "ece_noise_floor",
     "brier",
     "nll",
-    "dpo_loss",
     "rewards/accuracies",
 )
 _SCALED = ("mean_confidence", "ece", "brier", "nll")
@@ -30,9 +28,9 @@ _SAMPLES = (1, 4, 8)
 
 
 @in_double_precision()
-def measures(run: Finished, fit_on: str) -> dict[str, Any]:
+def measures(run: Run, fit_on: str) -> dict[str, Any]:
     """The last update's losses, and each set's figures as `SET/NAME`."""
-    found = {name: run.history[-1][name] for name in _OF_TRAINING}
+    found = {"step": run.summary["step"], "loss": run.summary["loss"], **_terms(run.summary)}
     scaler = None
     if fit_on:
         held = _predictions(run, fit_on)
@@ -41,13 +39,20 @@ def measures(run: Finished, fit_on: str) -> dict[str, Any]:
         found["temperature"] = float(scaler.params["temperature"])
     for name, both in run.evaluations.items():
         figures = {key: both["after"][key] for key in _OF_A_SET if key in both["after"]}
-        if "dpo_loss" not in figures:
+        if "pairs" in both["after"]:
+            figures |= _terms(both["after"])
+        else:
             figures |= _of_questions(_predictions(run, name), scaler if name != fit_on else None)
         found |= {f"{name}/{key}": value for key, value in figures.items()}
     return found
 
 
-def _predictions(run: Finished, name: str) -> Predictions:
+def _terms(figures: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in figures.items() if key.endswith("_loss")}
+
+
+def _predictions(run: Run, name: str) -> Predictions:
+    assert run.folder
     with on_disk(run.folder.evaluations / name) as folder:
         return read_predictions(str(folder / f"{run.history[-1]['step']}.jsonl"), "")
 

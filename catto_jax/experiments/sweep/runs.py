@@ -26,7 +26,10 @@ from catto_jax.runtime.errors import (
 )
 from catto_jax.training.folder import RunFolder
 from catto_jax.training.job import read_inputs
+from catto_jax.training.probes import Program
+from catto_jax.training.resuming import check_flags
 from catto_jax.training.run import train
+from catto_jax.training.stages import Schedule
 
 _SECONDS_BETWEEN_TABLES = 60
 _INPUTS = (
@@ -44,12 +47,13 @@ def sweep(options: SweepOptions) -> dict[str, Any]:
         own = runs[options.shard_index :: options.num_shards]
         _check_inputs(runs, options.fit_temperature_on)
         _check_folders(runs, {run.name for run in own}, folder)
+        programs = _programs(runs)
     with contextlib.ExitStack() as locks:
         hosts.on_leader(lambda: _claim(folder, options, locks))
         due = 0.0
         for number, run in enumerate(own, 1):
             _log.info("Run %d of %d: %s", number, len(own), run.name)
-            _attempt(run, folder, options.fit_temperature_on)
+            _attempt(run, folder, options.fit_temperature_on, programs)
             if hosts.anyone(time.monotonic() >= due):
                 hosts.on_leader(lambda: results.write_tables(folder, runs))
                 due = time.monotonic() + _SECONDS_BETWEEN_TABLES
@@ -71,23 +75,41 @@ def _as_finished_before(runs: Sequence[Run], folder: Path) -> list[Run]:
         name = names.get(files.digest(run.deciding), run.name)
         if name not in taken and results.read_outcome(folder, run)["status"] == "pending":
             taken.add(name)
-            run = Run(
-                name, run.settings, dataclasses.replace(run.options, output_dir=str(folder / name))
-            )
+            options = dataclasses.replace(run.options, output_dir=str(folder / name))
+            run = run._replace(name=name, options=options)
         renamed.append(run)
     return renamed
 
 
 def _check_inputs(runs: Sequence[Run], fit_on: str) -> None:
-    """Opens each distinct model and file once."""
-    distinct = {tuple(getattr(run.options, name) for name in _INPUTS): run for run in runs}
+    """Opens each distinct model and file once, for each set of terms."""
+    distinct = {
+        (*(getattr(run.options, name) for name in _INPUTS), *_used_terms(run)): run for run in runs
+    }
     for run in distinct.values():
-        held_out = read_inputs(run.options).held_out
-        if fit_on and (fit_on not in held_out or isinstance(held_out[fit_on][1][0], Pair)):
+        held_out = read_inputs(run.setup()).held_out
+        if fit_on and (fit_on not in held_out or isinstance(held_out[fit_on][0], Pair)):
             raise UserError(
                 f"--fit_temperature_on={fit_on} must name a set of questions in --eval_data "
                 f"({', '.join(held_out) or 'which is empty'})."
             )
+
+
+def _used_terms(run: Run) -> tuple[str, ...]:
+    """What decides the functions that a run's first stage computes."""
+    options, own = run.options, run.own.weighted(run.options.term_weights).terms
+    terms = (*Schedule(options).stages[0].terms, *own)
+    return options.calibration, options.terms, *(term.name for term in terms if term.is_used)
+
+
+def _programs(runs: Sequence[Run]) -> tuple[Program, ...]:
+    """Every term that any run uses. Each run compiles them all in, so the update compiles once."""
+    distinct = {_used_terms(run): run.setup() for run in runs}
+    firsts = (
+        Schedule(dataclasses.replace(each.options, max_steps=0), each.own.terms).objectives
+        for each in distinct.values()
+    )
+    return tuple({p for each in firsts for objective in each.values() for p in objective.programs})
 
 
 def _check_folders(runs: Sequence[Run], own: set[str], folder: Path) -> None:
@@ -96,7 +118,7 @@ def _check_folders(runs: Sequence[Run], own: set[str], folder: Path) -> None:
         place, outcome = RunFolder(run.options.output_dir), results.read_outcome(folder, run)
         if outcome["status"] == "pending" and (old := place.record()):
             dtype = old.options.dtype if run.options.dtype == "auto" else run.options.dtype
-            place.check_flags(old.options, dataclasses.replace(run.options, dtype=dtype))
+            check_flags(place, old.options, dataclasses.replace(run.options, dtype=dtype))
         if outcome["status"] == "finished":
             differing = {name for name, _ in outcome["flags"].items() ^ run.deciding.items()}
             if differing := differing - set(
@@ -114,12 +136,12 @@ def _claim(folder: Path, options: SweepOptions, locks: contextlib.ExitStack) -> 
     locks.enter_context(folders.locked(folder / ".shards" / str(options.shard_index), folder))
 
 
-def _attempt(run: Run, folder: Path, fit_on: str) -> None:
+def _attempt(run: Run, folder: Path, fit_on: str, programs: Sequence[Program]) -> None:
     before = hosts.on_leader(lambda: _status(run, folder))
     if before == "finished" and not files.shared_path(run.options.output_dir).exists():
         return  # Its folder was cleared away, or is on the machine that ran it.
     try:
-        finished = train(run.options)
+        finished = train(dataclasses.replace(run.setup(), spare=programs))
     except (Preempted, LostProcess, Busy):
         raise
     except (UserError, RuntimeError) as error:

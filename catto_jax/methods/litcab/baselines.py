@@ -17,18 +17,18 @@ from catto_jax.calibrators.solvers import minimize
 from catto_jax.data.records import OpenQuestion, Question, Request
 from catto_jax.inference.decoding import Decoding
 from catto_jax.inference.journal import Journal
-from catto_jax.inference.local_scoring import score_replies
+from catto_jax.inference.loading import LanguageModel, open_model
+from catto_jax.inference.local_scoring import Scorer
 from catto_jax.inference.responses import Responses, respond
 from catto_jax.methods.litcab.fitting import Head
 from catto_jax.methods.litcab.graded_states import Answered, States
-from catto_jax.methods.stages import Lesson, tune
-from catto_jax.models.hub import open_files
+from catto_jax.methods.stages import SFT_ALONE, TextPair, train_stage
 from catto_jax.models.litcab import Layer
-from catto_jax.options import BASELINES, LitcabOptions, ModelOptions, ReplyOptions, SamplingOptions
-from catto_jax.predictions.grading import Grader
+from catto_jax.options import BASELINES, LitcabOptions
+from catto_jax.predictions.grading import Grader, own_part
 from catto_jax.predictions.stated import find_stated
 from catto_jax.runtime import files
-from catto_jax.runtime.errors import UserError
+from catto_jax.runtime.errors import Changed, UserError
 
 Lines = list[dict[str, Any]]
 
@@ -49,11 +49,14 @@ _RIDGES = (10.0, 1.0, 0.1, 0.01, 0.001)
 _CONSISTENCY_SAMPLES, _ENSEMBLE, _STATING_TOKENS = 10, 4, 12
 _ELICIT = 'How likely is that answer to be right? Reply with "Probability: <0 to 100>%" only.'
 _JUDGE = "Is that correct? Answer Yes or No."
-_SMOOTHING = {"dpo_weight": 0.0, "sft_weight": 1.0, "sft_smoothing": 0.1, "lora_rank": 8}
+_SMOOTHING = SFT_ALONE | {"sft_smoothing": 0.1, "lora_rank": 8}
 _SMOOTHING |= {"learning_rate": 3e-4, "warmup_steps": 0, "num_train_epochs": 1.0}
 
 
-class Given(NamedTuple):
+class Context(NamedTuple):
+    """What LitCab's own stages have made, which the baselines use too."""
+
+    model: LanguageModel
     options: LitcabOptions
     folder: Path
     grader: Grader
@@ -64,20 +67,33 @@ class Given(NamedTuple):
     validation: Answered
     test: Answered
 
+    @property
+    def journal(self) -> Journal:
+        return Journal(self.folder / "samples.journal")
+
     def ask(
-        self, questions: Sequence[OpenQuestion], model: str = "", **decodings: Decoding
+        self,
+        questions: Sequence[OpenQuestion],
+        model: LanguageModel | None = None,
+        **decodings: Decoding,
     ) -> list[Responses]:
-        asking = self.options.as_(SamplingOptions, batch_size=0, model=model or self.options.model)
-        return respond(questions, decodings, asking, Journal(self.folder / "samples.journal"))
+        seed, one_line = self.options.seed, self.options.one_line
+        return respond(
+            model or self.model, questions, decodings, self.journal, seed=seed, one_line=one_line
+        )
 
 
-def run(given: Given) -> tuple[dict[str, Lines], list[str]]:
+def base_model(options: LitcabOptions) -> LanguageModel:
+    return open_model(dataclasses.replace(options, model=options.reference_model, tokenizer=""))
+
+
+def run(context: Context) -> tuple[dict[str, Lines], list[str]]:
     """Each method's predictions; and for each baseline that could not run, why."""
     found: dict[str, Lines] = {}
     notes = []
-    for name in filter(given.options.wants, BASELINES):
+    for name in filter(context.options.wants, BASELINES):
         try:
-            found |= _BASELINES[name](given)
+            found |= _BASELINES[name](context)
         except UserError as error:
             notes.append(f"The baseline {name} was left out. {error}")
     return found, notes
@@ -92,25 +108,26 @@ def with_confidence(answered: Answered, confidences: Sequence[float] | np.ndarra
     ]
 
 
-def _temperature(given: Given) -> dict[str, Lines]:
+def _temperature(context: Context) -> dict[str, Lines]:
     """Of the token logits, chosen for the Brier score on validation."""
 
     def scaled(layer: Layer) -> Lines:
         def confidences(temperature: float, answered: Answered) -> np.ndarray:
             own = layer | {"temperature": jnp.float32(temperature)}
-            return given.head.confidences(own, answered.answers)
+            return context.head.confidences(own, answered.answers)
 
         best = min(
-            _TEMPERATURES, key=lambda t: given.validation.brier(confidences(t, given.validation))
+            _TEMPERATURES,
+            key=lambda t: context.validation.brier(confidences(t, context.validation)),
         )
-        return with_confidence(given.test, confidences(best, given.test))
+        return with_confidence(context.test, confidences(best, context.test))
 
-    return {"temperature": scaled({}), "litcab_temperature": scaled(given.layer)}
+    return {"temperature": scaled({}), "litcab_temperature": scaled(context.layer)}
 
 
-def _p_ik(given: Given) -> dict[str, Lines]:
+def _p_ik(context: Context) -> dict[str, Lines]:
     """A logistic probe of the question's last hidden state, with its ridge chosen on validation."""
-    training = given.states.greedy(given.training)
+    training = context.states.greedy(context.training)
     mean, spread = training.question_states.mean(axis=0), training.question_states.std(axis=0)
 
     def features(answered: Answered) -> np.ndarray:
@@ -120,8 +137,10 @@ def _p_ik(given: Given) -> dict[str, Lines]:
         return np.asarray(jax.nn.sigmoid(features(answered) @ probe[0] + probe[1]))
 
     probes = (_fit_probe(features(training), training.correct, ridge) for ridge in _RIDGES)
-    best = min(probes, key=lambda probe: given.validation.brier(predict(probe, given.validation)))
-    return {"p_ik": with_confidence(given.test, predict(best, given.test))}
+    best = min(
+        probes, key=lambda probe: context.validation.brier(predict(probe, context.validation))
+    )
+    return {"p_ik": with_confidence(context.test, predict(best, context.test))}
 
 
 @jax.jit
@@ -135,15 +154,17 @@ def _fit_probe(
     return minimize(loss, (jnp.zeros(features.shape[1]), jnp.zeros(())))
 
 
-def _self_consistency(given: Given) -> dict[str, Lines]:
+def _self_consistency(context: Context) -> dict[str, Lines]:
     """The share of samples that give the greedy answer."""
-    decoding = Decoding(given.options.max_new_tokens, _CONSISTENCY_SAMPLES, temperature=1.0)
-    test = given.test
-    rows = zip(test.questions, test.lines, given.ask(test.questions, samples=decoding), strict=True)
+    decoding = Decoding(context.options.max_new_tokens, _CONSISTENCY_SAMPLES, temperature=1.0)
+    test = context.test
+    rows = zip(
+        test.questions, test.lines, context.ask(test.questions, samples=decoding), strict=True
+    )
     shares = [
         np.mean(
             [
-                given.grader.grade(q, s).answer == (line["answer"] or "")
+                context.grader.grade(q, s).answer == (line["answer"] or "")
                 for s in r.samples["samples"]
             ]
         )
@@ -152,10 +173,10 @@ def _self_consistency(given: Given) -> dict[str, Lines]:
     return {"self_consistency": with_confidence(test, np.array(shares))}
 
 
-def _elicitation(given: Given) -> dict[str, Lines]:
+def _elicitation(context: Context) -> dict[str, Lines]:
     """The model is shown its answer, and states a confidence: greedily, or several times."""
-    found = given.ask(
-        _about_answers(given.test, _ELICIT),
+    found = context.ask(
+        _about_answers(context.test, _ELICIT),
         elicitation=Decoding(_STATING_TOKENS),
         elicitation_ensemble=Decoding(_STATING_TOKENS, _ENSEMBLE, temperature=1.0),
     )
@@ -166,28 +187,23 @@ def _elicitation(given: Given) -> dict[str, Lines]:
         return float(np.mean([each.value for each in stated if each] or np.nan))
 
     names = ("elicitation", "elicitation_ensemble")
-    return {name: with_confidence(given.test, [mean(r, name) for r in found]) for name in names}
+    return {name: with_confidence(context.test, [mean(r, name) for r in found]) for name in names}
 
 
-def _daca(given: Given) -> dict[str, Lines]:
+def _daca(context: Context) -> dict[str, Lines]:
     """Both models judge the validation answers with Yes or No. No label is used."""
-    options = given.options
+    options = context.options
     if not options.reference_model:
         raise UserError("It needs a base model: name one with --reference_model.")
 
-    def logits(answered: Answered, **model: str) -> np.ndarray:
-        scoring = options.as_(ReplyOptions, ModelOptions, **model)
+    def logits(model: LanguageModel, answered: Answered) -> np.ndarray:
         asked = _about_answers(answered, _JUDGE)
         questions = [Question(q.id, q.where, q.prompt, ("No", "Yes"), None) for q in asked]
-        key = files.digest(scoring, open_files(scoring.model).fingerprint, questions)
-        journal = Journal(given.folder / "samples.journal")
-        if not (found := journal.read({key})):
-            found = {key: [each.logits for each in score_replies(questions, scoring)]}
-            journal.add(found)
-        return np.array([each or [np.nan] * 2 for each in found[key]])
+        scored = Scorer(model, context.journal).replies(questions)
+        return np.array([each.logits or [np.nan] * 2 for each in scored])
 
-    own, test = logits(given.validation), logits(given.test)
-    base = logits(given.validation, model=options.reference_model, tokenizer="")
+    own, test = logits(context.model, context.validation), logits(context.model, context.test)
+    base = logits(base_model(options), context.validation)
     both = ~np.isnan(own + base).any(axis=1)
     try:
         calibrator = calibrators.fit(
@@ -197,23 +213,27 @@ def _daca(given: Given) -> dict[str, Lines]:
         raise UserError(f"On the validation questions, {error}.") from None
     each = {"yes_no": test, "daca": calibrators.apply(calibrator, jnp.asarray(test))}
     return {
-        k: with_confidence(given.test, np.asarray(jax.nn.softmax(v))[:, 1]) for k, v in each.items()
+        k: with_confidence(context.test, np.asarray(jax.nn.softmax(v))[:, 1])
+        for k, v in each.items()
     }
 
 
-def _label_smoothing(given: Given) -> dict[str, Lines]:
+def _label_smoothing(context: Context) -> dict[str, Lines]:
     """One epoch of LoRA on the gold answers. That model then answers for itself."""
     pairs = []
-    for question, _ in given.training:
-        gap = " " * isinstance(question.prompt, str)
-        gold = f"{gap}{question.right_reply}"
-        pairs.append(Lesson(question.prompt, gold, f"{gold}?"))  # The rejected one has no weight.
-    trained = tune(given.options, given.folder / "label_smoothing", pairs, **_SMOOTHING)
-    questions, greedy = given.test.questions, Decoding(given.options.max_new_tokens)
-    found = zip(
-        questions, given.ask(questions, str(trained.folder.model), samples=greedy), strict=True
-    )
-    return {"label_smoothing": [answer_line(*each, given.grader) for each in found]}
+    for question, _ in context.training:
+        gap = " " if isinstance(question.prompt, str) else ""
+        pairs.append(TextPair(question.prompt, f"{gap}{question.right_reply}"))
+    model, options = context.model, context.options
+    flags = _SMOOTHING | {"batch_size": options.batch_size, "seed": options.seed}
+    try:
+        run = train_stage(model, pairs, context.folder, "label_smoothing", {}, **flags)
+    except Changed:  # The command's other stages are made anew for other flags, and so is this.
+        name = files.digest(model.fingerprint, model.spec.dtype, pairs, flags)[:8]
+        run = train_stage(model, pairs, context.folder, f"label_smoothing_{name}", {}, **flags)
+    questions, greedy = context.test.questions, Decoding(options.max_new_tokens)
+    found = zip(questions, context.ask(questions, run.model, samples=greedy), strict=True)
+    return {"label_smoothing": [answer_line(*each, context.grader) for each in found]}
 
 
 def _about_answers(answered: Answered, request: str) -> list[OpenQuestion]:
@@ -222,7 +242,7 @@ def _about_answers(answered: Answered, request: str) -> list[OpenQuestion]:
         if isinstance(prompt, list):
             prompt = prompt[-1]["content"]
         original = prompt.text if isinstance(prompt, Request) else prompt
-        wording = f"{original}\nProposed answer: {text.strip() or '(none)'}\n{request}"
+        wording = f"{original}\nProposed answer: {own_part(text).strip() or '(none)'}\n{request}"
         return dataclasses.replace(question, prompt=Request(wording))
 
     return [
@@ -230,7 +250,7 @@ def _about_answers(answered: Answered, request: str) -> list[OpenQuestion]:
     ]
 
 
-_BASELINES: dict[str, Callable[[Given], dict[str, Lines]]] = {
+_BASELINES: dict[str, Callable[[Context], dict[str, Lines]]] = {
     "temperature": _temperature,
     "p_ik": _p_ik,
     "self_consistency": _self_consistency,

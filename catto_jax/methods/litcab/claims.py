@@ -9,9 +9,10 @@ from typing import Any
 from catto_jax.data.records import Sample
 from catto_jax.inference.decoding import Decoding
 from catto_jax.inference.journal import Journal
+from catto_jax.inference.loading import LanguageModel
 from catto_jax.inference.rescoring import Rescorer
 from catto_jax.inference.responses import respond
-from catto_jax.options import ClaimsOptions, ModelOptions, SamplingOptions, flagfile
+from catto_jax.options import ClaimsOptions, flagfile
 from catto_jax.predictions.arrays import outcomes_of_answers
 from catto_jax.predictions.claims import LongAnswer, find_span, read_long_answers
 from catto_jax.reports import page, sections
@@ -35,13 +36,15 @@ def claims(options: ClaimsOptions) -> dict[str, Any]:
             f"{unsplit[0].question.where}: no 'claims'. List them, or name an endpoint that "
             "extracts them with --base_url and --judge_model."
         )
-    rescorer = Rescorer(options, options.litcab)
+    model = LanguageModel(options)
+    rescorer = Rescorer(model, options.litcab)
     with folders.claimed(options.output_dir, "claims") as folder:
         journal = Journal(folder / "replies.journal")
-        _write_missing([answer for answer in answers if answer.text is None], options, journal)
+        unwritten = [answer for answer in answers if answer.text is None]
+        _write_answers(model, unwritten, options.max_new_tokens, journal)
         written = [answer for answer in answers if answer.text]
         if options.base_url:
-            from catto_jax.inference import judge  # The client is slow to import.
+            from catto_jax.methods.litcab import judge  # The client is slow to import.
 
             judge.extract([answer for answer in unsplit if answer.text], options, journal)
             judge.judge(written, options, journal)
@@ -77,11 +80,13 @@ def claims(options: ClaimsOptions) -> dict[str, Any]:
     return {"report": str(folder / "report.html"), **counts, **figures(summaries.get("claims", {}))}
 
 
-def _write_missing(answers: Sequence[LongAnswer], options: ClaimsOptions, journal: Journal) -> None:
+def _write_answers(
+    model: LanguageModel, answers: Sequence[LongAnswer], max_new_tokens: int, journal: Journal
+) -> None:
     if not answers:
         return
-    asking, greedy = options.as_(SamplingOptions, ModelOptions), Decoding(options.max_new_tokens)
-    found = respond([answer.question for answer in answers], {"": greedy}, asking, journal)
+    questions = [answer.question for answer in answers]
+    found = respond(model, questions, {"": Decoding(max_new_tokens)}, journal)
     for answer, responses in zip(answers, found, strict=True):
         if responses.skipped:
             _log.warning("%s was skipped: %s.", answer.question.where, responses.skipped)
@@ -118,7 +123,7 @@ def _shaded(text: str, lines: Sequence[Line]) -> sections.Shaded:
 def _describe(options: ClaimsOptions, counts: dict[str, int]) -> str:
     return (
         f"{counts['claims']:,} claims in {counts['answers']:,} answers, with the confidence of "
-        f"{options.model}{' and a LitCab layer' * bool(options.litcab)}. Left out of the figures: "
-        f"{counts['without_span']:,} claim(s) with no span, and {counts['not_judged']:,} with no "
-        f"verdict. {counts['answers_without_claims']:,} answer(s) have no claims."
+        f"{options.model}{' and a LitCab layer' if options.litcab else ''}. Left out of the "
+        f"figures: {counts['without_span']:,} claim(s) with no span, and {counts['not_judged']:,} "
+        f"with no verdict. {counts['answers_without_claims']:,} answer(s) have no claims."
     )

@@ -98,11 +98,11 @@ class States:
     def _of(self, examples: Sequence[Example]) -> list[list[Float[np.ndarray, "tokens embed"]]]:
         if not examples:
             return []
-        opened = self._rescorer.opened
-        name = files.digest(opened.source.fingerprint, opened.spec.dtype, fingerprint(examples))
+        model = self._rescorer.model
+        name = files.digest(model.fingerprint, model.spec.dtype, fingerprint(examples))
 
         def compute() -> caches.Arrays:
-            found = token_states(self._rescorer.model, examples, "hidden states")
+            found = token_states(model.for_scoring(), examples, "hidden states")
             return {"states": np.concatenate([*itertools.chain(*found)])}
 
         whole = caches.cached(self._folder, name, compute)["states"]

@@ -1,6 +1,5 @@
 """LitCab: sample, grade, fit one layer on the frozen model, and set it beside its baselines."""
 
-import dataclasses
 import itertools
 import logging
 import math
@@ -14,6 +13,7 @@ from catto_jax.data.readers.open_questions import as_asked, require_answers, tra
 from catto_jax.data.records import OpenQuestion
 from catto_jax.inference.decoding import Decoding
 from catto_jax.inference.journal import Journal
+from catto_jax.inference.loading import LanguageModel, open_model
 from catto_jax.inference.rescoring import Rescorer
 from catto_jax.inference.responses import Responses, respond, sampling, without_skipped
 from catto_jax.methods.litcab import baselines
@@ -21,7 +21,7 @@ from catto_jax.methods.litcab.fitting import Group, Head
 from catto_jax.methods.litcab.graded_states import Answered, States
 from catto_jax.models import litcab as layers
 from catto_jax.models.decoder import Decoder
-from catto_jax.options import LitcabOptions, SamplingOptions, flagfile
+from catto_jax.options import LitcabOptions, flagfile
 from catto_jax.predictions.arrays import outcomes_of_answers
 from catto_jax.predictions.grading import Grader
 from catto_jax.reports import page, sections
@@ -29,48 +29,46 @@ from catto_jax.reports.summary import Summary, figures, summarize, with_auroc
 from catto_jax.runtime import files, folders
 from catto_jax.runtime.errors import UserError
 
-_VALIDATION = 5  # One training question in so many chooses the epoch, and is not fitted to.
+_VALIDATION = 5  # One training question in so many is held out for validation.
 _COLUMNS = ("n", "accuracy", "mean_confidence", "ece", "ece_noise_floor", "top_brier", "auroc")
 
 _log = logging.getLogger(__name__)
 
 
 def litcab(options: LitcabOptions) -> dict[str, Any]:
-    train, held_out = (as_asked(each, options) for each in train_and_held_out(options, options))
+    both = train_and_held_out(options, options)
+    train, held_out = (as_asked(each, options, options.shot_data) for each in both)
     require_answers(train + held_out, "grading")
-    grader, rescorer = Grader(train + held_out, options), Rescorer(options)
+    grader, model = Grader(train + held_out, options), open_model(options)
     if options.wants("daca") and options.reference_model:
-        Rescorer(dataclasses.replace(options, model=options.reference_model, tokenizer=""))
+        baselines.base_model(options)
     with folders.claimed(options.output_dir, "litcab") as folder:
         order = np.random.RandomState(options.seed).permutation(len(train))
         count = math.ceil(len(train) / _VALIDATION)
         checking, fitting = ([train[i] for i in sorted(part)] for part in np.split(order, [count]))
         if not fitting:
             raise UserError(f"{options.train_data} has one question. Give some hundreds.")
-        sampled, notes = _sample(fitting, options, folder, options.num_samples)
-        states = States(rescorer, grader, folder / "states")
+        sampled, notes = _sample(model, fitting, options, folder, with_samples=True)
+        states = States(Rescorer(model), grader, folder / "states")
         groups, counts = states.groups(sampled)
         if not groups:
             raise UserError(
                 f"Nothing is left to train on: none of the {len(sampled)} questions has a wrong "
                 "sample. Give harder ones, or raise --num_samples or --temperature."
             )
-        found = [_sample(each, options, folder) for each in (checking, held_out)]
+        found = [_sample(model, each, options, folder) for each in (checking, held_out)]
         validation, test = (states.greedy(each) for each, _ in found)
         notes += [note for _, more in found for note in more]
 
-        model = rescorer.model
-        head = Head(
-            model.spec, Decoder(model.spec).bind(model.weights).output_matrix().astype("float32")
-        )
-        layer, epochs = _layer(head, groups, validation, options, rescorer, folder)
-        del rescorer.model, model
+        matrix = Decoder(model.spec).bind(model.weights).output_matrix()
+        head = Head(model.spec, matrix.astype("float32"))
+        layer, epochs = _layer(head, groups, validation, options, model, folder)
         after = baselines.with_confidence(test, head.confidences(layer, test.answers))
         methods = {"before": test.lines, "after": after}
-        given = baselines.Given(
-            options, folder, grader, head, layer, sampled, states, validation, test
+        context = baselines.Context(
+            model, options, folder, grader, head, layer, sampled, states, validation, test
         )
-        others, left_out = baselines.run(given)
+        others, left_out = baselines.run(context)
         methods |= others
         for name, lines in methods.items():
             files.write_jsonl(folder / f"{name}.jsonl", _in_order(held_out, lines))
@@ -92,13 +90,20 @@ def litcab(options: LitcabOptions) -> dict[str, Any]:
 
 
 def _sample(
-    questions: Sequence[OpenQuestion], options: LitcabOptions, folder: Path, samples: int = 0
+    model: LanguageModel,
+    questions: Sequence[OpenQuestion],
+    options: LitcabOptions,
+    folder: Path,
+    with_samples: bool = False,
 ) -> tuple[list[tuple[OpenQuestion, Responses]], list[str]]:
     """The questions that were answered, and a note of any others."""
-    asking = options.as_(SamplingOptions, batch_size=0)
-    decodings = {"greedy": Decoding(options.max_new_tokens)}
-    decodings |= {"samples": sampling(asking)} if samples else {}
-    responses = respond(questions, decodings, asking, Journal(folder / "samples.journal"))
+    new, journal = options.max_new_tokens, Journal(folder / "samples.journal")
+    decodings = {"greedy": Decoding(new)}
+    if with_samples:
+        decodings["samples"] = sampling(new, options.num_samples, options.temperature)
+    responses = respond(
+        model, questions, decodings, journal, seed=options.seed, one_line=options.one_line
+    )
     return without_skipped(questions, responses)
 
 
@@ -107,22 +112,22 @@ def _layer(
     groups: Sequence[Group],
     validation: Answered,
     options: LitcabOptions,
-    rescorer: Rescorer,
+    model: LanguageModel,
     folder: Path,
 ) -> tuple[layers.Layer, list[float]]:
     """The epoch with the least Brier score on validation, and each one's score, from epoch 0."""
-    path, scores_path, source = folder / layers.FILE, folder / "epochs.json", rescorer.opened.source
+    path, scores_path = folder / layers.FILE, folder / "epochs.json"
     answers = [*itertools.chain(*groups), *validation.answers]
     settings = ("rank", "loss", "learning_rate", "batch_size", "num_train_epochs", "seed")
     fit = files.digest(
-        source.fingerprint,
+        model.fingerprint,
         [getattr(options, name) for name in settings],
         [(answer.tokens.tolist(), float(answer.states[0, 0])) for answer in answers],
         validation.correct.tolist(),
     )
     if layers.describe(path).get("fit") == fit and scores_path.exists():
-        return layers.load(str(path), source), files.read_json(scores_path)["validation_brier"]
-    best = start = layers.new_layer(source.architecture, options.rank, options.seed)
+        return layers.load(str(path), model), files.read_json(scores_path)["validation_brier"]
+    best = start = layers.new_layer(model.spec.architecture, options.rank, options.seed)
     scores: list[float] = []
     for layer, loss in itertools.chain([(start, 0.0)], head.epochs(start, groups, options)):
         if not math.isfinite(loss):
@@ -132,7 +137,7 @@ def _layer(
         _log.info("Epoch %d: Brier score %.4f on validation.", len(scores) - 1, scores[-1])
         best = layer if np.argmin(scores) == len(scores) - 1 else best
     files.write_json(scores_path, {"format_version": 1, "validation_brier": scores})
-    layers.save(path, best, source, fit)
+    layers.save(path, best, model, fit)
     return best, scores
 
 

@@ -6,10 +6,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from catto_jax.api.models import local_or_hosted
 from catto_jax.data.readers.open_questions import read_open_questions, require_answers, some_of
 from catto_jax.data.records import OpenQuestion
 from catto_jax.inference.decoding import Decoding
 from catto_jax.inference.journal import Journal
+from catto_jax.inference.loading import LanguageModel
 from catto_jax.inference.responses import Responses, respond, sampling, without_skipped
 from catto_jax.methods.task_calibration.deciders import Comparison, compare_deciders
 from catto_jax.methods.task_calibration.task_error import LEAST_ROWS
@@ -46,8 +48,18 @@ def compare(options: CompareOptions) -> dict[str, Any]:
     )
     questions = _questions(task, options)
     with folders.claimed(options.output_dir, "compare") as folder:
+        model, amateur = local_or_hosted(options.model, options, {}), None
+        if options.amateur_model and isinstance(model, LanguageModel):
+            amateur = model.partner(options.amateur_model, "amateur_model")
         responses = respond(
-            questions, _decodings(options), options, Journal(folder / "samples.journal")
+            model,
+            questions,
+            _decodings(options),
+            Journal(folder / "samples.journal"),
+            seed=options.seed,
+            one_line=options.one_line,
+            batch_size=options.batch_size,
+            amateur=amateur,
         )
         answered, skipped = without_skipped(questions, responses)
         votes = [_vote(task, question, _texts(each)) for question, each in answered]
@@ -111,9 +123,8 @@ def _decodings(options: CompareOptions) -> dict[str, Decoding]:
         "beam": Decoding(new, beams=options.num_beams),
         "contrastive": Decoding(new, contrastive=True),
     }
-    return {"samples": sampling(options), "greedy": Decoding(new)} | (
-        {} if options.base_url else local
-    )
+    samples = sampling(new, options.num_samples, options.temperature, options.top_k, options.top_p)
+    return {"samples": samples, "greedy": Decoding(new)} | ({} if options.base_url else local)
 
 
 def _texts(responses: Responses) -> dict[str, list[str]]:
@@ -172,9 +183,11 @@ def _notes(
         total = count * (options.num_samples if name == "samples" else 1)
         fate = "cast no vote" if name == "samples" else "are not guessed at"
         shown = ", ".join(repr(text[:60]) for text in list(dict.fromkeys(texts))[:_SHOWN])
-        notes += [
-            f"{name}: {len(texts):,} of {total:,} responses cannot be read, and {fate}: {shown}."
-        ] * bool(texts)
+        if texts:
+            notes.append(
+                f"{name}: {len(texts):,} of {total:,} responses cannot be read, "
+                f"and {fate}: {shown}."
+            )
     return notes
 
 
@@ -182,8 +195,8 @@ def _write_report(path: Path, options: CompareOptions, found: Comparison, notes:
     losses = {_NAMES[name]: summary for name, summary in found.losses.items()}
     headings = {
         "loss": "Mean loss",
-        "against_constant": "Less the constant's",
-        "against_mbr": "Less raw MBR's",
+        "against_constant": "Loss minus the best constant's",
+        "against_mbr": "Loss minus raw MBR's",
     }
     blocks: list[sections.Block] = [
         sections.table(losses, headings),

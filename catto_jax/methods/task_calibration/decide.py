@@ -17,8 +17,8 @@ from catto_jax.methods.task_calibration.task_error import with_task_error
 from catto_jax.metrics.small_samples import mean_interval
 from catto_jax.options import DecideOptions
 from catto_jax.predictions import calibrator_files
-from catto_jax.predictions.apply import prediction_lines
 from catto_jax.predictions.arrays import NO_LABEL, Predictions
+from catto_jax.predictions.lines import prediction_lines
 from catto_jax.predictions.reading import read_predictions
 from catto_jax.reports.summary import Summary, with_undefined
 from catto_jax.runtime import files
@@ -35,7 +35,7 @@ def decide(options: DecideOptions) -> Summary:
     output = files.output_file(options.output, options.predictions, options.calibrator)
     stored = options.calibrator and calibrator_files.load(options.calibrator)
     given = read_predictions(options.predictions, options.columns)
-    rows = stored.apply(given, warn_if_fitted_on=True) if stored else given
+    rows = stored.calibrated(given, warn_if_fitted_on=True) if stored else given
     abstains = options.task_loss.lower() == "abstain"
     beliefs, labels = _beliefs(rows, abstains)
     costs, allowed = _costs(options, rows, beliefs.shape[1])

@@ -1,28 +1,31 @@
-"""Pairs to log-probabilities, and questions to predictions."""
+"""`score`: pairs to log-probabilities, and questions to predictions."""
 
 import collections
 import dataclasses
 import itertools
 import logging
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
 
+from catto_jax.api.lines import Line, Lines
+from catto_jax.api.models import AnyModel, local_or_hosted, name_of
+from catto_jax.data.readers.python_rows import Data, as_source, second_source
 from catto_jax.data.readers.questions import with_shots
 from catto_jax.data.readers.rows import Row
 from catto_jax.data.readers.sources import Records, check_ids, read_records, source_rows, to_records
+from catto_jax.data.readers.storage import Source
 from catto_jax.data.readers.tables import field_name
 from catto_jax.data.records import Pair, Question, Request, Scored
-from catto_jax.inference import local_scoring
 from catto_jax.inference.journal import Journal
+from catto_jax.inference.loading import HostedModel, LanguageModel
+from catto_jax.inference.local_scoring import Scorer
 from catto_jax.options import ScoreOptions
+from catto_jax.options.keywords import from_keywords
 from catto_jax.predictions.arrays import log_softmax
 from catto_jax.runtime import files
 from catto_jax.runtime.errors import UserError
-
-Line = dict[str, Any]
 
 _NOTES = ("skipped", "truncated", "missing")
 _WRITTEN = {"id", "logits", "probs", "label", *_NOTES}
@@ -30,59 +33,83 @@ _WRITTEN = {"id", "logits", "probs", "label", *_NOTES}
 _log = logging.getLogger(__name__)
 
 
-def score(options: ScoreOptions) -> dict[str, Any]:
-    """Writes one line for each input row, in input order."""
-    output = files.output_file(options.output, options.data, options.shot_data)
+def score(model: AnyModel, data: Data, **keywords: Any) -> Lines:
+    """The log-probability of each option of a question, or of each response of a pair.
+
+    Args:
+        model: What `load` returned, a run's `.model`, a Hub name or a folder. With `base_url`,
+            the name of a hosted model.
+        data: Questions or pairs: a list of dicts, a `datasets.Dataset`, or a path or name.
+        **keywords: The other flags of `catto score`. With `output` the lines are also written
+            there, and the same call resumes.
+
+    Returns:
+        A dict for each row, in order. Those of questions are what `evaluate` takes.
+    """
+    source, shots = as_source(data, "data"), second_source(keywords, "shot_data")
+    options = from_keywords(
+        ScoreOptions, {"model": name_of(model), "data": str(source), **keywords}
+    )
+    output = files.output_file(options.output, source, shots) if options.output else None
     keep = [field_name(name) for name in options.keep]
-    rows = source_rows(options.data, options, keep)
+    rows = source_rows(source, options, keep)
     records, kept = to_records(rows, options, options.cape), _kept(rows, keep)
     _check_flags(options, pairs=isinstance(records[0], Pair))
+    scorer, journal = local_or_hosted(model, options, keywords), Journal.beside(output)
     if isinstance(records[0], Pair):
-        lines = local_scoring.pair_lines(records, options)
+        assert isinstance(scorer, LanguageModel)
+        lines = _local(scorer, options, journal).pairs(cast(list[Pair], records))
     else:
         check_ids(records)
-        lines = list(_question_lines(cast(list[Question], records), options, output))
+        questions = _with_shots(cast(list[Question], records), shots, options)
+        lines = list(_question_lines(scorer, questions, options, journal))
     counts = {name: sum(name in line for line in lines) for name in _NOTES}
     if counts["skipped"] == len(lines):
         raise UserError(
             f"No row could be scored ({records[0].where}: {lines[0]['skipped']}). Check "
             "--max_length or, for an endpoint, --top_logprobs and --question_template."
         )
-    files.write_jsonl(output, (line | more for line, more in zip(lines, kept, strict=True)))
-    if options.base_url and not counts["skipped"]:  # Else a second try need ask only for those.
-        Journal.beside(output).remove()
+    whole = [line | more for line, more in zip(lines, kept, strict=True)]
+    if output:
+        files.write_jsonl(output, whole)
+    if not (options.base_url and counts["skipped"]):  # Else a second try need ask only for those.
+        journal.remove()
     _report(records, lines)
-    return {"output": str(output), "rows": len(lines), **counts}
+    return Lines(whole, {"output": output and str(output), "rows": len(lines), **counts})
 
 
-def prediction(question: Question, logits: list[float] | None) -> Line:
-    """A line of a predictions file."""
-    label = {} if question.answer is None else {"label": question.answer}
-    return {"id": question.id, "logits": logits, **label}
+def _local(model: LanguageModel, options: ScoreOptions, journal: Journal) -> Scorer:
+    return Scorer(model, journal, max_length=options.max_length, layer=options.litcab)
+
+
+def _with_shots(questions: list[Question], shots: Source, options: ScoreOptions) -> list[Question]:
+    if not options.shots:
+        return questions
+    answered = read_records(shots, options)
+    if isinstance(answered[0], Pair):
+        raise UserError(f"--shot_data: {shots} holds pairs. Give questions.")
+    return [with_shots(each, cast(list[Question], answered), options.shots) for each in questions]
 
 
 def _question_lines(
-    questions: Sequence[Question], options: ScoreOptions, output: Path
+    model: LanguageModel | HostedModel,
+    questions: Sequence[Question],
+    options: ScoreOptions,
+    journal: Journal,
 ) -> Iterator[Line]:
-    if options.shots:
-        answered = read_records(options.shot_data, options)
-        if isinstance(answered[0], Pair):
-            raise UserError(f"--shot_data: {options.shot_data} holds pairs. Give questions.")
-        shots = cast(list[Question], answered)
-        questions = [with_shots(question, shots, options.shots) for question in questions]
     asked = [each for question in questions for each in _askings(question, options)]
-    if options.base_url:
+    if isinstance(model, HostedModel):
         from catto_jax.inference import hosted_scoring  # The client is slow to import.
 
-        results = iter(hosted_scoring.score_replies(asked, options, Journal.beside(output)))
+        results = iter(hosted_scoring.score_replies(model, asked, journal, options.top_logprobs))
     else:
-        results = iter(local_scoring.score_replies(asked, options))
+        results = iter(_local(model, options, journal).replies(asked, options.length_norm))
     for question in questions:
         scored = _average(list(itertools.islice(results, 1 + len(question.rotated))))
         # A kept `answer` must not pass for the label.
         blank = {"label": None} if question.answer is None and options.keep else {}
         notes = {"missing": list(scored.missing), "skipped": scored.skipped}
-        yield prediction(question, scored.logits) | blank | {k: v for k, v in notes.items() if v}
+        yield question.prediction(scored.logits) | blank | {k: v for k, v in notes.items() if v}
 
 
 def _askings(question: Question, options: ScoreOptions) -> Iterator[Question]:

@@ -1,0 +1,55 @@
+"""Data as a Python caller gives it."""
+
+import os
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from catto_jax.data.readers.storage import InMemory, Source
+from catto_jax.runtime.errors import BadKeyword
+
+# What a data flag takes; rows, such as dicts or a `datasets.Dataset`; or columns, such as a dict
+# of arrays or a data frame.
+Data = str | os.PathLike[str] | Iterable[Mapping[str, Any]] | Mapping[str, Any] | InMemory
+
+
+def as_source(data: Data, name: str) -> Source:
+    """Rows are copied as plain Python values. `name` is what messages call them."""
+    if isinstance(data, InMemory):
+        return data
+    if isinstance(data, str | os.PathLike) and os.fspath(data):
+        return os.fspath(data)
+    if hasattr(data, "notna"):  # A data frame, whose empty cells are NaN.
+        frame: Any = data
+        data = frame.astype(object).where(frame.notna(), None).to_dict("records")
+    if isinstance(data, Mapping):
+        columns = _plain(data)
+        lengths = {len(each) if isinstance(each, list) else -1 for each in columns.values()}
+        if len(lengths) != 1 or -1 in lengths:
+            raise BadKeyword(
+                f"{name} is a mapping of {', '.join(columns)[:200]}. Give one split, a list of "
+                "rows, or columns of one length."
+            )
+        rows = zip(*columns.values(), strict=True)
+        return InMemory(name, [dict(zip(columns, row, strict=True)) for row in rows])
+    if not isinstance(data, Iterable) or isinstance(data, str | bytes):
+        raise BadKeyword(f"{name}={data!r:.80}: give a list of dicts, a Dataset or a path.")
+    return InMemory(name, [_plain(row) for row in data])
+
+
+def second_source(keywords: dict[str, Any], name: str) -> Source:
+    """The data that a keyword gives, if any. Its name is left in the keywords in its place."""
+    if (given := keywords.get(name)) is None or (isinstance(given, str) and not given):
+        return ""
+    source = as_source(given, name)
+    keywords[name] = str(source)
+    return source
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {str(name): _plain(each) for name, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(each) for each in value]
+    return (
+        _plain(value.tolist()) if hasattr(value, "tolist") else value
+    )  # Arrays and their scalars.

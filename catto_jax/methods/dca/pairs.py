@@ -1,0 +1,81 @@
+"""What DCA's two stages train on: the format, and then the right number."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+
+from catto_jax import calibrators
+from catto_jax.api.lines import Line
+from catto_jax.data.records import OpenQuestion, Prompt, Request
+from catto_jax.inference.decoding import Decoding
+from catto_jax.inference.journal import Journal
+from catto_jax.inference.loading import LanguageModel
+from catto_jax.inference.responses import respond
+from catto_jax.methods.stages import TextPair
+from catto_jax.options import AnswerOptions
+from catto_jax.predictions.grading import Grader
+from catto_jax.predictions.stated import find_stated
+from catto_jax.runtime.errors import UserError
+
+_OWN_ANSWER_TOKENS = 8
+
+
+def format_examples(
+    model: LanguageModel, questions: Sequence[OpenQuestion], journal: Journal, seed: int
+) -> list[TextPair]:
+    """The model's own answers, each with a number drawn at random and never `C_i`.
+
+    Right answers that it cannot find would only teach it to be equally unsure of all.
+    """
+    unformatted = [dataclasses.replace(each, prompt=_briefly(each)) for each in questions]
+    greedy = {"": Decoding(_OWN_ANSWER_TOKENS)}
+    found = respond(model, unformatted, greedy, journal, seed=seed, one_line=True)
+    grader, draw, pairs = Grader(questions, AnswerOptions()), np.random.RandomState(seed), []
+    for question, responses in zip(questions, found, strict=True):
+        for sample in responses.samples.get("", ()):
+            graded = grader.grade(question, sample)
+            own = graded.answer if question.options else sample.text[slice(*graded.span or (0, 0))]
+            if answer := own or question.right_reply:
+                chosen = f"Answer: {answer.strip()}\nProbability: {draw.randint(101)}%"
+                pairs.append(TextPair(question.prompt, chosen))
+    if not pairs:
+        raise UserError("The model gives no answer to teach the format with. Add right answers.")
+    return pairs
+
+
+def _briefly(question: OpenQuestion) -> Prompt:
+    if not isinstance(question.bare, Request):
+        return question.bare
+    length = "one letter" if question.options else "a few words"
+    return Request(f"{question.bare.text}\nAnswer with {length}.")
+
+
+class Aligning(NamedTuple):
+    pairs: list[TextPair]
+    counts: dict[str, int]  # Of the responses that were used, and of those that were not.
+    calibrator: calibrators.Calibrator | None
+
+
+def aligning_pairs(
+    questions: Sequence[OpenQuestion], answers: Sequence[Line], calibrated: bool
+) -> Aligning:
+    """The response as written is rejected, and the same with the target number is chosen."""
+    read = [line for line in answers if line.get("verbalized") is not None]
+    targets = [line["confidence"] for line in read]
+    calibrator = None
+    if read and calibrated:
+        correct = jnp.array([line["correct"] for line in read])
+        calibrator = calibrators.fit("platt", jnp.array(targets), labels=correct)
+        targets = calibrators.apply(calibrator, jnp.array(targets)).tolist()
+    prompts, pairs = {question.id: question.prompt for question in questions}, []
+    for line, target in zip(read, targets, strict=True):
+        stated = find_stated(text := line["text"])
+        if stated and (chosen := stated.replaced(text, target)) != text:
+            pairs.append(TextPair(prompts[line["id"]], chosen, text))
+    skipped = sum("skipped" in line for line in answers)
+    counts = {"used": len(pairs), "unread": len(answers) - len(read) - skipped}
+    counts |= {"already_equal": len(read) - len(pairs), "skipped": skipped}
+    return Aligning(pairs, counts, calibrator)

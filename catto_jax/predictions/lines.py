@@ -1,0 +1,32 @@
+"""Predictions as the lines of a file again."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from catto_jax.data.readers.rows import Columns, read_id
+from catto_jax.data.readers.tables import field_name
+from catto_jax.predictions.arrays import NO_LABEL, Predictions
+from catto_jax.predictions.reading import value_fields
+
+
+def prediction_lines(
+    calibrated: Predictions, form: str, columns: Columns
+) -> Iterator[dict[str, Any]]:
+    """A line for each row of the source, which had the given form."""
+    confidence, correct, *_ = calibrated.outcomes()
+    probs = np.exp(calibrated.log_probs())
+    places = {number: i for i, number in enumerate(calibrated.numbers.tolist())}
+    for number, row in enumerate(calibrated.rows()):
+        line: dict[str, Any] = {} if (row_id := read_id(row)) is None else {"id": row_id}
+        if (i := places.get(number)) is not None:
+            if form != "confidence":
+                line["probs"] = probs[i, : calibrated.classes[i]].tolist()
+            line["confidence"] = float(confidence[i])
+            if (label := int(calibrated.labels[i])) != NO_LABEL:
+                line |= {"correct": bool(label)} if form == "confidence" else {"label": label}
+                if "correct" in row.fields:  # The answer may have changed.
+                    line["correct"] = bool(correct[i])
+        replaced = value_fields(row, form, columns) | line.keys()
+        yield line | {k: value for k, value in row.raw.items() if field_name(k) not in replaced}

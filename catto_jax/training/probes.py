@@ -1,0 +1,186 @@
+"""Trying a term on made-up pairs: what it computes, what it reads, and whether it is sound."""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from catto_jax.runtime import files
+from catto_jax.runtime.errors import first_line
+from catto_jax.training.pairs import Pairs, PerPair, Responses
+from catto_jax.training.terms import Term
+from catto_jax.training.unpacking import NO_INPUTS, StageInputs
+
+_PAIRS, _TOKENS, _VOCAB = 12, 19, 23  # Unequal, so that a wrong axis shows in the shape.
+_LEARNED = ("token_logp", "rival_logp", "sum_squared_probs", "mean_logp")
+_SIGNATURES: dict[object, list[float]] = {}  # So that a sweep checks each term once.
+
+
+@dataclasses.dataclass(frozen=True)
+class Program:
+    """A term's function as the compiler sees it. Equal programs share compiled code.
+
+    Two are equal when their traced values and gradients are, whatever Python made them. So a
+    function whose global variable has changed is a new program, and a fresh lambda is not.
+    """
+
+    name: str
+    digest: str
+    function: Callable[..., PerPair] = dataclasses.field(compare=False)
+    settings: Mapping[str, float] = dataclasses.field(compare=False)  # Of any run that uses it.
+    reads_reference: bool = dataclasses.field(compare=False)
+    reads_rejected: bool = dataclasses.field(compare=False)
+
+
+def program_of(term: Term, inputs: StageInputs = NO_INPUTS) -> Program:
+    """Traces the term and compiles nothing. Refuses one that fails or gives the wrong shape."""
+    pairs = made_up_pairs(0, inputs=inputs)
+    settings = {name: float(value) for name, value in term.settings.items()}
+    try:
+        traced, result = jax.make_jaxpr(
+            lambda pairs, settings: term.function(pairs, **settings), return_shape=True
+        )(pairs, settings)
+        if (shape := getattr(result, "shape", None)) == (_PAIRS,):
+            lowered = _with_gradient(term).trace(pairs, settings).lower(lowering_platforms=("cpu",))
+    except Exception as error:  # The user's code may raise anything.
+        raise term.fault(
+            f"raised {type(error).__name__}: {first_line(error).rstrip('.')}. Correct its "
+            "function, which must be one that JAX can trace."
+        ) from error
+    if shape != (_PAIRS,):
+        given = "no array" if shape is None else f"the shape {shape}"
+        raise term.fault(
+            f"returns {given} for {_PAIRS} pairs of up to {_TOKENS} tokens. Return one value for "
+            "each pair: pairs.chosen.mean(x) and .sum(x) go from tokens to pairs."
+        )
+    program = traced.jaxpr
+    used = {id(v) for v in (*program.outvars, *(v for step in program.eqns for v in step.invars))}
+    paths = (jax.tree_util.keystr(path) for path, _ in jax.tree.leaves_with_path(pairs))
+    read = [path for path, v in zip(paths, program.invars, strict=False) if id(v) in used]
+    return Program(
+        term.name,
+        files.digest(lowered.as_text(), sorted(settings)),
+        term.function,
+        settings,
+        reads_reference=any(path.endswith(".ref_token_logp") for path in read),
+        reads_rejected=any(path.startswith(".rejected") for path in read),
+    )
+
+
+def check_term(term: Term, starts_as_reference: bool) -> list[float]:
+    """Refuses a term that is not finite, or whose values would depend on the packing.
+
+    Returns its values and slopes on some made-up pairs, by which a resumed run knows it again.
+    """
+    key = program_of(term), starts_as_reference, tuple(term.settings.items())
+    if key not in _SIGNATURES:
+        _SIGNATURES[key] = _check(term, starts_as_reference)
+    return _SIGNATURES[key]
+
+
+def _check(term: Term, starts_as_reference: bool) -> list[float]:
+    compiled = _with_gradient(term)
+
+    def tried(pairs: Pairs) -> tuple[np.ndarray, np.ndarray]:
+        values, slopes = compiled(pairs, {k: float(v) for k, v in term.settings.items()})
+        return np.asarray(values), np.stack(jax.tree.leaves(slopes))
+
+    pairs = made_up_pairs(0)
+    for each in (pairs, made_up_pairs(0, drift=0.0)) if starts_as_reference else (pairs,):
+        for what, found in zip(("is", "has a gradient that is"), tried(each), strict=True):
+            if not np.isfinite(found).all():
+                when = "" if each is pairs else " while the model equals its reference, as at first"
+                raise term.fault(
+                    f"{what} not finite{when}. Keep each log, root and division away from 0."
+                )
+
+    def gives_the_same(changed: Pairs) -> bool:
+        return bool(np.isclose(tried(changed)[0][0], tried(pairs)[0][0], 1e-5, 1e-6))
+
+    other = made_up_pairs(1)
+    if not gives_the_same(jax.tree.map(lambda a, b: np.concatenate([a[:1], b[1:]]), pairs, other)):
+        raise term.fault(
+            "lets one pair's value depend on other pairs, and which pairs come together depends "
+            "on their packing. Do not reduce or index along the first axis."
+        )
+    if not gives_the_same(Pairs(_other_padding(pairs.chosen), _other_padding(pairs.rejected))):
+        raise term.fault(
+            "counts the padding after a response's end. Reduce with pairs.chosen.sum(x) or "
+            ".mean(x), or leave it out with pairs.chosen.mask."
+        )
+    signature = []
+    for each in (pairs, made_up_pairs(2, spread=8.0, drift=10.0)):
+        values, slopes = tried(each)
+        signature += [*values, *np.abs(slopes).sum(axis=(1, 2))]
+    return np.nan_to_num(np.array(signature, np.float32)).tolist()
+
+
+def _with_gradient(term: Term) -> jax.stages.Wrapped:
+    """A new function each time, since JAX would answer an old one from its caches."""
+
+    def with_gradient(pairs: Pairs, settings: dict[str, Array]) -> tuple[PerPair, Any]:
+        def values(learned: list[dict[str, Array]]) -> PerPair:
+            chosen, rejected = (
+                dataclasses.replace(side, **own)
+                for side, own in zip((pairs.chosen, pairs.rejected), learned, strict=True)
+            )
+            changed = dataclasses.replace(pairs, chosen=chosen, rejected=rejected)
+            return term.function(changed, **settings).astype(jnp.float32)
+
+        sides = (pairs.chosen, pairs.rejected)
+        found, pull_back = jax.vjp(values, [{n: getattr(s, n) for n in _LEARNED} for s in sides])
+        return found, pull_back(jnp.ones_like(found))
+
+    return jax.jit(with_gradient)
+
+
+def made_up_pairs(
+    seed: int, spread: float = 1.5, drift: float = 0.3, inputs: StageInputs = NO_INPUTS
+) -> Pairs:
+    """From random logits of that `spread`. The reference's are `drift` away from them.
+
+    Runs store what their terms give on these, so the numbers must never change.
+    """
+    draw, place = np.random.RandomState(seed), np.arange(_TOKENS)[None]
+
+    def log_softmax(logits: np.ndarray) -> np.ndarray:
+        return logits - np.logaddexp.reduce(logits, axis=-1, keepdims=True)
+
+    def responses() -> Responses:
+        ids = draw.randint(_VOCAB, size=(_PAIRS, _TOKENS))
+        own = ids[..., None] == np.arange(_VOCAB)[None, None]
+        logits = spread * (draw.randn(*own.shape) + 1.5 * own)
+        logps, reference = map(log_softmax, (logits, logits + drift * draw.randn(*own.shape)))
+        mask: Any = place < draw.randint(3, _TOKENS, (_PAIRS, 1))
+
+        def padded(values: np.ndarray, dtype: type = np.float32) -> Any:
+            return np.where(mask, values, values[:, :1]).astype(dtype)
+
+        return Responses(
+            token_logp=padded(logps.sum(axis=-1, where=own)),
+            rival_logp=padded(np.where(own, -np.inf, logps).max(axis=-1)),
+            sum_squared_probs=padded(np.exp(2 * logps).sum(axis=-1)),
+            mean_logp=padded(logps.mean(axis=-1)),
+            ref_token_logp=padded(reference.sum(axis=-1, where=own)),
+            token_ids=padded(ids, np.int32),
+            mask=mask,
+            counted=mask,
+        )
+
+    of_options: tuple[Any, Any] = (None, None)
+    if inputs.options is not None:
+        mask = np.ones((_PAIRS, inputs.options.shape[1]), bool)
+        of_options = (mask / mask.shape[1]).astype(np.float32), mask
+    return Pairs(responses(), responses(), *of_options, inputs.extra)
+
+
+def _other_padding(responses: Responses) -> Responses:
+    def changed(name: str) -> Float[Any, "pairs tokens"]:
+        values = getattr(responses, name)
+        return np.where(responses.mask, values, values[:, 1:2])
+
+    return dataclasses.replace(responses, **{n: changed(n) for n in (*_LEARNED, "ref_token_logp")})

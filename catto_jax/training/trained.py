@@ -1,0 +1,82 @@
+"""A run's result as a model that can be scored, sampled or trained further."""
+
+import functools
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from catto_jax.inference.loading import LanguageModel, OtherWeights
+from catto_jax.models.decoder import Model, Weights
+from catto_jax.models.hub import open_files
+from catto_jax.models.lora import is_adapter, merged_weight, trainable_shapes
+from catto_jax.runtime import files, hosts
+from catto_jax.training.checkpoints import restore_weights
+from catto_jax.training.folder import RunFolder
+from catto_jax.training.job import Job
+
+
+def trained_model(job: Job, folder: RunFolder | None, in_hand: Model | None) -> LanguageModel:
+    """From the weights `in_hand`, or else from the finished run's folder when they are needed.
+
+    Its values, and its fingerprint, are those of the run's export in float32. So what was made
+    with the one, such as a LitCab layer or a later run, goes on with the other.
+    """
+    start, spec, options = job.setup.model, job.spec, job.options
+    export = None
+    if folder and options.save_model and not files.is_remote(folder.path):
+        export = folder.model
+    is_exact = options.export_dtype == "float32"
+    if folder and export and not in_hand and (is_exact or not folder.saved_step):
+        return start.at(export)
+
+    # The fingerprint holds on to the trained weights alone, so that frozen ones can be freed.
+    paths, step = trainable_shapes(spec), options.max_steps
+    trained: Callable[[], Weights]
+    if in_hand:
+        trained = functools.partial(dict, {path: in_hand.weights[path] for path in paths})
+    else:
+        assert folder
+        trained = functools.cache(lambda: restore_weights(folder.checkpoints, step, spec))
+    known = job.record.fingerprints["model"]
+    of_start = (lambda: known) if known else (lambda: start.fingerprint)
+
+    def of_weights() -> str:
+        hashes = {
+            k: hashlib.sha256(hosts.to_numpy(v).data).hexdigest() for k, v in trained().items()
+        }
+        return files.digest(of_start(), spec.lora_alpha, hashes)
+
+    def read() -> Weights:
+        frozen = start.borrowed_weights() if spec.lora_rank and not in_hand else {}
+        return _merged(in_hand or Model(spec, frozen | trained()))
+
+    if export and is_exact:
+        other = OtherWeights(str(export), read, _while_unchanged(export, of_weights))
+    else:
+        other = OtherWeights(f"{start.name}, trained", read, of_weights)
+    return start.with_weights(other)
+
+
+def _while_unchanged(export: Path, otherwise: Callable[[], str]) -> Callable[[], str]:
+    """The export's fingerprint, unless its run has gone on since or its folder is gone."""
+
+    def stamp() -> int | None:
+        return hosts.on_leader(lambda: export.stat().st_mtime_ns if export.exists() else None)
+
+    written = stamp()
+    return lambda: open_files(str(export)).fingerprint if stamp() == written else otherwise()
+
+
+def _merged(model: Model) -> Weights:
+    """With LoRA's adapters added in, as an export has them."""
+
+    def merged(path: str) -> Array:
+        if not path.endswith(".weight") or path.replace(".weight", ".lora_a") not in model.weights:
+            return model.weights[path]
+        layers = range(model.spec.architecture.layers)
+        return jnp.stack([merged_weight(model, path, layer) for layer in layers])
+
+    return {path: merged(path) for path in model.weights if not is_adapter(path)}

@@ -1,0 +1,141 @@
+"""From a packed batch's statistics to the `Pairs` that terms see."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+
+from catto_jax.data.packing import Batch, Example, Shape, common_prefix
+from catto_jax.models.decoder import Decoder
+from catto_jax.models.head import TokenStats
+from catto_jax.models.precision import product, soft_cap
+from catto_jax.models.sharding import constrain
+from catto_jax.training.pairs import Pairs, Responses
+
+
+class StageInputs(NamedTuple):
+    """What a stage hands to its terms in one update."""
+
+    options: Int[Any, "pairs options"] | None = None  # Tokens for `Pairs.option_probs`, then -1.
+    extra: dict[str, Any] = {}  # `Pairs.extra`.
+
+
+NO_INPUTS = StageInputs()
+
+
+class PairTable(NamedTuple):
+    """What is known of an update's pairs before the policy runs. The arrays are NumPy's."""
+
+    sides: int  # Responses that are packed for each pair: 2, or the chosen one alone.
+    reference: Float[Any, "pairs targets"]  # Of each chosen token, then of each rejected one.
+    counted: Int[Any, "pairs 2 2"]  # For each response, the span of `Responses.counted`.
+    inputs: StageInputs
+
+
+def packed_sides(pairs: Sequence[Example], with_rejected: bool) -> list[Example]:
+    """The pairs as they are packed. A rejected response that no term reads takes no slots."""
+    if with_rejected:
+        return list(pairs)
+    return [Example(pair.prompt, pair.responses[:1], pair.target_masks[:1]) for pair in pairs]
+
+
+def tabulate(
+    pairs: Sequence[Example],
+    shape: Shape,
+    *,
+    with_rejected: bool,
+    answer_tokens_only: bool,
+    reference: Sequence[Float[np.ndarray, " tokens"]] = (),
+    inputs: StageInputs = NO_INPUTS,
+) -> PairTable:
+    table = np.zeros((len(pairs), shape.targets), np.float32)
+    for row, values in zip(table, reference, strict=False):
+        row[: len(values)] = values
+    whole = [(0, shape.targets)] * 2
+    spans = [
+        _differing(pair) if answer_tokens_only and len(pair.responses) == 2 else whole
+        for pair in pairs
+    ]
+    return PairTable(1 + with_rejected, table, np.array(spans, np.int32), inputs)
+
+
+def _differing(pair: Example) -> list[tuple[int, int]]:
+    """Each response without the start and the end that the two share, but at least one token."""
+    a, b = pair.responses
+    if pair.target_masks:
+        a, b = a[pair.target_masks[0]], b[pair.target_masks[1]]
+    spare = min(len(a), len(b)) - 1
+    start = min(common_prefix(a, b), spare)
+    end = min(common_prefix(a[::-1], b[::-1]), spare - start)
+    return [(start, len(a) - end), (start, len(b) - end)]
+
+
+def observe(
+    decoder: Decoder, batch: Batch, table: PairTable
+) -> tuple[Pairs, Bool[Array, " pairs"]]:
+    """Runs the model on the batch. Returns what `unpack` does, with any options' probabilities."""
+    hidden, mesh = decoder.target_states(batch), decoder.spec.mesh
+    stats = jax.tree.map(lambda x: constrain(x, mesh, None, None), decoder.stats(hidden, batch))
+    if (options := table.inputs.options) is None:
+        return unpack(stats, batch, table)
+    # The targets of a response follow one another, so the first has another owner before it.
+    firsts = jnp.diff(batch.owners, axis=1, prepend=-1) != 0
+    pair = jnp.where(firsts & (batch.owners % table.sides == 0), batch.owners // table.sides, -1)
+    states = product("rtp,rte->pe", jax.nn.one_hot(pair, len(options)), hidden, "float32")
+    logits = product("pe,poe->po", states, decoder.output_matrix()[options], decoder.spec.dtype)
+    logits = soft_cap(logits, decoder.spec.architecture.logit_cap)
+    return unpack(stats, batch, table, jax.nn.softmax(logits, where=options >= 0))
+
+
+def unpack(
+    stats: TokenStats,
+    batch: Batch,
+    table: PairTable,
+    option_probs: Float[Array, "pairs options"] | None = None,
+) -> tuple[Pairs, Bool[Array, " pairs"]]:
+    """A row for each of the update's pairs, and which of them this batch holds.
+
+    The row of a pair that is in another batch repeats one that is here. Its value is not used, and
+    being that of a real pair it cannot put a NaN into the gradient.
+    """
+    (count, width), owners = table.reference.shape, batch.owners.ravel()
+    lengths = jax.ops.segment_sum(jnp.ones_like(owners), owners, 2 * count)
+    starts = jax.ops.segment_min(jnp.arange(len(owners)), owners, 2 * count)
+    present = lengths[table.sides * jnp.arange(count)] > 0
+    pair = jnp.where(present, jnp.arange(count), present.argmax())
+    chosen, place = table.sides * pair, jnp.arange(width)[None]
+
+    def responses(side: int) -> Responses:
+        owner = chosen + side * (table.sides - 1)
+        mask = place < lengths[owner][:, None]
+        reference_starts = pair * width + jnp.where(owner == chosen, 0, lengths[chosen])
+        first, last = jnp.unstack(jnp.asarray(table.counted)[pair, side][..., None], axis=1)
+        own = TokenStats(*(_windows(values, starts[owner], mask) for values in stats))
+        return Responses(
+            token_logp=own.target_logp,
+            rival_logp=own.rival_logp,
+            sum_squared_probs=own.sum_squared_probs,
+            mean_logp=own.mean_logp,
+            ref_token_logp=_windows(table.reference, reference_starts, mask),
+            token_ids=_windows(batch.targets, starts[owner], mask),
+            mask=mask,
+            counted=mask & (first <= place) & (place < last),
+        )
+
+    of_options: tuple[Any, Any] = (None, None)
+    if option_probs is not None:
+        of_options = option_probs[pair], jnp.asarray(table.inputs.options)[pair] >= 0
+    return Pairs(responses(0), responses(1), *of_options, table.inputs.extra), present
+
+
+def _windows(
+    values: Array, starts: Int[Array, " pairs"], mask: Bool[Array, "pairs tokens"]
+) -> Float[Array, "pairs tokens"]:
+    """Whole slices, which accelerators move far faster than single elements."""
+    width = mask.shape[1]
+    flat = jnp.pad(values.ravel(), (0, width))
+    rows = jax.vmap(lambda start: jax.lax.dynamic_slice_in_dim(flat, start, width))(starts)
+    return jnp.where(mask, rows, jax.lax.stop_gradient(rows[:, :1]))
