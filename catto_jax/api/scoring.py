@@ -1,34 +1,24 @@
 """`score`: pairs to log-probabilities, and questions to predictions."""
 
 import collections
-import dataclasses
-import itertools
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, cast
-
-import numpy as np
 
 from catto_jax.api.lines import Line, Lines
 from catto_jax.api.models import AnyModel, local_or_hosted, name_of
 from catto_jax.data.readers.python_rows import Data, as_source, second_source
-from catto_jax.data.readers.questions import with_shots
-from catto_jax.data.readers.rows import Row
-from catto_jax.data.readers.sources import Records, check_ids, read_records, source_rows, to_records
-from catto_jax.data.readers.storage import Source
-from catto_jax.data.readers.tables import field_name
-from catto_jax.data.records import Pair, Question, Request, Scored
+from catto_jax.data.readers.sources import Records
+from catto_jax.data.records import Pair
 from catto_jax.inference.journal import Journal
 from catto_jax.inference.loading import HostedModel, LanguageModel
 from catto_jax.inference.local_scoring import Scorer
+from catto_jax.inference.scoring import NOTES, ToScore
 from catto_jax.options import ScoreOptions
 from catto_jax.options.keywords import from_keywords
-from catto_jax.predictions.arrays import log_softmax
+from catto_jax.options.ready_made import with_ready_made_flags
 from catto_jax.runtime import files
 from catto_jax.runtime.errors import UserError
-
-_NOTES = ("skipped", "truncated", "missing")
-_WRITTEN = {"id", "logits", "probs", "label", *_NOTES}
 
 _log = logging.getLogger(__name__)
 
@@ -47,115 +37,39 @@ def score(model: AnyModel, data: Data, **keywords: Any) -> Lines:
         A dict for each row, in order. Those of questions are what `evaluate` takes.
     """
     source, shots = as_source(data, "data"), second_source(keywords, "shot_data")
-    options = from_keywords(
-        ScoreOptions, {"model": name_of(model), "data": str(source), **keywords}
-    )
+    named = {"model": name_of(model), "data": str(source)}
+    options = from_keywords(ScoreOptions, with_ready_made_flags(ScoreOptions, named | keywords))
+    shots = shots or options.shot_data
     output = files.output_file(options.output, source, shots) if options.output else None
-    keep = [field_name(name) for name in options.keep]
-    rows = source_rows(source, options, keep)
-    records, kept = to_records(rows, options, options.cape), _kept(rows, keep)
-    _check_flags(options, pairs=isinstance(records[0], Pair))
+    content = ToScore.read(source, shots, options)
     scorer, journal = local_or_hosted(model, options, keywords), Journal.beside(output)
-    if isinstance(records[0], Pair):
-        assert isinstance(scorer, LanguageModel)
-        lines = _local(scorer, options, journal).pairs(cast(list[Pair], records))
-    else:
-        check_ids(records)
-        questions = _with_shots(cast(list[Question], records), shots, options)
-        lines = list(_question_lines(scorer, questions, options, journal))
-    counts = {name: sum(name in line for line in lines) for name in _NOTES}
+    lines, records = _lines(scorer, content, journal), content.records
+    counts = {name: sum(name in line for line in lines) for name in NOTES}
     if counts["skipped"] == len(lines):
         raise UserError(
             f"No row could be scored ({records[0].where}: {lines[0]['skipped']}). Check "
             "--max_length or, for an endpoint, --top_logprobs and --question_template."
         )
-    whole = [line | more for line, more in zip(lines, kept, strict=True)]
     if output:
-        files.write_jsonl(output, whole)
+        files.write_jsonl(output, lines)
     if not (options.base_url and counts["skipped"]):  # Else a second try need ask only for those.
         journal.remove()
     _report(records, lines)
-    return Lines(whole, {"output": output and str(output), "rows": len(lines), **counts})
+    return Lines(lines, {"output": output and str(output), "rows": len(lines), **counts})
 
 
-def _local(model: LanguageModel, options: ScoreOptions, journal: Journal) -> Scorer:
-    return Scorer(model, journal, max_length=options.max_length, layer=options.litcab)
-
-
-def _with_shots(questions: list[Question], shots: Source, options: ScoreOptions) -> list[Question]:
-    if not options.shots:
-        return questions
-    answered = read_records(shots, options)
-    if isinstance(answered[0], Pair):
-        raise UserError(f"--shot_data: {shots} holds pairs. Give questions.")
-    return [with_shots(each, cast(list[Question], answered), options.shots) for each in questions]
-
-
-def _question_lines(
-    model: LanguageModel | HostedModel,
-    questions: Sequence[Question],
-    options: ScoreOptions,
-    journal: Journal,
-) -> Iterator[Line]:
-    asked = [each for question in questions for each in _askings(question, options)]
+def _lines(model: LanguageModel | HostedModel, content: ToScore, journal: Journal) -> list[Line]:
+    options = content.options
     if isinstance(model, HostedModel):
         from catto_jax.inference import hosted_scoring  # The client is slow to import.
 
-        results = iter(hosted_scoring.score_replies(model, asked, journal, options.top_logprobs))
-    else:
-        results = iter(_local(model, options, journal).replies(asked, options.length_norm))
-    for question in questions:
-        scored = _average(list(itertools.islice(results, 1 + len(question.rotated))))
-        # A kept `answer` must not pass for the label.
-        blank = {"label": None} if question.answer is None and options.keep else {}
-        notes = {"missing": list(scored.missing), "skipped": scored.skipped}
-        yield question.prediction(scored.logits) | blank | {k: v for k, v in notes.items() if v}
-
-
-def _askings(question: Question, options: ScoreOptions) -> Iterator[Question]:
-    """The question once for each order of its options."""
-    for start, prompt in enumerate((question.prompt, *question.rotated)):
-        replies = question.replies
-        if options.answer_by == "text":  # Texts move with their options; letters stay.
-            replies = replies[start:] + replies[:start]
-        if options.plain and isinstance(prompt, Request):
-            prompt = prompt.as_text()
-        yield dataclasses.replace(question, prompt=prompt, replies=replies, rotated=())
-
-
-def _average(rotations: Sequence[Scored]) -> Scored:
-    """CAPE: the logarithm of each option's mean probability over the rotations."""
-    skipped = [scored for scored in rotations if scored.skipped]
-    if skipped or len(rotations) == 1:
-        return (skipped or rotations)[0]
-    count = len(rotations)
-    aligned = np.array([np.roll(np.array(each.logits), i) for i, each in enumerate(rotations)])
-    mean = np.logaddexp.reduce(log_softmax(aligned), axis=0) - np.log(count)
-    missing = {(j + i) % count for i, each in enumerate(rotations) for j in each.missing}
-    return Scored(mean.tolist(), tuple(sorted(missing)))
-
-
-def _check_flags(options: ScoreOptions, pairs: bool) -> None:
-    for name in ("base_url", "shots", "cape", "plain"):
-        if pairs and getattr(options, name):
-            raise UserError(f"--{name} is for questions, and {options.data} holds pairs.")
-    if options.length_norm != "none" and options.answer_by != "text":
-        raise UserError("--length_norm needs --answer_by=text: other replies are of one length.")
-    if options.base_url and options.answer_by == "text":
-        raise UserError(
-            "An endpoint gives the probabilities of one token only. Use --answer_by=letter."
-        )
-
-
-def _kept(rows: Sequence[Row], names: Sequence[str]) -> list[Line]:
-    for name in names:
-        if name in _WRITTEN:
-            raise UserError(
-                f"--keep: `score` writes its own {name!r}. Rename yours with --columns."
-            )
-        if not any(name in row.fields for row in rows):
-            raise rows[0].missing(name)
-    return [{name: row.fields.get(name) for name in names} for row in rows]
+        asked, listed = content.askings(), options.top_logprobs
+        return content.lines(hosted_scoring.score_replies(model, asked, journal, listed))
+    scorer = Scorer(model, journal, max_length=options.max_length, layer=options.litcab)
+    if not content.holds_pairs:
+        return content.lines(scorer.replies(content.askings(), options.length_norm))
+    lines = scorer.pairs(cast(list[Pair], content.records))
+    return [line | kept for line, kept in zip(lines, content.kept, strict=True)]
 
 
 def _report(records: Records, lines: Sequence[Line]) -> None:

@@ -9,7 +9,8 @@ from typing import Any
 import optax
 
 from catto_jax.api.models import AnyModel, local_model, name_of, second_model
-from catto_jax.data.readers.python_rows import Data, as_source
+from catto_jax.benchmarks import Definition, check_set_name, named_entries
+from catto_jax.data.readers.python_rows import Data, absolute, as_source
 from catto_jax.data.readers.storage import Source
 from catto_jax.methods.rcft.stage import RcftStage
 from catto_jax.options import ClusterOptions, TrainOptions, flagfile
@@ -18,7 +19,6 @@ from catto_jax.options.training import term_weights
 from catto_jax.runtime import files
 from catto_jax.runtime.errors import BadKeyword, UserError
 from catto_jax.training import run
-from catto_jax.training.eval_sets import check_set_name, named_sources
 from catto_jax.training.job import Setup
 from catto_jax.training.optimizers import ADAMW_FLAGS, AdamW, Custom
 from catto_jax.training.own_terms import OwnTerms
@@ -41,7 +41,8 @@ def train(
     Args:
         model: What `load` returned, a run's `.model`, a Hub name or a folder.
         train_data: Pairs or questions: a list of dicts, a `datasets.Dataset`, or a path or name.
-        eval_data: One held-out set, or a dict of them by name.
+        eval_data: One held-out set, or a dict of them by name. A set is data, a flag file, a
+            ready-made set such as "@mmlu[:100]", or a dict of `data` and its own settings.
         terms: Added to the terms that the keywords ask for. Or a Python file that sets `TERMS`.
         optimizer: Any Optax transformation, in place of AdamW and its learning rate. The gradient
             is first clipped to `max_grad_norm`.
@@ -94,7 +95,7 @@ def setup_for(
         options,
         **of_model,
         train_data=str(source),
-        eval_data=tuple(f"{name}={_absolute(each)}" for name, each in sets.items()),
+        eval_data=tuple(f"{name}={_entry(each)}" for name, each in sets.items()),
         terms=own.file,
         term_weights=own.constant_weights,
     )
@@ -114,17 +115,35 @@ def setup_for(
     )
 
 
-def _held_out(given: Any) -> dict[str, Source]:
+def _held_out(given: Any) -> dict[str, Definition]:
     if given is None:
         return {}
     if isinstance(given, Mapping):
-        return {check_set_name(k): as_source(v, f"eval_data[{k!r}]") for k, v in given.items()}
+        return {check_set_name(name): _definition(name, each) for name, each in given.items()}
     if isinstance(given, str):
-        return dict(named_sources(flagfile.join_lists([given], with_commas=False)))
+        return dict(named_entries(flagfile.join_lists([given], with_commas=False)))
     listed = [given] if isinstance(given, os.PathLike) else given
     if isinstance(listed, list | tuple) and all(isinstance(x, str | os.PathLike) for x in listed):
-        return dict(named_sources([os.fspath(each) for each in listed]))
+        return dict(named_entries([os.fspath(each) for each in listed]))
     return {"eval": as_source(given, "eval_data")}
+
+
+def _definition(name: str, given: Any) -> Definition:
+    """A mapping holds settings if it has `data`, unless that is one of several columns."""
+    title = f"eval_data[{name!r}]"
+    if not isinstance(given, Mapping) or "data" not in given:
+        return as_source(given, title)
+    lengths = {
+        len(x) if hasattr(x, "__len__") and not isinstance(x, str) else -1 for x in given.values()
+    }
+    if len(given) > 1 and len(lengths) == 1 and -1 not in lengths:
+        return as_source(given, title)
+    return {**given, "data": as_source(given["data"], title)}
+
+
+def _entry(definition: Definition) -> str:
+    """As the run's record names it."""
+    return _absolute(definition["data"] if isinstance(definition, Mapping) else definition)
 
 
 def _check_keywords(options: TrainOptions, given: Mapping[str, Any], has_optimizer: bool) -> None:
@@ -146,8 +165,4 @@ def _with_absolute_paths(options: TrainOptions, train_data: Source) -> TrainOpti
 
 
 def _absolute(source: Source) -> str:
-    """Hub names, and the names of rows in memory, stay as they are."""
-    if not isinstance(source, str) or not source:
-        return str(source)
-    path, folder = files.local_path(source), files.local_path(source.rpartition(":")[0] or source)
-    return str(path.absolute()) if path.exists() or folder.exists() else source
+    return str(absolute(source))

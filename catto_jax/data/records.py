@@ -27,9 +27,9 @@ class Request:
         roles = itertools.cycle(("user", "assistant"))
         return [{"role": next(roles), "content": text} for text in texts]
 
-    def as_text(self) -> str:
-        worked = "".join(f"{asked}\nAnswer: {reply}\n\n" for asked, reply in self.shots)
-        return f"{worked}{self.text}\nAnswer:"
+    def as_text(self, cue: str = "\nAnswer:") -> str:
+        worked = "".join(f"{asked}{cue} {reply}\n\n" for asked, reply in self.shots)
+        return f"{worked}{self.text}{cue}"
 
 
 Prompt = str | Messages | Request  # A plain string is continued as it stands.
@@ -86,10 +86,11 @@ class OpenQuestion:
     answers: tuple[str, ...] = ()  # Any of these is right. With options, the right one's letter.
     options: tuple[str, ...] = ()
     bare: Prompt = dataclasses.field(default="", repr=False)  # The prompt before any shots.
+    shot_reply: str = dataclasses.field(default="", repr=False)  # Such as a worked solution.
 
     @property
     def right_reply(self) -> str | None:
-        return self.answers[0] if self.answers else None
+        return self.shot_reply or (self.answers[0] if self.answers else None)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -109,6 +110,14 @@ class Sample:
         spans = enumerate(itertools.pairwise([0, *self.ends]))
         found = [i for i, (a, b) in spans if b > start and min(a, b - 1) < end]
         return slice(found[0], found[-1] + 1) if found else slice(None)
+
+    def before(self, stop: str) -> "Sample":
+        """As if it had ended where that text first comes."""
+        if not stop or (end := self.text.find(stop)) < 0:
+            return self
+        count = self.spelling(0, end).stop if end else 1
+        ends = [min(each, end) for each in self.ends[:count]]
+        return Sample(self.text[:end], self.logps[:count], ends, False, self.tokens[:count])
 
     def confidence(self, tokens: slice = slice(None)) -> float:
         """The geometric mean of those tokens' probabilities."""

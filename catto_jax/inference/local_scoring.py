@@ -3,6 +3,7 @@
 import hashlib
 import logging
 from collections.abc import Sequence, Sized
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,39 @@ from catto_jax.models import litcab
 _log = logging.getLogger(__name__)
 
 
+def fitting_options(
+    questions: Sequence[Question], model: LanguageModel, limit: int, cache: Path | None
+) -> list[Example | None]:
+    """None for a question that passes the length limit: part of an option is no option."""
+    whole = option_examples(questions, model.encoder, cache)
+    return [each if truncate(each, limit) is each else None for each in whole]
+
+
+def scored_options(
+    questions: Sequence[Question],
+    examples: Sequence[Example | None],
+    logps: Sequence[list[float] | None],
+    length_norm: str,
+    limit: int,
+) -> list[Scored]:
+    """From the log-probabilities of the options that fit."""
+    results = []
+    for question, example, own in zip(questions, examples, logps, strict=True):
+        if not example or not own:
+            results.append(Scored(skipped=_too_long(limit)))
+            continue
+        if length_norm != "none":
+            by_tokens = length_norm == "tokens"
+            replies: Sequence[Sized] = example.responses if by_tokens else question.replies
+            own = [x / max(len(reply), 1) for x, reply in zip(own, replies, strict=True)]
+        results.append(Scored(question.without_empty(own)))
+    return results
+
+
+def _too_long(limit: int) -> str:
+    return f"longer than {limit} tokens"
+
+
 class Scorer:
     """The keywords are `score`'s flags. What the journal holds is not computed again."""
 
@@ -31,7 +65,6 @@ class Scorer:
     ) -> None:
         self._model, self._journal, self._spec = model.open(), journal, model.limited_to(max_length)
         self._layer = litcab.load(layer, model) if layer else {}
-        self._too_long = f"longer than {self._spec.max_length} tokens"
 
     def pairs(self, pairs: Sequence[Pair]) -> list[dict[str, Any]]:
         whole = pair_examples(as_pairs(pairs, seed=0), self._model.encoder, None)
@@ -48,25 +81,15 @@ class Scorer:
             if isinstance(uncut, str):
                 line["skipped"] = uncut
             elif cut is not uncut:
-                line |= {"truncated": True} if cut else {"skipped": self._too_long}
+                line |= {"truncated": True} if cut else {"skipped": _too_long(limit)}
             lines.append(line)
         return lines
 
     def replies(self, questions: Sequence[Question], length_norm: str = "none") -> list[Scored]:
-        whole = option_examples(questions, self._model.encoder, None)
-        # Part of an option is no option.
-        fitting = [
-            each if truncate(each, self._spec.max_length) is each else None for each in whole
-        ]
-        results = []
-        for question, example, logps in zip(questions, whole, self._logps(fitting), strict=True):
-            if logps and length_norm != "none":
-                by_tokens = length_norm == "tokens"
-                replies: Sequence[Sized] = example.responses if by_tokens else question.replies
-                logps = [x / max(len(reply), 1) for x, reply in zip(logps, replies, strict=True)]
-            logps = logps and question.without_empty(logps)
-            results.append(Scored(logps, skipped="" if logps else self._too_long))
-        return results
+        examples = fitting_options(questions, self._model, self._spec.max_length, None)
+        return scored_options(
+            questions, examples, self._logps(examples), length_norm, self._spec.max_length
+        )
 
     def _logps(self, examples: Sequence[Example | None]) -> list[list[float] | None]:
         scored = [example for example in examples if example]

@@ -1,13 +1,14 @@
 """Options to and from absl flags."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from absl import flags
 
 from catto_jax.options.base import Options, flag_fields, nearest
+from catto_jax.options.ready_made import with_ready_made_flags
 from catto_jax.options.training import term_weights
 from catto_jax.runtime import files
 from catto_jax.runtime.errors import UserError
@@ -27,8 +28,18 @@ _DEFINE = {
 
 def parse(kind: type[T], argv: Sequence[str]) -> T:
     """Reads flags and `--flagfile`s in order; a later value replaces an earlier one."""
-    values, arguments = flags.FlagValues(), list(_expand(argv, ()))
+    settings = with_ready_made_flags(kind, given([kind], argv))
     for field in flag_fields(kind):
+        if field.metadata["required"] and not settings.get(field.name, field.default):
+            raise UserError(f"--{field.name} is required. {field.metadata['help']}")
+    return kind(**settings)
+
+
+def given(kinds: Sequence[type[Options]], argv: Sequence[str]) -> dict[str, Any]:
+    """The values of those flags of any of these commands that the arguments set."""
+    values, arguments = flags.FlagValues(), list(_expand(argv, ()))
+    fields = {field.name: field for kind in kinds for field in flag_fields(kind)}
+    for field in fields.values():
         define = _DEFINE[type(field.default)]
         define(field.name, field.default, field.metadata["help"], flag_values=values)  # type: ignore[operator]
     weights = _term_weight_flags(arguments, values)
@@ -43,17 +54,16 @@ def parse(kind: type[T], argv: Sequence[str]) -> T:
     if extra:
         raise UserError(f"Unexpected argument {extra[0]!r}. Write each setting as --name=value.")
 
-    settings = values.flag_values_dict()
+    parsed = values.flag_values_dict()
+    settings = {name: parsed[name] for name in fields if values[name].present}
+    for name, value in settings.items():
+        if fields[name].metadata["one_of"]:
+            settings[name] = value.lower()
+        elif isinstance(fields[name].default, tuple):
+            settings[name] = join_lists(value, fields[name].metadata["with_commas"])
     if weights:
-        settings["term_weights"] = term_weights({name: settings.pop(name) for name in weights})
-    for field in flag_fields(kind):
-        if field.metadata["one_of"]:
-            settings[field.name] = settings[field.name].lower()
-        elif isinstance(field.default, tuple):
-            settings[field.name] = join_lists(settings[field.name], field.metadata["with_commas"])
-        if field.metadata["required"] and not settings[field.name]:
-            raise UserError(f"--{field.name} is required. {field.metadata['help']}")
-    return kind(**settings)
+        settings["term_weights"] = term_weights({name: parsed[name] for name in weights})
+    return settings
 
 
 def unknown_flag(name: str, known: Iterable[str]) -> UserError:
@@ -89,8 +99,16 @@ def as_text(value: object) -> str:
 
 def render(options: Options) -> str:
     """Those flags as a file."""
+    return _as_file(as_arguments(options))
+
+
+def render_flags(values: Mapping[str, Any]) -> str:
+    return _as_file(f"--{name}={as_text(value)}" for name, value in values.items())
+
+
+def _as_file(arguments: Iterable[str]) -> str:
     lines = []
-    for flag in as_arguments(options):
+    for flag in arguments:
         name, _, text = flag.replace("\n", r"\n").partition("=")
         quoted = text != text.strip() or _unquote(text) != text
         lines.append(f'{name}="{text}"\n' if quoted else f"{name}={text}\n")

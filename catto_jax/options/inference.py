@@ -83,6 +83,7 @@ class SamplingOptions(HostedOptions, ModelOptions):
 class GenerateOptions(AdjustedOptions, SamplingOptions, AnswerOptions):
     data: str = option("", "Questions: a file, a folder or a Hub data set.", required=True)
     output: str = option("", "The JSON Lines file to write.", required=True)
+    stop: str = option("", "A response ends before this text, such as 'Question:'.")
     num_beams: int = option(1, "Above 1, beam search in place of sampling.", at_least=1, below=65)
     contrastive: bool = option(False, "Contrastive decoding in place of sampling.")
 

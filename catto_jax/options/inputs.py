@@ -5,6 +5,7 @@ import dataclasses
 from catto_jax.options.base import Options, option
 from catto_jax.runtime.errors import UserError
 
+ANSWER_CUE = r"\nAnswer:"
 COLUMNS_HELP = (
     "Your field names, as 'ours=theirs,ours=a+b,ours=outer.inner'. "
     "With no header, number them from 1."
@@ -85,6 +86,7 @@ class HostedOptions(Options):
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ShotOptions(Options):
     plain: bool = option(False, "Ask questions as plain text, though there is a chat template.")
+    answer_cue: str = option(ANSWER_CUE, "With --plain, what follows each question.")
     shots: int = option(0, "Answered questions to show before each one.", at_least=0, below=1001)
     shot_data: str = option("", "Questions with answers. The shots are its first rows.")
 
@@ -92,6 +94,8 @@ class ShotOptions(Options):
         super().__post_init__()
         if bool(self.shots) != bool(self.shot_data):
             raise UserError("--shots and --shot_data go together: how many, and from which file.")
+        if self.answer_cue != ANSWER_CUE and not self.plain:
+            raise UserError("--answer_cue ends a question that is plain text. Add --plain.")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

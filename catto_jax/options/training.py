@@ -167,7 +167,12 @@ class TrainOptions(ClusterOptions, ObjectiveOptions, TuningOptions, DataOptions,
         may_change=True,
     )
     eval_data: tuple[str, ...] = option(
-        (), "Held-out sets, as 'SOURCE' or 'NAME=SOURCE,NAME=SOURCE'.", may_change=True
+        (),
+        "Held-out sets, with commas: 'SOURCE', 'NAME=SOURCE', 'NAME=FILE.cfg' or '@mmlu[:100]'.",
+        may_change=True,
+    )
+    held_out_share: float = option(
+        0.0, "The share of --train_data to evaluate on, and not to train on.", at_least=0, below=1
     )
     output_dir: str = option(
         "",

@@ -8,6 +8,7 @@ from typing import Any
 
 from catto_jax.data.readers.pairs import text_or_messages
 from catto_jax.data.readers.rows import Row, parse_columns, read_rows
+from catto_jax.data.readers.slices import sliced
 from catto_jax.data.readers.sources import check_ids, with_ids
 from catto_jax.data.readers.storage import Source
 from catto_jax.data.records import OpenQuestion, Request
@@ -43,7 +44,7 @@ class LongAnswer:
 
 def read_long_answers(source: Source, columns: str) -> list[LongAnswer]:
     rows = with_ids(read_rows(source, _FIELDS, parse_columns(columns)))
-    answers = [_read(row, row_id) for row, row_id in rows]
+    answers = sliced(source, [_read(row, row_id) for row, row_id in rows])
     check_ids(answer.question for answer in answers)
     return answers
 

@@ -1,7 +1,9 @@
 """Predictions from JSON Lines and tables. The numbers are gathered first, and checked as arrays."""
 
 import array
+import dataclasses
 import functools
+import itertools
 import logging
 import re
 import unicodedata
@@ -19,6 +21,7 @@ from catto_jax.data.readers.rows import (
     read_rows,
     series_names,
 )
+from catto_jax.data.readers.slices import row_numbers, unsliced
 from catto_jax.data.readers.sources import repeated_id
 from catto_jax.data.readers.storage import Source
 from catto_jax.data.readers.tables import field_name
@@ -52,14 +55,14 @@ def read_predictions(
     as_written = functools.partial(
         read_rows, source, _FIELDS | {by or "id"}, mapping, strict=strict
     )
-    log = harness.Log(str(source), as_written)
+    log = harness.Log(str(unsliced(source)), as_written)
 
     def rows() -> Iterator[Row]:
         return (log.as_prediction(r) if harness.FIELD in r.fields else r for r in as_written())
 
     flat = array.array("d")
     lengths, labels, numbers = (array.array("q") for _ in range(3))
-    ids, groups, bounded, skipped, form = [], [], [], [], ""
+    ids, groups, bounded, skipped, form = [], [], [], {}, ""
     mapped = [name for name in _FORMS if name in mapping]
     names: tuple[str, ...] = ()  # Of the classes' columns.
     numeric = True  # Whether every label is a number of the user's own.
@@ -67,7 +70,7 @@ def read_predictions(
         row_id = None if (given := read_id(row)) is None else str(given)
         row_form, values = _values(row, mapped if strict or _has(row, mapping, mapped) else [])
         if not values:
-            skipped.append(row_id)
+            skipped[number] = row_id
             continue
         if not form:
             names = mapping.get(row_form) or series_names(tuple(row.raw), _STEMS.get(row_form, ()))
@@ -109,13 +112,28 @@ def read_predictions(
         bounded=np.array(bounded),
         numbers=np.asarray(numbers),
         rows=rows,
-        skipped=tuple(skipped),
+        skipped=tuple(skipped.values()),
     )
     _check_ids(predictions)
     if form != "confidence":
         _count_from_zero(predictions, names, numeric)
     _check_values(predictions)
-    return predictions
+    return predictions if unsliced(source) == source else _sliced(source, predictions, skipped)
+
+
+def _sliced(source: Source, whole: Predictions, skipped: dict[int, str | None]) -> Predictions:
+    """In the file's order. `skipped` has the ids of the rows with no prediction, by number."""
+    count = len(whole) + len(skipped)
+    taken = np.isin(np.arange(count), row_numbers(source, count))
+    if not len(part := whole.take(taken[whole.numbers])):
+        raise UserError(f"{source}: every row was skipped. Its 'skipped' fields say why.")
+    return dataclasses.replace(
+        part,
+        values=part.values if part.form == "confidence" else part.values[:, : part.classes.max()],
+        numbers=np.cumsum(taken)[part.numbers] - 1,
+        rows=lambda: itertools.compress(whole.rows(), taken),
+        skipped=tuple(row_id for number, row_id in skipped.items() if taken[number]),
+    )
 
 
 def value_fields(row: Row, form: str, columns: Columns) -> set[str]:

@@ -14,6 +14,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, cast
 
+from catto_jax.runtime.addresses import Address
 from catto_jax.runtime.errors import UserError, first_line
 
 REMOTE = ("gs://",)  # What Orbax can write to as well.
@@ -83,7 +84,8 @@ def output_file(name: str, *inputs: object) -> Path:
     It may not be one of the `inputs` that are paths.
     """
     path = local_path(name).resolve()
-    read = [local_path(each).resolve() for each in inputs if each and isinstance(each, str)]
+    places = [Address.of(each).place for each in inputs if isinstance(each, str)]
+    read = [local_path(place).resolve() for place in places if place]
     if path in read or (path.exists() and not path.is_file()):
         raise UserError(f"{name} is the input, or not a plain file. Name another file to write.")
     if path.suffix.lower() in (".csv", ".tsv", ".parquet", ".xlsx"):

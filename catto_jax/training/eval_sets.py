@@ -1,76 +1,143 @@
-"""Held-out sets: their names, and their rows as examples."""
+"""A run's held-out sets: split off its training data if need be, and tokenised."""
 
 import dataclasses
-import re
+import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import cast
 
+import numpy as np
+
+from catto_jax.benchmarks import EvaluationSet, naming_set
 from catto_jax.data import examples as prepare
 from catto_jax.data.packing import Example, fingerprint
-from catto_jax.data.readers.sources import Records
-from catto_jax.data.records import Pair, Question
-from catto_jax.data.tokens import Encoder
+from catto_jax.data.readers.slices import shuffled
+from catto_jax.data.readers.sources import Records, check_ids
+from catto_jax.data.readers.storage import Source
+from catto_jax.data.records import OpenQuestion, Pair, Question, Request
+from catto_jax.inference.answering import ToAnswer
+from catto_jax.inference.loading import LanguageModel
+from catto_jax.inference.local_responses import prompt_tokens
+from catto_jax.inference.local_scoring import fitting_options
+from catto_jax.inference.scoring import ToScore
+from catto_jax.options import DataOptions, ScoreOptions, TrainOptions
 from catto_jax.runtime import files
 from catto_jax.runtime.errors import UserError
 
-_NAME = r"\w[\w.-]*"  # It names a folder.
-
-
-def check_set_name(name: str) -> str:
-    if not isinstance(name, str) or not re.fullmatch(_NAME, name):
-        raise UserError(
-            f"A held-out set cannot be called {name!r:.80}. Use letters, digits, _ and -."
-        )
-    return name
-
-
-def named_sources(entries: Sequence[str]) -> dict[str, str]:
-    """`--eval_data` by name. A set that is given no name takes its file's."""
-    sources: dict[str, str] = {}
-    for entry in entries:
-        if match := re.fullmatch(rf"({_NAME})\s*=\s*(.+)", entry):
-            name, source = match.groups()
-        else:
-            name, source = re.sub(r"[^\w-]+", "_", Path(entry).stem) or "eval", entry
-        if not _same_place(sources.setdefault(name, source), source):
-            raise UserError(
-                f"--eval_data has two sets called {name!r}. Write NAME=SOURCE for each."
-            )
-    return sources
-
-
-def _same_place(a: str, b: str) -> bool:
-    return files.local_path(a).resolve() == files.local_path(b).resolve()
+SHARE_NAME = "held_out"  # Of the set that --held_out_share makes.
 
 
 @dataclasses.dataclass(frozen=True)
 class EvalSet:
+    """A set as one model reads it."""
+
     name: str
-    examples: list[Example]
-    questions: list[Question]  # One for each example; none if the examples are pairs.
+    content: ToScore | ToAnswer
+    # The usable pairs; or one for each asking or open question, and None where that is too long.
+    tokens: Sequence[Example | None]
+    limit: int  # On a prompt with one response.
     tally: prepare.Tally
 
     @property
+    def examples(self) -> list[Example]:
+        return [example for example in self.tokens if example]
+
+    @property
+    def holds_pairs(self) -> bool:
+        return isinstance(self.content.records[0], Pair)
+
+    @property
     def fingerprint(self) -> str:
-        return files.digest(fingerprint(self.examples), self.questions)
+        """Stored results carry it, so a setting counts only where it is not the default."""
+        content, tokens = self.content, fingerprint(self.examples)
+        if isinstance(content, ToAnswer):
+            options = content.options
+            grading = options.grade, options.answer_pattern, options.stop, options.one_line
+            return files.digest(tokens, content.records, content.decodings, grading, options.seed)
+        if content.holds_pairs or (content.options.length_norm == "none" and not any(content.kept)):
+            return files.digest(tokens, content.questions)
+        return files.digest(tokens, content.questions, content.options.length_norm, content.kept)
 
 
 def prepare_set(
-    name: str, source: str, records: Records, encoder: Encoder, limit: int, cache: Path | None
+    each: EvaluationSet, model: LanguageModel, run_limit: int, cache: Path | None
 ) -> EvalSet:
-    if isinstance(records[0], Pair):
-        examples, tally = prepare.usable_pairs(source, records, encoder, limit, cache, seed=0)
-        return EvalSet(name, examples, [], tally)
-    questions = cast(list[Question], records)
-    kept = EvalSet(name, [], [], prepare.Tally(source, len(questions)))
-    for question, example in zip(
-        questions, prepare.option_examples(questions, encoder, cache), strict=True
-    ):
-        if prepare.truncate(example, limit) is example:
-            kept.examples.append(example)
-            kept.questions.append(question)
+    """The run's length limit is for pairs alone. Questions have the model's context."""
+    content, source = each.content, str(each.data)
+    tally = prepare.Tally(source, len(content.records))
+    tokens: Sequence[Example | None]
+    with naming_set(each.name):
+        if isinstance(content, ToAnswer):
+            limit = model.spec.max_length
+            room = limit - content.options.max_new_tokens
+            prompts = prompt_tokens(model, content.records)
+            tokens = [Example(prompt, ()) if len(prompt) <= room else None for prompt in prompts]
+            places = [question.where for question in content.records]
+        elif content.holds_pairs:
+            limit = model.limited_to(content.options.max_length or run_limit).max_length
+            tokens, tally = prepare.usable_pairs(
+                source, content.records, model.encoder, limit, cache, seed=0
+            )
+            return EvalSet(each.name, content, tokens, limit, tally)
         else:
-            kept.tally.note(prepare.LONG_PROMPT, question.where)
-    kept.tally.require_rows()
-    return kept
+            limit, asked = (
+                model.limited_to(content.options.max_length).max_length,
+                content.askings(),
+            )
+            tokens = fitting_options(asked, model, limit, cache)
+            places = [question.where for question in asked]
+        too_long = (where for where, own in zip(places, tokens, strict=True) if not own)
+        for where in dict.fromkeys(too_long):
+            tally.note(prepare.LONG_PROMPT, where)
+        if not tally.used:
+            raise UserError(
+                f"{tally} The limit is {limit} tokens. Shorten the prompts, or change the set's "
+                "own --max_length or --max_new_tokens."
+            )
+    return EvalSet(each.name, content, tokens, limit, tally)
+
+
+def split_off_share(
+    source: Source, records: Records, options: TrainOptions
+) -> tuple[Records, EvaluationSet]:
+    """The rows to train on, and the set of the others. Rows with one prompt stay together.
+
+    `--seed` has no part in it, so that the runs of a sweep are measured on the same rows.
+    """
+    count = round(options.held_out_share * len(records))
+    drawn = {_identity(records[i]) for i in shuffled(np.arange(len(records)))[:count]}
+    held_out = [record for record in records if _identity(record) in drawn]
+    if not 0 < len(held_out) < len(records):
+        raise UserError(
+            f"--held_out_share={options.held_out_share} holds out {len(held_out)} of the "
+            f"{len(records)} row(s) of {source}. Choose a share that leaves rows on both sides."
+        )
+    check_ids(record for record in held_out if isinstance(record, Question))
+    content = ToScore(options.as_(ScoreOptions, DataOptions), held_out, [{} for _ in held_out])
+    kept = [record for record in records if _identity(record) not in drawn]
+    return kept, EvaluationSet(SHARE_NAME, source, {}, content)
+
+
+def overlap_warnings(trained: Records, sets: Sequence[EvaluationSet]) -> list[str]:
+    """A row is known by its prompt or, since a set may word it otherwise, by its file and line."""
+    if not sets:
+        return []
+    prompts = set(map(_identity, trained))
+    places = {os.path.abspath(record.where) for record in trained}
+    warnings = []
+    for each in sets:
+        records = each.content.records
+        seen = [r for r in records if _identity(r) in prompts or os.path.abspath(r.where) in places]
+        if seen:
+            warnings.append(
+                f"The set {each.name!r}: {len(seen)} of its {len(records)} rows have a prompt that "
+                f"is also trained on (first: {seen[0].where}), so its figures are not those of "
+                "unseen data. Take slices that do not overlap, or use --held_out_share."
+            )
+    return warnings
+
+
+def _identity(record: Pair | Question | OpenQuestion) -> str:
+    prompt = record.prompt.text if isinstance(record.prompt, Request) else record.prompt
+    if isinstance(record, Pair):
+        return repr(prompt or record.responses)
+    return repr((prompt, record.replies if isinstance(record, Question) else record.options))

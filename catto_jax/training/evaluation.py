@@ -1,18 +1,18 @@
 """Measuring a model on held-out sets, and keeping the results."""
 
+import dataclasses
 import functools
 import itertools
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import jax
 import numpy as np
 
 from catto_jax.data.packing import Batch
+from catto_jax.inference.answering import Line, ToAnswer, count_faults
 from catto_jax.inference.batching import device_batches
 from catto_jax.inference.forward import (
-    BatchTransform,
     by_response,
     forward,
     in_groups,
@@ -20,15 +20,20 @@ from catto_jax.inference.forward import (
     response_logps,
     stacked,
 )
+from catto_jax.inference.loading import OtherWeights
+from catto_jax.inference.local_scoring import scored_options
+from catto_jax.inference.scoring import ToScore
 from catto_jax.models.decoder import Model
 from catto_jax.models.head import TokenStats
-from catto_jax.predictions.arrays import Outcomes, outcomes_of_options
+from catto_jax.predictions.arrays import Outcomes, outcomes_of_answers, outcomes_of_options
 from catto_jax.reports.summary import Summary, summarize, with_undefined
 from catto_jax.runtime import caches, files, hosts
 from catto_jax.training.eval_sets import EvalSet
 from catto_jax.training.job import Job
 from catto_jax.training.objective import Coefficients, Metrics, Programs, pair_metrics
 from catto_jax.training.reference import Reference
+from catto_jax.training.trained import merged_weights
+from catto_jax.training.trunk import Trunk
 from catto_jax.training.unpacking import PairTable, packed_sides, tabulate, unpack
 
 
@@ -61,10 +66,10 @@ class Evaluations:
         folder: Path | None,
         cache: Path | None,
         reference: Reference,
-        with_states: BatchTransform,
+        trunk: Trunk,
     ) -> None:
         self._job, self._sets, self._folder, self._cache = job, job.eval_sets, folder, cache
-        self._reference, self._with_states = reference, with_states
+        self._reference, self._trunk = reference, trunk
         self.results: dict[str, dict[int, Summary]] = {each.name: {} for each in self._sets}
 
     def load(self, last_step: int) -> None:
@@ -88,21 +93,50 @@ class Evaluations:
         for each in self._sets:
             if step in self.results[each.name]:
                 continue
-            lines = []
-            if each.questions:
-                scores = zip(each.questions, self._logits(model, each, step), strict=True)
-                logits = [question.without_empty(own) for question, own in scores]
-                lines = [q.prediction(own) for q, own in zip(each.questions, logits, strict=True)]
-                summary = summarize(outcomes_of_options(logits, [line["label"] for line in lines]))
-            else:
+            lines: list[Line] = []
+            if isinstance(each.content, ToAnswer):
+                lines, summary = self._measure_answers(model, each.content)
+            elif each.holds_pairs:
                 summary = self._measure_pairs(model, each)
+            else:
+                lines, summary = self._measure_options(model, each, each.content, step)
             if self._folder:
                 hosts.on_leader(functools.partial(_store, self._folder, each, step, summary, lines))
             self.results[each.name][step] = summary
 
-    def _logits(self, model: Model, questions: EvalSet, step: int) -> list[list[float]]:
+    def _measure_answers(self, model: Model, content: ToAnswer) -> tuple[list[Line], Summary]:
+        """Sampled from the weights that an export would now hold, as `generate` samples."""
+        start = self._job.setup.model
+        now = OtherWeights(start.name, lambda: merged_weights(model), fingerprint=str)
+        lines = content.lines(content.responses(start.with_weights(now)))
+        graded = [line for line in lines if "correct" in line]
+        return lines, summarize(outcomes_of_answers(graded)) | count_faults(content.records, lines)
+
+    def _measure_options(
+        self, model: Model, held_out: EvalSet, content: ToScore, step: int
+    ) -> tuple[list[Line], Summary]:
+        found = iter(self._logps(model, held_out, step))
+        logps = [next(found) if example else None for example in held_out.tokens]
+        norm, limit = content.options.length_norm, held_out.limit
+        lines = content.lines(
+            scored_options(content.askings(), held_out.tokens, logps, norm, limit)
+        )
+        scored = [line for line in lines if line["logits"]]
+        logits, labels = ([line[name] for line in scored] for name in ("logits", "label"))
+        skipped = {"skipped": len(lines) - len(scored)} if len(scored) < len(lines) else {}
+        return lines, summarize(outcomes_of_options(logits, labels)) | skipped
+
+    def _reaching(self, model: Model, held_out: EvalSet) -> tuple[Model, Trunk]:
+        """Attention may skip what lies past the run's length limit, which a set may pass."""
+        longest = max(len(x.prompt) + max(map(len, x.responses)) for x in held_out.examples)
+        if longest <= model.spec.max_length:
+            return model, self._trunk
+        spec = dataclasses.replace(model.spec, max_length=held_out.limit)
+        return Model(spec, model.weights), self._trunk.limited_to(held_out.limit)
+
+    def _logps(self, model: Model, questions: EvalSet, step: int) -> list[list[float]]:
         cache = None if step else self._cache
-        ends = np.cumsum([len(question.replies) for question in questions.questions])
+        ends = np.cumsum([len(example.responses) for example in questions.examples])
 
         def stored(cache: Path) -> list[list[float]] | None:
             arrays = caches.load(cache / f"{questions.fingerprint}{caches.SUFFIX}")
@@ -110,9 +144,8 @@ class Evaluations:
 
         if cache and (logits := hosts.on_leader(lambda: stored(cache))):
             return logits
-        logits = response_logps(
-            model, questions.examples, questions.name, with_states=self._with_states
-        )
+        model, trunk = self._reaching(model, questions)
+        logits = response_logps(model, questions.examples, questions.name, with_states=trunk)
         if cache:
             arrays = {"logits": np.concatenate(logits)}
             hosts.on_leader(lambda: caches.save(cache, questions.fingerprint, arrays))
@@ -122,11 +155,12 @@ class Evaluations:
         """The run's terms, and the calibration of the chosen responses' next-token predictions."""
         objective, count = self._job.schedule.held_out_objective, len(held_out.examples)
         coefficients = objective.coefficients(objective.weights_at(0))
+        model, trunk = self._reaching(model, held_out)
         whole = iter(held_out.examples)
         packed = packed_sides(held_out.examples, objective.reads_rejected)
         shares, chosen = [], []
         for group, shape in in_groups(model.spec, packed, held_out.name):
-            batches = list(map(self._with_states, device_batches(model.spec, group, shape)))
+            batches = list(map(trunk, device_batches(model.spec, group, shape)))
             table = tabulate(
                 list(itertools.islice(whole, len(group))),
                 shape,
@@ -166,7 +200,7 @@ def _pair_metrics(
 
 
 def _store(
-    folder: Path, held_out: EvalSet, step: int, summary: Summary, lines: Sequence[dict[str, Any]]
+    folder: Path, held_out: EvalSet, step: int, summary: Summary, lines: Sequence[Line]
 ) -> None:
     if lines:
         files.write_jsonl(folder / held_out.name / f"{step}.jsonl", lines)

@@ -35,6 +35,7 @@ class RunFolder:
         self.model = self.path / "model"
         self.profile = self.path / "profile"
         self.report = self.path / "report.html"
+        self.sets = self.path / "sets"  # The settings of held-out sets that have their own.
         self.tensorboard = self.path / "tensorboard"
         self.terms = self.path / "terms.py"
         self._record = self.path / "run.json"

@@ -9,10 +9,17 @@ from typing import cast
 
 import jax
 
+from catto_jax.benchmarks import (
+    Definition,
+    EvaluationSet,
+    is_given_as_settings,
+    naming_set,
+    read_set,
+)
 from catto_jax.data.examples import Tally, answer_of, usable_pairs
 from catto_jax.data.order import Order
 from catto_jax.data.packing import Shape, fingerprint
-from catto_jax.data.readers.sources import Records, check_ids, read_records
+from catto_jax.data.readers.sources import Records, read_records
 from catto_jax.data.readers.storage import Source
 from catto_jax.data.records import Pair, Question
 from catto_jax.inference.batching import choose_shape
@@ -20,11 +27,17 @@ from catto_jax.inference.loading import LanguageModel
 from catto_jax.models.lora import trainable_shapes
 from catto_jax.models.sharding import device_bytes
 from catto_jax.models.spec import ModelSpec
-from catto_jax.options import TrainOptions
+from catto_jax.options import DataOptions, TrainOptions
 from catto_jax.runtime import files, hosts
 from catto_jax.runtime.errors import UserError
 from catto_jax.training import resuming
-from catto_jax.training.eval_sets import EvalSet, prepare_set
+from catto_jax.training.eval_sets import (
+    SHARE_NAME,
+    EvalSet,
+    overlap_warnings,
+    prepare_set,
+    split_off_share,
+)
 from catto_jax.training.folder import Record, RunFolder
 from catto_jax.training.memory import needs_remat
 from catto_jax.training.objective import Objective
@@ -43,7 +56,7 @@ class Setup:
 
     model: LanguageModel
     train_data: Source
-    eval_data: Mapping[str, Source]
+    eval_data: Mapping[str, Definition]
     options: TrainOptions
     reference: str | LanguageModel = ""  # Default: the starting model.
     own: OwnTerms = OwnTerms()
@@ -60,7 +73,7 @@ class Inputs:
     """What a setup names, read and checked but not yet tokenised."""
 
     records: Records
-    held_out: dict[str, Records]
+    held_out: dict[str, EvaluationSet]
     spec: ModelSpec
     reference: LanguageModel | None  # None if no term reads it.
     signatures: dict[str, list[float]]  # Of the user's terms.
@@ -78,10 +91,18 @@ class Job:
     eval_sets: list[EvalSet]
     cache: Path | None
     tallies: list[Tally]
+    warnings: list[str]
+    set_flags: dict[str, str]  # As flag files, of the sets that were given as settings.
 
     @property
     def options(self) -> TrainOptions:
         return self.record.options
+
+    @property
+    def longest_pair(self) -> int:
+        """The length limit of all that the reference model reads."""
+        own = (each.limit for each in self.eval_sets if each.holds_pairs)
+        return max([self.spec.max_length, *own])
 
 
 def read_inputs(setup: Setup) -> Inputs:
@@ -94,13 +115,14 @@ def read_inputs(setup: Setup) -> Inputs:
     schedule, records = setup.schedule(), read_records(setup.train_data, options)
     if not any(objective.terms for objective in schedule.objectives.values()):
         _log.warning("Every term has the weight 0, so the model will learn nothing.")
-    held_out = {name: read_records(source, options) for name, source in setup.eval_data.items()}
     for stage, objective in schedule.objectives.items():
         stage.check(records)
         _check_records(records, objective)
-    for rows in held_out.values():
-        _check_records(rows, schedule.held_out_objective)
-        check_ids(rows if isinstance(rows[0], Question) else ())  # They go into predictions.
+    records, held_out = _read_held_out(setup, records)
+    for each in held_out.values():
+        if each.holds_pairs:
+            with naming_set(each.name):
+                _check_records(cast(Records, each.content.records), schedule.held_out_objective)
 
     spec, reference = with_lora(model.open().limited_to(options.max_length), options), None
     if schedule.reads_reference:
@@ -112,6 +134,26 @@ def read_inputs(setup: Setup) -> Inputs:
     if options.cache_states and jax.process_count() > 1:
         raise UserError("--cache_states is for runs of one process. Leave it out.")
     return Inputs(records, held_out, spec, reference, signatures)
+
+
+def _read_held_out(setup: Setup, records: Records) -> tuple[Records, dict[str, EvaluationSet]]:
+    """The rows that are left to train on, and the sets."""
+    reading = setup.options.as_(DataOptions).flags()
+    sets = {name: read_set(name, each, reading) for name, each in setup.eval_data.items()}
+    for each in sets.values():
+        if each.generates and jax.process_count() > 1:
+            raise UserError(
+                f"The set {each.name!r} is generated, which a run of several processes cannot do. "
+                "Leave it out, and run `catto generate` on the trained model."
+            )
+    if setup.options.held_out_share:
+        if SHARE_NAME in sets:
+            raise UserError(
+                f"--held_out_share makes a set called {SHARE_NAME!r}, and --eval_data has one too. "
+                "Give that one another name, as in NAME=SOURCE."
+            )
+        records, sets[SHARE_NAME] = split_off_share(setup.train_data, records, setup.options)
+    return records, sets
 
 
 def _check_records(records: Records, objective: Objective) -> None:
@@ -140,10 +182,8 @@ def prepare_job(setup: Setup, inputs: Inputs, folder: RunFolder | None, old: Rec
     pairs, tally = usable_pairs(
         str(setup.train_data), inputs.records, model.encoder, spec.max_length, cache, options.seed
     )
-    eval_sets = [
-        prepare_set(name, str(setup.eval_data[name]), rows, model.encoder, spec.max_length, cache)
-        for name, rows in inputs.held_out.items()
-    ]
+    sets = list(inputs.held_out.values())
+    eval_sets = [prepare_set(each, model, spec.max_length, cache) for each in sets]
     for examples in (pairs, *(each.examples for each in eval_sets)):
         model.check_tokens(examples)
 
@@ -195,6 +235,12 @@ def prepare_job(setup: Setup, inputs: Inputs, folder: RunFolder | None, old: Rec
         eval_sets=eval_sets,
         cache=cache,
         tallies=[tally, *(each.tally for each in eval_sets)],
+        warnings=overlap_warnings(inputs.records, sets),
+        set_flags={
+            name: inputs.held_out[name].as_flag_file()
+            for name, definition in setup.eval_data.items()
+            if is_given_as_settings(definition)
+        },
     )
 
 

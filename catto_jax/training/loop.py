@@ -209,7 +209,7 @@ class Trainer:
         )
         spec = dataclasses.replace(
             reference.spec,
-            max_length=job.spec.max_length,
+            max_length=job.longest_pair,
             attention=job.spec.attention,
             trunk_layers=job.spec.trunk_layers if is_start else 0,
         )

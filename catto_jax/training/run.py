@@ -6,6 +6,7 @@ import logging
 from collections.abc import Mapping
 from typing import Any
 
+from catto_jax.benchmarks import named_entries
 from catto_jax.inference.loading import LanguageModel
 from catto_jax.models import weights
 from catto_jax.models.attention.choice import checked_attention
@@ -125,7 +126,18 @@ def _begin(job: Job, folder: RunFolder, new: bool) -> None:
         if not files.is_remote(folder.path):  # So the saved flags outlive edits to the original.
             options = dataclasses.replace(job.options, terms=str(folder.terms.absolute()))
             record = record._replace(options=options)
-    folder.write(record)
+    folder.write(_with_saved_sets(job, folder, record))
+
+
+def _with_saved_sets(job: Job, folder: RunFolder, record: Record) -> Record:
+    """The run keeps each set's settings, with absolute paths, and its flags name those files."""
+    entries = named_entries(record.options.eval_data)
+    for name, flags in job.set_flags.items():
+        files.write_text(path := folder.sets / f"{name}.cfg", flags)
+        if not files.is_remote(path):
+            entries[name] = str(path.absolute())
+    named = tuple(f"{name}={entry}" for name, entry in entries.items())
+    return record._replace(options=dataclasses.replace(record.options, eval_data=named))
 
 
 def _stored(
@@ -170,6 +182,7 @@ def _log_notes(job: Job) -> list[str]:
     """What the log and the report say of the run. A Python caller sees the warnings."""
     notes = [(logging.INFO, _describe(job))]
     notes += [(logging.WARNING if each.places else logging.INFO, str(each)) for each in job.tallies]
+    notes += [(logging.WARNING, warning) for warning in job.warnings]
     if isinstance(job.setup.optimizer, AdamW):
         notes += [(logging.WARNING, warning) for warning in job.schedule.warnings()]
     for level, note in notes:

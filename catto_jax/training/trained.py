@@ -51,7 +51,7 @@ def trained_model(job: Job, folder: RunFolder | None, in_hand: Model | None) -> 
 
     def read() -> Weights:
         frozen = start.borrowed_weights() if spec.lora_rank and not in_hand else {}
-        return _merged(in_hand or Model(spec, frozen | trained()))
+        return merged_weights(in_hand or Model(spec, frozen | trained()))
 
     if export and is_exact:
         other = OtherWeights(str(export), read, _while_unchanged(export, of_weights))
@@ -70,7 +70,7 @@ def _while_unchanged(export: Path, otherwise: Callable[[], str]) -> Callable[[],
     return lambda: open_files(str(export)).fingerprint if stamp() == written else otherwise()
 
 
-def _merged(model: Model) -> Weights:
+def merged_weights(model: Model) -> Weights:
     """With LoRA's adapters added in, as an export has them."""
 
     def merged(path: str) -> Array:

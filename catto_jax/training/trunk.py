@@ -40,6 +40,10 @@ class Trunk:
         layout = sharding_for(self._spec.mesh, states.shape, ("rows", None, None))
         return batch._replace(states=jax.device_put(states, layout))
 
+    def limited_to(self, max_length: int) -> "Trunk":
+        spec = dataclasses.replace(self._spec, max_length=max_length)
+        return Trunk(Model(spec, self._weights), self._cache)
+
     def _cached(self, batch: Batch, cache: Path) -> np.ndarray:
         content = [
             np.asarray(part).tolist() for part in (batch.tokens, batch.positions, batch.ends)

@@ -2,6 +2,7 @@ import collections
 
 import pytest
 
+from catto_jax.data.readers.open_questions import read_open_questions
 from catto_jax.data.readers.questions import with_shots
 from catto_jax.data.readers.sources import read_records
 from catto_jax.options import DataOptions
@@ -99,3 +100,31 @@ def test_public_sets_of_questions(shared_data, source, columns, rows, right):
     questions = read_records(f"{shared_data}/{source}", options)
     assert sum(question.answer is not None for question in questions) == rows
     assert questions[0].replies[questions[0].answer].startswith(right)
+
+
+def test_a_table_with_a_column_for_each_letter(tmp_path):
+    (path := tmp_path / "q.csv").write_text("question,A,B,C,D,answer\nQ,w,x,y,z,C\nR,no,yes,,,B\n")
+    first, second = read_records(str(path), DataOptions(answer_by="text"))
+    assert (first.replies, first.answer) == (("w", "x", "y", "z"), 2)
+    assert (second.replies, second.answer) == (("no", "yes"), 1)
+    assert read_open_questions(str(path), DataOptions())[0].answers == ("C",)
+
+
+def test_two_operands_are_no_options(file):
+    path = file([{"question": "2 + 3?", "a": 2, "b": 3, "answer": 5}])
+    assert read_open_questions(str(path), DataOptions())[0].answers == ("5",)
+
+
+def test_a_questions_system_text_and_history_come_before_it(read, file):
+    row = {"system": "S", "history": [["U", "R"]], "question": "Q", "choices": ["x", "y"]}
+    turns = [("system", "S"), ("user", "U"), ("assistant", "R"), ("user", "Q")]
+    (scored,) = read(row, answer_by="text")
+    (generated,) = read_open_questions(
+        str(file([row])), DataOptions(question_template="{question}")
+    )
+    for question in (scored, generated):
+        assert [(turn["role"], turn["content"]) for turn in question.prompt] == turns
+    del row["history"]
+    assert read(row, question_template="{system}: {question}")[0].prompt.text == "S: Q"
+    with pytest.raises(UserError, match="'system' field needs a chat"):
+        read(row | {"prompt": "P"})

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from catto_jax.data.readers import answers
 from catto_jax.data.readers.answers import Option
-from catto_jax.data.readers.rows import Row, parse_cell
+from catto_jax.data.readers.rows import Row, parse_cell, plain_label
 from catto_jax.data.readers.tables import field_name
 from catto_jax.data.records import LETTERS
 from catto_jax.runtime import files
@@ -43,7 +43,8 @@ def parse_choices(text: str) -> list[Option]:
 def has_choices(row: Row) -> bool:
     given = row.first("answers")
     named = isinstance(given, dict) and all(isinstance(text, str) for text in given.values())
-    return bool(named or listed_in(row) or row.first(*_WRONG) or row.series("distractor", *_SERIES))
+    in_columns = row.series("distractor", *_SERIES) or _lettered(row)
+    return bool(named or listed_in(row) or row.first(*_WRONG) or in_columns)
 
 
 def listed_in(row: Row) -> Any:
@@ -80,7 +81,7 @@ def _read_row(row: Row, shared: list[Option]) -> tuple[list[str], int | answers.
         right, wrong = row.first(*_RIGHT), row.first(*_WRONG) or row.series("distractor")
         if right is not None and wrong:  # SciQ, and TruthfulQA's table.
             return _shuffled(row, [right, *(wrong if isinstance(wrong, list) else [wrong])], 0)
-        if not (listed := row.series(*_SERIES)):
+        if not (listed := row.series(*_SERIES) or _lettered(row)):
             raise row.fault(
                 f"neither a pair ('chosen', 'rejected') nor a question with 'choices' (the row "
                 f"has: {', '.join(row.fields)[:300]}). Name your fields with --columns, or list "
@@ -95,6 +96,17 @@ def _read_row(row: Row, shared: list[Option]) -> tuple[list[str], int | answers.
         return _shuffled(row, row.items("choices", listed["choices"]), _only_mark(row, marks))
     options = shared if listed is None else _labelled(row, listed)
     return [option.text for option in options], answers.read_answer(row, options)
+
+
+def _lettered(row: Row) -> list[Any]:
+    """The options of a `question,A,B,C,D,answer` table."""
+    if "question" not in row.fields or "a" not in row.fields:
+        return []
+    options = row.values_of(itertools.takewhile(row.fields.__contains__, LETTERS.lower()))
+    given = row.first(*answers.FIELDS)
+    is_letter = plain_label(given) in list(LETTERS.lower())
+    # Else `a` and `b` may as well be the operands of a sum.
+    return options if len(options) > 2 or (len(options) == 2 and is_letter) else []
 
 
 def letters(row: Row, count: int) -> str:
@@ -133,7 +145,7 @@ def _texts(row: Row, values: list[Any]) -> list[str]:
         raise row.fault(f"{len(values)} option(s). A question needs 2 to {MAX_OPTIONS:,}.")
     if any(value is None or isinstance(value, dict | list) for value in values):
         raise row.fault("an option in 'choices' is not text. Write each as a string.")
-    return [str(value).strip() for value in values]
+    return list(map(row.text, values))
 
 
 def _only_mark(row: Row, marks: list[Any]) -> int:

@@ -2,24 +2,31 @@
 
 import ast
 import contextlib
-import dataclasses
 import logging
 import re
 from collections.abc import Sequence
 
 import numpy as np
 
-from catto_jax.data.readers import choices
-from catto_jax.data.readers.messages import text_or_messages
-from catto_jax.data.readers.questions import TEMPLATES, with_shots
+from catto_jax.data.readers import choices, pairs
+from catto_jax.data.readers.questions import (
+    TEMPLATES,
+    QuestionReader,
+    as_plain_text,
+    given_prompt,
+    with_shots,
+    worded_prompt,
+)
 from catto_jax.data.readers.rows import Row, from_cell, parse_columns, read_rows
-from catto_jax.data.readers.sources import check_ids, with_ids
+from catto_jax.data.readers.slices import sliced
+from catto_jax.data.readers.sources import check_ids, holds_responses, with_ids
 from catto_jax.data.readers.storage import Source
 from catto_jax.data.readers.wording import Wording
-from catto_jax.data.records import OpenQuestion, Request
-from catto_jax.options import AnswerOptions, MethodOptions, QuestionOptions
+from catto_jax.data.records import OpenQuestion
+from catto_jax.options import AnswerOptions, DataOptions, MethodOptions, QuestionOptions
 from catto_jax.runtime.errors import UserError
 
+_FIELDS = {"id", "prompt", "answers", "shot_reply", *pairs.CONTEXT_FIELDS, *choices.FIELDS}
 _FINAL = "\n#### "  # In GSM8K, the number follows the worked solution.
 
 _log = logging.getLogger(__name__)
@@ -32,7 +39,7 @@ def read_open_questions(
     shared = choices.parse_choices(options.choices)
     with_options = Wording(options.question_template or letter_template)
     without = Wording(options.question_template or TEMPLATES["text"])
-    known = {"id", "prompt", "answers", *choices.FIELDS, *with_options.fields}
+    known = {*_FIELDS, *with_options.fields}
     rows = list(read_rows(source, known, parse_columns(options.columns)))
 
     def has_options(row: Row) -> bool:
@@ -47,13 +54,27 @@ def read_open_questions(
         else:
             answers = _answers(row)
         prompt = (
-            text_or_messages(row, "prompt")
+            given_prompt(row)
             if row.fields.get("prompt")
-            else Request((with_options if texts else without).fill(row, texts))
+            else worded_prompt(row, with_options if texts else without, texts)
         )
-        questions.append(OpenQuestion(row_id, row.where, prompt, (*answers,), (*texts,), prompt))
+        reply = row.text(row.fields.get("shot_reply", ""))
+        questions.append(
+            OpenQuestion(row_id, row.where, prompt, (*answers,), (*texts,), prompt, reply)
+        )
+    questions = sliced(source, questions)
     check_ids(questions)
     return questions
+
+
+def holds_open_questions(source: Source, options: DataOptions) -> bool:
+    """Whether the first row is neither a pair nor a question with options."""
+    if options.choices or options.answer_by == "yes_no":
+        return False
+    known = {*_FIELDS, *pairs.FIELDS, *QuestionReader(options).fields}
+    row = next(read_rows(source, known, parse_columns(options.columns)))
+    is_answered = row.first("answers", "answer") is not None
+    return is_answered and not holds_responses(row, options) and not choices.has_choices(row)
 
 
 def some_of(questions: Sequence[OpenQuestion], most: int, seed: int) -> list[OpenQuestion]:
@@ -99,12 +120,7 @@ def as_asked(
     if options.shots:
         answered = read_open_questions(shots, options)
         questions = [with_shots(question, answered, options.shots) for question in questions]
-    return [
-        dataclasses.replace(question, prompt=question.prompt.as_text())
-        if options.plain and isinstance(question.prompt, Request)
-        else question
-        for question in questions
-    ]
+    return as_plain_text(questions, options)
 
 
 def _answers(row: Row) -> list[str]:

@@ -15,6 +15,7 @@ _CONVERSATIONS = ("conversations", "messages")
 _REQUESTS = ("instruction", "question", "input")
 _PROMPTS = ("prompt", *_CONVERSATIONS, *_REQUESTS)
 _SYSTEMS = ("system", "system_prompt")
+CONTEXT_FIELDS = (*_SYSTEMS, "history", "chat_history")
 FIELDS = {*_PROMPTS, *_SYSTEMS, "chosen", "rejected", "completion", "output", "history"}
 FIELDS |= {"tools", "chat_template_kwargs"}
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from catto_jax.data.readers.storage import InMemory, Source
+from catto_jax.runtime.addresses import Address
 from catto_jax.runtime.errors import BadKeyword
 
 # What a data flag takes; rows, such as dicts or a `datasets.Dataset`; or columns, such as a dict
@@ -43,6 +44,11 @@ def second_source(keywords: dict[str, Any], name: str) -> Source:
     source = as_source(given, name)
     keywords[name] = str(source)
     return source
+
+
+def absolute(source: Source) -> Source:
+    """One that works from any folder. Hub names and rows in memory stay as they are."""
+    return str(Address.of(source).absolute()) if isinstance(source, str) else source
 
 
 def _plain(value: Any) -> Any:

@@ -1,15 +1,18 @@
 """How a question is put to a model, and the replies that it chooses from."""
 
 import dataclasses
-from collections.abc import Sequence
+import logging
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
 from catto_jax.data.readers import answers, choices
 from catto_jax.data.readers.messages import text_or_messages
+from catto_jax.data.readers.pairs import CONTEXT_FIELDS, with_context
 from catto_jax.data.readers.rows import Row, from_cell
 from catto_jax.data.readers.wording import Wording
 from catto_jax.data.records import OpenQuestion, Prompt, Question, Request
 from catto_jax.options import DataOptions
+from catto_jax.options.inputs import ShotOptions
 from catto_jax.runtime.errors import UserError
 
 TEMPLATES = {
@@ -20,6 +23,8 @@ TEMPLATES = {
 
 Q = TypeVar("Q", Question, OpenQuestion)
 
+_log = logging.getLogger(__name__)
+
 
 class QuestionReader:
     """Rows to questions, worded as the flags say."""
@@ -28,7 +33,7 @@ class QuestionReader:
         self._answer_by, self._cape = options.answer_by, cape
         self._shared = choices.parse_choices(options.choices)
         self._wording = Wording(options.question_template or TEMPLATES[options.answer_by])
-        self.fields = {"prompt", "correct", *choices.FIELDS, *self._wording.fields}
+        self.fields = {"prompt", "correct", *CONTEXT_FIELDS, *choices.FIELDS, *self._wording.fields}
         if cape and self._answer_by == "yes_no":
             raise UserError("--cape reorders the options, and --answer_by=yes_no lists none.")
         if cape and not self._wording.lists_options:
@@ -58,13 +63,52 @@ class QuestionReader:
                 raise row.fault(
                     "--cape cannot reorder the options in a 'prompt'. Give a 'question'."
                 )
-            return Question(row_id, row.where, text_or_messages(row, "prompt"), (*replies,), answer)
+            return Question(row_id, row.where, given_prompt(row), (*replies,), answer)
         judged = {"answer": _proposed(row, own)} if self._answer_by == "yes_no" else {}
         prompt, *rotated = (
-            Request(self._wording.fill(row, texts[i:] + texts[:i], judged))
+            worded_prompt(row, self._wording, texts[i:] + texts[:i], judged)
             for i in range(len(texts) if self._cape else 1)
         )
         return Question(row_id, row.where, prompt, (*replies,), answer, (*rotated,))
+
+
+def given_prompt(row: Row) -> Prompt:
+    """The row's `prompt`, after its system text and earlier turns."""
+    prompt = text_or_messages(row, "prompt")
+    named = [name for name in CONTEXT_FIELDS if from_cell(row.fields.get(name))]
+    if named and isinstance(prompt, str):
+        raise row.fault(
+            f"a {named[0]!r} field needs a chat, and this 'prompt' is plain text. Call it "
+            "'question', write it as messages, or remove that field."
+        )
+    return with_context(row, prompt)
+
+
+def worded_prompt(
+    row: Row, wording: Wording, options: Sequence[str], more: Mapping[str, Any] = {}
+) -> Prompt:
+    """The row's question, after its system text and earlier turns unless the template has them."""
+    request = Request(wording.fill(row, options, more))
+    return request if wording.places_context else with_context(row, request)
+
+
+def as_plain_text(questions: Sequence[Q], options: ShotOptions) -> list[Q]:
+    """If --plain says so."""
+    if not options.plain:
+        return list(questions)
+    if chats := [each.where for each in questions if isinstance(each.prompt, list)]:
+        _log.warning(
+            "%d row(s) hold messages, a 'system' or a 'history', so they go through the chat "
+            "template in spite of --plain (first: %s).",
+            *(len(set(chats)), chats[0]),
+        )
+    cue = options.answer_cue.replace(r"\n", "\n")
+    return [
+        dataclasses.replace(each, prompt=each.prompt.as_text(cue))
+        if isinstance(each.prompt, Request)
+        else each
+        for each in questions
+    ]
 
 
 def _proposes_an_option(row: Row) -> bool:
@@ -106,6 +150,6 @@ def _request(prompt: Prompt, question: Question | OpenQuestion) -> Request:
     if not isinstance(prompt, Request):
         raise UserError(
             f"{question.where}: a 'prompt' is sent as it is, so --shots cannot apply. "
-            "Give a 'question' instead."
+            "Give a 'question' instead, with no 'system' or 'history'."
         )
     return prompt

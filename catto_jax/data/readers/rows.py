@@ -13,8 +13,11 @@ import warnings
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
+from catto_jax.data.readers.ready_made import Verbatim, read_ready_made
+from catto_jax.data.readers.slices import unsliced
 from catto_jax.data.readers.storage import Source, read_source
 from catto_jax.data.readers.tables import Cells, field_name
+from catto_jax.runtime.addresses import Address
 from catto_jax.runtime.errors import UserError
 
 _TRUTH = dict.fromkeys(("false", "no", "n", "f", "0", "wrong", "incorrect"), 0)
@@ -37,6 +40,10 @@ class Row:
     def in_table(self) -> bool:
         return isinstance(self.raw, Cells)
 
+    def text(self, value: Any) -> str:
+        """One of its values as the model is to see it."""
+        return str(value) if isinstance(self.raw, Verbatim) else str(value).strip()
+
     def fault(self, message: str) -> UserError:
         return UserError(f"{self.where}: {message}")
 
@@ -54,8 +61,10 @@ class Row:
 
     def series(self, *stems: str) -> list[Any]:
         """The values of numbered or lettered columns, such as `logit_a`, `logit_b`, ..."""
-        names = series_names(tuple(self.raw), stems)
-        return _as_list(map(self.fields.get, names)) if names else []
+        return self.values_of(series_names(tuple(self.raw), stems))
+
+    def values_of(self, names: Iterable[str]) -> list[Any]:
+        return _as_list(map(self.fields.get, names))
 
     def truth(self, name: str) -> int | None:
         """A field that says true or false, as 1 or 0; None where it is absent or empty."""
@@ -129,10 +138,10 @@ def parse_columns(text: str) -> Columns:
 def read_rows(
     source: Source, known: Collection[str], columns: Columns, *, strict: bool = True
 ) -> Iterator[Row]:
-    """The rows of a source, at least one.
+    """The rows of the whole source, at least one. The caller takes its slice of what they give.
 
     Args:
-        source: A file, a folder or a Hub data set. The last two may end in `:split`.
+        source: What a data flag takes, or rows in memory.
         known: The field names that the caller reads, by which a table's header is found.
         columns: From some of those names to the ones in the source.
         strict: Whether a row must have the columns that `columns` names.
@@ -143,7 +152,7 @@ def read_rows(
     # Numbers count the columns of a file with no header; from 0, they are pandas' own header.
     numbered, raw = any(map(str.isdigit, theirs)) and "0" not in theirs, None
     outermost = {name.partition(".")[0] for name in theirs}
-    for where, raw in read_source(source, {*known, *theirs, *outermost}, numbered):
+    for where, raw in _raw_rows(unsliced(source), {*known, *theirs, *outermost}, numbered):
         if not isinstance(raw, dict):
             raise UserError(f'{where}: not an object with named fields. Write {{"name": ...}}.')
         fields = dict(zip(map(field_name, raw), raw.values(), strict=True))
@@ -156,6 +165,12 @@ def read_rows(
         yield Row(where, fields, raw)
     if raw is None:
         raise UserError(f"{source} has no rows. Give a file with at least one.")
+
+
+def _raw_rows(source: Source, names: set[str], numbered: bool) -> Iterator[tuple[str, Any]]:
+    if isinstance(source, str) and (address := Address.of(source)).ready_made:
+        return read_ready_made(address)
+    return read_source(source, names, numbered)
 
 
 def read_id(row: Row) -> str | int | None:

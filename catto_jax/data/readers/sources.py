@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from catto_jax.data.readers import choices, pairs
 from catto_jax.data.readers.questions import QuestionReader
 from catto_jax.data.readers.rows import Row, parse_columns, read_id, read_rows
+from catto_jax.data.readers.slices import sliced
 from catto_jax.data.readers.storage import Source
 from catto_jax.data.records import OpenQuestion, Pair, Question
 from catto_jax.options import DataOptions
@@ -14,11 +15,11 @@ Records = Sequence[Pair | Question]  # All of one kind.
 
 
 def read_records(source: Source, options: DataOptions) -> Records:
-    return to_records(source_rows(source, options), options)
+    return sliced(source, to_records(source_rows(source, options), options))
 
 
 def source_rows(source: Source, options: DataOptions, also: Collection[str] = ()) -> list[Row]:
-    """`also` names further fields that the caller reads."""
+    """Of the whole source. `also` names further fields that the caller reads."""
     known = {"id", *also} | pairs.FIELDS | QuestionReader(options).fields
     return list(read_rows(source, known, parse_columns(options.columns)))
 
@@ -26,12 +27,12 @@ def source_rows(source: Source, options: DataOptions, also: Collection[str] = ()
 def to_records(rows: Sequence[Row], options: DataOptions, cape: bool = False) -> Records:
     """The first row decides between pairs and questions."""
     named = list(with_ids(rows))
-    if _holds_responses(rows[0], options):
+    if holds_responses(rows[0], options):
         return pairs.read_pairs(named, options.as_chat)
     return QuestionReader(options, cape).read(named)
 
 
-def _holds_responses(row: Row, options: DataOptions) -> bool:
+def holds_responses(row: Row, options: DataOptions) -> bool:
     if row.first("chosen", "rejected") is not None:
         return True
     asks = options.choices or options.answer_by == "yes_no" or choices.has_choices(row)

@@ -12,7 +12,7 @@ from catto_jax.runtime.errors import UserError
 # How lm-evaluation-harness names the log of one run of one task.
 HARNESS_LOG = re.compile(r"samples_(?P<task>[^/\\]+?)_(?P<time>\d{4}-\d\d-\d\dT[\d.-]*\d)")
 
-_USUAL = {"train", "validation", "valid", "val", "dev", "eval", "test"}
+USUAL_SPLITS = {"train", "validation", "valid", "val", "dev", "eval", "test"}
 _SHARD = re.compile(r"_(?:part_?|shard_?)?\d+(?:_of_\d+(?:_[0-9a-f]{8,})?)?$")
 
 _log = logging.getLogger(__name__)
@@ -20,20 +20,10 @@ _log = logging.getLogger(__name__)
 
 def files_in(folder: Path, split: str, suffixes: Collection[str]) -> list[Path]:
     """A folder's data files. Where they belong to several splits, one must be named."""
-    found = [
-        file.relative_to(folder)
-        for file in sorted(folder.rglob("*"))
-        if file.suffix.lower() in suffixes
-    ]
-    found = [file for file in found if not any(part.startswith(".") for part in file.parts)]
-    # Beside its sample logs, lm-evaluation-harness leaves a summary that holds no rows.
-    if any(file.name.startswith("samples_") for file in found):
-        found = [file for file in found if not file.match("results_*.json")]
-    if split:
-        found = _of_split(folder, found, split)
-    elif not all(HARNESS_LOG.match(file.name) for file in found):
-        words = {word for file in found for word in re.findall("[a-z]+", str(file).lower())}
-        if len(splits := sorted(words & _USUAL)) > 1:
+    found = files_of_split(folder, split, suffixes)
+    if not split and not all(HARNESS_LOG.match(file.name) for file in found):
+        words = {word for file in found for word in words_in(file)}
+        if len(splits := sorted(words & USUAL_SPLITS)) > 1:
             raise UserError(
                 f"{folder} holds several splits ({', '.join(splits)}). "
                 f"Name one file, or one split, as in {folder}:{splits[-1]}."
@@ -45,6 +35,24 @@ def files_in(folder: Path, split: str, suffixes: Collection[str]) -> list[Path]:
         shown = ", ".join(map(str, found[:5])) + (", ..." if len(found) > 5 else "")
         _log.info("%s: reading %d files (%s).", folder, len(found), shown)
     return [folder / file for file in found]
+
+
+def files_of_split(folder: Path, split: str, suffixes: Collection[str]) -> list[Path]:
+    """Relative to the folder; perhaps none. With no split, all of its data files."""
+    found = [
+        file.relative_to(folder)
+        for file in sorted(folder.rglob("*"))
+        if file.suffix.lower() in suffixes
+    ]
+    found = [file for file in found if not any(part.startswith(".") for part in file.parts)]
+    # Beside its sample logs, lm-evaluation-harness leaves a summary that holds no rows.
+    if any(file.name.startswith("samples_") for file in found):
+        found = [file for file in found if not file.match("results_*.json")]
+    return _of_split(folder, found, split) if split else found
+
+
+def words_in(file: Path) -> list[str]:
+    return re.findall("[a-z]+", str(file).lower())
 
 
 def _of_split(folder: Path, files: list[Path], split: str) -> list[Path]:

@@ -22,6 +22,7 @@ MAX_LINE_CHARACTERS = 2**24
 _JSON = (".jsonl", ".json", ".ndjson")
 _TABLES = (".csv", ".tsv", ".txt")
 _ARROW = (".parquet", ".arrow")
+SUFFIXES = _JSON + _TABLES + _ARROW
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -46,25 +47,27 @@ def read_source(source: Source, names: set[str], numbered: bool) -> Iterator[tup
     if not path.exists() and ":" in source:
         name, _, split = source.rpartition(":")
         path = files.local_path(name)
-    saved = any((path / name).exists() for name in ("state.json", "dataset_dict.json"))
     if path.is_file() and path.suffix.lower() in {*_TABLES, *_JSON} - {".json"}:
         _check_lines(path)
-    if path.is_dir() and not saved:
-        for file in files_in(path, split, _JSON + _TABLES + _ARROW):
+    if path.is_dir() and not is_saved_dataset(path):
+        for file in files_in(path, split, SUFFIXES):
             yield from read_source(str(file), names, numbered)
     elif path.is_file() and path.suffix.lower() in _TABLES:
         yield from read_table(path, names, numbered)
     elif path.is_file() and path.suffix.lower() in _JSON:
         yield from _read_json(path)
     elif path.is_file() and path.suffix.lower() not in _ARROW:
-        raise UserError(f"{path}: unknown format. Use {', '.join(_JSON + _TABLES + _ARROW)}.")
-    elif not path.exists() and (
-        path.suffix.lower() in _JSON + _TABLES + _ARROW or path.is_absolute()
-    ):
+        raise UserError(f"{path}: unknown format. Use {', '.join(SUFFIXES)}.")
+    elif not path.exists() and (path.suffix.lower() in SUFFIXES or path.is_absolute()):
         raise UserError(f"{path} does not exist. Check the path.")
     else:
         for number, row in enumerate(_load_dataset(path, split), 1):
             yield f"{source}, row {number}", row
+
+
+def is_saved_dataset(path: Path) -> bool:
+    """Whether `save_to_disk` wrote that folder."""
+    return any((path / name).exists() for name in ("state.json", "dataset_dict.json"))
 
 
 def _check_lines(path: Path) -> None:

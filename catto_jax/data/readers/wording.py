@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from catto_jax.data.readers.choices import letters
+from catto_jax.data.readers.pairs import CONTEXT_FIELDS
 from catto_jax.data.readers.rows import Row, from_cell
 from catto_jax.data.readers.tables import field_name
 
@@ -19,6 +20,7 @@ class Wording:
         self._template = template.replace(r"\n", "\n")
         self._named = {field_name(name) for name in _PLACEHOLDER.findall(self._template)}
         self.fields = {"context", *_QUESTION, *self._named}
+        self.places_context = not self._named.isdisjoint(CONTEXT_FIELDS)
         self.lists_options = "choices" in self._named
 
     def fill(self, row: Row, options: Sequence[str], more: Mapping[str, Any] = {}) -> str:
@@ -35,7 +37,7 @@ class Wording:
                 raise row.missing(name)
             if isinstance(values[name], dict | list) or not str(values[name]).strip():
                 raise row.fault(f"{name!r} is empty or not text. Write it, or remove the row.")
-            text = str(values[name]).strip()
+            text = row.text(values[name])
             return self._background(row) + text if name == "question" else text
 
         return _PLACEHOLDER.sub(fill, self._template)

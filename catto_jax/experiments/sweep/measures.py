@@ -58,6 +58,8 @@ def _predictions(run: Run, name: str) -> Predictions:
 
 
 def _of_questions(rows: Predictions, scaler: calibrators.Calibrator | None) -> dict[str, Any]:
+    if rows.form == "confidence":  # Generated answers have no options to sample or scale.
+        return {}
     figures, probs = {}, jnp.exp(rows.log_probs())
     for k in _SAMPLES:
         picks = decisions.most_confident_of(probs, k)

@@ -10,7 +10,6 @@ from typing import Any
 
 import jax
 
-from catto_jax.data.records import Pair
 from catto_jax.experiments.sweep import results
 from catto_jax.experiments.sweep.grid import NAMING, Run, runs_of
 from catto_jax.experiments.sweep.measures import measures
@@ -33,7 +32,7 @@ from catto_jax.training.stages import Schedule
 
 _SECONDS_BETWEEN_TABLES = 60
 _INPUTS = (
-    *("train_data", "eval_data", "reference_model", "lora_layers", "rcft_steps"),
+    *("train_data", "eval_data", "held_out_share", "reference_model", "lora_layers", "rcft_steps"),
     *(field.name for kind in (DataOptions, ModelOptions) for field in dataclasses.fields(kind)),
 )
 
@@ -88,10 +87,12 @@ def _check_inputs(runs: Sequence[Run], fit_on: str) -> None:
     }
     for run in distinct.values():
         held_out = read_inputs(run.setup()).held_out
-        if fit_on and (fit_on not in held_out or isinstance(held_out[fit_on][0], Pair)):
+        if fit_on and (
+            fit_on not in held_out or held_out[fit_on].holds_pairs or held_out[fit_on].generates
+        ):
             raise UserError(
-                f"--fit_temperature_on={fit_on} must name a set of questions in --eval_data "
-                f"({', '.join(held_out) or 'which is empty'})."
+                f"--fit_temperature_on={fit_on} must name a set of questions with options in "
+                f"--eval_data ({', '.join(held_out) or 'which is empty'})."
             )
 
 

@@ -12,9 +12,9 @@ import optax
 from jaxtyping import Array, Float
 
 from catto_jax import calibrators
-from catto_jax.api.generation import answer_line
 from catto_jax.calibrators.solvers import minimize
 from catto_jax.data.records import OpenQuestion, Question, Request
+from catto_jax.inference.answering import answer_line
 from catto_jax.inference.decoding import Decoding
 from catto_jax.inference.journal import Journal
 from catto_jax.inference.loading import LanguageModel, open_model

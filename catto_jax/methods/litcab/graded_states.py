@@ -11,9 +11,9 @@ import numpy as np
 from jaxtyping import Float
 
 from catto_jax import metrics
-from catto_jax.api.generation import answer_entry
 from catto_jax.data.packing import Example, fingerprint
 from catto_jax.data.records import OpenQuestion, Sample
+from catto_jax.inference.answering import answer_entry
 from catto_jax.inference.forward import token_states
 from catto_jax.inference.rescoring import Rescorer
 from catto_jax.inference.responses import Responses

@@ -1,0 +1,126 @@
+"""What `generate` does around the sampler: the questions as they are asked, and graded lines."""
+
+import dataclasses
+import logging
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from catto_jax.data.readers.open_questions import as_asked, read_open_questions
+from catto_jax.data.readers.storage import Source
+from catto_jax.data.records import OpenQuestion, Sample
+from catto_jax.inference.decoding import Decoding
+from catto_jax.inference.journal import NO_JOURNAL, Journal
+from catto_jax.inference.loading import HostedModel, LanguageModel
+from catto_jax.inference.responses import Responses, respond, sampling
+from catto_jax.options import GenerateOptions
+from catto_jax.predictions.grading import Graded, Grader
+from catto_jax.runtime.errors import UserError
+
+Line = dict[str, Any]
+
+_log = logging.getLogger(__name__)
+
+
+class ToAnswer(NamedTuple):
+    """A source, read and checked."""
+
+    options: GenerateOptions
+    records: list[OpenQuestion]  # With their shots.
+    grader: Grader
+    decodings: dict[str, Decoding]
+
+    @classmethod
+    def read(cls, source: Source, shots: Source, options: GenerateOptions) -> "ToAnswer":
+        questions = as_asked(read_open_questions(source, options), options, shots)
+        grader, decodings = Grader(questions, options), {"samples": _decoding(options)}
+        if decodings["samples"].samples > 1 and any(question.answers for question in questions):
+            decodings["greedy"] = Decoding(options.max_new_tokens)
+        return cls(options, questions, grader, decodings)
+
+    def responses(
+        self,
+        model: LanguageModel | HostedModel,
+        journal: Journal = NO_JOURNAL,
+        amateur: LanguageModel | None = None,
+    ) -> list[Responses]:
+        options = self.options
+        whole = respond(
+            model,
+            self.records,
+            self.decodings,
+            journal,
+            seed=options.seed,
+            one_line=options.one_line,
+            batch_size=options.batch_size,
+            amateur=amateur,
+        )
+        return [_before(each, options.stop.replace(r"\n", "\n")) for each in whole]
+
+    def lines(self, responses: Sequence[Responses]) -> list[Line]:
+        both = zip(self.records, responses, strict=True)
+        return [answer_line(*each, self.grader) for each in both]
+
+
+def _before(responses: Responses, stop: str) -> Responses:
+    samples = {name: [x.before(stop) for x in each] for name, each in responses.samples.items()}
+    return dataclasses.replace(responses, samples=samples)
+
+
+def answer_line(question: OpenQuestion, responses: Responses, grader: Grader) -> Line:
+    if responses.skipped:
+        return {"id": question.id, "text": None, "confidence": None, "skipped": responses.skipped}
+    found = {
+        name: [answer_entry(sample, grader.grade(question, sample)) for sample in samples]
+        for name, samples in responses.samples.items()
+    }
+    samples = found["samples"]
+    # Confidence@k. A sample in which no answer was found is picked only if all are like it.
+    best = max(samples, key=lambda sample: (sample["answer"] is not None, sample["confidence"]))
+    line = {"id": question.id, **best, **({"samples": samples} if len(samples) > 1 else {})}
+    return line | ({"greedy": found["greedy"][0]} if "greedy" in found else {})
+
+
+def count_faults(questions: Sequence[OpenQuestion], lines: Sequence[Line]) -> dict[str, int]:
+    """Also logs each count, with its first case."""
+    places: dict[str, list[str]] = {"skipped": [], "unread": [], "cut": []}
+    for question, line in zip(questions, lines, strict=True):
+        if "skipped" in line:
+            places["skipped"].append(f"{question.where}: {line['skipped']}")
+            continue
+        for sample in line.get("samples", [line]):
+            for name, applies in (("unread", sample["answer"] is None), ("cut", "cut" in sample)):
+                places[name] += [f"{question.where}: {sample['text'][:80]!r}"] * applies
+    what = {
+        "skipped": "row(s) were skipped",
+        "unread": "response(s) hold no answer, and count as wrong",
+        "cut": "response(s) were cut at --max_new_tokens",
+    }
+    for name in filter(places.get, places):
+        _log.warning("%d %s (first: %s).", len(places[name]), what[name], places[name][0])
+    return {name: len(at) for name, at in places.items()}
+
+
+def _decoding(options: GenerateOptions) -> Decoding:
+    if options.amateur_model and not options.contrastive:
+        raise UserError("--amateur_model is for --contrastive. Add that flag, or leave this out.")
+    if options.num_beams > 1 or options.contrastive:
+        if options.num_samples > 1 or (options.num_beams > 1 and options.contrastive):
+            raise UserError("Choose one of --num_samples, --num_beams and --contrastive.")
+        return Decoding(
+            options.max_new_tokens, beams=options.num_beams, contrastive=options.contrastive
+        )
+    if options.num_samples > 1 and not options.temperature:
+        _log.warning("At --temperature=0 all samples are alike, so one is drawn.")
+    return sampling(
+        options.max_new_tokens,
+        options.num_samples,
+        options.temperature,
+        options.top_k,
+        options.top_p,
+    )
+
+
+def answer_entry(sample: Sample, graded: Graded) -> Line:
+    entry = {"text": sample.text, "answer": graded.answer, "confidence": graded.confidence}
+    entry |= {} if graded.correct is None else {"correct": graded.correct}
+    return entry | ({"cut": True} if sample.cut else {})

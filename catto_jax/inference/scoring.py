@@ -1,0 +1,120 @@
+"""What `score` does before and after the model: the rows as they are asked, and their lines."""
+
+import dataclasses
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple, cast
+
+import numpy as np
+
+from catto_jax.data.readers.questions import as_plain_text, with_shots
+from catto_jax.data.readers.rows import Row
+from catto_jax.data.readers.slices import sliced
+from catto_jax.data.readers.sources import Records, check_ids, read_records, source_rows, to_records
+from catto_jax.data.readers.storage import Source
+from catto_jax.data.readers.tables import field_name
+from catto_jax.data.records import Pair, Question, Scored
+from catto_jax.options import ScoreOptions
+from catto_jax.predictions.arrays import log_softmax
+from catto_jax.runtime.errors import UserError
+
+NOTES = ("skipped", "truncated", "missing")
+_WRITTEN = {"id", "logits", "probs", "label", *NOTES}
+
+
+class ToScore(NamedTuple):
+    """A source, read and checked."""
+
+    options: ScoreOptions
+    records: Records  # Questions have their shots.
+    kept: list[dict[str, Any]]  # For each record, the fields that --keep names.
+
+    @classmethod
+    def read(cls, source: Source, shots: Source, options: ScoreOptions) -> "ToScore":
+        keep = [field_name(name) for name in options.keep]
+        rows = source_rows(source, options, keep)
+        records = sliced(source, to_records(rows, options, options.cape))
+        _check_flags(options, pairs=isinstance(records[0], Pair))
+        if isinstance(records[0], Question):
+            check_ids(records)
+            records = [*_with_shots(cast(list[Question], records), shots, options)]
+        return cls(options, records, sliced(source, _kept(rows, keep)))
+
+    @property
+    def holds_pairs(self) -> bool:
+        return isinstance(self.records[0], Pair)
+
+    @property
+    def questions(self) -> Sequence[Question]:
+        return () if self.holds_pairs else cast(Sequence[Question], self.records)
+
+    def askings(self) -> list[Question]:
+        """What the model is asked: each question once for each order of its options."""
+        asked = []
+        for question in self.questions:
+            for start, prompt in enumerate((question.prompt, *question.rotated)):
+                replies = question.replies
+                if self.options.answer_by == "text":  # Texts move with their options; letters stay.
+                    replies = replies[start:] + replies[:start]
+                asked.append(
+                    dataclasses.replace(question, prompt=prompt, replies=replies, rotated=())
+                )
+        return as_plain_text(asked, self.options)
+
+    def lines(self, results: Sequence[Scored]) -> list[dict[str, Any]]:
+        """The questions' predictions, from a result for each of the `askings`."""
+        lines, remaining = [], iter(results)
+        for question, kept in zip(self.questions, self.kept, strict=True):
+            scored = _average(list(itertools.islice(remaining, 1 + len(question.rotated))))
+            # A kept `answer` must not pass for the label.
+            blank = {"label": None} if question.answer is None and kept else {}
+            notes = {"missing": list(scored.missing), "skipped": scored.skipped}
+            noted = {name: note for name, note in notes.items() if note}
+            lines.append(question.prediction(scored.logits) | blank | noted | kept)
+        return lines
+
+
+def _with_shots(
+    questions: list[Question], shots: Source, options: ScoreOptions
+) -> Iterator[Question]:
+    if not options.shots:
+        return iter(questions)
+    answered = read_records(shots, options)
+    if isinstance(answered[0], Pair):
+        raise UserError(f"--shot_data: {shots} holds pairs. Give questions.")
+    return (with_shots(each, cast(list[Question], answered), options.shots) for each in questions)
+
+
+def _average(rotations: Sequence[Scored]) -> Scored:
+    """CAPE: the logarithm of each option's mean probability over the rotations."""
+    skipped = [scored for scored in rotations if scored.skipped]
+    if skipped or len(rotations) == 1:
+        return (skipped or rotations)[0]
+    count = len(rotations)
+    aligned = np.array([np.roll(np.array(each.logits), i) for i, each in enumerate(rotations)])
+    mean = np.logaddexp.reduce(log_softmax(aligned), axis=0) - np.log(count)
+    missing = {(j + i) % count for i, each in enumerate(rotations) for j in each.missing}
+    return Scored(mean.tolist(), tuple(sorted(missing)))
+
+
+def _check_flags(options: ScoreOptions, pairs: bool) -> None:
+    for name in ("base_url", "shots", "cape", "plain"):
+        if pairs and getattr(options, name):
+            raise UserError(f"--{name} is for questions, and {options.data} holds pairs.")
+    if options.length_norm != "none" and options.answer_by != "text":
+        raise UserError("--length_norm needs --answer_by=text: other replies are of one length.")
+    if options.base_url and options.answer_by == "text":
+        raise UserError(
+            "An endpoint gives the probabilities of one token only. Use --answer_by=letter."
+        )
+
+
+def _kept(rows: Sequence[Row], names: Sequence[str]) -> list[dict[str, Any]]:
+    for name in names:
+        if name in _WRITTEN:
+            raise UserError(
+                f"--keep: `score` writes its own {name!r}. Rename yours with --columns."
+            )
+        if not any(name in row.fields for row in rows):
+            raise rows[0].missing(name)
+    return [{name: row.fields.get(name) for name in names} for row in rows]
