@@ -29,12 +29,18 @@ _COUNTED = {
 }
 
 
+class Evaluation(dict[str, Any]):
+    """The metrics by name. `reliability` has each bin's `counts`, `confidence` and `accuracy`."""
+
+    reliability: dict[str, list[float]] | None = None  # None without labels.
+
+
 def evaluate(
     predictions: Data,
     *,
     calibrator: FittedCalibrator | str | os.PathLike[str] | None = None,
     **keywords: Any,
-) -> Summary:
+) -> Evaluation:
     """Accuracy, ECE, the Brier score and the other metrics, with their intervals.
 
     Args:
@@ -73,7 +79,11 @@ def evaluate(
         figures(summary) | ({"groups": groups[label]} if groups else {})
         for label, summary in summaries.items()
     )
-    return result | ({"baseline": others[0], "difference": difference} if others else {})
+    if others:
+        result |= {"baseline": others[0], "difference": difference}
+    evaluation = Evaluation(result)
+    evaluation.reliability = main.get("reliability")
+    return evaluation
 
 
 def _read(

@@ -106,3 +106,19 @@ def test_terms_stay_finite_where_probabilities_round_away():
     for term in (bce, penalty):
         value, gradient = jax.value_and_grad(term)(jnp.array([-200.0, 0.0]))
         assert np.isfinite(value) and -np.inf < gradient[0] < 0 and np.isfinite(gradient[1])
+
+
+def test_the_other_preference_losses_by_hand():
+    # The ratios to the reference are 3 and 1/3, so with β = 1/2 the scaled margin is ln 3.
+    chosen, rejected, ref_chosen, ref_rejected = jnp.log(jnp.array([0.6, 0.1, 0.2, 0.3]))
+    policy, ln3 = {"chosen": chosen, "rejected": rejected, "beta": 0.5}, math.log(3)
+    pair = policy | {"ref_chosen": ref_chosen, "ref_rejected": ref_rejected}
+    assert losses.ipo_loss(**pair) == pytest.approx((2 * ln3 - 1) ** 2)
+    assert losses.hinge_loss(**pair) == 0
+    assert losses.hinge_loss(**pair | {"beta": 0.25}) == pytest.approx(1 - ln3 / 2)
+    assert losses.apo_zero_loss(**pair) == pytest.approx(2 / (1 + math.sqrt(3)))
+    wanted = (0.75 * math.log(4 / 3) - 0.25 * math.log(4)) / 0.5
+    assert losses.robust_dpo_loss(**pair, label_smoothing=0.25) == pytest.approx(wanted, abs=1e-6)
+    # The policy's own ratio is 6; less a margin of ln 2 that is 3 again.
+    found = losses.simpo_loss(**policy | {"beta": 1.0}, gamma=math.log(2))
+    assert found == pytest.approx(math.log(4 / 3))

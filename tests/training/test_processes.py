@@ -29,6 +29,12 @@ def signalling(now, *rest):
 loop.Moment = signalling
 sys.exit(main(argv))
 """
+TERMS = """
+import jax.numpy as jnp
+import catto_jax as catto
+SCALE = jnp.array(2.0)  # Made when the file is run, which must be after the processes have met.
+TERMS = [catto.Term("doubt", lambda p: p.rejected.mean(SCALE * p.rejected.sum_squared_probs))]
+"""
 
 
 @pytest.fixture
@@ -69,6 +75,8 @@ def test_two_processes_give_the_run_of_one_through_every_stop(
     questions = tiny.write_jsonl(tmp_path / "questions.jsonl", tiny.random_pairs(5, seed=1))
     flags |= {"eval_data": questions, "save_total_limit": 9}
     flags["calibration"] = "brier"  # CATTO's term has kinks, where rounding can flip a gradient.
+    flags["terms"] = tmp_path / "terms.py"
+    flags["terms"].write_text(TERMS)
     one, run = tmp_path / "one", flags["output_dir"]
     wanted = catto("train", **flags | {"output_dir": one})
 
