@@ -2,16 +2,17 @@
 
 import dataclasses
 import importlib
+import json
 import re
 import shlex
 from pathlib import Path
 
+import matplotlib
 import numpy as np
 import pytest
 
 from catto_jax.cli.main import COMMANDS
 from catto_jax.options import flagfile
-from catto_jax.training import objective
 
 import endpoint
 import surface
@@ -48,6 +49,7 @@ def test_commands_parse_and_links_and_names_exist(page, monkeypatch):
             f.name for command in COMMANDS.values() for f in dataclasses.fields(command.OPTIONS)
         }
         named = {flag.removeprefix("no") for flag in re.findall(r"`--(\w+)", text)}
+        named -= {"NAME_weight", "certainty_weight"}  # Of a user's terms.
         assert named <= known | {"flagfile", "help", "log_samples"}  # The last is the harness's.
 
 
@@ -72,7 +74,8 @@ def write_input(path):
 )
 def test_a_pages_commands_run_in_order(catto, page, model, server, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    (tmp_path / "configs").symlink_to(ROOT / "configs")
+    for folder in ("configs", "examples"):
+        (tmp_path / folder).symlink_to(ROOT / folder)
     server.answer = lambda _: endpoint.chat_reply({"A": 0.6, "B": 0.3})
     small = {"model": model(), "dtype": "float32", "max_steps": 2, "max_new_tokens": 4, "step": 2}
     small |= {"resamples": 0}
@@ -111,8 +114,26 @@ def test_the_task_that_the_manual_defines():
     assert np.asarray(names["TASK"].costs())[2].tolist() == [9, 4, 0]
 
 
-def test_the_loss_that_the_manual_adds(catto, run_flags, monkeypatch):
-    exec(*blocks(ROOT / "docs/development.md", "python"), names := {})
-    monkeypatch.setitem(objective.TERMS, "certainty", names["_certainty"])
-    catto("train", **run_flags | {"max_steps": 1})
-    assert 1 / tiny.VOCAB < tiny.logged(run_flags["output_dir"], "certainty_loss")[0] < 1
+def with_a_tiny_model(code, model):
+    code = re.sub(r'"HuggingFaceTB/[^"]+"', f'{str(model)!r}, dtype="float32"', code)
+    return re.sub(r"lora_layers=\d+", "lora_layers=1", code)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/terms.md"])
+def test_a_pages_python_runs_in_order(page, model, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("train", "held_out", "test"):
+        write_input(Path(f"{name}.jsonl"))
+    exec(with_a_tiny_model("".join(blocks(ROOT / page, "python")), model()), names := {})
+    assert np.isfinite([line["loss"] for line in names["run"].history]).all()
+
+
+def test_the_notebook_runs_top_to_bottom(model):
+    cells = json.loads((ROOT / "examples/own_loss.ipynb").read_text())["cells"]
+    code = "\n".join("".join(cell["source"]) for cell in cells if cell["cell_type"] == "code")
+    code = re.sub(r"max_steps=\d+", "max_steps=2", with_a_tiny_model(code, model()))
+    matplotlib.use("agg")
+    exec(code.replace("plt.show()", "plt.close()"), names := {})
+    assert names["mine"].history[-1]["answer_nll_loss"] > 0 and len(names["figure"].axes) == 4
+    assert len({result["ece"] for result in names["results"].values()}) == 4
