@@ -8,6 +8,7 @@ import numpy as np
 
 from catto_jax.api.lines import Line, Lines
 from catto_jax.api.models import AnyModel, local_or_hosted, name_of, second_model
+from catto_jax.api.stamping import Stamp, given_calibrator
 from catto_jax.data.readers.python_rows import Data, as_source, second_source
 from catto_jax.inference.answering import ToAnswer, count_faults
 from catto_jax.inference.journal import Journal
@@ -29,28 +30,31 @@ def generate(model: AnyModel, data: Data, **keywords: Any) -> Lines:
             the name of a hosted model.
         data: Questions: a list of dicts, a `datasets.Dataset`, or a path or name.
         **keywords: The other flags of `catto generate`. With `output` the lines are also written
-            there, and the same call resumes.
+            there, and the same call resumes. `calibrator` may be what `calibrate` returned.
 
     Returns:
         A dict for each row, in order, which `evaluate` takes.
     """
     source, shots = as_source(data, "data"), second_source(keywords, "shot_data")
     amateur = second_model(keywords, "amateur_model")
+    calibrator = given_calibrator(keywords)
     named = {"model": name_of(model), "data": str(source)}
     options = from_keywords(
         GenerateOptions, with_ready_made_flags(GenerateOptions, named | keywords)
     )
     shots = shots or options.shot_data
-    output = files.output_file(options.output, source, shots) if options.output else None
+    inputs = source, shots, options.calibrator
+    output = files.output_file(options.output, *inputs) if options.output else None
     content, journal = ToAnswer.read(source, shots, options), Journal.beside(output)
     _, questions, grader, decodings = content
     writer, rescorer, weaker = local_or_hosted(model, options, keywords), None, None
     if isinstance(writer, LanguageModel):
         rescorer = Rescorer(writer, options.litcab) if options.litcab else None
         weaker = writer.open().partner(amateur, "amateur_model") if amateur else None
+    stamp = Stamp(writer, content, calibrator)
     responses = content.responses(writer, journal, weaker)
     responses = rescorer.responses(questions, responses) if rescorer else responses
-    lines = content.lines(responses)
+    lines = stamp(content.lines(responses))
     if output:
         files.write_jsonl(output, lines)
     if not (options.base_url and any(each.skipped for each in responses)):

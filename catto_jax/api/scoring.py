@@ -7,6 +7,7 @@ from typing import Any, cast
 
 from catto_jax.api.lines import Line, Lines
 from catto_jax.api.models import AnyModel, local_or_hosted, name_of
+from catto_jax.api.stamping import Stamp, given_calibrator
 from catto_jax.data.readers.python_rows import Data, as_source, second_source
 from catto_jax.data.readers.sources import Records
 from catto_jax.data.records import Pair
@@ -31,19 +32,22 @@ def score(model: AnyModel, data: Data, **keywords: Any) -> Lines:
             the name of a hosted model.
         data: Questions or pairs: a list of dicts, a `datasets.Dataset`, or a path or name.
         **keywords: The other flags of `catto score`. With `output` the lines are also written
-            there, and the same call resumes.
+            there, and the same call resumes. `calibrator` may be what `calibrate` returned.
 
     Returns:
         A dict for each row, in order. Those of questions are what `evaluate` takes.
     """
     source, shots = as_source(data, "data"), second_source(keywords, "shot_data")
+    calibrator = given_calibrator(keywords)
     named = {"model": name_of(model), "data": str(source)}
     options = from_keywords(ScoreOptions, with_ready_made_flags(ScoreOptions, named | keywords))
     shots = shots or options.shot_data
-    output = files.output_file(options.output, source, shots) if options.output else None
+    inputs = source, shots, options.calibrator
+    output = files.output_file(options.output, *inputs) if options.output else None
     content = ToScore.read(source, shots, options)
     scorer, journal = local_or_hosted(model, options, keywords), Journal.beside(output)
-    lines, records = _lines(scorer, content, journal), content.records
+    stamp = list if content.holds_pairs else Stamp(scorer, content, calibrator)
+    lines, records = stamp(_lines(scorer, content, journal)), content.records
     counts = {name: sum(name in line for line in lines) for name in NOTES}
     if counts["skipped"] == len(lines):
         raise UserError(

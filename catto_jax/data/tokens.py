@@ -18,7 +18,7 @@ MAX_TEXT_CHARACTERS = 2_000_000
 # Llama 3.2's template prints today's date unless it is given one, and a run resumed tomorrow would
 # then see other tokens. This is the date that Llama 3.1's template always prints.
 # Qwen 3 would answer only after a thought of its own, so its template is told to close one.
-_TEMPLATE_DEFAULTS = {"date_string": "26 Jul 2024", "enable_thinking": False}
+TEMPLATE_DEFAULTS = {"date_string": "26 Jul 2024", "enable_thinking": False}
 
 _log = logging.getLogger(__name__)
 
@@ -122,7 +122,7 @@ class Encoder:
                 f"{exchange.where} holds messages, but the tokenizer has no chat template. "
                 "Name one that has with --tokenizer, such as the model's Instruct version."
             )
-        args = _TEMPLATE_DEFAULTS | exchange.template_args
+        args = TEMPLATE_DEFAULTS | exchange.template_args
         render = functools.partial(self.tokenizer.apply_chat_template, tokenize=False, **args)
         replies = [
             [{"role": "assistant", "content": response}] if isinstance(response, str) else response

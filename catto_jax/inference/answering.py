@@ -13,6 +13,7 @@ from catto_jax.inference.journal import NO_JOURNAL, Journal
 from catto_jax.inference.loading import HostedModel, LanguageModel
 from catto_jax.inference.responses import Responses, respond, sampling
 from catto_jax.options import GenerateOptions
+from catto_jax.predictions import origins
 from catto_jax.predictions.grading import Graded, Grader
 from catto_jax.runtime.errors import UserError
 
@@ -55,6 +56,13 @@ class ToAnswer(NamedTuple):
             amateur=amateur,
         )
         return [_before(each, options.stop.replace(r"\n", "\n")) for each in whole]
+
+    def origins(self, model: str) -> list[origins.Origin]:
+        """For each question's line, from the model's identity."""
+        both = zip(
+            self.records, origins.of_questions(model, self.options, self.records), strict=True
+        )
+        return [origin | {"grade": self.grader.rule(question)} for question, origin in both]
 
     def lines(self, responses: Sequence[Responses]) -> list[Line]:
         both = zip(self.records, responses, strict=True)

@@ -14,6 +14,7 @@ import jax.numpy as jnp
 
 from catto_jax.data.packing import Example
 from catto_jax.data.tokens import Encoder
+from catto_jax.models import identity
 from catto_jax.models import weights as weight_files
 from catto_jax.models.attention.choice import checked_attention, with_attention
 from catto_jax.models.decoder import Decoder, Model, Weights
@@ -34,6 +35,10 @@ class HostedModel(NamedTuple):
     name: str
     options: HostedOptions
 
+    @property
+    def identity(self) -> str:
+        return f"hosted:{self.name}"
+
 
 class OtherWeights(NamedTuple):
     """Weights that take the place of those in a model's files, such as a run's."""
@@ -41,6 +46,7 @@ class OtherWeights(NamedTuple):
     name: str
     read: Callable[[], Weights]
     fingerprint: Callable[[], str]
+    identity: Callable[[], str]
 
 
 class LanguageModel:
@@ -75,6 +81,11 @@ class LanguageModel:
     def fingerprint(self) -> str:
         """Changes when the weights or the maths do."""
         return self._other.fingerprint() if self._other else self.source.fingerprint
+
+    @functools.cached_property
+    def identity(self) -> str:
+        """What predictions and calibrators call it. A run's model and its exports share one."""
+        return self._other.identity() if self._other else identity.of_files(self.source)
 
     @functools.cached_property
     def weights(self) -> Weights:
@@ -135,9 +146,10 @@ class LanguageModel:
             return self
         if not self._in_memory:
             return LanguageModel(options)
-        return LanguageModel(
-            options, OtherWeights(self.name, lambda: self.weights, lambda: self.fingerprint)
+        same = OtherWeights(
+            self.name, lambda: self.weights, lambda: self.fingerprint, lambda: self.identity
         )
+        return LanguageModel(options, same)
 
     def with_weights(self, other: OtherWeights) -> "LanguageModel":
         model = LanguageModel(self.options, other)
@@ -189,7 +201,7 @@ class LanguageModel:
         with tempfile.TemporaryDirectory() as scratch:
             weight_files.save_description(self.source, self.encoder.tokenizer, Path(scratch))
             model = Model(self.spec, self.weights)
-            weight_files.export(model, open_files(scratch), folder, export_dtype)
+            weight_files.export(model, open_files(scratch), folder, export_dtype, self.identity)
 
 
 def open_model(options: ModelOptions) -> LanguageModel:

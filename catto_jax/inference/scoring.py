@@ -15,11 +15,12 @@ from catto_jax.data.readers.storage import Source
 from catto_jax.data.readers.tables import field_name
 from catto_jax.data.records import Pair, Question, Scored
 from catto_jax.options import ScoreOptions
+from catto_jax.predictions import origins
 from catto_jax.predictions.arrays import log_softmax
 from catto_jax.runtime.errors import UserError
 
 NOTES = ("skipped", "truncated", "missing")
-_WRITTEN = {"id", "logits", "probs", "label", *NOTES}
+_WRITTEN = {"id", "logits", "probs", "label", origins.FIELD, *NOTES}
 
 
 class ToScore(NamedTuple):
@@ -61,6 +62,10 @@ class ToScore(NamedTuple):
                 )
         return as_plain_text(asked, self.options)
 
+    def origins(self, model: str) -> list[origins.Origin]:
+        """For each question's line, from the model's identity."""
+        return origins.of_questions(model, self.options, self.questions)
+
     def lines(self, results: Sequence[Scored]) -> list[dict[str, Any]]:
         """The questions' predictions, from a result for each of the `askings`."""
         lines, remaining = [], iter(results)
@@ -98,9 +103,11 @@ def _average(rotations: Sequence[Scored]) -> Scored:
 
 
 def _check_flags(options: ScoreOptions, pairs: bool) -> None:
-    for name in ("base_url", "shots", "cape", "plain"):
+    for name in ("base_url", "shots", "cape", "plain", "calibrator"):
         if pairs and getattr(options, name):
             raise UserError(f"--{name} is for questions, and {options.data} holds pairs.")
+    if options.calibrator and "confidence" in map(field_name, options.keep):
+        raise UserError("--keep: --calibrator writes its own 'confidence'. Rename yours.")
     if options.length_norm != "none" and options.answer_by != "text":
         raise UserError("--length_norm needs --answer_by=text: other replies are of one length.")
     if options.base_url and options.answer_by == "text":

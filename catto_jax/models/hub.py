@@ -63,14 +63,23 @@ class ModelFiles:
     def fingerprint(self) -> str:
         """Changes when the weights or the maths do, wherever the files are."""
         count, paths = jax.process_count(), self.weight_files
-        shares = hosts.gather(list(map(_sha256, paths[jax.process_index() :: count])))
+        shares = hosts.gather(list(map(sha256, paths[jax.process_index() :: count])))
         hashes = [shares[i % count][i // count] for i in range(len(paths))]
+        return self.fingerprint_with(hashes)
+
+    def fingerprint_with(self, hashes: list[str]) -> str:
+        """What it would be, if the weight files had these hashes."""
         return files.digest(hashes, self.architecture.identity())
 
 
 def open_files(name: str) -> ModelFiles:
     """`name` is a folder, or a Hub name with an optional `@revision`."""
     folder = _fetch(name, _SMALL_FILES)
+    if not (folder / "config.json").exists() and (folder / "adapter_config.json").exists():
+        raise UserError(
+            f"{name} holds a PEFT adapter, and no whole model. Give a merged one: a run's model/ "
+            "folder, or what `catto export` writes without --adapter."
+        )
     if not (folder / "config.json").exists():
         raise UserError(
             f"{name} has no config.json. Give a folder in Hugging Face format; "
@@ -141,7 +150,7 @@ def _fetch(name: str, patterns: list[str], revision: str | None = None) -> Path:
         ) from None
 
 
-def _sha256(path: Path) -> str:
+def sha256(path: Path) -> str:
     # The Hub's cache names each large file after its SHA-256, which saves reading it.
     blob = path.readlink() if path.is_symlink() else path  # A blob may itself be a link.
     if blob.parent.name == "blobs" and re.fullmatch(r"[0-9a-f]{64}", blob.name):

@@ -15,9 +15,10 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
+from catto_jax.models import identity
 from catto_jax.models.decoder import Decoder, Model, Weights
 from catto_jax.models.families import FAMILIES
-from catto_jax.models.hub import INDEX_FILE, ModelFiles
+from catto_jax.models.hub import INDEX_FILE, ModelFiles, sha256
 from catto_jax.models.lora import merged_weight
 from catto_jax.models.spec import ModelSpec
 from catto_jax.runtime import files, hosts
@@ -99,8 +100,15 @@ def save_description(source: ModelFiles, tokenizer: Any, folder: Path) -> None:
         shutil.copyfile(generation, folder / generation.name)
 
 
-def export(model: Model, description: ModelFiles, folder: Path, dtype: str) -> None:
-    """Writes the model with LoRA merged, holding one file's tensors in memory at a time."""
+def export(
+    model: Model, description: ModelFiles, folder: Path, dtype: str, known_as: str = ""
+) -> None:
+    """Writes the model with LoRA merged, holding one file's tensors in memory at a time.
+
+    All files of the `description` are copied. `known_as` is the model's identity, if that is not
+    the one of its trained weights.
+    """
+    known_as = known_as or identity.of_trained(model)
     shards: list[list[tuple[str, str, int | None]]] = []
     total = room = 0
     for name, path, layer, shape in _tensors(model.spec):
@@ -127,14 +135,12 @@ def export(model: Model, description: ModelFiles, folder: Path, dtype: str) -> N
         config.architectures, config.dtype = [FAMILIES[config.model_type].model_class], dtype
         config.save_pretrained(scratch)
         weight_map: dict[str, str] = {}
+        hashes = []
         for number, shard in enumerate(shards, 1):
             part = f"-{number:05}-of-{len(shards):05}" if len(shards) > 1 else ""
             file = scratch / f"model{part}.safetensors"
-            try:
-                safetensors.numpy.save_file(fetch(shard), file, metadata={"format": "pt"})
-            except safetensors.SafetensorError as error:  # As it reports a full disk.
-                raise OSError(f"Could not write {folder} ({error})") from None
-            shutil.copymode(scratch / "config.json", file)  # safetensors lets only its owner read.
+            save_tensors(fetch(shard), file, like=scratch / "config.json")
+            hashes.append(sha256(file))
             weight_map |= {name: file.name for name, _, _ in shard}
             if files.is_remote(folder):  # A TPU host's disk is smaller than a large model.
                 files.copy(file, folder / file.name)
@@ -142,6 +148,16 @@ def export(model: Model, description: ModelFiles, folder: Path, dtype: str) -> N
         if len(shards) > 1:
             index = {"metadata": {"total_size": total}, "weight_map": weight_map}
             files.write_json(scratch / INDEX_FILE, index)
+        identity.write_note(scratch, known_as, description.fingerprint_with(hashes))
+
+
+def save_tensors(tensors: dict[str, np.ndarray], file: Path, like: Path) -> None:
+    """With the permissions of the file `like`: safetensors lets only the owner read."""
+    try:
+        safetensors.numpy.save_file(tensors, file, metadata={"format": "pt"})
+    except safetensors.SafetensorError as error:  # As it reports a full disk.
+        raise OSError(f"Could not write {file.name} in {file.parents[1]} ({error})") from None
+    shutil.copymode(like, file)
 
 
 def _base_shapes(spec: ModelSpec) -> dict[str, jax.ShapeDtypeStruct]:

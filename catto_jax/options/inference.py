@@ -22,6 +22,8 @@ class LayerOptions(Options):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class AdjustedOptions(LayerOptions, HostedOptions):
+    calibrator: str = option("", "A file from `catto calibrate`, to apply to the output.")
+
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.litcab and self.base_url:

@@ -271,6 +271,10 @@ class ExportOptions(Options):
     output: str = option("", "A new folder for the model.", required=True)
     step: int = option(0, "The checkpoint's step; 0 takes the latest.", at_least=0)
     model: str = option("", "For a LoRA run: where its starting model is, if it has moved.")
+    adapter: bool = option(False, "Write a LoRA run's adapter alone, as a folder for PEFT.")
+    calibrator: str = option(
+        "", "A file from `catto calibrate`, to ship with a model card that shows its use."
+    )
     export_dtype: str = _export_dtype()
 
 

@@ -2,10 +2,8 @@
 
 from typing import Any
 
-from catto_jax.data.readers.rows import parse_columns
 from catto_jax.options import ApplyOptions
 from catto_jax.predictions import calibrator_files
-from catto_jax.predictions.lines import prediction_lines
 from catto_jax.predictions.reading import read_predictions
 from catto_jax.runtime import files
 
@@ -15,7 +13,6 @@ def apply(options: ApplyOptions) -> dict[str, Any]:
     output = files.output_file(options.output, options.predictions, options.calibrator)
     stored = calibrator_files.load(options.calibrator)
     given = read_predictions(options.predictions, options.columns)
-    lines = prediction_lines(stored.calibrated(given), given.form, parse_columns(options.columns))
-    files.write_jsonl(output, lines)
+    files.write_jsonl(output, stored.lines(given, options.columns))
     skipped = len(given.skipped)
     return {"output": str(output), "rows": len(given) + skipped, "skipped": skipped}

@@ -46,6 +46,7 @@ class Predictions:
     numbers: Int[np.ndarray, " n"]  # Each one's place among `rows()`.
     rows: Callable[[], Iterator[Row]]  # Reads the source again, so that rows need not be held.
     skipped: tuple[str | None, ...]  # The ids of the rows that were never scored.
+    origins: Mapping[str, Any]  # The rows' `models`, and how they were `asked`, if they say.
 
     def __len__(self) -> int:
         return len(self.labels)

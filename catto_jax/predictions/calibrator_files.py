@@ -3,17 +3,19 @@
 import dataclasses
 import logging
 import os
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
+from jaxtyping import Array, Int
 
 from catto_jax import calibrators
 from catto_jax.calibrators.calibrator import CONFIDENCE_MAPS, METHODS
 from catto_jax.calibrators.confidence import LOG_OF_ZERO
 from catto_jax.data.readers.python_rows import Data, as_source
 from catto_jax.data.readers.rows import parse_columns
+from catto_jax.predictions import origins
 from catto_jax.predictions.arrays import Predictions
 from catto_jax.predictions.lines import prediction_lines
 from catto_jax.predictions.reading import read_predictions
@@ -48,10 +50,24 @@ class FittedCalibrator:
     def params(self) -> dict[str, np.ndarray]:
         return {name: np.asarray(value) for name, value in self.calibrator.params.items()}
 
+    @property
+    def asked(self) -> origins.Origin:
+        """How the rows that it was fitted on were made, if they said."""
+        return self.fitted_on.get("asked", {})
+
     def apply(self, predictions: Data, columns: str = "") -> list[dict[str, Any]]:
         """The calibrated predictions, as `catto apply` writes them."""
         given = read_predictions(as_source(predictions, "predictions"), columns)
-        return list(prediction_lines(self.calibrated(given), given.form, parse_columns(columns)))
+        return list(self.lines(given, columns))
+
+    def lines(self, given: Predictions, columns: str) -> Iterator[dict[str, Any]]:
+        calibrated = self.calibrated(given)
+        return prediction_lines(calibrated, given.form, parse_columns(columns), self.method)
+
+    def mapped(self, rows: Data) -> Iterator[dict[str, Any]]:
+        """`apply`, for rows whose form and numbers of classes have passed `check_rows`."""
+        given = read_predictions(as_source(rows, "predictions"), "")
+        return prediction_lines(self._mapped(given), given.form, {})
 
     @in_double_precision()
     def save(self, output: str | os.PathLike[str]) -> None:
@@ -59,12 +75,20 @@ class FittedCalibrator:
         stored = calibrators.to_dict(self.calibrator) | {"fitted_on": self.fitted_on} | self.notes
         files.write_json(files.output_file(os.fspath(output)), stored)
 
-    @in_double_precision()
     def calibrated(self, predictions: Predictions, warn_if_fitted_on: bool = False) -> Predictions:
-        self._check_form(predictions)
-        values = self._fit_classes(predictions, inputs(predictions))
+        self.check_rows(predictions.form, predictions.classes, lambda i: predictions.row(i).where)
+        if warning := self.mismatch(predictions):
+            _log.warning("%s", warning)
         if warn_if_fitted_on and self.fitted_on.get("fingerprint") == predictions.fingerprint():
             _log.warning("%s was fitted on these same rows, which flatters it.", self.name)
+        return self._mapped(predictions)
+
+    @in_double_precision()
+    def _mapped(self, predictions: Predictions) -> Predictions:
+        values, classes = inputs(predictions), self.calibrator.classes
+        if classes and values.ndim == 2:
+            lacking = classes - values.shape[1]
+            values = jnp.pad(values, [(0, 0), (0, lacking)], constant_values=-np.inf)
         calibrated = np.asarray(calibrators.apply(self.calibrator, values))
         predictions.refuse(
             np.isnan(calibrated.reshape(len(values), -1)).any(axis=1),
@@ -73,39 +97,81 @@ class FittedCalibrator:
         form = "confidence" if predictions.form == "confidence" else "probs"
         return dataclasses.replace(predictions, form=form, values=calibrated)
 
-    def _check_form(self, predictions: Predictions) -> None:
-        """Vector and matrix scaling see an offset of the logits, which probabilities have lost."""
-        form, fitted = METHODS[self.calibrator.method].form, self.fitted_on.get("form")
-        forms = (fitted or predictions.form, predictions.form)
-        minds = (
-            form in ("vector", "matrix") or "confidence" in forms and form not in CONFIDENCE_MAPS
+    def check_model(self, name: str, origin: origins.Origin) -> None:
+        """Refuses a model that it was not fitted on, and warns of another way of asking."""
+        if not (models := self.fitted_on.get("models")):
+            _log.warning(
+                "%s does not say which model it was fitted on. Make sure that it is %s.",
+                *(self.name, name),
+            )
+        elif origin["model"] not in models:
+            raise UserError(
+                f"{self.name} was fitted on the predictions of another model than {name}. Use that "
+                "model, or fit a calibrator on this one's with `catto calibrate`."
+            )
+        elif earlier := self.asked.get("calibrator"):
+            raise UserError(
+                f"{self.name} was fitted on predictions that were already calibrated ({earlier}). "
+                "Fit one on the model's own."
+            )
+        elif flags := origins.differing_flags(self.asked, origin):
+            _log.warning("%s", self._asked_otherwise(flags))
+
+    def mismatch(self, predictions: Predictions) -> str:
+        """How the predictions differ in origin from those that it was fitted on, if both say."""
+        models, theirs = self.fitted_on.get("models"), predictions.origins
+        if not models or not theirs:
+            return ""
+        if not {*theirs["models"]} <= {*models}:
+            return (
+                f"{self.name} was fitted on another model than the one that made "
+                f"{predictions.source}. Unless you mean to test that, fit one for this model."
+            )
+        if (applied := theirs["asked"].get("calibrator")) != self.asked.get("calibrator"):
+            state = f"is already calibrated ({applied})" if applied else "is not calibrated"
+            return f"{predictions.source} {state}, unlike the rows that {self.name} was fitted on."
+        flags = origins.differing_flags(self.asked, theirs["asked"])
+        return self._asked_otherwise(flags) if flags else ""
+
+    def _asked_otherwise(self, flags: list[str]) -> str:
+        return (
+            f"{self.name} was fitted on predictions made with another {', '.join(flags)}, "
+            "and may not hold for these."
         )
-        if minds and forms[0] != forms[1]:
-            raise predictions.row(0).fault(
-                f"the row has {predictions.form!r}, but {self.name} was fitted on {fitted!r}. "
+
+    def check_rows(
+        self, form: str, counts: Int[np.ndarray, " n"], where: Callable[[int], str]
+    ) -> None:
+        """Refuses a form, or a number of classes, that it cannot map. `where` names a row."""
+        kind, fitted = METHODS[self.method].form, self.fitted_on.get("form") or form
+        # Vector and matrix scaling see an offset of the logits, which probabilities have lost.
+        minds = kind in ("vector", "matrix")
+        minds |= "confidence" in (fitted, form) and kind not in CONFIDENCE_MAPS
+        if minds and fitted != form:
+            raise UserError(
+                f"{where(0)}: the row has {form!r}, but {self.name} was fitted on {fitted!r}. "
                 "Fit it on predictions of this form."
             )
-
-    def _fit_classes(self, predictions: Predictions, values: Array) -> Array:
-        """Refuses numbers of classes that a map of each class has not seen, and pads the rest."""
         classes, seen = self.calibrator.classes, self.fitted_on.get("classes")
-        counts = np.full(len(values), 2) if values.ndim == 1 else predictions.classes
+        if form == "confidence":
+            counts, seen = np.full(len(counts), 2), None
         if classes is None:
-            if seen and values.ndim == 2 and not np.isin(counts, seen).any():
-                _log.warning("%s was fitted on rows of %s classes, unlike these.", self.name, seen)
-            return values
-        allowed = seen if seen and values.ndim == 2 and max(seen) == classes else [classes]
-        predictions.refuse(
-            ~np.isin(counts, allowed),
-            lambda i: (
-                f"{counts[i]} classes, but {self.name} is for "
+            if seen and (unseen := ~np.isin(counts, seen)).any():
+                _log.warning(
+                    "%s was fitted on rows of %s options, unlike %d of these (first: %s, with %d).",
+                    *(self.name, " or ".join(map(str, seen)), unseen.sum()),
+                    *(where(int(unseen.argmax())), counts[unseen.argmax()]),
+                )
+            return
+        allowed = seen if seen and max(seen) == classes else [classes]
+        if (faulty := ~np.isin(counts, allowed)).any():
+            first, others = int(faulty.argmax()), faulty.sum() - 1
+            raise UserError(
+                f"{where(first)}: {counts[first]} classes, but {self.name} is for "
                 f"{' or '.join(map(str, allowed))}. Fit it on rows like this one, or use "
                 "--method=temperature, which serves any number."
-            ),
-        )
-        if values.ndim == 1:
-            return values
-        return jnp.pad(values, [(0, 0), (0, classes - values.shape[1])], constant_values=-np.inf)
+                + (f" ({others:,} more row(s) are like it.)" if others else "")
+            )
 
 
 def inputs(predictions: Predictions) -> Array:
@@ -131,7 +197,7 @@ def description_of(rows: Predictions) -> dict[str, Any]:
     found = {"form": rows.form, "rows": len(rows), "fingerprint": rows.fingerprint()}
     if rows.form != "confidence":
         found["classes"] = np.unique(rows.classes).tolist()
-    return found
+    return found | dict(rows.origins)
 
 
 @in_double_precision()
@@ -146,6 +212,9 @@ def load(given: str | os.PathLike[str] | FittedCalibrator) -> FittedCalibrator:
     try:
         calibrator = calibrators.from_dict(stored)
         fitted_on = fitted_on | {"classes": list(map(int, fitted_on.get("classes", ())))}
+        if "models" in fitted_on:
+            fitted_on["models"] = list(map(str, fitted_on["models"]))
+        fitted_on["asked"] = dict(fitted_on.get("asked", {}))
     except (ValueError, TypeError, AttributeError) as error:
         raise UserError(
             f"{name} is no calibrator that can be used: {error}. Fit one with `catto calibrate`."

@@ -7,14 +7,15 @@ import numpy as np
 
 from catto_jax.data.readers.rows import Columns, read_id
 from catto_jax.data.readers.tables import field_name
+from catto_jax.predictions import origins
 from catto_jax.predictions.arrays import NO_LABEL, Predictions
 from catto_jax.predictions.reading import value_fields
 
 
 def prediction_lines(
-    calibrated: Predictions, form: str, columns: Columns
+    calibrated: Predictions, form: str, columns: Columns, method: str = ""
 ) -> Iterator[dict[str, Any]]:
-    """A line for each row of the source, which had the given form."""
+    """A line for each row of the source, which had the given form. `method` calibrated them."""
     confidence, correct, *_ = calibrated.outcomes()
     probs = np.exp(calibrated.log_probs())
     places = {number: i for i, number in enumerate(calibrated.numbers.tolist())}
@@ -29,4 +30,7 @@ def prediction_lines(
                 if "correct" in row.fields:  # The answer may have changed.
                     line["correct"] = bool(correct[i])
         replaced = value_fields(row, form, columns) | line.keys()
-        yield line | {k: value for k, value in row.raw.items() if field_name(k) not in replaced}
+        line |= {k: value for k, value in row.raw.items() if field_name(k) not in replaced}
+        if method and (origin := origins.parse(line.get(origins.FIELD))):
+            line[origins.FIELD] = origins.calibrated(origin, method)
+        yield line

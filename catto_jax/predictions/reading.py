@@ -26,7 +26,7 @@ from catto_jax.data.readers.sources import repeated_id
 from catto_jax.data.readers.storage import Source
 from catto_jax.data.readers.tables import field_name
 from catto_jax.data.records import LETTERS
-from catto_jax.predictions import harness
+from catto_jax.predictions import harness, origins
 from catto_jax.predictions.arrays import NO_LABEL, Predictions, padded
 from catto_jax.runtime.errors import UserError
 
@@ -66,7 +66,9 @@ def read_predictions(
     mapped = [name for name in _FORMS if name in mapping]
     names: tuple[str, ...] = ()  # Of the classes' columns.
     numeric = True  # Whether every label is a number of the user's own.
+    makers = origins.Tally()
     for number, row in enumerate(rows()):
+        makers.add(row.fields.get(origins.FIELD))
         row_id = None if (given := read_id(row)) is None else str(given)
         row_form, values = _values(row, mapped if strict or _has(row, mapping, mapped) else [])
         if not values:
@@ -113,6 +115,7 @@ def read_predictions(
         numbers=np.asarray(numbers),
         rows=rows,
         skipped=tuple(skipped.values()),
+        origins=makers.summary(),
     )
     _check_ids(predictions)
     if form != "confidence":

@@ -23,8 +23,10 @@ from catto_jax.inference.forward import (
 from catto_jax.inference.loading import OtherWeights
 from catto_jax.inference.local_scoring import scored_options
 from catto_jax.inference.scoring import ToScore
+from catto_jax.models import identity
 from catto_jax.models.decoder import Model
 from catto_jax.models.head import TokenStats
+from catto_jax.predictions import origins
 from catto_jax.predictions.arrays import Outcomes, outcomes_of_answers, outcomes_of_options
 from catto_jax.reports.summary import Summary, summarize, with_undefined
 from catto_jax.runtime import caches, files, hosts
@@ -100,6 +102,9 @@ class Evaluations:
                 summary = self._measure_pairs(model, each)
             else:
                 lines, summary = self._measure_options(model, each, each.content, step)
+            if self._folder and lines:
+                known_as = identity.of_trained(model) if step else self._job.setup.model.identity
+                lines = origins.stamped(lines, each.content.origins(known_as))
             if self._folder:
                 hosts.on_leader(functools.partial(_store, self._folder, each, step, summary, lines))
             self.results[each.name][step] = summary
@@ -107,7 +112,7 @@ class Evaluations:
     def _measure_answers(self, model: Model, content: ToAnswer) -> tuple[list[Line], Summary]:
         """Sampled from the weights that an export would now hold, as `generate` samples."""
         start = self._job.setup.model
-        now = OtherWeights(start.name, lambda: merged_weights(model), fingerprint=str)
+        now = OtherWeights(start.name, lambda: merged_weights(model), fingerprint=str, identity=str)
         lines = content.lines(content.responses(start.with_weights(now)))
         graded = [line for line in lines if "correct" in line]
         return lines, summarize(outcomes_of_answers(graded)) | count_faults(content.records, lines)

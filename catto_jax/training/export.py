@@ -1,18 +1,25 @@
-"""Exporting one of a run's checkpoints."""
+"""Exporting one of a run's checkpoints: whole or as an adapter, and with its calibrator."""
 
+import logging
+import tempfile
+from pathlib import Path
 from typing import Any
 
-from catto_jax.models import weights
-from catto_jax.models.decoder import Model
-from catto_jax.models.hub import ModelFiles, open_files
+from catto_jax.models import adapters, identity, weights
+from catto_jax.models.decoder import Model, Weights
+from catto_jax.models.hub import ModelFiles, load_tokenizer, open_files
 from catto_jax.models.sharding import make_mesh
 from catto_jax.models.spec import ModelSpec
 from catto_jax.options import ExportOptions
+from catto_jax.predictions import calibrator_files, origins
+from catto_jax.reports import card
 from catto_jax.runtime import files
 from catto_jax.runtime.errors import UserError
 from catto_jax.training.checkpoints import restore_weights, saved_steps
 from catto_jax.training.folder import Record, RunFolder
 from catto_jax.training.job import with_lora
+
+_log = logging.getLogger(__name__)
 
 
 def export(options: ExportOptions) -> dict[str, Any]:
@@ -23,27 +30,82 @@ def export(options: ExportOptions) -> dict[str, Any]:
         raise UserError(f"{folder.path} has no checkpoint. Give a run's --output_dir as --run_dir.")
     if (step := options.step or steps[-1]) not in steps:
         raise UserError(f"{folder.path} has no checkpoint at step {step}. Choose from {steps}.")
+    if options.adapter and not record.options.lora_rank:
+        raise UserError(
+            f"{folder.path} trained all weights, so it has no adapter. Leave out --adapter, or "
+            "train with --lora_rank."
+        )
     output = files.new_folder(options.output)
+    fitted = calibrator_files.load(options.calibrator) if options.calibrator else None
+    if fitted:
+        card.check_can_ship(fitted)
 
-    with files.on_disk(folder.description) as local:
-        description = open_files(str(local))
-        model = _restore(description, folder, record, step, options.model)
-        weights.export(model, description, output, options.export_dtype)
-    return {"model": str(output), "step": step, "dtype": options.export_dtype}
+    with tempfile.TemporaryDirectory() as scratch:
+        beside = Path(scratch, "description")  # All that goes beside the weights.
+        files.copy(folder.description, beside)
+        description = open_files(str(beside))
+        architecture = description.architecture
+        spec = with_lora(ModelSpec(architecture, make_mesh("", architecture)), record.options)
+        trained = restore_weights(folder.checkpoints, step, spec)
+        known_as = _identity(folder, record, step, trained)
+        if fitted:
+            fitted.check_model(f"step {step} of {folder.path}", fitted.asked | {"model": known_as})
+        start = _starting_model(record, options.model) if spec.lora_rank else None
+        base = adapters.Base.of(start) if start and options.adapter else None
+        if fitted:
+            _add_calibrator(fitted, description, base, record, options)
+        if base:
+            adapters.export(trained, spec, base, beside, output, options.export_dtype)
+        else:
+            model = Model(spec, (weights.load_weights(start, spec) if start else {}) | trained)
+            weights.export(model, description, output, options.export_dtype, known_as)
+    result = {"model": str(output), "step": step, "dtype": options.export_dtype}
+    if base:
+        result["base_model"] = base.name
+    if fitted:
+        result |= {"calibrator": fitted.method, "card": str(output / "README.md")}
+    return result
 
 
-def _restore(
-    description: ModelFiles, folder: RunFolder, record: Record, step: int, moved: str
-) -> Model:
-    architecture = description.architecture
-    spec = with_lora(ModelSpec(architecture, make_mesh("", architecture)), record.options)
-    frozen = {}
-    if spec.lora_rank:
-        source = open_files(moved or record.options.model)
-        if source.fingerprint != record.fingerprints["model"]:
-            raise UserError(
-                f"{source.name} is not the model that these adapters were trained on. "
-                "Name the original with --model."
-            )
-        frozen = weights.load_weights(source, spec)
-    return Model(spec, frozen | restore_weights(folder.checkpoints, step, spec))
+def _identity(folder: RunFolder, record: Record, step: int, trained: Weights) -> str:
+    """The first release left no note in a run's model/, so predictions know it by its files."""
+    is_exported = record.options.save_model and step == record.options.max_steps
+    if is_exported and folder.report.exists() and not files.is_remote(folder.path):
+        is_unnoted = folder.model.exists() and not (folder.model / identity.NOTE).exists()
+        if is_unnoted:
+            return open_files(str(folder.model)).fingerprint
+    return identity.of_weights(trained)
+
+
+def _starting_model(record: Record, moved: str) -> ModelFiles:
+    source = open_files(moved or record.options.model)
+    if source.fingerprint != record.fingerprints["model"]:
+        raise UserError(
+            f"{source.name} is not the model that these adapters were trained on. "
+            "Name the original with --model."
+        )
+    return source
+
+
+def _add_calibrator(
+    fitted: calibrator_files.FittedCalibrator,
+    description: ModelFiles,
+    base: adapters.Base | None,
+    record: Record,
+    options: ExportOptions,
+) -> None:
+    """One that does not say how its questions were asked is taken to share the run's way."""
+    asked = fitted.asked
+    if not fitted.fitted_on.get("models"):
+        asked = origins.flags_of(record.options)
+        _log.warning("The model card asks questions as the run did. Check its prompt.")
+    if options.export_dtype != "float32":
+        _log.warning(
+            "Rounding to %s moves the probabilities. Unless the calibrator was fitted on an export "
+            "of that type, check it on this one.",
+            options.export_dtype,
+        )
+    folder = description.folder
+    text = card.render(fitted, asked, load_tokenizer(str(folder)), description.end_tokens, base)
+    files.write_text(folder / "README.md", text)
+    files.write_json(folder / "calibrator.json", files.read_json(files.local_path(fitted.name)))

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from catto_jax.inference.loading import LanguageModel, OtherWeights
+from catto_jax.models import identity
 from catto_jax.models.decoder import Model, Weights
 from catto_jax.models.hub import open_files
 from catto_jax.models.lora import is_adapter, merged_weight, trainable_shapes
@@ -49,14 +50,17 @@ def trained_model(job: Job, folder: RunFolder | None, in_hand: Model | None) -> 
         }
         return files.digest(of_start(), spec.lora_alpha, hashes)
 
+    def known_as() -> str:
+        return identity.of_weights(trained())
+
     def read() -> Weights:
         frozen = start.borrowed_weights() if spec.lora_rank and not in_hand else {}
         return merged_weights(in_hand or Model(spec, frozen | trained()))
 
     if export and is_exact:
-        other = OtherWeights(str(export), read, _while_unchanged(export, of_weights))
+        other = OtherWeights(str(export), read, _while_unchanged(export, of_weights), known_as)
     else:
-        other = OtherWeights(f"{start.name}, trained", read, of_weights)
+        other = OtherWeights(f"{start.name}, trained", read, of_weights, known_as)
     return start.with_weights(other)
 
 

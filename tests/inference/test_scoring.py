@@ -32,6 +32,7 @@ def test_a_questions_logits_are_the_letters_log_probabilities(score, model):
     logits = jax.jit(lambda: naive.logits(opened.spec.architecture, weights, prompt))()
     letters = np.array(tokenizer.convert_tokens_to_ids(["ĠA", "ĠB", "ĠC"]))
     wanted = jax.nn.log_softmax(logits[-1])[letters].tolist()
+    assert first.pop("made_by")["prompt"] == "text"
     assert first == {"id": "x", "logits": pytest.approx(wanted, abs=1e-5), "label": 2}
     assert second == {"id": 1, "logits": pytest.approx(wanted[:2], abs=1e-5)}
 
@@ -94,6 +95,7 @@ def test_shots_as_plain_text(score, logp, file):
     flags = {"plain": True, "shots": 1, "shot_data": shots, "question_template": "{question}"}
     (line,) = score([QUESTION | {"Topic": "pets"}], keep="topic", **flags)
     wanted = [sum(logp("S?\nAnswer: B\n\nQ?\nAnswer:", reply)) for reply in (" A", " B")]
+    assert line.pop("made_by")["worked"] == [["S?", "B"]]
     assert line == {"id": 0, "logits": pytest.approx(wanted, abs=1e-5), "label": 1, "topic": "pets"}
 
 

@@ -10,7 +10,7 @@ from catto_jax.data.readers.rows import Row, from_cell
 from catto_jax.data.readers.tables import field_name
 
 _QUESTION = ("question", "question_stem", "question.stem", "ctx", "problem")
-_PLACEHOLDER = re.compile(r"\{([\w ]+)\}")
+PLACEHOLDER = re.compile(r"\{([\w ]+)\}")
 
 
 class Wording:
@@ -18,7 +18,7 @@ class Wording:
 
     def __init__(self, template: str) -> None:
         self._template = template.replace(r"\n", "\n")
-        self._named = {field_name(name) for name in _PLACEHOLDER.findall(self._template)}
+        self._named = {field_name(name) for name in PLACEHOLDER.findall(self._template)}
         self.fields = {"context", *_QUESTION, *self._named}
         self.places_context = not self._named.isdisjoint(CONTEXT_FIELDS)
         self.lists_options = "choices" in self._named
@@ -40,7 +40,7 @@ class Wording:
             text = row.text(values[name])
             return self._background(row) + text if name == "question" else text
 
-        return _PLACEHOLDER.sub(fill, self._template)
+        return PLACEHOLDER.sub(fill, self._template)
 
     def _background(self, row: Row) -> str:
         """What the question cannot be answered without: its passage, or the tools on offer."""

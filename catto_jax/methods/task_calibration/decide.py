@@ -46,9 +46,8 @@ def decide(options: DecideOptions) -> Summary:
     def lines() -> Iterator[dict[str, Any]]:
         chosen = zip(actions.tolist(), risks.tolist(), strict=True)
         found = dict(zip(rows.numbers.tolist(), chosen, strict=True))
-        for i, line in enumerate(
-            prediction_lines(rows, given.form, parse_columns(options.columns))
-        ):
+        columns, method = parse_columns(options.columns), stored.method if stored else ""
+        for i, line in enumerate(prediction_lines(rows, given.form, columns, method)):
             action, risk = found.get(i, (None, None))
             yield line | {"decision": action, "expected_loss": risk}
 

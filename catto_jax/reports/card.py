@@ -1,0 +1,124 @@
+"""A model card: the prompt, and lines of transformers that give the calibrated confidence."""
+
+import html
+from collections.abc import Sequence
+from typing import Any
+
+import jinja2
+
+from catto_jax.calibrators.calibrator import CONFIDENCE_MAPS, METHODS
+from catto_jax.data.readers.questions import TEMPLATES
+from catto_jax.data.readers.tables import field_name
+from catto_jax.data.readers.wording import PLACEHOLDER
+from catto_jax.data.tokens import TEMPLATE_DEFAULTS
+from catto_jax.models.adapters import Base
+from catto_jax.options import GenerateOptions, ScoreOptions
+from catto_jax.predictions import origins
+from catto_jax.predictions.calibrator_files import FittedCalibrator
+from catto_jax.runtime.errors import UserError
+
+# The first group, in the last match, is the answer. Far fewer forms than grading knows.
+_ANSWERS = {
+    "letter": r"(?:^\W*|(?i:answer)(?: is|:)\W*)([A-Z])\b",
+    "number": r"(-?\d+(?:[,.]\d+)*)",
+    "contains": r"(?i)\banswer(?: is\b|:)[\s:*_]*(.*\w)",
+}
+_BEYOND_TRANSFORMERS = {"litcab": "a LitCab layer", "contrastive": "contrastive decoding"}
+
+
+def check_can_ship(fitted: FittedCalibrator) -> None:
+    for flag, what in _BEYOND_TRANSFORMERS.items():
+        if fitted.asked.get(flag):
+            raise UserError(
+                f"{fitted.name} was fitted on predictions made with {what}, which transformers "
+                f"lacks. Fit it on predictions made without --{flag}."
+            )
+
+
+def render(
+    fitted: FittedCalibrator,
+    asked: origins.Origin,
+    tokenizer: Any,
+    end_tokens: Sequence[int],
+    base: Base | None,
+) -> str:
+    """`asked` is how the model is to be asked, and `base` what an adapter belongs to."""
+    generates = fitted.fitted_on.get("form") == "confidence"
+    flags = _checked_flags(fitted.name, asked)
+    if asked.get("prompt"):
+        template = "{prompt}"
+    elif generates:
+        template = flags["question_template"]
+        template = template or TEMPLATES["letter" if asked.get("lists_options") else "text"]
+    else:
+        template = flags["question_template"] or TEMPLATES[flags["answer_by"]]
+    template = PLACEHOLDER.sub(lambda m: f"{{{field_name(m[1])}}}", template.replace(r"\n", "\n"))
+    named = set(PLACEHOLDER.findall(template))
+    is_plain = flags["plain"] or not tokenizer.chat_template
+    kind = METHODS[fitted.method].form
+    counts = fitted.fitted_on.get("classes") or [fitted.calibrator.classes or 4]
+
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("catto_jax.reports", ""),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters |= {"literal": _literal, "shown": _shown}
+    return environment.get_template("card.md.jinja").render(
+        flags,
+        base=base,
+        method=fitted.method,
+        kind=kind,
+        maps_confidence=kind in CONFIDENCE_MAPS,
+        form=fitted.fitted_on.get("form"),
+        is_known=bool(fitted.fitted_on.get("models")),
+        counts=counts,
+        is_counted=bool(fitted.fitted_on.get("classes") or fitted.calibrator.classes),
+        is_per_class=bool(fitted.calibrator.classes),
+        generates=generates,
+        template=template,
+        lists_options="choices" in named,
+        chat=asked.get("prompt") == "messages" or not (is_plain or asked.get("prompt")),
+        continues=asked.get("prompt") == "text",
+        cue=flags["answer_cue"].replace(r"\n", "\n"),
+        ending=flags["stop"].replace(r"\n", "\n"),
+        worked=asked.get("worked", []),
+        template_args=TEMPLATE_DEFAULTS,
+        end_tokens=sorted({*end_tokens, tokenizer.eos_token_id} - {None}),
+        pattern=_ANSWERS.get(str(asked.get("grade")), _ANSWERS["contains"]),
+        example=_example(named),
+        options=[str(4 + i) for i in range(max(counts) if not generates else 4)],
+    )
+
+
+def _checked_flags(name: str, asked: origins.Origin) -> dict[str, Any]:
+    """With the defaults. They go into code, so each must be of its flag's type."""
+    defaults = ScoreOptions().flags() | GenerateOptions().flags()
+    flags = {flag: asked.get(flag, defaults[flag]) for flag in (*origins.ASKING, *origins.DECODING)}
+    faulty = [flag for flag, value in flags.items() if type(value) is not type(defaults[flag])]
+    if flags["answer_by"] not in list(TEMPLATES):
+        faulty.append("answer_by")
+    if faulty:
+        raise UserError(f"{name} holds an impossible --{faulty[0]}. Fit it again.")
+    if flags["shots"] and not asked.get("worked"):
+        raise UserError(
+            f"{name} was fitted on questions with --shots, but without the first line of their "
+            "predictions, which holds the shots for the model card. Fit it on rows with that line."
+        )
+    return flags
+
+
+def _example(named: set[str]) -> dict[str, str]:
+    known = {"question": "What is 2 + 2?", "prompt": "What is 2 + 2?", "answer": "4"}
+    return {name: known.get(name, f"Your {name}") for name in sorted(named - {"choices"})}
+
+
+def _literal(value: Any) -> str:
+    """As Python, on one line, and with nothing that could end the block of code."""
+    return ascii(value).replace("`", r"\x60")
+
+
+def _shown(text: str) -> str:
+    """For a `<pre>`, in which Markdown is not read."""
+    return html.escape(text, quote=False).replace("`", "&#96;")
