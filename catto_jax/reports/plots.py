@@ -18,7 +18,7 @@ from catto_jax.runtime import files
 History = Sequence[Mapping[str, float]]  # The lines of a metrics.jsonl.
 
 # Okabe and Ito's colours, which stay apart under colour blindness.
-_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00")
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00")
 _MOST_POINTS = 500
 _MOST_LABELS = 15
 
@@ -26,7 +26,7 @@ _MOST_LABELS = 15
 def curve(runs: Mapping[str, History], metric: str) -> Figure:
     """One metric against the update. A long run is drawn as means over equal spans."""
     figure = Figure(figsize=(4.2, 2.6), layout="constrained")
-    axes = _plain(figure.subplots())
+    axes = plain(figure.subplots())
     for i, (name, history) in enumerate(runs.items()):
         points = np.array([(line["step"], line[metric]) for line in history if metric in line])
         if not len(points):
@@ -34,9 +34,7 @@ def curve(runs: Mapping[str, History], metric: str) -> Figure:
         spans = np.array_split(points, min(len(points), _MOST_POINTS))
         steps, values = np.array([span.mean(axis=0) for span in spans]).T
         marker = "." if len(steps) < 30 else ""
-        axes.plot(
-            steps, values, color=_COLOURS[i % len(_COLOURS)], lw=1.3, marker=marker, label=name
-        )
+        axes.plot(steps, values, color=COLOURS[i % len(COLOURS)], lw=1.3, marker=marker, label=name)
     axes.set_xlabel("update")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     if len(runs) > 1:
@@ -51,12 +49,12 @@ def reliability_diagram(bins: Mapping[str, Sequence[float]]) -> Figure:
     centres = (np.arange(len(counts)) + 0.5) * width
 
     figure = Figure(figsize=(3.1, 3.7), layout="constrained")
-    top, bottom = map(_plain, figure.subplots(2, sharex=True, height_ratios=(3.2, 1)))
+    top, bottom = map(plain, figure.subplots(2, sharex=True, height_ratios=(3.2, 1)))
     top.plot([0, 1], [0, 1], color="#888888", lw=1, ls="--")
     low, high = wilson_interval(accuracy[filled], counts[filled])
-    top.vlines(confidence[filled], low, high, color=_COLOURS[0], lw=1, alpha=0.7)
+    top.vlines(confidence[filled], low, high, color=COLOURS[0], lw=1, alpha=0.7)
     area = 8 + 60 * counts[filled] / counts.sum()
-    top.scatter(confidence[filled], accuracy[filled], area, _COLOURS[0], zorder=3, clip_on=False)
+    top.scatter(confidence[filled], accuracy[filled], area, COLOURS[0], zorder=3, clip_on=False)
     top.set(xlim=(0, 1), ylim=(0, 1), ylabel="accuracy")
     bars = bottom.bar(centres, counts, 0.9 * width, color="#9db8cc")
     if len(counts) <= _MOST_LABELS:
@@ -71,8 +69,8 @@ def reliability_diagram(bins: Mapping[str, Sequence[float]]) -> Figure:
 def confidence_histogram(counts: Mapping[str, Sequence[int]]) -> Figure:
     """Equal-width bins, with one stacked layer for each kind of row."""
     figure = Figure(figsize=(3.1, 2.4), layout="constrained")
-    axes, below = _plain(figure.subplots()), np.zeros(())
-    for colour, (name, layer) in zip(_COLOURS, counts.items(), strict=False):
+    axes, below = plain(figure.subplots()), np.zeros(())
+    for colour, (name, layer) in zip(COLOURS, counts.items(), strict=False):
         width = 1 / len(layer)
         centres = (np.arange(len(layer)) + 0.5) * width
         axes.bar(centres, layer, 0.9 * width, below, color=colour, label=name)
@@ -86,9 +84,9 @@ def confidence_histogram(counts: Mapping[str, Sequence[int]]) -> Figure:
 def risk_coverage(curves: Mapping[str, Mapping[str, Sequence[float]]]) -> Figure:
     """The error rate among the most confident answers, against their share."""
     figure = Figure(figsize=(4.2, 2.6), layout="constrained")
-    axes = _plain(figure.subplots())
+    axes = plain(figure.subplots())
     for i, (name, line) in enumerate(curves.items()):
-        colour, style = _COLOURS[i % len(_COLOURS)], ("-", "--")[i % 2]
+        colour, style = COLOURS[i % len(COLOURS)], ("-", "--")[i % 2]
         axes.plot(line["coverage"], line["risk"], style, color=colour, lw=1.3, label=name)
     axes.set(xlim=(0, 1), xlabel="coverage", ylabel="risk (error rate)")
     axes.set_ylim(bottom=0)
@@ -100,71 +98,25 @@ def risk_coverage(curves: Mapping[str, Mapping[str, Sequence[float]]]) -> Figure
 def intervals(summaries: Mapping[str, Mapping[str, Any]], key: str) -> Figure:
     """One figure of each summary, as a dot on its interval."""
     figure = Figure(figsize=(6.0, 0.8 + 0.28 * len(summaries)), layout="constrained")
-    axes, places = _plain(figure.subplots()), range(len(summaries))
+    axes, places = plain(figure.subplots()), range(len(summaries))
     low, high = zip(*(each["intervals"][key] for each in summaries.values()), strict=True)
-    axes.hlines(places, low, high, color=_COLOURS[0], lw=1.3)
-    axes.scatter([each[key] for each in summaries.values()], places, 20, _COLOURS[0], zorder=3)
+    axes.hlines(places, low, high, color=COLOURS[0], lw=1.3)
+    axes.scatter([each[key] for each in summaries.values()], places, 20, COLOURS[0], zorder=3)
     axes.set_yticks(places, list(summaries))
     axes.invert_yaxis()
     axes.set_xlabel(key)
     return figure
 
 
-def against_flag(
-    lines: Mapping[str, Sequence[tuple[Any, Sequence[tuple[float, float | None]]]]],
-    flag: str,
-    names: Sequence[str],
-) -> Figure:
-    """A panel for each name. A point holds the flag's value, and each panel's mean and spread."""
-    values = list(dict.fromkeys(value for points in lines.values() for value, _ in points))
-    numeric = not isinstance(values[0], str)
-    values = sorted(values) if numeric else values
-    legend = 1 < len(lines) <= 2 * len(_COLOURS)
-    height = 2.7 + 0.2 * legend * len(lines) + 0.6 * (not numeric)
-    figure = Figure(figsize=(3.4 * len(names), height), layout="constrained")
-    for panel, axes in enumerate(map(_plain, figure.subplots(1, len(names)))):
-        for i, (label, points) in enumerate(lines.items()):
-            drawn = [(values.index(x), y[panel][0], y[panel][1] or 0) for x, y in points]
-            places, means, spreads = zip(*sorted(drawn), strict=True)
-            style = "os"[i // len(_COLOURS) % 2] + "-" * numeric
-            colour = _COLOURS[i % len(_COLOURS) * legend]
-            name = None if panel else _literal(label)
-            axes.errorbar(
-                places,
-                means,
-                spreads,
-                fmt=style,
-                color=colour,
-                ms=4,
-                lw=1.2,
-                capsize=2,
-                label=name,
-            )
-        # Values are spaced evenly, since grids mix 0 with powers of ten.
-        slant: Any = {} if numeric and len(values) < 7 else {"rotation": 35, "ha": "right"}
-        axes.set_xticks(
-            range(len(values)), [_literal(str(value)[-30:]) for value in values], **slant
-        )
-        axes.set(xlabel=flag, ylabel=names[panel], xlim=(-0.4, len(values) - 0.6))
-    if legend:
-        figure.legend(loc="outside lower center", frameon=False, fontsize="small")
-    return figure
-
-
-def _literal(text: str) -> str:
-    """Between two dollar signs, matplotlib would read a formula."""
-    return text.replace("$", r"\$")
-
-
 def stated_against_internal(stated: np.ndarray, internal: np.ndarray) -> Figure:
     figure = Figure(figsize=(3.1, 3.1), layout="constrained")
-    axes = _plain(figure.subplots())
+    axes = plain(figure.subplots())
     axes.plot([0, 100], [0, 100], color="#888888", lw=1, ls="--")
     axes.scatter(
         100 * internal,
         100 * stated,
         9,
-        _COLOURS[0],
+        COLOURS[0],
         alpha=0.35,
         lw=0,
         clip_on=False,
@@ -176,8 +128,8 @@ def stated_against_internal(stated: np.ndarray, internal: np.ndarray) -> Figure:
 
 def gap_histogram(gaps: np.ndarray) -> Figure:
     figure = Figure(figsize=(3.1, 2.4), layout="constrained")
-    axes = _plain(figure.subplots())
-    axes.hist(100 * gaps, np.linspace(-100, 100, 41).tolist(), color=_COLOURS[0], rwidth=0.9)
+    axes = plain(figure.subplots())
+    axes.hist(100 * gaps, np.linspace(-100, 100, 41).tolist(), color=COLOURS[0], rwidth=0.9)
     axes.set(xlim=(-100, 100), xlabel="$ε = C_v − C_i$ (points)", ylabel="count")
     return figure
 
@@ -199,7 +151,7 @@ def _short(count: int) -> str:
     return str(count) if count < 10_000 else f"{count / 1000:.0f}k"
 
 
-def _plain(axes: Axes) -> Axes:
+def plain(axes: Axes) -> Axes:
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(color="#eeeeee")
     axes.set_axisbelow(True)

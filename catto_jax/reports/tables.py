@@ -2,10 +2,16 @@
 
 import csv
 import io
+import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+_GREEK = {
+    "α": "alpha", "β": "beta", "γ": "gamma", "δ": "delta", "ε": "varepsilon", "η": "eta",
+    "θ": "theta", "κ": "kappa", "λ": "lambda", "μ": "mu", "π": "pi", "ρ": "rho", "σ": "sigma",
+    "τ": "tau", "φ": "phi", "ω": "omega", "Δ": "Delta",
+}  # fmt: skip
 _LATEX = {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
@@ -14,17 +20,47 @@ _LATEX = {
     ">": r"\textgreater{}",
     "|": r"\textbar{}",
     "±": r"$\pm$",
+    "−": "$-$",
     # At the start of a row, LaTeX would read these as arguments of the line break before them.
     "[": "{[}",
     "*": "{*}",
     **{character: f"\\{character}" for character in "&%$#_{}"},
+    **{letter: f"$\\{name}$" for letter, name in _GREEK.items()},
 }
+_LATEX_OPENING = [
+    r"% Needs \usepackage{booktabs}. With graphicx too, a wide table shrinks to fit the line.",
+    r"\providecommand{\fittable}[1]{\sbox0{#1}\ifdefined\resizebox\ifdim\wd0>\linewidth"
+    r"\sbox0{\resizebox{\linewidth}{!}{#1}}\fi\fi\makebox[\linewidth]{\usebox0}}",
+]
+_COLUMNS_ON_A_PAGE = 12  # What 1,200 pixels hold.
+
+
+class Cell(NamedTuple):
+    text: str
+    below: str = ""  # In small print, such as an interval. Markdown has it in brackets.
+    link: str = ""  # Only the page shows it.
 
 
 class Cells(NamedTuple):
-    header: list[str]
-    rows: list[list[str]]
+    header: Sequence[str | Cell]
+    rows: Sequence[Sequence[str | Cell]]
     labels: int  # How many of the first columns name the row. The others hold figures.
+    note: str = ""
+    rules: Sequence[int] = ()  # The rows that begin a group.
+
+    def side_by_side(self) -> Iterator[list[list[Cell]]]:
+        """The header and the rows, in as few parts as fit a page. Each part repeats the labels."""
+        lines = [list(map(_as_cell, line)) for line in (self.header, *self.rows)]
+        count = max(len(self.header) - self.labels, 1)
+        parts = math.ceil(count / max(_COLUMNS_ON_A_PAGE - self.labels, 3))
+        width = math.ceil(count / parts)
+        for start in range(self.labels, self.labels + count, width):
+            yield [line[: self.labels] + line[start : start + width] for line in lines]
+
+
+def number(value: float, signed: bool = False) -> str:
+    """To three decimals, with a true minus sign. What rounds to zero is not negative."""
+    return f"{value:{'+' if signed else ''}z.3f}".replace("-", "−")
 
 
 def as_csv(rows: Sequence[Mapping[str, Any]], last: str = "") -> str:
@@ -44,29 +80,46 @@ def as_markdown(tables: Mapping[str, Cells], note: str) -> str:
     def escaped(text: str) -> str:
         return re.sub(r"[\\`*\[\]<>|&~$]|\b_|_\b", r"\\\g<0>", " ".join(text.split()))
 
-    def line(cells: Sequence[str]) -> str:
-        return f"| {' | '.join(map(escaped, cells))} |"
+    def line(cells: Sequence[str | Cell]) -> str:
+        texts = (f"{c.text} ({c.below})" if c.below else c.text for c in map(_as_cell, cells))
+        return f"| {' | '.join(map(escaped, texts))} |"
 
     parts = []
-    for title, (header, rows, labels) in tables.items():
-        rule = "|" + "---|" * labels + "---:|" * (len(header) - labels)
-        parts += [f"## {escaped(title)}", "\n".join([line(header), rule, *map(line, rows)])]
-    return "\n\n".join([*parts, note]) + "\n"
+    for title, table in tables.items():
+        rule = "|" + "---|" * table.labels + "---:|" * (len(table.header) - table.labels)
+        body = "\n".join([line(table.header), rule, *map(line, table.rows)])
+        parts += [f"## {escaped(title)}", body, escaped(table.note)]
+    return "\n\n".join(filter(None, [*parts, escaped(note)])) + "\n"
 
 
 def as_latex(tables: Mapping[str, Cells], note: str) -> str:
-    """Table environments for the booktabs package."""
+    """Table environments for the booktabs package. Each caption ends with the `note`."""
 
     def escaped(text: str) -> str:
         return " ".join(text.split()).translate(str.maketrans(_LATEX))  # type: ignore[arg-type]
 
-    def line(cells: Sequence[str]) -> str:
-        return " & ".join(map(escaped, cells)) + r" \\"
+    def lines_of(row: Sequence[str | Cell]) -> Iterator[str]:
+        cells = list(map(_as_cell, row))
+        texts = " & ".join(escaped(cell.text) for cell in cells)
+        if not any(cell.below for cell in cells):
+            yield texts + r" \\"
+            return
+        yield texts + r" \\[-2pt]"
+        yield " & ".join(c.below and rf"\scriptsize {escaped(c.below)}" for c in cells) + r" \\"
 
-    lines = [r"% Needs \usepackage{booktabs}."]
-    for title, (header, rows, labels) in tables.items():
-        columns = "l" * labels + "r" * (len(header) - labels)
-        lines += [r"\begin{table}", r"\centering", rf"\caption{{{escaped(f'{title}. {note}')}}}"]
-        lines += [rf"\begin{{tabular}}{{{columns}}}", r"\toprule", line(header), r"\midrule"]
-        lines += [*map(line, rows), r"\bottomrule", r"\end{tabular}", r"\end{table}"]
+    lines = [*_LATEX_OPENING]
+    for title, table in tables.items():
+        columns = "l" * table.labels + "r" * (len(table.header) - table.labels)
+        caption = escaped(f"{title}. {table.note} {note}")
+        lines += [r"\begin{table}", r"\centering", rf"\caption{{{caption}}}", r"\fittable{%"]
+        lines += [rf"\begin{{tabular}}{{{columns}}}", r"\toprule", *lines_of(table.header)]
+        for index, row in enumerate(table.rows):
+            if index in (0, *table.rules):
+                lines.append(r"\midrule")
+            lines += lines_of(row)
+        lines += [r"\bottomrule", r"\end{tabular}}", r"\end{table}"]
     return "\n".join(lines) + "\n"
+
+
+def _as_cell(cell: str | Cell) -> Cell:
+    return Cell(cell) if isinstance(cell, str) else cell

@@ -127,6 +127,8 @@ def test_the_figures_are_those_that_the_other_commands_give(catto, run_flags, fi
     one, two = (float(row["b/ece"]) for row in rows[:2])
     mean, spread = statistics.mean([one, two]), abs(one - two) / 2**0.5
     assert [float(setting[key]) for key in ("b/ece", "b/ece_sd")] == pytest.approx([mean, spread])
+    start = catto("evaluate", predictions=b.with_name("0.jsonl"), resamples=0)
+    assert float(table(folder, "baselines.csv")[0]["b/ece"]) == pytest.approx(start["ece"])
     assert f"{mean:.3f} ± {spread:.3f}" in (folder / "results.md").read_text()
     assert rf"{mean:.3f} $\pm$ {spread:.3f}" in (folder / "results.tex").read_text()
     assert "b, against beta" in (folder / "report.html").read_text()

@@ -12,7 +12,7 @@ import jax
 
 from catto_jax.experiments.sweep import results
 from catto_jax.experiments.sweep.grid import NAMING, Run, runs_of
-from catto_jax.experiments.sweep.measures import measures
+from catto_jax.experiments.sweep.measures import context, measures
 from catto_jax.options import DataOptions, ModelOptions, SweepOptions, flagfile
 from catto_jax.runtime import files, folders, hosts
 from catto_jax.runtime.errors import (
@@ -40,11 +40,11 @@ _log = logging.getLogger(__name__)
 
 
 def sweep(options: SweepOptions) -> dict[str, Any]:
-    folder = files.shared_path(options.output_dir)
+    folder, fit_on = files.shared_path(options.output_dir), options.fit_temperature_on
     with hosts.sharing_errors():
         runs = _as_finished_before(runs_of(options), folder)
         own = runs[options.shard_index :: options.num_shards]
-        _check_inputs(runs, options.fit_temperature_on)
+        _check_inputs(runs, fit_on)
         _check_folders(runs, {run.name for run in own}, folder)
         programs = _programs(runs)
     with contextlib.ExitStack() as locks:
@@ -52,11 +52,12 @@ def sweep(options: SweepOptions) -> dict[str, Any]:
         due = 0.0
         for number, run in enumerate(own, 1):
             _log.info("Run %d of %d: %s", number, len(own), run.name)
-            _attempt(run, folder, options.fit_temperature_on, programs)
+            _attempt(run, folder, fit_on, programs)
             if hosts.anyone(time.monotonic() >= due):
-                hosts.on_leader(lambda: results.write_tables(folder, runs))
+                hosts.on_leader(lambda: results.write_tables(folder, runs, fit_on))
                 due = time.monotonic() + _SECONDS_BETWEEN_TABLES
-        result = hosts.on_leader(lambda: results.write_all(folder, runs, flagfile.render(options)))
+        flags = flagfile.render(options)
+        result = hosts.on_leader(lambda: results.write_all(folder, runs, fit_on, flags))
     if own and all(run.name in result["failed"] for run in own):
         raise UserError(f"Every run failed; {result['results']} says why.")
     return result
@@ -155,11 +156,15 @@ def _attempt(run: Run, folder: Path, fit_on: str, programs: Sequence[Program]) -
         _log.warning("%s failed: %s", run.name, reason)
         hosts.on_leader(lambda: results.write_outcome(folder, run, status="failed", error=reason))
         return
-    hosts.on_leader(
-        lambda: results.write_outcome(
-            folder, run, status="finished", flags=run.deciding, measures=measures(finished, fit_on)
+
+    def record() -> None:
+        measured = measures(finished, fit_on)
+        beside = context(RunFolder(run.options.output_dir), measured, fit_on)
+        results.write_outcome(
+            folder, run, status="finished", flags=run.deciding, measures=measured, context=beside
         )
-    )
+
+    hosts.on_leader(record)
 
 
 def _status(run: Run, folder: Path) -> str:
