@@ -23,6 +23,7 @@ from catto_jax.cli import (
     quickstart,
     score,
     sweep,
+    table,
     train,
 )
 from catto_jax.options import flagfile
@@ -33,6 +34,7 @@ COMMANDS: dict[str, Any] = {
     "quickstart": quickstart,
     "train": train,
     "sweep": sweep,
+    "table": table,
     "plan": plan,
     "score": score,
     "evaluate": evaluate,

@@ -1,1 +1,1 @@
-"""Many runs as one job: sweeps and the quickstart."""
+"""Many runs as one job: sweeps, tables of models by sets, and the quickstart."""

@@ -23,6 +23,7 @@ from catto_jax.options.predictions import (
     DecideOptions,
     EvaluateOptions,
 )
+from catto_jax.options.table import TableOptions
 from catto_jax.options.training import (
     ClusterOptions,
     ExportOptions,
@@ -61,6 +62,7 @@ __all__ = [
     "SamplingOptions",
     "ScoreOptions",
     "SweepOptions",
+    "TableOptions",
     "TrainOptions",
     "TuningOptions",
     "flag_fields",

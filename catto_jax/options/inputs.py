@@ -44,17 +44,7 @@ class DataOptions(QuestionOptions):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class ModelOptions(Options):
-    # A resumed run compares the weights and the tokens, not the names.
-    model: str = option(
-        "",
-        "A Hub name (NAME or NAME@REVISION) or a folder in Hugging Face format.",
-        required=True,
-        may_change=True,
-    )
-    tokenizer: str = option(
-        "", "Where the tokenizer and chat template come from, if not the model.", may_change=True
-    )
+class DeviceOptions(Options):
     dtype: str = option(
         "auto",
         "The type of matrix products. auto is bfloat16 where the device has it.",
@@ -70,6 +60,20 @@ class ModelOptions(Options):
         "The kernel. In bfloat16, auto is splash on a TPU and fused on a GPU.",
         one_of=("auto", "blocked", "splash", "fused"),
         may_change=True,
+    )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ModelOptions(DeviceOptions):
+    # A resumed run compares the weights and the tokens, not the names.
+    model: str = option(
+        "",
+        "A Hub name (NAME or NAME@REVISION) or a folder in Hugging Face format.",
+        required=True,
+        may_change=True,
+    )
+    tokenizer: str = option(
+        "", "Where the tokenizer and chat template come from, if not the model.", may_change=True
     )
 
 

@@ -1,0 +1,116 @@
+"""A cell's figures from its predictions, and each model's averages over the sets."""
+
+import functools
+import math
+import statistics
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from catto_jax import metrics
+from catto_jax.api.evaluation import evaluate
+from catto_jax.metrics.small_samples import mean_interval
+from catto_jax.options import TableOptions
+from catto_jax.predictions.arrays import Predictions, match
+from catto_jax.predictions.reading import read_predictions
+from catto_jax.reports import expected
+from catto_jax.reports.model_table import Result, Row
+from catto_jax.reports.summary import Summary, summarize
+from catto_jax.runtime.doubles import in_double_precision
+
+_AVERAGED = ("accuracy", "mean_confidence", "ece", "ece_noise_floor", "brier", "top_brier", "nll")
+
+
+def measure(path: Path, first: Path | None, options: TableOptions) -> Result:
+    """`first` holds the first model's predictions for the same set, if this is another model."""
+    rows = read_predictions(str(path), "")
+    picks = expected.confidence_at(rows, options.ks)
+    figures = _with_means(_evaluate(path, None, options), picks, 0, options)
+    return Result(
+        figures,
+        _difference(rows, first, options) if first else {},
+        expected.even_guessing(rows, options.ks),
+        summarize(rows.outcomes(), options.bins)["reliability"],
+        f"{path.parent.name}/{path.name}",
+    )
+
+
+def with_averages(results: Mapping[str, Mapping[str, Result]], ks: Sequence[int]) -> list[Row]:
+    """A measure's average is over the sets on which any model has it, for those that have all."""
+    keys = (*_AVERAGED, *(f"confidence_at_{k}" for k in ks))
+    names, rows = next(iter(results.values())), []
+    sets = {
+        key: [n for n in names if any(r[n].figures.get(key) is not None for r in results.values())]
+        for key in keys
+    }
+    for model, cells in results.items():
+        average = Result(
+            _average({name: cell.figures for name, cell in cells.items()}, sets),
+            _average({name: cell.difference for name, cell in cells.items()}, sets),
+        )
+        rows.append(Row(model, cells, average, sets))
+    return rows
+
+
+def _evaluate(path: Path, compare_to: Path | None, options: TableOptions) -> Summary:
+    bins, resamples, seed = options.bins, options.resamples, options.seed
+    return evaluate(path, compare_to=compare_to, bins=bins, resamples=resamples, seed=seed)
+
+
+def _difference(rows: Predictions, first: Path, options: TableOptions) -> Summary:
+    """On the questions that both models answered."""
+    theirs = read_predictions(str(first), "")
+    if not set(rows.ids) & set(theirs.ids):
+        return {}
+    found = _evaluate(Path(rows.source), first, options)
+    own, others = (expected.confidence_at(each, options.ks) for each in match(rows, theirs))
+    gains = {key: own[key] - others[key] for key in own if key in others}
+    return _with_means(found["difference"] | {"n": found["n"]}, gains, -1, options)
+
+
+@in_double_precision()
+def _with_means(
+    summary: Summary, by_row: Mapping[str, np.ndarray], least: float, options: TableOptions
+) -> Summary:
+    """Also the mean of each of those, whose values lie from `least` to 1."""
+    intervals = dict(summary.get("intervals", {}))
+    for key, values in by_row.items() if options.resamples else ():
+        # Sorted, so that the rows' order cannot matter.
+        ends = _mean_interval(jax.random.key(options.seed), np.sort(values), options.resamples)
+        intervals[key] = mean_interval(ends.tolist(), values, (least, 1))
+    means = {key: float(values.mean()) for key, values in by_row.items()}
+    return summary | means | {"intervals": intervals}
+
+
+@functools.partial(jax.jit, static_argnums=2)
+def _mean_interval(key: jax.Array, values: jax.Array, resamples: int) -> jax.Array:
+    return metrics.bootstrap_interval(key, jnp.mean, values, resamples=resamples)
+
+
+def _average(by_set: Mapping[str, Summary], sets: Mapping[str, Sequence[str]]) -> Summary:
+    """Each set counts once, whatever its size."""
+    average: Summary = {"intervals": {}}
+    for key, names in sets.items():
+        values: list[Any] = [by_set[name].get(key) for name in names]
+        ends = [by_set[name].get("intervals", {}).get(key) for name in names]
+        if values and None not in values:
+            average[key] = statistics.fmean(values)
+        if key in average and None not in ends:
+            average["intervals"][key] = _joint_interval(values, ends, biased=key == "ece")
+    return average
+
+
+def _joint_interval(values: list[Any], ends: list[Any], biased: bool) -> list[float]:
+    """Of the mean of independent estimates: their distances to each end add as squares.
+
+    A bias does not average out as noise does, so a biased figure gets the mean of the ends.
+    """
+    lows, highs = np.transpose(ends)
+    if biased:
+        return [float(lows.mean()), float(highs.mean())]
+    mean, count = statistics.fmean(values), len(values)
+    return [mean - math.dist(values, lows) / count, mean + math.dist(values, highs) / count]

@@ -1,0 +1,228 @@
+import csv
+import json
+import math
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from scipy.special import softmax
+
+from catto_jax.experiments.table import cells, figures
+from catto_jax.experiments.table.models import named_models
+from catto_jax.models import weights
+from catto_jax.reports import model_table, plots
+from catto_jax.reports.model_table import Result
+
+import tiny
+
+
+@pytest.fixture
+def flags(model, file, tmp_path, monkeypatch):
+    """Two models on two sets. Drawing would take most of the time."""
+    monkeypatch.setattr(plots, "save", lambda *_: None)
+    monkeypatch.setattr(plots, "data_uri", lambda _: "")
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(model(), "first")
+    tiny.write_model(Path("second"), "llama3", seed=1)
+    for seed, name in enumerate("ab"):
+        file(tiny.random_questions(24, seed), f"{name}.jsonl")
+    named = {"models": "first,second", "eval_data": "a.jsonl,b.jsonl", "output_dir": "table"}
+    return named | {"dtype": "float32", "resamples": 0}
+
+
+@pytest.fixture
+def calls(monkeypatch):
+    """`calls()` counts the cells scored and the models read since it was last asked."""
+    scored, loaded, score, load = [], [], cells.score, weights.load_weights
+    monkeypatch.setattr(cells, "score", lambda *a, **k: scored.append(1) or score(*a, **k))
+    monkeypatch.setattr(weights, "load_weights", lambda *a, **k: loaded.append(1) or load(*a, **k))
+
+    def counts():
+        found = len(scored), len(loaded)
+        scored.clear(), loaded.clear()
+        return found
+
+    return counts
+
+
+def table(name="results.csv", keys=("model", "set")):
+    rows = csv.DictReader(Path("table", name).read_text().splitlines())
+    return {tuple(row[key] for key in keys): row for row in rows}
+
+
+def test_cells_hold_what_each_models_scores_give(catto, flags):
+    assert catto("table", **flags, confidence_at="2,1")["finished"] == 4
+    rows, accuracy = table(), {}
+    for (model, name), row in rows.items():
+        catto("score", model=model, data=f"{name}.jsonl", output="alone.jsonl", dtype="float32")
+        lines = tiny.read_jsonl(Path("alone.jsonl"))
+        assert tiny.read_jsonl(Path("table", row["predictions"])) == lines
+        probs = [(softmax(line["logits"]), line["label"]) for line in lines]
+        accuracy[model, name] = np.mean([p.argmax() == label for p, label in probs])
+        wanted = {
+            "n": 24,
+            "accuracy": accuracy[model, name],
+            "mean_confidence": np.mean([p.max() for p, _ in probs]),
+            "brier": np.mean([np.square(p - np.eye(len(p))[label]).sum() for p, label in probs]),
+            "confidence_at_1": np.mean([p[label] for p, label in probs]),
+            "even_accuracy": np.mean([1 / len(p) for p, _ in probs]),
+        }
+        assert {key: float(row[key]) for key in wanted} == pytest.approx(wanted)
+    gains = [accuracy["second", name] - accuracy["first", name] for name in "ab"]
+    assert [float(rows["second", n]["accuracy_difference"]) for n in "ab"] == pytest.approx(gains)
+    assert any(gains) and not rows["first", "a"]["accuracy_difference"]
+
+    average = table("averages.csv", ("model", "measure"))["second", "accuracy"]
+    own = [accuracy["second", name] for name in "ab"]
+    assert float(average["average"]) == pytest.approx(np.mean(own))
+    assert float(average["difference"]) == pytest.approx(np.mean(gains))
+    shown = [f"{value:.3f}" for value in (*own, np.mean(own))]
+    assert f"| second | {' | '.join(shown)} |" in Path("table/results.md").read_text()
+    assert rf"second & {' & '.join(shown)} \\" in Path("table/results.tex").read_text()
+    assert "Confidence@2" in Path("table/report.html").read_text()
+
+
+def test_a_cell_is_known_by_its_content(catto, flags, calls, file, monkeypatch):
+    def named(path, *_):  # Measuring would take most of the time.
+        return Result({"n": 24, "intervals": {}}, predictions=path.name)
+
+    monkeypatch.setattr(figures, "measure", named)
+    catto("table", **flags | {"eval_data": "a.jsonl"})
+    assert calls() == (2, 2)
+    catto("table", **flags)
+    assert calls() == (2, 2)
+    before = table()["second", "b"]["predictions"]
+    Path("second").rename("moved")
+    Path("b.jsonl").rename("moved.jsonl")
+    flags |= {"models": "new=moved,first", "eval_data": "a.jsonl,c=moved.jsonl"}
+    catto("table", **flags)
+    assert calls() == (0, 0) and table()["new", "c"]["predictions"] == before
+
+    tiny.write_model(Path("moved"), "llama3", seed=2)
+    catto("table", **flags)
+    assert calls() == (2, 1) and table()["new", "c"]["predictions"] != before
+    tiny.write_tokenizer(Path("moved"), f"?{tiny.TEMPLATE}")
+    catto("table", **flags)
+    assert calls() == (2, 1)
+    first, *others = tiny.read_jsonl(Path("a.jsonl"))
+    file([first | {"answer": int(not first["answer"])}, *others], "a.jsonl")
+    catto("table", **flags)
+    assert calls() == (2, 2)
+
+
+def test_a_model_that_fails_is_marked_and_tried_again(catto, flags, calls):
+    flags |= {"eval_data": "a.jsonl"}
+    Path("second/model.safetensors").rename("kept")
+    Path("second/model.safetensors").write_bytes(b"torn")
+    result = catto("table", **flags | {"models": "second,first"})
+    assert result["finished"] == 1 and [*result["failed"]] == ["second on a"]
+    row = table()["second", "a"]
+    assert row["status"] == "failed" and "model.safetensors" in row["error"] and not row["ece"]
+    assert "| second | failed | – |" in Path("table/results.md").read_text()
+    assert "Every cell failed" in catto.refusal("table", **flags | {"models": "./absent/"})
+    Path("kept").rename("second/model.safetensors")
+    calls()
+    assert catto("table", **flags)["finished"] == 2 and calls() == (1, 1)
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        ({"eval_data": "a.jsonl,law=absent.jsonl"}, "The set 'law'"),
+        ({"eval_data": "a.jsonl,pairs.jsonl"}, "The set 'pairs' holds pairs"),
+        ({"eval_data": "a.jsonl,blank.jsonl"}, "The set 'blank'"),
+        ({"eval_data": "a=a.cfg", "answer_by": "text"}, "--answer_by would change no set"),
+        ({"models": "x=first,x=second"}, "two models called 'x'"),
+        ({"models": "x="}, "cannot read 'x='"),
+        ({"confidence_at": "0"}, "from 1 to 1024"),
+        ({"output_dir": "first"}, "holds something else"),
+    ],
+)
+def test_bad_input_is_refused_before_any_model_is_opened(catto, flags, file, change, words):
+    file(tiny.random_pairs(2), "pairs.jsonl")
+    file([{"question": "?", "choices": ["a", "b"]}], "blank.jsonl")
+    Path("a.cfg").write_text("--data=a.jsonl")
+    assert words in catto.refusal("table", **flags | change)
+    assert "Model 1" not in catto.log and not Path("table").exists()
+
+
+def test_how_models_are_named(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for folder in ("runs/beta=0.1,seed=0/model", "beta=1,seed=0"):
+        Path(folder).mkdir(parents=True)
+    listed = "DPO + CATTO = runs/beta=0.1,seed=0, org/hub@v2,,beta=1,seed=0,b=beta=1,seed=0"
+    assert named_models([listed, "runs/beta=0.1,seed=0/model/"]) == {
+        "DPO + CATTO": "runs/beta=0.1,seed=0",
+        "hub@v2": "org/hub@v2",
+        "beta=1,seed=0": "beta=1,seed=0",
+        "b": "beta=1,seed=0",
+        "beta=0.1,seed=0": "runs/beta=0.1,seed=0/model/",
+    }
+
+
+def test_an_average_is_over_the_same_sets_for_every_model():
+    def cell(accuracy, brier=None):
+        ends = {"accuracy": [accuracy - 0.03, accuracy + 0.06], "ece": [0.0, accuracy]}
+        found = {"n": 9, "accuracy": accuracy, "ece": accuracy, "brier": brier, "intervals": ends}
+        return Result(found, predictions="p.jsonl")
+
+    whole, broken = rows = figures.with_averages(
+        {
+            "whole": {"options": cell(0.2, 0.7), "open": cell(0.6)},
+            "broken": {"options": cell(0.9, 0.1), "open": Result(error="out of memory")},
+        },
+        [],
+    )
+    assert whole.average.figures["accuracy"] == pytest.approx(0.4)
+    ends = whole.average.figures["intervals"]
+    assert ends["accuracy"] == pytest.approx([0.4 - 0.03 / math.sqrt(2), 0.4 + 0.06 / math.sqrt(2)])
+    assert ends["ece"] == pytest.approx([0, 0.4])
+    assert "accuracy" not in broken.average.figures and broken.average.figures["brier"] == 0.1
+    shown = model_table.by_measure(rows, [], "")
+    assert "gets no average: broken." in shown["Accuracy"].note
+    assert "The average leaves out open" in shown["Brier score"].note
+
+
+@pytest.mark.slow
+def test_intervals_and_generated_answers(catto, flags, file):
+    file([{"question": f"{i}?", "answer": "e"} for i in range(24)], "open.jsonl")
+    Path("open.cfg").write_text("--data=open.jsonl\n--answer_pattern=([a-z])\n--grade=exact\n")
+    for name in ("first", "second"):
+        tiny.write_model(Path(name), "llama3", seed=len(name), tie_word_embeddings=False)
+    sampling = {"num_samples": 4, "max_new_tokens": 4}
+    flags |= {"eval_data": "a.jsonl,open.cfg", "resamples": 50}
+    catto("table", **flags, **sampling)
+    rows = table()
+    for name in ("a", "open"):
+        own, first = (f"table/{rows[model, name]['predictions']}" for model in ("second", "first"))
+        found = catto("evaluate", predictions=own, compare_to=first, resamples=50)
+        for summary, suffix in ((found, ""), (found["difference"], "_difference")):
+            for key in ("accuracy", "ece"):
+                columns = (rows["second", name][key + suffix + e] for e in ("", "_low", "_high"))
+                wanted = [summary[key], *summary["intervals"][key]]
+                assert [*map(float, columns)] == pytest.approx(wanted)
+    catto("generate", flagfile="open.cfg", model="second", output="o", dtype="float32", **sampling)
+    lines, row = tiny.read_jsonl(Path("o")), rows["second", "open"]
+    assert lines == tiny.read_jsonl(Path(own))
+    right = np.mean([sample["correct"] for line in lines for sample in line["samples"]])
+    assert float(row["confidence_at_1"]) == pytest.approx(right)
+    assert row["confidence_at_4"] == row["accuracy"] and not row["confidence_at_8"]
+    assert "most confident of 4 samples" in Path("table/results.md").read_text()
+
+
+@pytest.mark.slow
+def test_a_run_folder_stands_for_its_trained_model(catto, flags, run_flags):
+    run_flags |= {"eval_data": "a.jsonl"}
+    saved = catto("train", **run_flags)["eval"]["a"]["after"]
+    catto("train", **run_flags | {"output_dir": "unsaved", "save_model": False})
+    shutil.copytree("unsaved", "unfinished")
+    record = json.loads(Path("unfinished/run.json").read_text())
+    record["options"]["max_steps"] += 1
+    Path("unfinished/run.json").write_text(json.dumps(record))
+    catto("table", **flags | {"models": "run,unsaved,unfinished", "eval_data": "a.jsonl"})
+    rows = table()
+    assert float(rows["run", "a"]["brier"]) == pytest.approx(saved["brier"], abs=1e-5)
+    assert rows["unsaved", "a"]["predictions"] == rows["run", "a"]["predictions"]
+    assert "has not finished" in rows["unfinished", "a"]["error"]
+    assert not [*Path("table").glob(".*.partial")]
