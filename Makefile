@@ -48,10 +48,11 @@ benchmark-generation: install $(PEERS)/installed
 	$(BIN)/python benchmarks/generation.py --peer_python=$(PEERS)/bin/python $(ARGS)
 
 # dirichletcal needs Python 3.12 or later, so it gets an environment of its own.
-golden: $(PEERS)/installed
+golden: install $(PEERS)/installed
 	$(PEERS)/bin/python tests/golden/write.py
 	$(PEERS)/bin/python tests/golden/write_generation.py
-	$(PEERS)/bin/python tests/golden/write_calibration.py scikit-learn netcal relplot
+	$(PEERS)/bin/python tests/golden/write_calibration.py scikit-learn netcal relplot torchmetrics
+	$(BIN)/python tests/golden/write_shipping.py $(PEERS)/bin/python
 	$(NEWER_PYTHON) -m venv $(PEERS)-dirichlet
 	$(PEERS)-dirichlet/bin/pip install --quiet dirichletcal==0.5.3
 	$(PEERS)-dirichlet/bin/python tests/golden/write_calibration.py dirichletcal

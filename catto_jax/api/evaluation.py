@@ -59,6 +59,7 @@ def evaluate(
     report = options.report and files.output_file(options.report, source, other, options.calibrator)
     options.percentages("acc_at"), options.percentages("cov_at")
     sets = _read(source, other, fitted, options)
+    mismatch = fitted.mismatch([*sets.values()][-1]) if fitted else ""
     groups = {label: breakdown(each, options) for label, each in sets.items() if options.by}
     *_, last = sets.values()
     resampled = options.resamples and (last.labels != NO_LABEL).any()
@@ -74,13 +75,15 @@ def evaluate(
         summary["intervals"] = {key: ends[key] for key in summary if key in ends}
 
     if report or options.figures:
-        _draw(options, summaries, difference, groups)
+        _draw(options, summaries, difference, groups, mismatch)
     *others, result = (
         figures(summary) | ({"groups": groups[label]} if groups else {})
         for label, summary in summaries.items()
     )
     if others:
         result |= {"baseline": others[0], "difference": difference}
+    if mismatch:
+        result["warnings"] = [mismatch]
     evaluation = Evaluation(result)
     evaluation.reliability = main.get("reliability")
     return evaluation
@@ -128,6 +131,7 @@ def _draw(
     summaries: Mapping[str, Summary],
     difference: Summary,
     groups: Mapping[str, Mapping[str, Summary]],
+    warning: str,
 ) -> None:
     from catto_jax.reports import page, plots, sections  # Matplotlib is slow to import.
 
@@ -141,7 +145,7 @@ def _draw(
         page.write_report(
             files.local_path(options.report),
             title="Calibration report",
-            notes=list(_notes(options, summaries)),
+            notes=[*filter(None, [warning]), *_notes(options, summaries)],
             evaluations={options.predictions: summaries},
             runs={},
             more=more,

@@ -1,12 +1,8 @@
 """`generate`: questions to answers with their confidence. Of samples, Confidence@k picks one."""
 
-import collections
-from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
-from catto_jax.api.lines import Line, Lines
+from catto_jax.api.lines import Lines
 from catto_jax.api.models import AnyModel, local_or_hosted, name_of, second_model
 from catto_jax.api.stamping import Stamp, given_calibrator
 from catto_jax.data.readers.python_rows import Data, as_source, second_source
@@ -18,6 +14,7 @@ from catto_jax.options import GenerateOptions
 from catto_jax.options.keywords import from_keywords
 from catto_jax.options.ready_made import with_ready_made_flags
 from catto_jax.predictions.arrays import outcomes_of_answers
+from catto_jax.predictions.samples import accuracy_of_picks
 from catto_jax.reports.summary import figures, summarize
 from catto_jax.runtime import files
 
@@ -67,23 +64,6 @@ def generate(model: AnyModel, data: Data, **keywords: Any) -> Lines:
     if graded := [line for line in lines if "correct" in line]:
         result["grade"] = ",".join(sorted({grader.rule(question) for question in questions}))
         result |= figures(summarize(outcomes_of_answers(graded)))
-        result |= {"accuracy_of": _accuracies(graded)} if "greedy" in decodings else {}
+        if "greedy" in decodings:
+            result["accuracy_of"] = accuracy_of_picks(graded)
     return Lines(lines, result)
-
-
-def majority(samples: Sequence[Line]) -> Line:
-    """The first sample with the commonest answer; of tied answers, the first that was given."""
-    votes = collections.Counter(sample["answer"] for sample in samples)
-    return max(samples, key=lambda sample: (sample["answer"] is not None, votes[sample["answer"]]))
-
-
-def _accuracies(lines: Sequence[Line]) -> dict[str, float]:
-    right = np.array([[sample["correct"] for sample in line["samples"]] for line in lines])
-    each: dict[str, Any] = {
-        "one_sample": right,
-        "greedy": [line["greedy"]["correct"] for line in lines],
-        "majority_vote": [majority(line["samples"])["correct"] for line in lines],
-        "confidence_at_k": [line["correct"] for line in lines],
-        "best_of_k": right.any(axis=1),
-    }
-    return {name: float(np.mean(values)) for name, values in each.items()}

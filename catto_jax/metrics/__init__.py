@@ -8,6 +8,7 @@ from catto_jax.metrics.binned import (
     expected_calibration_error,
     maximum_calibration_error,
     reliability,
+    rms_calibration_error,
 )
 from catto_jax.metrics.sampling import bootstrap_interval, calibration_error_interval, noise_floor
 from catto_jax.metrics.scores import brier_score, negative_log_likelihood, top_brier_score
@@ -41,6 +42,7 @@ __all__ = [
     "noise_floor",
     "reliability",
     "risk_coverage",
+    "rms_calibration_error",
     "smooth_calibration_error",
     "top_brier_score",
 ]

@@ -56,6 +56,15 @@ def maximum_calibration_error(
     return jnp.abs(table.confidence - table.accuracy).max()
 
 
+def rms_calibration_error(
+    *, confidence: Float[Array, " n"], correct: Shaped[Array, " n"], bins: int = 10
+) -> Float[Array, ""]:
+    """The root of the bins' squared gaps, weighted by their counts. It is never below ECE."""
+    table = reliability(confidence=confidence, correct=correct, bins=bins)
+    squares = jnp.square(table.confidence - table.accuracy)
+    return jnp.sqrt(jnp.average(squares, weights=table.counts))
+
+
 def adaptive_calibration_error(
     *, confidence: Float[Array, " n"], correct: Shaped[Array, " n"], bins: int = 10
 ) -> Float[Array, ""]:

@@ -199,6 +199,12 @@ class TrainOptions(ClusterOptions, ObjectiveOptions, TuningOptions, DataOptions,
     save_model: bool = option(True, "Export the model when the run ends.", may_change=True)
     export_dtype: str = _export_dtype()
 
+    report_to: str = option(
+        "tensorboard",
+        "wandb sends the curves to Weights & Biases too. TensorBoard's are always written.",
+        one_of=("tensorboard", "wandb"),
+        may_change=True,
+    )
     profile_steps: int = option(
         0, "Trace this many updates into OUTPUT_DIR/profile.", at_least=0, may_change=True
     )

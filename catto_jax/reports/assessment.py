@@ -7,7 +7,9 @@ import numpy as np
 from jaxtyping import Array
 
 from catto_jax import metrics
+from catto_jax.metrics.small_samples import wilson_interval
 from catto_jax.options import EvaluateOptions
+from catto_jax.predictions import samples
 from catto_jax.predictions.arrays import NO_LABEL, Predictions
 from catto_jax.reports.summary import (
     NO_LABELS,
@@ -37,12 +39,15 @@ def assess(predictions: Predictions, options: EvaluateOptions) -> Summary:
     summary = summarize(outcomes, options.bins, options.bin_midpoints, options.seed)
     counts = {"skipped": len(predictions.skipped), "missing_options": predictions.bounded.sum()}
     summary |= {name: int(count) for name, count in counts.items() if count}
+    summary |= _of_replies(predictions)
     coverages = {f"acc@{q:g}": q / 100 for q in options.percentages("acc_at")}
     accuracies = {f"cov@{p:g}": p / 100 for p in options.percentages("cov_at")}
     labelled = predictions.labels != NO_LABEL
     if not labelled.any():
-        names = ["mce", "adaptive_ece", "smooth_ece", "classwise_ece", "auroc", "aurc"]
-        names += [*coverages, *accuracies, *["abstention"] * bool(options.target_accuracy)]
+        names = ["rms_ce", "mce", "adaptive_ece", "smooth_ece", "classwise_ece", "auroc", "aurc"]
+        names += [*coverages, *accuracies]
+        if options.target_accuracy:
+            names.append("abstention")
         summary["histogram"] = {"no label": _histogram(outcomes.confidence)}
         return with_undefined(summary, dict.fromkeys(names, NO_LABELS))
 
@@ -92,11 +97,31 @@ def breakdown(predictions: Predictions, options: EvaluateOptions) -> dict[str, S
     }
 
 
+def _of_replies(predictions: Predictions) -> Summary:
+    """Of generated answers: the faulty replies, and the accuracy of each way to pick a sample."""
+    if not (lines := samples.generated_lines(predictions)):
+        return {}
+    summary: Summary = dict(samples.count_replies(lines))
+    graded = [line for line in lines if line["correct"] is not None]
+    if not graded or not all("greedy" in line for line in graded):
+        return summary
+    accuracy = samples.accuracy_of_picks(graded)
+    # Wilson's interval is for a share of questions, and a question has several samples.
+    ends = {
+        name: [float(end) for end in wilson_interval(np.array(share), np.array(len(graded)))]
+        for name, share in accuracy.items()
+        if name != "one_sample"
+    }
+    summary["num_samples"] = max(len(line["samples"]) for line in graded)
+    return summary | {"accuracy_of": accuracy, "accuracy_of_intervals": ends}
+
+
 @functools.partial(jax.jit, static_argnums=2)
 def _ranked_and_binned(confidence: Array, correct: Array, bins: int) -> tuple[Summary, Array]:
     rows = {"confidence": confidence, "correct": correct}
     risk = metrics.risk_coverage(**rows)
     values = {
+        "rms_ce": metrics.rms_calibration_error(**rows, bins=bins),
         "mce": metrics.maximum_calibration_error(**rows, bins=bins),
         "adaptive_ece": metrics.adaptive_calibration_error(**rows, bins=bins),
         "smooth_ece": metrics.smooth_calibration_error(**rows),

@@ -34,12 +34,13 @@ _MAIN = {
     "ece": "ECE",
     "ece_noise_floor": "ECE's noise floor",
     "brier": "Brier",
+    "top_brier": "Top Brier",
     "nll": "NLL",
     "bas": "BAS",
     "rewards/accuracies": "Preference accuracy",
 }
 _FURTHER = {
-    "top_brier": "Top Brier",
+    "rms_ce": "RMS calibration error",
     "mce": "MCE",
     "adaptive_ece": "Adaptive ECE",
     "smooth_ece": "Smooth ECE",
@@ -48,6 +49,7 @@ _FURTHER = {
     "aurc": "AURC",
 }
 _HEADINGS = _MAIN | _FURTHER | {"abstention": "The abstention threshold"}
+_COUNTS = ("n", "replies", "unread", "cut")
 
 
 class Table(NamedTuple):
@@ -92,7 +94,7 @@ def term_headings(keys: Iterable[str]) -> dict[str, str]:
 def difference_section(label: str, difference: Summary) -> Section:
     note = "Both are resampled on the same rows. An interval that holds 0 shows no difference."
     signed = table({label: difference}, _HEADINGS, sign="+")
-    return "Paired comparison", [signed, *[note] * ("intervals" in difference)]
+    return "Paired comparison", [signed, note] if "intervals" in difference else [signed]
 
 
 def breakdown_section(field: str, by_label: Mapping[str, Mapping[str, Summary]]) -> Section:
@@ -102,7 +104,7 @@ def breakdown_section(field: str, by_label: Mapping[str, Mapping[str, Summary]])
         for group in first
         for label, groups in by_label.items()
     }
-    return f"By {field}", [table(rows, [*_MAIN, "top_brier"])]
+    return f"By {field}", [table(rows, _MAIN)]
 
 
 def all_figures(summaries: Mapping[str, Summary]) -> dict[str, dict[str, Figure]]:
@@ -121,20 +123,18 @@ def all_figures(summaries: Mapping[str, Summary]) -> dict[str, dict[str, Figure]
 
 def _evaluation(summaries: Mapping[str, Summary]) -> Iterator[Block]:
     first = next(iter(summaries.values()))
-    yield table(summaries, _MAIN)
+    # The top Brier score stands in for the whole one, which a confidence alone cannot give.
+    has_brier = all(each.get("brier") is not None for each in summaries.values())
+    yield table(summaries, [key for key in _MAIN if key != ("top_brier" if has_brier else "brier")])
     if terms := term_headings(key for each in summaries.values() for key in each):
         yield table(summaries, terms)
-    if "auroc" in first:
-        yield table(summaries, [*_FURTHER, *(key for key in first if "@" in key)])
-    yield (
-        "Lower is better for ECE, Brier and NLL. The noise floor is the ECE that a perfectly "
-        "calibrated model would score on this many rows."
-        + " Small figures are 95% intervals."
-        * ("intervals" in first)
-    )
-    undefined = [item for each in summaries.values() for item in each.get("undefined", {}).items()]
-    for key, reason in dict.fromkeys(undefined):
-        yield f"{_HEADINGS.get(key, key)} is undefined: {reason}."
+    further = ["top_brier" if has_brier else "brier", *_FURTHER, *(k for k in first if "@" in k)]
+    if "auroc" in first and (more := table(summaries, further)).header:
+        yield more
+    if first.get("ece") is not None:
+        yield _explanation(has_brier, "intervals" in first)
+    yield from _left_out(summaries)
+    yield from _replies(summaries)
     if "pairs" in first:
         yield (
             "This set holds pairs. Accuracy, confidence, ECE, Brier and NLL are those of the "
@@ -165,16 +165,74 @@ def _evaluation(summaries: Mapping[str, Summary]) -> Iterator[Block]:
             )
 
 
+def _explanation(has_brier: bool, has_intervals: bool) -> str:
+    text = "Lower is better for ECE, Brier and NLL."
+    if not has_brier:
+        text = (
+            "Lower is better for ECE and for Top Brier, the mean squared gap between an answer's "
+            "confidence and whether it is right."
+        )
+    text += (
+        " The noise floor is the ECE that a perfectly calibrated model would score on this many "
+        "rows."
+    )
+    return f"{text} Small figures are 95% intervals." if has_intervals else text
+
+
+def _left_out(summaries: Mapping[str, Summary]) -> Iterator[str]:
+    """The figures that cannot be had, by reason."""
+    names: dict[str, dict[str, None]] = {}
+    for summary in summaries.values():
+        for key, reason in summary.get("undefined", {}).items():
+            names.setdefault(reason, {})[_HEADINGS.get(key, key)] = None
+    for reason, headings in names.items():
+        yield f"No value for {', '.join(headings)}: {reason}."
+
+
+def _replies(summaries: Mapping[str, Summary]) -> Iterator[Block]:
+    """Of generated answers."""
+    picks = {
+        label: each["accuracy_of"] | {"intervals": each.get("accuracy_of_intervals", {})}
+        for label, each in summaries.items()
+        if "accuracy_of" in each
+    }
+    if picks:
+        counts = {summaries[label].get("num_samples", "k") for label in picks}
+        k = counts.pop() if len(counts) == 1 else "k"
+        headings = {
+            "one_sample": "One sample",
+            "greedy": "Greedy",
+            "majority_vote": f"Majority vote of {k}",
+            "confidence_at_k": f"Confidence@{k}",
+            "best_of_k": f"Best of {k}",
+        }
+        yield table(picks, headings)
+        yield (
+            f"The accuracy of each way to answer. Confidence@{k} takes the most confident of {k} "
+            "samples, and the other figures on this page are of that answer. No way to pick a "
+            f"sample can beat the best of {k}."
+        )
+    if counted := {label: each for label, each in summaries.items() if "replies" in each}:
+        yield table(counted, {"replies": "Replies", "unread": "Unread", "cut": "Cut"})
+        yield (
+            "In an unread reply no answer was found, and it counts as wrong. A cut reply met the "
+            "limit on new tokens, and was graded as it stood."
+        )
+
+
 def table(summaries: Mapping[str, Summary], keys: Iterable[str], sign: str = "") -> Table:
-    """A row for each summary. Where `keys` is a mapping, it gives the headings."""
+    """A row for each summary, and a column for each key with a value in any.
+
+    Where `keys` is a mapping, it gives the headings.
+    """
     headings = _HEADINGS | (dict(keys) if isinstance(keys, Mapping) else {})
-    shown = [key for key in keys if any(key in summary for summary in summaries.values())]
+    shown = [key for key in keys if any(each.get(key) is not None for each in summaries.values())]
 
     def cell(summary: Summary, key: str) -> tuple[str, str]:
         if (value := summary.get(key)) is None:
-            return "undefined", ""
+            return "–", ""
         ends = summary.get("intervals", {}).get(key, ())
-        text = f"{value:,}" if key == "n" else f"{value:{sign}.3f}"
+        text = f"{value:,}" if key in _COUNTS else f"{value:{sign}.3f}"
         return text, " to ".join(f"{end:{sign}.3f}" for end in ends)
 
     rows = {label: [cell(summary, key) for key in shown] for label, summary in summaries.items()}

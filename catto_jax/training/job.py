@@ -30,7 +30,7 @@ from catto_jax.models.spec import ModelSpec
 from catto_jax.options import DataOptions, TrainOptions
 from catto_jax.runtime import files, hosts
 from catto_jax.runtime.errors import UserError
-from catto_jax.training import resuming
+from catto_jax.training import resuming, wandb_run
 from catto_jax.training.eval_sets import (
     SHARE_NAME,
     EvalSet,
@@ -107,6 +107,7 @@ class Job:
 
 def read_inputs(setup: Setup) -> Inputs:
     options, model = setup.options, setup.model
+    wandb_run.check_installed(options)
     signatures = {
         term.name: check_term(term, starts_as_reference=not setup.reference)
         for term in setup.own.terms

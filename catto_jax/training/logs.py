@@ -1,21 +1,57 @@
-"""Where each update's figures go: metrics.jsonl, TensorBoard and the progress bar."""
+"""Where each update's figures go: metrics.jsonl, TensorBoard, W&B and the progress bar."""
 
+import contextlib
 import json
 import logging
 import os
 import tempfile
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from tensorboardX import SummaryWriter
 from tqdm import tqdm
 
+from catto_jax.options import TrainOptions
 from catto_jax.runtime import files, hosts
 from catto_jax.runtime.progress import SECONDS_BETWEEN_LINES
 from catto_jax.training.folder import RunFolder
+from catto_jax.training.wandb_run import WandbRun
+
+Summaries = Mapping[str, Mapping[str, Any]]  # By held-out set.
 
 _log = logging.getLogger(__name__)
+
+
+@contextlib.contextmanager
+def open_logs(
+    folder: RunFolder | None, options: TrainOptions, start: int, earlier: Mapping[int, Summaries]
+) -> Iterator["Logs"]:
+    """For a run that goes on after the step `start`, with the `earlier` evaluations by step."""
+    with contextlib.ExitStack() as held:
+        with hosts.sharing_errors():
+            if folder and hosts.is_leader():
+                logs: Logs = FileLogs(folder, start, options.max_steps)
+            else:
+                logs = Logs(start, options.max_steps)
+            held.callback(logs.close)
+            tracker = None
+            if options.report_to == "wandb" and hosts.is_leader():
+                tracker = WandbRun(folder, options)
+                held.push(lambda kind, *_: tracker.finish(failed=kind is not None))
+        if tracker and not tracker.is_resumed:  # It has yet to see what came before.
+            logs.tracker = tracker
+            for line in folder.history(start) if folder else ():
+                tracker.log(line["step"], _scalars("train", line))
+        for step, summaries in earlier.items():
+            logs.evaluation(step, summaries)
+        logs.tracker = tracker
+        yield logs
+
+
+def _scalars(group: str, values: Mapping[str, Any]) -> dict[str, float]:
+    numbers = (item for item in values.items() if isinstance(item[1], int | float))
+    return {f"{group}/{name}": value for name, value in numbers if name != "step"}
 
 
 class Logs:
@@ -23,6 +59,7 @@ class Logs:
 
     def __init__(self, start: int, max_steps: int) -> None:
         self.history: list[dict[str, Any]] = []
+        self.tracker: WandbRun | None = None
         hidden = None if hosts.is_leader() else True
         self._bar = tqdm(
             desc="training", unit="update", initial=start, total=max_steps, disable=hidden
@@ -31,6 +68,7 @@ class Logs:
 
     def update(self, line: dict[str, Any]) -> None:
         self.history.append(line)
+        self._plot(line["step"], _scalars("train", line))
         status = f"loss {line['loss']:.4f}, {line['pairs_per_second']:.2f} pairs/s, "
         status += f"{line['tokens_per_second']:,.0f} tokens/s, {line['padding']:.0%} padding"
         if line["utilisation"]:
@@ -43,14 +81,19 @@ class Logs:
             self._upload()
             self._next_line = time.monotonic() + SECONDS_BETWEEN_LINES
 
-    def evaluation(self, step: int, summaries: Mapping[str, Mapping[str, Any]]) -> None:
-        """Notes held-out results."""
+    def evaluation(self, step: int, summaries: Summaries) -> None:
+        for name, summary in summaries.items():
+            self._plot(step, _scalars(f"eval/{name}", summary))
 
     def sync(self) -> None:
         """Called before a checkpoint, so that none is ever ahead of the lines on disk."""
 
     def close(self) -> None:
         self._bar.close()
+
+    def _plot(self, step: int, scalars: Mapping[str, float]) -> None:
+        if self.tracker:
+            self.tracker.log(step, scalars)
 
     def _upload(self) -> None:
         """Called now and then."""
@@ -70,23 +113,18 @@ class FileLogs(Logs):
         self._lines = self._here.metrics.open("a", encoding="utf-8")
         files.remove(folder.tensorboard)
         self._board = SummaryWriter(str(self._here.tensorboard), flush_secs=10)
-        for line in history:
-            self._scalars("train", line["step"], line)
         super().__init__(start, max_steps)
+        for line in history:
+            self._plot(line["step"], _scalars("train", line))
 
     def update(self, line: dict[str, Any]) -> None:
         print(json.dumps(line), file=self._lines, flush=True)
-        self._scalars("train", line["step"], line)
         super().update(line)
 
-    def evaluation(self, step: int, summaries: Mapping[str, Mapping[str, Any]]) -> None:
-        for name, summary in summaries.items():
-            self._scalars(f"eval/{name}", step, summary)
-
-    def _scalars(self, group: str, step: int, values: Mapping[str, Any]) -> None:
-        for name, value in values.items():
-            if name != "step" and isinstance(value, int | float):
-                self._board.add_scalar(f"{group}/{name}", value, step)
+    def _plot(self, step: int, scalars: Mapping[str, float]) -> None:
+        super()._plot(step, scalars)
+        for name, value in scalars.items():
+            self._board.add_scalar(name, value, step)
 
     def sync(self) -> None:
         os.fsync(self._lines.fileno())

@@ -25,7 +25,7 @@ from catto_jax.training.checkpoints import Saver, restore_state
 from catto_jax.training.evaluation import Evaluations
 from catto_jax.training.folder import RunFolder
 from catto_jax.training.job import Job
-from catto_jax.training.logs import FileLogs, Logs
+from catto_jax.training.logs import Logs, open_logs
 from catto_jax.training.objective import Objective
 from catto_jax.training.optimizers import AdamW, Settings
 from catto_jax.training.reference import Reference
@@ -79,8 +79,8 @@ class Trainer:
                 preempted = held.enter_context(preemption.watch())
                 saver = Saver(folder.checkpoints, options.save_total_limit)
                 held.callback(saver.close)
-            logs = self._open_logs(start)
-            held.callback(logs.close)
+            earlier = {step: self.evaluations.at(step) for step in self.evaluations.steps()}
+            logs = held.enter_context(open_logs(folder, options, start, earlier))
 
             if _due(start, options.eval_steps):  # A pre-emption skips it.
                 self._evaluate(state, start, logs)
@@ -164,14 +164,6 @@ class Trainer:
                 **meter.read(examples, len(batches), slots, seconds, runs_reference),
             }
             yield step, state, line
-
-    def _open_logs(self, start: int) -> Logs:
-        if not self.folder or not hosts.is_leader():
-            return Logs(start, self.options.max_steps)
-        logs = FileLogs(self.folder, start, self.options.max_steps)
-        for step in self.evaluations.steps():
-            logs.evaluation(step, self.evaluations.at(step))
-        return logs
 
     def _profile(self, profiler: contextlib.ExitStack, made: int) -> None:
         """Traces the leader's updates after the first, which holds the compiling."""

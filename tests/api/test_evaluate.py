@@ -1,3 +1,4 @@
+import csv
 import math
 import re
 
@@ -18,6 +19,7 @@ BY_HAND = {
     "brier": (0.045 + 1.445 + 0.455 + 0.5) / 4,
     "top_brier": (0.15**2 + 0.85**2 + 0.55**2 + 0.5**2) / 4,
     "nll": -math.log(0.85 * 0.15 * 0.45 * 0.5) / 4,
+    "rms_ce": math.sqrt((0.35**2 + 0.025**2) / 2),
     "mce": 0.35,
     "auroc": 0.375,  # Of four pairs of a right and a wrong row, one is won and one tied.
     "acc@50": 0.5,
@@ -132,3 +134,52 @@ def test_litcabs_published_figures(catto, shared_data, folder, with_means, publi
     result = catto("evaluate", bin_midpoints=True, **flags)
     assert {name: result[name] for name in published} == pytest.approx(published, abs=5e-4)
     assert catto("evaluate", **flags)["ece"] == pytest.approx(with_means, abs=5e-4)
+
+
+def reply(answer, confidence, **more):
+    return {"text": "", "answer": answer, "confidence": confidence, "correct": answer == "A"} | more
+
+
+# Greedy is wrong; the majority is wrong on the first question; the surest is right on both.
+SAMPLES = [
+    [reply("B", 0.5), reply("B", 0.6, cut=True), reply("A", 0.7)],
+    [reply("A", 0.4), reply("A", 0.3), reply(None, 0.9, cut=True)],
+]
+GENERATED = [
+    {"id": i, **own[pick], "samples": own, "greedy": reply("B", 0.9)}
+    for i, (own, pick) in enumerate(zip(SAMPLES, (2, 0), strict=True))
+]
+
+
+def test_generated_answers_show_each_pick_and_their_faulty_replies(catto, file, tmp_path):
+    path = file([*GENERATED, {"id": 2, "text": None, "confidence": None, "skipped": "long"}])
+    result = catto("evaluate", predictions=path, report=tmp_path / "r.html", resamples=0)
+    assert result["accuracy_of"] == {
+        "one_sample": 0.5,
+        "greedy": 0,
+        "majority_vote": 0.5,
+        "confidence_at_k": 1,
+        "best_of_k": 1,
+    }
+    assert result["accuracy_of_intervals"]["greedy"] == pytest.approx(
+        [0, 3.8415 / 5.8415], abs=1e-4
+    )
+    assert [result[name] for name in ("replies", "unread", "cut", "skipped")] == [6, 1, 2, 1]
+    page = (tmp_path / "r.html").read_text()
+    first_table = page[: page.index("</table>")]
+    assert "Top Brier" in first_table and "NLL" not in first_table and "undefined" not in page
+    assert all(
+        name in page for name in ("Confidence@3", "Greedy", "Majority vote", "Unread", "Cut")
+    )
+
+    with (table := tmp_path / "p.csv").open("w", newline="") as stream:  # As pandas writes them.
+        csv.writer(stream).writerows([GENERATED[0], *(line.values() for line in GENERATED)])
+    again = catto("evaluate", predictions=table, resamples=0)
+    assert (again["accuracy_of"], again["cut"]) == (result["accuracy_of"], 2)
+
+
+def test_single_replies_are_counted_and_other_confidences_are_not(catto, file):
+    result = catto("evaluate", predictions=file(SAMPLES[1][1:]), resamples=0)
+    assert (result["unread"], result["cut"]) == (1, 1) and "accuracy_of" not in result
+    rows = [{"confidence": 0.3, "correct": True}, {"confidence": 0.9, "correct": False}]
+    assert "unread" not in catto("evaluate", predictions=file(rows), resamples=0)

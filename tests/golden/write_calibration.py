@@ -92,6 +92,17 @@ def relplot():
     }
 
 
+def torchmetrics():
+    import torch
+    from torchmetrics.functional.classification import multiclass_calibration_error
+
+    rows = torch.tensor(PROBS), torch.tensor(LABELS), PROBS.shape[1]
+    return {
+        "rms_ce": multiclass_calibration_error(*rows, n_bins=10, norm="l2").item(),
+        "rms_ce_in_15_bins": multiclass_calibration_error(*rows, n_bins=15, norm="l2").item(),
+    }
+
+
 def dirichletcal():
     from dirichletcal.calib.fulldirichlet import FullDirichletCalibrator
 

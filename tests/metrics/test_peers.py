@@ -1,4 +1,4 @@
-"""The metrics, in float32, against scikit-learn, netcal and relplot."""
+"""The metrics, in float32, against scikit-learn, netcal, relplot and torchmetrics."""
 
 import jax
 import numpy as np
@@ -31,6 +31,7 @@ TIED = TOP | {"confidence": TOP["confidence"].round(1)}
         ("netcal", "mce", metrics.maximum_calibration_error, TOP),
         ("netcal", "adaptive_ece", metrics.adaptive_calibration_error, TOP),
         ("netcal", "classwise_ece", metrics.classwise_calibration_error, CLASSES),
+        ("torchmetrics", "rms_ce", metrics.rms_calibration_error, TOP),
         ("relplot", "ece", metrics.expected_calibration_error, TOP),
     ],
 )
@@ -41,6 +42,8 @@ def test_equal_definitions_give_equal_values(golden, library, name, function, ro
 def test_other_numbers_of_bins(golden):
     found = metrics.expected_calibration_error(**TOP, bins=15)
     assert found == pytest.approx(golden("netcal")["ece_in_15_bins"], abs=1e-6)
+    found = metrics.rms_calibration_error(**TOP, bins=15)
+    assert found == pytest.approx(golden("torchmetrics")["rms_ce_in_15_bins"], abs=1e-6)
 
 
 def test_the_bins_of_the_diagram(golden):

@@ -32,7 +32,15 @@ from catto_jax.training.stages import Schedule
 
 _SECONDS_BETWEEN_TABLES = 60
 _INPUTS = (
-    *("train_data", "eval_data", "held_out_share", "reference_model", "lora_layers", "rcft_steps"),
+    *(
+        "train_data",
+        "eval_data",
+        "held_out_share",
+        "reference_model",
+        "lora_layers",
+        "rcft_steps",
+        "report_to",
+    ),
     *(field.name for kind in (DataOptions, ModelOptions) for field in dataclasses.fields(kind)),
 )
 

@@ -21,7 +21,7 @@ from catto_jax.reports import page, plots, sections
 from catto_jax.runtime import files, folders
 from catto_jax.runtime.errors import UserError, first_line
 from catto_jax.tasks.catalogue import find_task
-from catto_jax.tasks.kinds import AnswerOrAbstain, Task, Votes
+from catto_jax.tasks.kinds import AnswerOrAbstain, Classification, Sets, Task, Votes
 
 _NAMES = {
     "constant": "Best constant decision",
@@ -80,11 +80,12 @@ def compare(options: CompareOptions) -> dict[str, Any]:
             "n": len(votes),
             "skipped": len(questions) - len(answered),
             "unread": {name: len(texts) for name, texts in unread.items()},
+            "unread_charge": _charge(task),
             **found.result(),
         }
         _write_rows(folder, answered, votes, found, abstains)
         files.write_json(folder / "results.json", {"format_version": 1} | result)
-        notes = _notes(options, len(votes), skipped, unread)
+        notes = _notes(options, task, len(votes), skipped, unread)
         samples = [each for _, own in answered for each in own.samples["samples"]]
         if cut := sum(sample.cut for sample in samples):
             notes.append(
@@ -168,8 +169,23 @@ def _write_rows(
     files.write_jsonl(folder / "beliefs.jsonl", lines)
 
 
+def _charge(task: Task) -> str:
+    """What a greedy, beam or contrastive response loses if it cannot be read."""
+    if isinstance(task, Classification):
+        return f"the loss of the worst decision on its question, at most {task.costs().max():g}"
+    if isinstance(task, AnswerOrAbstain):
+        return f"the loss of a wrong answer, {task.costs()[0, 1]:g}"
+    if isinstance(task, Sets):
+        return "the loss of an empty set, 1 for each right item that another response lists"
+    return "the loss that the task's `vote` gives it"
+
+
 def _notes(
-    options: CompareOptions, count: int, skipped: Sequence[str], unread: Mapping[str, list[str]]
+    options: CompareOptions,
+    task: Task,
+    count: int,
+    skipped: Sequence[str],
+    unread: Mapping[str, list[str]],
 ) -> list[str]:
     notes = [
         f"{options.model} on {count:,} questions of {options.data}, with {options.num_samples} "
@@ -181,12 +197,14 @@ def _notes(
     notes += skipped
     for name, texts in unread.items():
         total = count * (options.num_samples if name == "samples" else 1)
-        fate = "cast no vote" if name == "samples" else "are not guessed at"
+        fate = f"each is charged {_charge(task)}"
+        if name == "samples":
+            fate = "they cast no vote and are charged nothing"
         shown = ", ".join(repr(text[:60]) for text in list(dict.fromkeys(texts))[:_SHOWN])
         if texts:
             notes.append(
                 f"{name}: {len(texts):,} of {total:,} responses cannot be read, "
-                f"and {fate}: {shown}."
+                f"so {fate}. They include {shown}."
             )
     return notes
 

@@ -1,0 +1,72 @@
+"""What lines of generated answers say beyond one confidence: their samples, and their faults."""
+
+import collections
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from catto_jax.data.readers.rows import Row, parse_cell, plain_label
+from catto_jax.predictions.arrays import Predictions
+
+Line = Mapping[str, Any]
+
+
+def majority(samples: Sequence[Line]) -> Line:
+    """The first sample with the commonest answer; of tied answers, the first that was given."""
+    votes = collections.Counter(sample["answer"] for sample in samples)
+    return max(samples, key=lambda sample: (sample["answer"] is not None, votes[sample["answer"]]))
+
+
+def accuracy_of_picks(lines: Sequence[Line]) -> dict[str, float]:
+    """Of each way to pick an answer. All lines are graded, and have samples and a greedy reply."""
+    right = [[sample["correct"] for sample in line["samples"]] for line in lines]
+    each: dict[str, Any] = {
+        "one_sample": [sum(own) / len(own) for own in right],
+        "greedy": [line["greedy"]["correct"] for line in lines],
+        "majority_vote": [majority(line["samples"])["correct"] for line in lines],
+        "confidence_at_k": [line["correct"] for line in lines],
+        "best_of_k": list(map(any, right)),
+    }
+    return {name: float(np.mean(values)) for name, values in each.items()}
+
+
+def generated_lines(predictions: Predictions) -> list[Line]:
+    """A line for each prediction; none at all unless every row is as `generate` writes them."""
+    if predictions.form != "confidence":
+        return []
+    wanted, lines = set(predictions.numbers.tolist()), []
+    for number, row in enumerate(predictions.rows()):
+        if number in wanted:
+            if not (line := _generated(row)):
+                return []
+            lines.append(line)
+    return lines
+
+
+def count_replies(lines: Sequence[Line]) -> dict[str, int]:
+    """Over all samples, as `generate` counts them."""
+    replies = [each for line in lines for each in line.get("samples", [line])]
+    return {
+        "replies": len(replies),
+        "unread": sum(each["answer"] is None for each in replies),
+        "cut": sum(bool(each.get("cut")) for each in replies),
+    }
+
+
+def _generated(row: Row) -> Line | None:
+    """A table holds the samples as JSON text, and an empty cell for what is absent."""
+    if not {"text", "answer"} <= row.raw.keys():
+        return None
+    answer, cut = row.raw["answer"], plain_label(row.fields.get("cut")) in ("true", "1")
+    line = {"answer": None if answer == "" else answer, "cut": cut, "correct": row.truth("correct")}
+    samples, greedy = (parse_cell(row.fields.get(name)) for name in ("samples", "greedy"))
+    if isinstance(samples, list) and samples and all(map(_is_sample, samples)):
+        line["samples"] = samples
+        graded = all(_is_sample(x) and x.get("correct") in (0, 1) for x in (*samples, greedy))
+        line |= {"greedy": greedy} if graded else {}
+    return line
+
+
+def _is_sample(value: Any) -> bool:
+    return isinstance(value, dict) and isinstance(value.get("answer", ()), str | None)
