@@ -34,6 +34,7 @@ class Program:
     settings: Mapping[str, float] = dataclasses.field(compare=False)  # Of any run that uses it.
     reads_reference: bool = dataclasses.field(compare=False)
     reads_rejected: bool = dataclasses.field(compare=False)
+    reads_counted: bool = dataclasses.field(compare=False)  # So --answer_tokens_only acts on it.
 
 
 def program_of(term: Term, inputs: StageInputs = NO_INPUTS) -> Program:
@@ -68,6 +69,7 @@ def program_of(term: Term, inputs: StageInputs = NO_INPUTS) -> Program:
         settings,
         reads_reference=any(path.endswith(".ref_token_logp") for path in read),
         reads_rejected=any(path.startswith(".rejected") for path in read),
+        reads_counted=any(path.endswith(".counted") for path in read),
     )
 
 

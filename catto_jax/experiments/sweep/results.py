@@ -58,7 +58,9 @@ def write_tables(folder: Path, runs: Sequence[Run], fit_on: str) -> list[Setting
     return settings
 
 
-def write_all(folder: Path, runs: Sequence[Run], fit_on: str, flags: str) -> dict[str, Any]:
+def write_all(
+    folder: Path, runs: Sequence[Run], fit_on: str, flags: str, warnings: Sequence[str]
+) -> dict[str, Any]:
     """Also the report and its figures. Returns what `catto sweep` prints."""
     settings = write_tables(folder, runs, fit_on)
     outcomes = {run.name: read_outcome(folder, run) for run in runs}
@@ -72,6 +74,7 @@ def write_all(folder: Path, runs: Sequence[Run], fit_on: str, flags: str) -> dic
         notes=[
             f"{len(runs)} runs: {', '.join(f'{n} {status}' for status, n in counts.items())}.",
             *(f"{name} failed: {reason}" for name, reason in failed.items()),
+            *warnings,
         ],
         evaluations={},
         runs={},

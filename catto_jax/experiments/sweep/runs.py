@@ -11,6 +11,7 @@ from typing import Any
 import jax
 
 from catto_jax.experiments.sweep import results
+from catto_jax.experiments.sweep.effects import Reading, check_effects
 from catto_jax.experiments.sweep.grid import NAMING, Run, runs_of
 from catto_jax.experiments.sweep.measures import context, measures
 from catto_jax.options import DataOptions, ModelOptions, SweepOptions, flagfile
@@ -52,11 +53,13 @@ def sweep(options: SweepOptions) -> dict[str, Any]:
     with hosts.sharing_errors():
         runs = _as_finished_before(runs_of(options), folder)
         own = runs[options.shard_index :: options.num_shards]
-        _check_inputs(runs, fit_on)
+        warnings = check_effects(runs, _check_inputs(runs, fit_on))
         _check_folders(runs, {run.name for run in own}, folder)
         programs = _programs(runs)
     with contextlib.ExitStack() as locks:
         hosts.on_leader(lambda: _claim(folder, options, locks))
+        for warning in warnings if hosts.is_leader() else ():
+            _log.warning("Warning: %s", warning)
         due = 0.0
         for number, run in enumerate(own, 1):
             _log.info("Run %d of %d: %s", number, len(own), run.name)
@@ -65,7 +68,7 @@ def sweep(options: SweepOptions) -> dict[str, Any]:
                 hosts.on_leader(lambda: results.write_tables(folder, runs, fit_on))
                 due = time.monotonic() + _SECONDS_BETWEEN_TABLES
         flags = flagfile.render(options)
-        result = hosts.on_leader(lambda: results.write_all(folder, runs, fit_on, flags))
+        result = hosts.on_leader(lambda: results.write_all(folder, runs, fit_on, flags, warnings))
     if own and all(run.name in result["failed"] for run in own):
         raise UserError(f"Every run failed; {result['results']} says why.")
     return result
@@ -89,13 +92,13 @@ def _as_finished_before(runs: Sequence[Run], folder: Path) -> list[Run]:
     return renamed
 
 
-def _check_inputs(runs: Sequence[Run], fit_on: str) -> None:
+def _check_inputs(runs: Sequence[Run], fit_on: str) -> dict[str, Reading]:
     """Opens each distinct model and file once, for each set of terms."""
-    distinct = {
-        (*(getattr(run.options, name) for name in _INPUTS), *_used_terms(run)): run for run in runs
-    }
-    for run in distinct.values():
-        held_out = read_inputs(run.setup()).held_out
+    keys = [(*(getattr(run.options, name) for name in _INPUTS), *_used_terms(run)) for run in runs]
+    readings = {}
+    for key, run in dict(zip(keys, runs, strict=True)).items():
+        inputs = read_inputs(run.setup())
+        held_out, readings[key] = inputs.held_out, Reading.of(inputs)
         if fit_on and (
             fit_on not in held_out or held_out[fit_on].holds_pairs or held_out[fit_on].generates
         ):
@@ -103,6 +106,7 @@ def _check_inputs(runs: Sequence[Run], fit_on: str) -> None:
                 f"--fit_temperature_on={fit_on} must name a set of questions with options in "
                 f"--eval_data ({', '.join(held_out) or 'which is empty'})."
             )
+    return {run.name: readings[key] for key, run in zip(keys, runs, strict=True)}
 
 
 def _used_terms(run: Run) -> tuple[str, ...]:
