@@ -27,7 +27,7 @@ from catto_jax.cli import (
     train,
 )
 from catto_jax.options import flagfile
-from catto_jax.runtime.errors import OUT_OF_MEMORY, LostProcess, UserError
+from catto_jax.runtime.errors import NO_ROOM, OUT_OF_MEMORY, LostProcess, UserError
 
 # Each has OPTIONS, EXAMPLE and run(), and imports JAX only in run(), so that help comes at once.
 COMMANDS: dict[str, Any] = {
@@ -69,7 +69,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         if argv is None:
             process.restart_with_tuned_malloc()
             process.keep_compiled_code()
-            process.hide_abandoned_writes()
+            process.hide_repeated_errors()
         return _run(COMMANDS[name], flags)
     return 0
 
@@ -85,6 +85,11 @@ def _run(command: Any, flags: Sequence[str]) -> int:
             os._exit(error.exit_code)  # JAX's own exit would wait for the process that is gone.
         return error.exit_code
     except OSError as error:
+        if error.errno in NO_ROOM:
+            return _fail(
+                f"Could not write {error.filename or 'the output'} ({error.strerror}). What was "
+                "saved is intact: make free space, and run the same command again."
+            )
         return _fail(f"{error}. Check that path, its permissions and the free space.")
     except KeyboardInterrupt:
         _fail("Interrupted. What was saved is intact, and the same command goes on from it.")

@@ -6,6 +6,8 @@ import logging
 import os
 import platform
 import sys
+import threading
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -51,14 +53,25 @@ def keep_compiled_code() -> None:
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(home / "catto_jax" / "compiled"))
 
 
-def hide_abandoned_writes() -> None:
-    """After a write fails, Orbax's other writes find their event loop closed. That is no news."""
+def hide_repeated_errors() -> None:
+    """A checkpoint that fails is one error, which the command reports.
 
-    def hook(lost: Any) -> None:
+    Orbax also logs it from each of its threads and tasks, and its other writes then find their
+    event loop closed. JAX warns of each program that a full disk keeps out of its cache.
+    """
+
+    def in_a_destructor(lost: Any) -> None:
         if str(lost.exc_value) != "Event loop is closed":
             sys.__unraisablehook__(lost)
 
-    sys.unraisablehook = hook
+    def in_a_thread(lost: threading.ExceptHookArgs) -> None:
+        if not type(lost.thread).__module__.startswith("orbax."):
+            threading.__excepthook__(lost)
+
+    sys.unraisablehook, threading.excepthook = in_a_destructor, in_a_thread
+    for name in ("absl", "asyncio", "concurrent.futures"):
+        logging.getLogger(name).addFilter(lambda record: not record.exc_info)
+    warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache entry")
 
 
 def tunables(settings: dict[str, int]) -> str:

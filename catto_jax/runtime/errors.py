@@ -1,8 +1,10 @@
 """The one exception that reaches users as a message, with no traceback."""
 
+import errno
 import signal
 from collections.abc import Iterable
 
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)  # The system's codes for a full disk.
 OUT_OF_MEMORY = (
     "The device ran out of memory. Try --remat=always, a smaller --row_length or --max_length, "
     "more fsdp in --mesh, or --lora_rank; to generate, a lower --batch_size."
@@ -37,6 +39,10 @@ class Changed(UserError):
 
 class Busy(UserError):
     """Another process holds the folder."""
+
+
+class CannotSave(UserError):
+    """A checkpoint could not be written, which says nothing of the run itself."""
 
 
 class Diverged(UserError):

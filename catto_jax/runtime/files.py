@@ -147,6 +147,10 @@ def staged(path: Path) -> Iterator[Path]:
         if scratch.is_dir() and path.is_dir():  # A rename replaces a file, but not a folder.
             path.rename(old)
         scratch.replace(path)
+    except OSError as error:
+        if error.errno and not error.filename:  # As when the disk is full.
+            error.filename = str(path)
+        raise
     finally:
         remove(scratch)
         remove(old)

@@ -1,6 +1,8 @@
 """Asynchronous checkpoints. No other module knows Orbax."""
 
 import contextlib
+import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -11,7 +13,7 @@ from catto_jax.models.decoder import Weights
 from catto_jax.models.lora import trainable_shapes
 from catto_jax.models.spec import ModelSpec
 from catto_jax.runtime import files, hosts
-from catto_jax.runtime.errors import UserError, first_line
+from catto_jax.runtime.errors import NO_ROOM, CannotSave, UserError, first_line
 from catto_jax.training.step import TrainState
 
 
@@ -54,8 +56,8 @@ class Saver:
         except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError.
             if hosts.means_lost(error):
                 raise
-            raise UserError(
-                f"Could not write a checkpoint in {self._folder} ({first_line(error)[:300]}). "
+            raise CannotSave(
+                f"Could not write a checkpoint in {self._folder} ({_cause(error)}). "
                 "Earlier ones are intact: make room, and run the same command again."
             ) from None
 
@@ -83,6 +85,16 @@ def _restore(folder: Path, step: int, item: str, like: Any) -> Any:
         if hosts.means_lost(error):
             raise RuntimeError(str(error)) from None
         raise UserError(
-            f"The checkpoint {path} cannot be read ({first_line(error)[:300]}). "
+            f"The checkpoint {path} cannot be read ({_cause(error)}). "
             "Move it away to use the one before it."
         ) from None
+
+
+def _cause(error: BaseException) -> str:
+    """The innermost error, without TensorStore's attachments. Orbax's own quote Python objects."""
+    while error.__cause__:
+        error = error.__cause__
+    for reason in map(os.strerror, NO_ROOM):
+        if reason in str(error):
+            return reason
+    return re.split(r" \[\w[\w ]*='", first_line(error))[0][:300]

@@ -9,13 +9,13 @@ import time
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from tensorboardX import SummaryWriter
 from tqdm import tqdm
 
 from catto_jax.options import TrainOptions
 from catto_jax.runtime import files, hosts
 from catto_jax.runtime.progress import SECONDS_BETWEEN_LINES
 from catto_jax.training.folder import RunFolder
+from catto_jax.training.tensorboard import Board
 from catto_jax.training.wandb_run import WandbRun
 
 Summaries = Mapping[str, Mapping[str, Any]]  # By held-out set.
@@ -112,7 +112,7 @@ class FileLogs(Logs):
         files.write_jsonl(self._here.metrics, history)
         self._lines = self._here.metrics.open("a", encoding="utf-8")
         files.remove(folder.tensorboard)
-        self._board = SummaryWriter(str(self._here.tensorboard), flush_secs=10)
+        self._board = Board(self._here.tensorboard)
         super().__init__(start, max_steps)
         for line in history:
             self._plot(line["step"], _scalars("train", line))

@@ -9,6 +9,8 @@ import json
 import os
 import resource
 import signal
+import subprocess
+import sys
 import threading
 
 import huggingface_hub
@@ -126,3 +128,32 @@ def test_a_gated_model_and_no_network(catto, run_flags, monkeypatch, tmp_path, a
             if answers:
                 hub.shutdown()
     assert words in message and not run_flags["output_dir"].exists()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("room", "more"),
+    [(20_000, {}), (12_000, {"lora_rank": 1, "max_steps": 40})],
+    ids=["in a checkpoint", "in the logs"],
+)
+def test_a_full_disk_is_one_line_of_the_real_process(run_flags, room, more):
+    limited = (
+        f"import resource as r; r.setrlimit(r.RLIMIT_FSIZE, ({room}, {room}));"
+        "from catto_jax.cli.main import main; raise SystemExit(main())"
+    )
+    command = [sys.executable, "-c", limited, "train", *tiny.flags(**run_flags | more)]
+    env = os.environ | {"JAX_COMPILATION_CACHE_DIR": str(run_flags["output_dir"].with_name("c"))}
+    done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=600)
+    *progress, message = done.stderr.splitlines()
+    assert done.returncode == 1 and message.startswith("catto: Could not write")
+    assert "(File too large)" in message
+    assert len([line for line in progress if not line.startswith("Update ")]) == 2, progress
+
+
+def test_a_truncated_checkpoint_is_described_in_words(catto, run_flags):
+    catto("train", **run_flags | {"max_steps": 2})
+    for path in (run_flags["output_dir"] / "checkpoints/2/weights").rglob("d/*"):
+        path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+    message = catto.refusal("train", **run_flags)
+    assert "checkpoints/2 cannot be read" in message and "<" not in message
+    print(message)
