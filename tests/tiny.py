@@ -12,7 +12,7 @@ import zlib
 from pathlib import Path
 
 import numpy as np
-from safetensors.numpy import save_file
+from safetensors.numpy import load_file, save_file
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
 
 VOCAB, HIDDEN, MLP, HEADS, LAYERS = 272, 32, 48, 4, 3
@@ -205,3 +205,36 @@ def write_model(folder, family, *, seed=0, template=TEMPLATE, **overrides):
     save_file(weights, folder / "model.safetensors", metadata={"format": "pt"})
     write_tokenizer(folder, template)
     return folder
+
+
+def write_reciter(folder, steps, template=TEMPLATE, special=()):
+    """A model whose next token follows from its last: `steps` lists the choices after each text.
+
+    A text that is no token becomes one, of which there is room for four.
+    """
+    write_model(folder, "llama3", template=template, tie_word_embeddings=False)
+    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    texts = dict.fromkeys(text for last, nexts in steps.items() for text in (last, *nexts))
+    tokenizer.add_special_tokens(list(special))
+    tokenizer.add_tokens(
+        [text for text in texts if len(text) > 1 and text not in SPECIAL + [*special]]
+    )
+    tokenizer.save(str(folder / "tokenizer.json"))
+    ids = {text: tokenizer.encode(text, add_special_tokens=False).ids[0] for text in texts}
+
+    weights = load_file(folder / "model.safetensors")
+    for name in weights:
+        weights[name] /= 32 if name.endswith(("o_proj.weight", "down_proj.weight")) else 1
+    weights["model.norm.weight"][:] = 1
+    for axis, (last, nexts) in enumerate(steps.items()):
+        weights["model.embed_tokens.weight"][ids[last]] = np.eye(HIDDEN)[axis]
+        weights["lm_head.weight"][[ids[text] for text in nexts], axis] += 3
+    save_file(weights, folder / "model.safetensors", metadata={"format": "pt"})
+    return folder
+
+
+def write_stater(folder):
+    """It gives a letter and says that it is 90% sure, as DCA asks."""
+    stating = "\nProbability: "
+    steps = {"\n": ["Answer: "], "Answer: ": "ABC", **{letter: [stating] for letter in "ABC"}}
+    return write_reciter(folder, steps | {stating: ["90%"], "90%": ["</s>"]})

@@ -2,7 +2,7 @@
 
 import functools
 import logging
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 import jinja2
@@ -55,10 +55,23 @@ class Encoder:
         alone = (sequences[0] for sequences, _ in self._sequences(exchanges))
         return [tokens if len(tokens) else self._opening() for tokens in alone]
 
-    def spell(self, tokens: Sequence[int], one_line: bool = False) -> tuple[str, list[int]]:
-        """The text of some tokens, and how much of it is written after each."""
+    @functools.cached_property
+    def special_tokens(self) -> dict[int, str]:
+        added = self.tokenizer.added_tokens_decoder.items()
+        return {number: token.content for number, token in added if token.special}
+
+    def spell(
+        self, tokens: Sequence[int], one_line: bool = False, shown: Collection[int] = ()
+    ) -> tuple[str, list[int]]:
+        """The text of some tokens, and how much of it is written after each.
+
+        Of the special tokens, only those that are `shown` have a text.
+        """
         prefixes = [tokens[:count] for count in range(1, len(tokens) + 1)]
-        texts = self.tokenizer.batch_decode(prefixes, skip_special_tokens=True)
+        if shown:
+            hidden = self.special_tokens.keys() - shown
+            prefixes = [[token for token in each if token not in hidden] for each in prefixes]
+        texts = self.tokenizer.batch_decode(prefixes, skip_special_tokens=not shown)
         texts = [text.partition("\n")[0] for text in texts] if one_line else texts
         return texts[-1], np.minimum.accumulate([*map(len, texts[::-1])])[::-1].tolist()
 

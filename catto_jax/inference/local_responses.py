@@ -14,7 +14,12 @@ from catto_jax.inference.decoding import Decoding
 from catto_jax.inference.journal import Journal
 from catto_jax.inference.loading import LanguageModel
 from catto_jax.inference.sampler import Continuation, Sampler
-from catto_jax.predictions.thoughts import as_begun_in_thought, opens_thought
+from catto_jax.predictions.thoughts import (
+    CLOSING_TAG,
+    OPENING_TAG,
+    as_begun_in_thought,
+    opens_thought,
+)
 from catto_jax.runtime import files
 from catto_jax.runtime.progress import progress
 
@@ -95,12 +100,19 @@ def stop_tokens(model: LanguageModel, one_line: bool) -> Bool[np.ndarray, " voca
     return np.isin(np.arange(size), [token for token in ends if token is not None])
 
 
+def _thought_tags(model: LanguageModel, tokens: Sequence[int]) -> set[int]:
+    """Those that are special tokens. Without them in the text, a thought would pass for a reply."""
+    special = model.encoder.special_tokens
+    texts = {token: special[token] for token in tokens if token in special}
+    return {t for t, text in texts.items() if OPENING_TAG.match(text) or CLOSING_TAG.match(text)}
+
+
 def _stored(
     model: LanguageModel, continuation: Continuation, stops: np.ndarray, one_line: bool
 ) -> list[Any]:
     """The fields of a `Sample`."""
     tokens, logps = continuation.tokens.tolist(), continuation.logps.tolist()
-    text, ends = model.encoder.spell(tokens, one_line)
+    text, ends = model.encoder.spell(tokens, one_line, _thought_tags(model, tokens))
     cut = not stops[tokens[-1]]
     kept = len(tokens) - (not cut and len(tokens) > 1 and ends[-1] == ends[-2])
     return [text, logps[:kept], ends[:kept], cut, tokens[:kept]]
