@@ -32,12 +32,14 @@ def begun_stages(folder: Path) -> dict[str, dict[str, Any]]:
     return {name: each for name, each in stored.items() if RunFolder(str(folder / name)).record()}
 
 
-def check_stages(folder: Path, stages: Mapping[str, Mapping[str, Any]]) -> None:
+def check_stages(
+    folder: Path, begun: Mapping[str, Mapping[str, Any]], stages: Mapping[str, Mapping[str, Any]]
+) -> None:
     """Refuses, before anything is written, settings that would change a stage that has begun.
 
     A setting is a flag, as `--NAME`, or the hash of something that flags name.
     """
-    for stage, old in begun_stages(folder).items():
+    for stage, old in begun.items():
         new = stages[stage]
         changed = [name for name in old if name in new and old[name] != new[name]]
         flags = [f"{n} was {old[n]!r} and is now {new[n]!r}" for n in changed if n.startswith("--")]

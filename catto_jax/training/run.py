@@ -55,9 +55,7 @@ def train(setup: Setup) -> Run:
         with hosts.sharing_errors():
             folder = RunFolder(name) if (name := setup.options.output_dir) else None
             old = folder.record() if folder else None
-            if old and setup.model.options.dtype == "auto":
-                model = setup.model.with_options(dtype=old.options.dtype)
-                setup = dataclasses.replace(setup, model=model)
+            setup = _in_dtype_of(old, setup)
             inputs = read_inputs(setup)
             old = held.enter_context(folder.claimed()) if folder else None
             job = prepare_job(setup, inputs, folder, old)
@@ -65,6 +63,18 @@ def train(setup: Setup) -> Run:
             _log.info("%s is finished.", folder.path)
             return _result(job, folder, trained_model(job, folder, None), *_stored(job, folder))
         return _run(job, folder, new=not old)
+
+
+def check_resume(setup: Setup, folder: RunFolder, old: Record) -> None:
+    """Refuses what `train` would refuse of this folder, and trains nothing."""
+    setup = _in_dtype_of(old, setup)
+    prepare_job(setup, read_inputs(setup), folder, old)
+
+
+def _in_dtype_of(old: Record | None, setup: Setup) -> Setup:
+    if not old or setup.model.options.dtype != "auto":
+        return setup
+    return dataclasses.replace(setup, model=setup.model.with_options(dtype=old.options.dtype))
 
 
 def _is_finished(job: Job, folder: RunFolder, old: Record | None) -> bool:

@@ -14,11 +14,14 @@ from catto_jax.experiments.sweep import results
 from catto_jax.experiments.sweep.effects import Reading, check_effects
 from catto_jax.experiments.sweep.grid import NAMING, Run, runs_of
 from catto_jax.experiments.sweep.measures import context, measures
+from catto_jax.methods.stages import REMEDY
 from catto_jax.options import DataOptions, ModelOptions, SweepOptions, flagfile
 from catto_jax.runtime import files, folders, hosts
 from catto_jax.runtime.errors import (
     OUT_OF_MEMORY,
     Busy,
+    CannotSave,
+    Changed,
     Diverged,
     LostProcess,
     Preempted,
@@ -28,7 +31,7 @@ from catto_jax.training.folder import RunFolder
 from catto_jax.training.job import read_inputs
 from catto_jax.training.probes import Program
 from catto_jax.training.resuming import check_flags
-from catto_jax.training.run import train
+from catto_jax.training.run import check_resume, train
 from catto_jax.training.stages import Schedule
 
 _SECONDS_BETWEEN_TABLES = 60
@@ -55,6 +58,7 @@ def sweep(options: SweepOptions) -> dict[str, Any]:
         own = runs[options.shard_index :: options.num_shards]
         warnings = check_effects(runs, _check_inputs(runs, fit_on))
         _check_folders(runs, {run.name for run in own}, folder)
+        _check_contents(own, folder)
         programs = _programs(runs)
     with contextlib.ExitStack() as locks:
         hosts.on_leader(lambda: _claim(folder, options, locks))
@@ -144,6 +148,21 @@ def _check_folders(runs: Sequence[Run], own: set[str], folder: Path) -> None:
                 )
 
 
+def _check_contents(own: Sequence[Run], folder: Path) -> None:
+    """Refuses another model, other data or another length before any new run trains on them."""
+    distinct = {}
+    for run in own:
+        place = RunFolder(run.options.output_dir)
+        if results.read_outcome(folder, run)["status"] != "failed" and (old := place.record()):
+            named = [getattr(run.options, name) for name in (*NAMING, "max_steps")]
+            distinct[files.digest(old.fingerprints, named)] = run, place, old
+    for run, place, old in distinct.values():
+        try:
+            check_resume(run.setup(), place, old)
+        except Changed as error:
+            raise Changed(place.path, error.differences, REMEDY) from None
+
+
 def _claim(folder: Path, options: SweepOptions, locks: contextlib.ExitStack) -> None:
     """Shards share the folder, so each locks a name of its own."""
     folders.stamp(folder, "sweep")
@@ -156,7 +175,7 @@ def _attempt(run: Run, folder: Path, fit_on: str, programs: Sequence[Program]) -
         return  # Its folder was cleared away, or is on the machine that ran it.
     try:
         finished = train(dataclasses.replace(run.setup(), spare=programs))
-    except (Preempted, LostProcess, Busy):
+    except (Preempted, LostProcess, Busy, CannotSave):
         raise
     except (UserError, RuntimeError) as error:
         foreseen = isinstance(error, UserError) or "RESOURCE_EXHAUSTED" in str(error)

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from catto_jax import calibrators
@@ -19,6 +20,7 @@ from catto_jax.reports import page, sections
 from catto_jax.reports.summary import figures
 from catto_jax.runtime import files, folders
 from catto_jax.runtime.errors import UserError
+from catto_jax.training.folder import RunFolder
 
 _LETTERED = "{question}\n{choices}"
 # Flags that decide no training, or only through the questions, whose hash is compared.
@@ -27,6 +29,7 @@ _OF_DPO_ALONE = (
     *("beta", "learning_rate", "warmup_steps", "align_to", "over_options"),
     *("num_samples", "temperature", "max_new_tokens"),
 )
+_WEIGHTS = "the model's weights (--model)"
 
 _log = logging.getLogger(__name__)
 
@@ -35,10 +38,11 @@ def dca(options: DcaOptions) -> dict[str, Any]:
     train, held_out = _questions(options)
     model = open_model(options)
     with folders.claimed(options.output_dir, "dca") as folder:
-        for begun in begun_stages(folder).values() if options.dtype == "auto" else ():
-            model = model.with_options(dtype=begun["--dtype"])
+        begun = _begun_by_release(folder) | begun_stages(folder)
+        for settings in begun.values() if options.dtype == "auto" else ():
+            model = model.with_options(dtype=settings["--dtype"])
         stages = _settings_of_stages(model, train, options)
-        check_stages(folder, stages)
+        check_stages(folder, begun, stages)
         tuning = options.as_(TuningOptions).flags()
 
         def ask(model: LanguageModel, questions: Sequence[OpenQuestion], name: str) -> list[Line]:
@@ -116,8 +120,11 @@ def _settings_of_stages(
     fixed = [field.name for field in flag_fields(options) if not field.metadata["may_change"]]
     flags = {name: getattr(options, name) for name in fixed if name not in _FREE}
     flags["dtype"] = model.spec.dtype
+    if not options.format_steps:
+        del flags["format_learning_rate"]
     contents = {
-        "the model's weights (--model)": model.fingerprint,
+        _WEIGHTS: model.fingerprint,
+        "the tokenizer or its chat template (--tokenizer)": model.encoder.fingerprint,
         "the training questions (--train_data, less those of --eval_data, as they are worded)": (
             files.digest(train)
         ),
@@ -126,6 +133,24 @@ def _settings_of_stages(
         "format": contents | {f"--{k}": v for k, v in flags.items() if k not in _OF_DPO_ALONE},
         "dpo": contents | {f"--{k}": v for k, v in flags.items()},
     }
+
+
+def _begun_by_release(folder: Path) -> dict[str, dict[str, Any]]:
+    """Release 0.1 kept no settings of stages. These are the ones that its runs show."""
+    begun: dict[str, dict[str, Any]] = {}
+    for stage in ("format", "dpo"):
+        if not (record := RunFolder(str(folder / stage)).record()):
+            continue
+        run = record.options
+        flags = run.as_(TuningOptions).flags() | {"dtype": run.dtype}
+        settings = {f"--{name}": value for name, value in flags.items()}
+        if stage == "format":
+            settings |= {"--format_steps": run.max_steps}
+            settings |= {"--format_learning_rate": run.learning_rate}
+        elif not begun:
+            settings |= {"--format_steps": 0}
+        begun[stage] = settings | ({} if begun else {_WEIGHTS: record.fingerprints["model"]})
+    return begun
 
 
 def _nothing_to_train_on(answers: Sequence[Line], counts: dict[str, int]) -> UserError:

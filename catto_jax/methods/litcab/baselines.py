@@ -28,7 +28,7 @@ from catto_jax.options import BASELINES, LitcabOptions
 from catto_jax.predictions.grading import Grader, own_part
 from catto_jax.predictions.stated import find_stated
 from catto_jax.runtime import files
-from catto_jax.runtime.errors import Changed, UserError
+from catto_jax.runtime.errors import CannotSave, Changed, Preempted, UserError
 
 Lines = list[dict[str, Any]]
 
@@ -94,6 +94,8 @@ def run(context: Context) -> tuple[dict[str, Lines], list[str]]:
     for name in filter(context.options.wants, BASELINES):
         try:
             found |= _BASELINES[name](context)
+        except (Preempted, CannotSave):  # These stop the command, which then resumes.
+            raise
         except UserError as error:
             notes.append(f"The baseline {name} was left out. {error}")
     return found, notes
