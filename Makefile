@@ -53,6 +53,7 @@ golden: install $(PEERS)/installed
 	$(PEERS)/bin/python tests/golden/write_generation.py
 	$(PEERS)/bin/python tests/golden/write_calibration.py scikit-learn netcal relplot torchmetrics
 	$(BIN)/python tests/golden/write_shipping.py $(PEERS)/bin/python
+	$(PEERS)/bin/python tests/golden/write_lm_eval.py
 	$(NEWER_PYTHON) -m venv $(PEERS)-dirichlet
 	$(PEERS)-dirichlet/bin/pip install --quiet dirichletcal==0.5.3
 	$(PEERS)-dirichlet/bin/python tests/golden/write_calibration.py dirichletcal

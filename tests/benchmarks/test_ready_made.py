@@ -159,17 +159,20 @@ def test_the_public_copies(shared_data):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["mmlu", "arc_challenge", "hellaswag", "truthfulqa"])
+@pytest.mark.parametrize("name", COPIES)
 def test_every_row_is_worded_as_the_harness_words_it(shared_data, golden, name):
-    asked = resolved(f"@{name}:{shared_data / COPIES[name]}").content.askings()
-    texts = sorted(f"{each.prompt} {reply}" for each in asked for reply in each.replies)
-    found = hashlib.sha256("\0".join(texts).encode()).hexdigest()
+    content = resolved(f"@{name}:{shared_data / COPIES[name]}").content
+    if name == "gsm8k":
+        texts = [each.prompt for each in content.records]
+    else:
+        texts = [f"{each.prompt} {reply}" for each in content.askings() for reply in each.replies]
+    found = hashlib.sha256("\0".join(sorted(texts)).encode()).hexdigest()
     assert found == golden("lm_eval")["sets"][name]["sha256_of_all_texts"]
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["mmlu", "arc_challenge", "hellaswag"])
-def test_log_probabilities_and_accuracy_are_the_harnesss(shared_data, smollm, golden, name):
+def test_log_probabilities_and_accuracy_match_the_harness(shared_data, smollm, golden, name):
     theirs = golden("lm_eval")["sets"][name]
     source = f"@{name}:{shared_data / COPIES[name]}[shuffle][:{len(theirs['ids'])}]"
     lines = catto_jax.score(tiny.REAL_MODEL, source, dtype="float32")

@@ -65,6 +65,7 @@ def test_a_slice_of_predictions_reads_labels_as_the_whole_file_does(file):
     assert part.row(0).where.endswith("line 3")
 
 
+@pytest.mark.slow
 def test_apply_writes_the_slices_rows_alone(catto, file, tmp_path):
     draw = np.random.RandomState(0)
     path = file([{"id": i, "logits": draw.randn(3).tolist(), "label": i % 3} for i in range(60)])

@@ -1,6 +1,7 @@
 """A set in `train` gives what `score` and `generate` give on the exported model."""
 
 import json
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -8,10 +9,12 @@ import pytest
 
 import catto_jax
 from catto_jax.api.training import setup_for
+from catto_jax.benchmarks import resolve_sets
 from catto_jax.data.readers.sources import read_records
 from catto_jax.options import TrainOptions
 from catto_jax.runtime.errors import UserError
-from catto_jax.training.eval_sets import split_off_share
+from catto_jax.training.eval_sets import prepare_set, split_off_share
+from catto_jax.training.evaluation import stored_results
 from catto_jax.training.job import read_inputs
 
 import tiny
@@ -91,6 +94,14 @@ def test_several_processes_refuse_open_questions_before_the_model(monkeypatch):
         read_inputs(setup)
 
 
+def test_what_an_earlier_release_measured_is_still_valid(model, monkeypatch):
+    stored = Path(__file__).parents[1] / "stored/0.1.0"
+    monkeypatch.chdir(stored)
+    (found,) = resolve_sets(["questions.jsonl"]).values()
+    prepared = prepare_set(found, catto_jax.load(model()), 1024, None)
+    assert stored_results(stored / "sweep/seed=0/eval", [prepared], 2)["questions"].keys() == {0, 2}
+
+
 def share_of(path, share, **flags):
     options = TrainOptions(held_out_share=share, **flags)
     kept, held_out = split_off_share(str(path), read_records(str(path), options), options)
@@ -121,6 +132,7 @@ def test_a_held_out_share_is_not_trained_on(catto, run_flags, file):
     assert [line["loss"] for line in alone.history] == tiny.logged(run_flags["output_dir"])
 
 
+@pytest.mark.slow
 def test_a_held_out_row_that_is_trained_on_is_warned_of(catto, run_flags, file, tmp_path):
     rows = tiny.random_questions(12)
     path, copy = file(rows), file(rows[5:], "copy.jsonl")
