@@ -18,6 +18,7 @@ from catto_jax.data.readers.sources import Records
 from catto_jax.data.records import Pair, Question, Response, is_blank
 from catto_jax.data.tokens import Encoder, Exchange
 from catto_jax.runtime import caches, files, hosts
+from catto_jax.runtime.addresses import Address
 from catto_jax.runtime.errors import UserError
 
 _CACHE_VERSION = 2  # Raise it whenever the same text would give other tokens.
@@ -43,7 +44,8 @@ class Tally:
     )
 
     def note(self, what: str, where: str) -> None:
-        self.places[what].append(where.rpartition(f"{Path(self.source).name}, ")[2])
+        file = Path(Address.of(self.source).place).name
+        self.places[what].append(where.rpartition(f"{file}, ")[2] if file else where)
 
     @property
     def used(self) -> int:

@@ -93,7 +93,7 @@ def as_arguments(options: Options) -> list[str]:
 
 def as_text(value: object) -> str:
     if isinstance(value, tuple):
-        return ",".join(value)
+        return ",".join(item.replace(",", r"\,") for item in value)
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
@@ -128,10 +128,11 @@ def describe(kind: type[Options]) -> str:
 
 
 def join_lists(values: Sequence[str], with_commas: bool) -> tuple[str, ...]:
-    """A repeated list flag adds to the list, and an empty value clears it."""
+    r"""A repeated list flag adds to the list, and an empty value clears it. `\,` is a comma."""
     items: list[str] = []
     for value in values:
-        items = items + ([value] if with_commas else value.split(",")) if value else []
+        parts = [part.replace(r"\,", ",") for part in re.split(r"(?<!\\),", value)]
+        items = items + ([value] if with_commas else parts) if value else []
     return tuple(dict.fromkeys(filter(None, map(str.strip, items))))
 
 

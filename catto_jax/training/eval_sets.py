@@ -12,7 +12,7 @@ from catto_jax.data import examples as prepare
 from catto_jax.data.packing import Example, fingerprint
 from catto_jax.data.readers.slices import shuffled
 from catto_jax.data.readers.sources import Records, check_ids
-from catto_jax.data.readers.storage import Source
+from catto_jax.data.readers.storage import InMemory, Source
 from catto_jax.data.records import OpenQuestion, Pair, Question, Request
 from catto_jax.inference.answering import ToAnswer
 from catto_jax.inference.loading import LanguageModel
@@ -113,8 +113,9 @@ def split_off_share(
         )
     check_ids(record for record in held_out if isinstance(record, Question))
     content = ToScore(options.as_(ScoreOptions, DataOptions), held_out, [{} for _ in held_out])
+    title = f"The held-out share of {source}"
     kept = [record for record in records if _identity(record) not in drawn]
-    return kept, EvaluationSet(SHARE_NAME, source, {}, content)
+    return kept, EvaluationSet(SHARE_NAME, InMemory(title, held_out), {}, content)
 
 
 def overlap_warnings(trained: Records, sets: Sequence[EvaluationSet]) -> list[str]:

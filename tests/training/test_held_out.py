@@ -41,7 +41,7 @@ def test_a_set_has_its_own_settings_and_no_question_is_dropped(
     file(LONG, "long.jsonl")
     own = "--data=long.jsonl[1:]\n--answer_by=text\n--length_norm=characters\n--plain\n"
     (tmp_path / "own.cfg").write_text(own + "--shots=1\n--shot_data=long.jsonl\n--keep=answer\n")
-    run = run_flags["output_dir"]
+    run = run_flags["output_dir"] = tmp_path / "beta=1,seed=0"  # As a sweep names it.
     result = catto("train", **run_flags, max_length=48, eval_data="own.cfg,long.jsonl")
     assert [result["eval"][name]["after"]["n"] for name in ("own", "long")] == [4, 5]
     catto("score", flagfile="own.cfg", model=run / "model", output="s.jsonl", dtype="float32")
