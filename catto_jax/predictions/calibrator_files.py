@@ -114,7 +114,7 @@ class FittedCalibrator:
                 f"{self.name} was fitted on predictions that were already calibrated ({earlier}). "
                 "Fit one on the model's own."
             )
-        elif flags := origins.differing_flags(self.asked, origin):
+        elif flags := origins.differences(self.asked, origin):
             _log.warning("%s", self._asked_otherwise(flags))
 
     def mismatch(self, predictions: Predictions) -> str:
@@ -130,7 +130,7 @@ class FittedCalibrator:
         if (applied := theirs["asked"].get("calibrator")) != self.asked.get("calibrator"):
             state = f"is already calibrated ({applied})" if applied else "is not calibrated"
             return f"{predictions.source} {state}, unlike the rows that {self.name} was fitted on."
-        flags = origins.differing_flags(self.asked, theirs["asked"])
+        flags = origins.differences(self.asked, theirs["asked"])
         return self._asked_otherwise(flags) if flags else ""
 
     def _asked_otherwise(self, flags: list[str]) -> str:

@@ -92,7 +92,10 @@ class Tally:
         return {"models": sorted({origin["model"] for origin in known}), "asked": asked}
 
 
-def differing_flags(first: Origin, second: Origin) -> list[str]:
+def differences(first: Origin, second: Origin) -> list[str]:
+    """The flags that differ, unless only one of the two is of `generate`."""
+    if ("grade" in first) != ("grade" in second):
+        return ["command"]
     return [f"--{name}" for name in (*ASKING, *DECODING) if first.get(name) != second.get(name)]
 
 

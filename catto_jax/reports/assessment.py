@@ -102,6 +102,9 @@ def _of_replies(predictions: Predictions) -> Summary:
     if not (lines := samples.generated_lines(predictions)):
         return {}
     summary: Summary = dict(samples.count_replies(lines))
+    is_ours = "grade" in predictions.origins.get("asked", {})
+    if not (is_ours or summary["unread"] or summary["cut"] or "samples" in lines[0]):
+        return {}  # Another tool's replies may well be cut, and not say so.
     graded = [line for line in lines if line["correct"] is not None]
     if not graded or not all("greedy" in line for line in graded):
         return summary

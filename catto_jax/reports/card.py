@@ -27,6 +27,12 @@ _BEYOND_TRANSFORMERS = {"litcab": "a LitCab layer", "contrastive": "contrastive 
 
 
 def check_can_ship(fitted: FittedCalibrator) -> None:
+    is_scored = fitted.fitted_on.get("models") and "grade" not in fitted.asked
+    if is_scored and fitted.fitted_on.get("form") == "confidence":
+        raise UserError(
+            f"{fitted.name} was fitted on confidences that were taken from `score`'s lines. Fit it "
+            "on the lines themselves."
+        )
     for flag, what in _BEYOND_TRANSFORMERS.items():
         if fitted.asked.get(flag):
             raise UserError(

@@ -181,5 +181,7 @@ def test_generated_answers_show_each_pick_and_their_faulty_replies(catto, file, 
 def test_single_replies_are_counted_and_other_confidences_are_not(catto, file):
     result = catto("evaluate", predictions=file(SAMPLES[1][1:]), resamples=0)
     assert (result["unread"], result["cut"]) == (1, 1) and "accuracy_of" not in result
-    rows = [{"confidence": 0.3, "correct": True}, {"confidence": 0.9, "correct": False}]
-    assert "unread" not in catto("evaluate", predictions=file(rows), resamples=0)
+    rows = [reply("A", 0.3), reply("B", 0.9)]
+    assert "cut" not in catto("evaluate", predictions=file(rows), resamples=0)
+    rows = [row | {"made_by": {"model": "m", "grade": "letter"}} for row in rows]
+    assert catto("evaluate", predictions=file(rows), resamples=0)["cut"] == 0
