@@ -96,7 +96,7 @@ def test_calibration_repairs_a_model_that_rates_too_high(catto, comparison, serv
     )
     assert result["tce"] == pytest.approx(0.5, abs=0.01)
     assert result["unread"] == {"samples": 50, "greedy": 0}
-    assert result["unread_charge"] == "the loss of the worst decision on its question, at most 4"
+    assert result["unread_charge"] == "the loss of the worst decision on its question, at most 2"
     assert "cast no vote and are charged nothing" in catto.log
     page = (comparison["output_dir"] / "report.html").read_text()
     assert "&lt;b&gt;?" in page and server.url not in page
