@@ -156,4 +156,3 @@ def test_a_truncated_checkpoint_is_described_in_words(catto, run_flags):
         path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
     message = catto.refusal("train", **run_flags)
     assert "checkpoints/2 cannot be read" in message and "<" not in message
-    print(message)

@@ -121,6 +121,7 @@ def test_a_signal_in_label_smoothing_stops_litcab(catto, flags, monkeypatch):
     assert (flags["output_dir"] / "label_smoothing_pairs.jsonl").read_text() == pairs
 
 
+@pytest.mark.slow
 def test_a_sweep_trains_no_new_run_on_data_that_its_old_runs_refuse(catto, run_flags):
     catto("sweep", **run_flags, grid="seed=1")
     before = contents(run_flags["output_dir"])
