@@ -222,7 +222,8 @@ def _count_from_zero(predictions: Predictions, names: tuple[str, ...], numeric: 
     numbered = [re.fullmatch(rf"\D+{n}", name) for n, name in enumerate(names, 1)]
     columns_from_one = len(names) > 1 and all(numbered)
     # A lone number past the last class is as likely a slip.
-    if not numeric or (labels == 0).any() or known.sum() < (1 if columns_from_one else 2):
+    from_zero = not numeric or (labels == 0).any() or predictions.origins  # Ours count from 0.
+    if from_zero or known.sum() < (1 if columns_from_one else 2):
         predictions.refuse(past, lambda i: _no_class(labels[i]))
     elif past.any():
         labels[known] -= 1

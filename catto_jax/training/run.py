@@ -181,11 +181,17 @@ def _result(
         "calibration_loss": 0.0 if options.calibration == "none" else None,
         **{name: value for name, value in last.items() if name.endswith("_loss")},
         "eval": {
-            name: {when: figures(summary) for when, summary in both.items()}
+            name: {when: _printed(summary) for when, summary in both.items()}
             for name, both in evaluations.items()
         },
     }
     return Run(model, history, evaluations, summary, folder)
+
+
+def _printed(summary: Summary) -> Summary:
+    """A set of pairs always prints DPO's figures: as null, if the run does not compute them."""
+    of_dpo = ("dpo_loss", "rewards/accuracies", "rewards/margins") if "pairs" in summary else ()
+    return figures(summary) | {name: None for name in of_dpo if name not in summary}
 
 
 def _log_notes(job: Job) -> list[str]:

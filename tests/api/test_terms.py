@@ -151,6 +151,7 @@ def test_sft_needs_no_reference_and_no_rejected_response(loaded, quick, monkeypa
     assert result.evaluations["eval"]["before"]["sft_loss"] == pytest.approx(wanted, abs=1e-5)
     page = (tmp_path / "r/report.html").read_text()
     assert "SFT term" in page and "DPO loss" not in page and result.summary["dpo_loss"] is None
+    assert result.summary["eval"]["eval"]["after"]["rewards/accuracies"] is None
 
     of_pairs = catto_jax.train(loaded, PAIRS, **keywords, reference_model="never/opened")
     assert logged(of_pairs) == logged(result)
