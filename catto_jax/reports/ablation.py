@@ -38,6 +38,7 @@ _COLUMNS = {
 }
 _PLOTTED = (_PREFERENCE, "ece", "accuracy", "brier")
 _AXES = {"beta": "β", "calibration_weight": "Calibration weight λ", "flagfile": "Flag file"}
+_ROUNDING = 5e-4  # Of a figure in a table.
 _NO_SET = "The last update"
 _SPREAD_NOTE = "Mean ± sample standard deviation over the seeds that finished."
 _PAIRS_NOTE = (
@@ -125,7 +126,7 @@ def _baselines(settings: Sequence[Setting], prefix: str, kind: str) -> list[_Bas
 
 def _agree(a: Figures, b: Figures) -> bool:
     """To within the rounding that another packing of the rows brings."""
-    return all(math.isclose(a[key][0], b[key][0], abs_tol=5e-4) for key in a.keys() & b.keys())
+    return all(math.isclose(a[key][0], b[key][0], abs_tol=_ROUNDING) for key in a.keys() & b.keys())
 
 
 def _cells(settings: Sequence[Setting], prefix: str) -> Cells:
@@ -135,17 +136,23 @@ def _cells(settings: Sequence[Setting], prefix: str) -> Cells:
     headings = _COUNTS | _COLUMNS | _terms(settings, prefix)
     shown = [key for key in headings if any(key in each for each in own)]
 
-    def cell(figures: Figures, key: str) -> str:
+    def cell(figures: Figures, key: str, is_baseline: bool = False) -> str:
         if key not in figures:
             return ""
         mean, spread = figures[key]
         if key in _COUNTS:
             return f"{mean:,.0f}"
-        return number(mean) + ("" if spread is None else f" ± {spread:.3f}")
+        if spread is None or (is_baseline and spread < _ROUNDING):
+            return number(mean)
+        return f"{number(mean)} ± {spread:.3f}"
 
     flags = [*settings[0].flags] or ["Model"]
     rows: list[list[str | Cell]] = [
-        [each.label, *[""] * len(flags), *(cell(each.figures, key) for key in shown)]
+        [
+            each.label,
+            *[""] * len(flags),
+            *(cell(each.figures, key, is_baseline=True) for key in shown),
+        ]
         for each in baselines
     ]
     for setting, figures in zip(settings, own, strict=True):

@@ -9,6 +9,11 @@ from catto_jax.reports.expected import EVEN, EVEN_NOTE
 from catto_jax.reports.summary import Summary
 from catto_jax.reports.tables import Cell, Cells, number
 
+OTHER_PICKS = {
+    "accuracy_of_greedy": "Accuracy of the greedy answer",
+    "accuracy_of_majority_vote": "Accuracy of the samples' majority vote",
+}
+
 _HEADINGS = {
     "accuracy": "Accuracy",
     "ece": "ECE",
@@ -26,7 +31,6 @@ _PICKS_NOTE = (
     "The accuracy of keeping the most confident of k sampled answers. With options it is exact, "
     "from their probabilities. For generated answers it is the mean over every k of the samples."
 )
-_COUNTED = ("skipped", "unread", "cut")
 _COUNTS_NOTE = (
     "The questions that each figure rests on. Skipped ones were too long, and are left out. An "
     "unread reply holds no answer, and counts as wrong. A cut one met the limit on new tokens."
@@ -63,6 +67,7 @@ def by_measure(rows: Sequence[Row], ks: Sequence[int], about_sets: str) -> dict[
     for k in ks:
         if rows[0].averaged[key := f"confidence_at_{k}"]:
             tables[f"Confidence@{k}"] = _table(rows, key, _PICKS_NOTE.replace(" k ", f" {k} "))
+    tables |= {name: _table(rows, k, "") for k, name in OTHER_PICKS.items() if rows[0].averaged[k]}
     return tables | {"Questions": _counts(rows)}
 
 
@@ -90,7 +95,8 @@ def _table(rows: Sequence[Row], key: str, note: str) -> Cells:
         groups.append([_line(f"Noise floor, {r.model}", r, "ece_noise_floor") for r in rows])
     if guesses := _guesses(rows, key):
         groups.append([guesses])
-    groups.append([_line(f"{r.model} − {first.model}", r, key, signed=True) for r in others])
+    paired = [row for row in others if any(key in c.difference for c in row.cells.values())]
+    groups.append([_line(f"{r.model} − {first.model}", r, key, signed=True) for r in paired])
 
     averaged = first.averaged[key]
     header = ["Model", *(_heading(rows, name) for name in first.cells)]
@@ -148,8 +154,11 @@ def _counts(rows: Sequence[Row]) -> Cells:
     def cell(result: Result) -> str | Cell:
         if not result.predictions:
             return "failed"
-        counts = (f"{n:,} {name}" for name in _COUNTED if (n := result.figures.get(name)))
-        return Cell(f"{result.figures['n']:,}", ", ".join(counts), result.predictions)
+        found = result.figures
+        counts = [f"{found['skipped']:,} skipped"] if found.get("skipped") else []
+        for fault in filter(found.get, ("unread", "cut")):
+            counts.append(f"{found[fault]:,} of {found['replies']:,} replies {fault}")
+        return Cell(f"{found['n']:,}", ", ".join(counts), result.predictions)
 
     lines: list[list[str | Cell]] = [[row.model, *map(cell, row.cells.values())] for row in rows]
     return Cells(["Model", *rows[0].cells], lines, 1, _COUNTS_NOTE)

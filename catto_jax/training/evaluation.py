@@ -190,7 +190,10 @@ class Evaluations:
         means = objective.named({k: sum(each[k] for each in shares) / count for k in shares[0]})
         means = {k: v for k, v in means.items() if k.endswith(("_loss", "accuracies", "margins"))}
         undefined = {k: "it is not finite on some pair" for k in means if not np.isfinite(means[k])}
-        return with_undefined(summarize(tokens) | {"pairs": count} | means, undefined)
+        counts = {"pairs": count}
+        if skipped := held_out.tally.rows - count:
+            counts["skipped"] = skipped
+        return with_undefined(summarize(tokens) | counts | means, undefined)
 
 
 @functools.partial(jax.jit, static_argnums=0)

@@ -196,8 +196,9 @@ def test_intervals_and_generated_answers(catto, flags, file):
     rows = table()
     for name in ("a", "open"):
         own, first = (f"table/{rows[model, name]['predictions']}" for model in ("second", "first"))
-        found = catto("evaluate", predictions=own, compare_to=first, resamples=50)
-        for summary, suffix in ((found, ""), (found["difference"], "_difference")):
+        alone = catto("evaluate", predictions=own, resamples=50)
+        paired = catto("evaluate", predictions=own, compare_to=first, resamples=50)
+        for summary, suffix in ((alone, ""), (paired["difference"], "_difference")):
             for key in ("accuracy", "ece"):
                 columns = (rows["second", name][key + suffix + e] for e in ("", "_low", "_high"))
                 wanted = [summary[key], *summary["intervals"][key]]
@@ -208,6 +209,8 @@ def test_intervals_and_generated_answers(catto, flags, file):
     right = np.mean([sample["correct"] for line in lines for sample in line["samples"]])
     assert float(row["confidence_at_1"]) == pytest.approx(right)
     assert row["confidence_at_4"] == row["accuracy"] and not row["confidence_at_8"]
+    greedy = np.mean([line["greedy"]["correct"] for line in lines])
+    assert float(row["accuracy_of_greedy"]) == pytest.approx(greedy)
     assert "most confident of 4 samples" in Path("table/results.md").read_text()
 
 

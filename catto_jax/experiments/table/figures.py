@@ -12,14 +12,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from catto_jax import metrics
-from catto_jax.api.evaluation import evaluate
+from catto_jax.api.evaluation import Evaluation, evaluate
 from catto_jax.metrics.small_samples import mean_interval
 from catto_jax.options import TableOptions
 from catto_jax.predictions.arrays import Predictions, match
 from catto_jax.predictions.reading import read_predictions
 from catto_jax.reports import expected
-from catto_jax.reports.model_table import Result, Row
-from catto_jax.reports.summary import Summary, summarize
+from catto_jax.reports.model_table import OTHER_PICKS, Result, Row
+from catto_jax.reports.summary import Summary
 from catto_jax.runtime.doubles import in_double_precision
 
 _AVERAGED = ("accuracy", "mean_confidence", "ece", "ece_noise_floor", "brier", "top_brier", "nll")
@@ -29,19 +29,19 @@ def measure(path: Path, first: Path | None, options: TableOptions) -> Result:
     """`first` holds the first model's predictions for the same set, if this is another model."""
     rows = read_predictions(str(path), "")
     picks = expected.confidence_at(rows, options.ks)
-    figures = _with_means(_evaluate(path, None, options), picks, 0, options)
+    found = _evaluate(path, None, options)
     return Result(
-        figures,
+        _with_other_picks(_with_means(found, picks, 0, options)),
         _difference(rows, first, options) if first else {},
         expected.even_guessing(rows, options.ks),
-        summarize(rows.outcomes(), options.bins)["reliability"],
+        found.reliability or {},
         f"{path.parent.name}/{path.name}",
     )
 
 
 def with_averages(results: Mapping[str, Mapping[str, Result]], ks: Sequence[int]) -> list[Row]:
     """A measure's average is over the sets on which any model has it, for those that have all."""
-    keys = (*_AVERAGED, *(f"confidence_at_{k}" for k in ks))
+    keys = (*_AVERAGED, *OTHER_PICKS, *(f"confidence_at_{k}" for k in ks))
     names, rows = next(iter(results.values())), []
     sets = {
         key: [n for n in names if any(r[n].figures.get(key) is not None for r in results.values())]
@@ -56,9 +56,18 @@ def with_averages(results: Mapping[str, Mapping[str, Result]], ks: Sequence[int]
     return rows
 
 
-def _evaluate(path: Path, compare_to: Path | None, options: TableOptions) -> Summary:
+def _evaluate(path: Path, compare_to: Path | None, options: TableOptions) -> Evaluation:
     bins, resamples, seed = options.bins, options.resamples, options.seed
     return evaluate(path, compare_to=compare_to, bins=bins, resamples=resamples, seed=seed)
+
+
+def _with_other_picks(summary: Summary) -> Summary:
+    """Where answers were sampled, `evaluate` nests the accuracy of other ways to pick one."""
+    accuracy, ends = summary.get("accuracy_of", {}), summary.get("accuracy_of_intervals", {})
+    keys = {way: key for way in accuracy if (key := f"accuracy_of_{way}") in OTHER_PICKS}
+    intervals = {key: ends[way] for way, key in keys.items() if summary["intervals"]}
+    flat = {key: accuracy[way] for way, key in keys.items()}
+    return summary | flat | {"intervals": summary["intervals"] | intervals}
 
 
 def _difference(rows: Predictions, first: Path, options: TableOptions) -> Summary:
