@@ -87,7 +87,7 @@ def test_the_whole_distribution_is_asked_for(catto, server, flags):
     server.answer = lambda _: written(("B", 0.5))
     catto("generate", **flags)
     wanted = {"top_k": -1, "min_p": 0, "top_p": 1, "repetition_penalty": 1, "repeat_penalty": 1}
-    assert wanted.items() <= server.requests[0].items() and "whole" not in catto.log
+    assert wanted.items() <= server.requests[0].items() and "whole distribution" not in catto.log
 
 
 def test_a_server_that_writes_all_as_zero(catto, server, flags):

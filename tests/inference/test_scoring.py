@@ -34,6 +34,7 @@ def test_a_questions_logits_are_the_letters_log_probabilities(score, model):
     wanted = jax.nn.log_softmax(logits[-1])[letters].tolist()
     assert first.pop("made_by")["prompt"] == "text"
     assert first == {"id": "x", "logits": pytest.approx(wanted, abs=1e-5), "label": 2}
+    assert second.pop("made_by")["prompt"] == "text"
     assert second == {"id": 1, "logits": pytest.approx(wanted[:2], abs=1e-5)}
 
 
