@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from catto_jax.data.records import LETTERS, OpenQuestion, Sample
+from catto_jax.data.records import LETTERS, OpenQuestion, Request, Sample
 from catto_jax.options import AnswerOptions
 from catto_jax.predictions.letters import find_option
 from catto_jax.predictions.numbers import as_number, find_number
@@ -18,7 +18,10 @@ _ASKS_FOR_A_DATE = re.compile(
     r"(?i)\b(?:wh(?:at|ich) year|when (?:is|was|were|did|does|do|will))\b"
 )
 _YEAR = re.compile(r"1\d{3}|20\d\d")
-_FORMULA = re.compile(r"\\[a-z]|\^")
+# LaTeX, or a text with no word that is like x+2, x-2, 2x or (2, 3).
+_FORMULA = re.compile(
+    r"\\[a-z]|\^|\A(?!.*[A-Za-z]{2}).*(?:\w ?[+=] ?\w|[(\[].*,|\d[a-rt-z]|[a-z] ?- ?\w)"
+)
 
 
 class Graded(NamedTuple):
@@ -59,7 +62,7 @@ class Grader:
             return "contains"
         # A year is seldom the last number in its sentence: "in 1969, on Apollo 11".
         is_year = all(map(_YEAR.fullmatch, question.answers))
-        if is_year and _ASKS_FOR_A_DATE.search(str(question.bare or question.prompt)):
+        if is_year and _ASKS_FOR_A_DATE.search(_asked_text(question)):
             return "contains"
         return "number"
 
@@ -73,17 +76,14 @@ class Grader:
             answer, span = find_option(text, question.options) or (None, None)
             right = answer in golds
         elif rule == "number":
-            number = find_number(text)
+            number = find_number(text, _asked_text(question))
             answer, span = (number.text, number.span) if number else (None, None)
             right = any(number and gold and number.equals(gold) for gold in map(find_number, golds))
         else:
             span = find_phrase(text)
             phrase = text[slice(*span)]
             answer = normalize(phrase) or None
-            if span == last_box(text) and any(map(_FORMULA.search, golds)):
-                right = plain_latex(phrase) in map(plain_latex, golds)
-            else:
-                right = matches(answer or "", golds, exact=rule == "exact")
+            right = any(_is_phrase(gold, text, span, exact=rule == "exact") for gold in golds)
         where = (start + span[0], start + span[1]) if answer and span else None
         tokens = sample.spelling(*where or ())
         return Graded(answer, sample.confidence(tokens), right if golds else None, where, tokens)
@@ -98,6 +98,25 @@ class Grader:
         if question.options and self.rule(question) != "letter":
             return [question.options[LETTERS.index(letter)] for letter in question.answers]
         return question.answers
+
+
+def _asked_text(question: OpenQuestion) -> str:
+    prompt = question.bare or question.prompt
+    if isinstance(prompt, list):
+        return "\n".join(turn["content"] for turn in prompt)
+    return prompt.text if isinstance(prompt, Request) else prompt
+
+
+def _is_phrase(gold: str, text: str, span: Span, *, exact: bool) -> bool:
+    """Words are compared without their punctuation. In a formula, signs and brackets count."""
+    phrase = text[slice(*span)]
+    same_words = matches(normalize(phrase), [gold], exact=exact)
+    if not _FORMULA.search(gold):
+        return same_words
+    if span != last_box(text):
+        return same_words and plain_latex(gold).lower() in plain_latex(text[span[0] :]).lower()
+    boxed, wanted = plain_latex(phrase), plain_latex(gold)
+    return boxed in (wanted, f"{{{wanted}}}") or boxed.partition("=")[2] == wanted
 
 
 def own_part(response: str) -> str:

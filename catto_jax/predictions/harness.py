@@ -78,11 +78,11 @@ def _requests(row: Row) -> list[tuple[str, str]]:
 def _logits(row: Row) -> list[float]:
     """For mutual information the harness asks for each option again, with no context."""
     logits = [_logit(row, response) for response in row.items(FIELD, row.fields[FIELD])]
-    half, has_context = len(logits) // 2, [bool(context) for context, _ in _requests(row)]
-    if has_context:
-        asked_twice = half > 1 and has_context == [True] * half + [False] * half
-    else:
-        asked_twice = "acc_mutual_info" in row.fields and len(logits) == 2 * half
+    half, requests = len(logits) // 2, _requests(row)
+    has_context, texts = [bool(context) for context, _ in requests], [text for _, text in requests]
+    asked_twice = half > 1 and has_context == [True] * half + [False] * half
+    if "acc_mutual_info" in row.fields and len(logits) == 2 * half:
+        asked_twice |= texts[:half] == texts[half:]
     if len(logits := logits[:half] if asked_twice else logits) < 2:
         raise _no_choice(row)
     return logits

@@ -5,18 +5,23 @@ from collections.abc import Sequence
 
 from catto_jax.data.records import LETTERS
 from catto_jax.predictions.numerals import STYLE
-from catto_jax.predictions.phrases import MARKER, Span, find_phrase, matches
+from catto_jax.predictions.phrases import Span, find_phrase, marker, matches
 
 _OPENING = rf"(?:[(\[<`_*\"'${{]|\\[(\[]|{STYLE}|(?<=[{{(\[$]) ){{0,20}}"
 # "A" and "I" are also words, which another word follows; and so is any small letter.
 _LETTER = (
     r"(?![AI] (?!because|since|as\b|is\b)[a-z])(?!I['’])(?![a-z] \w)([A-Za-z])(?![^\W_]|-\w|\.\w)"
 )
-_LETTER_PATTERNS = (
-    rf"(?:{MARKER}|\\boxed(?=\{{)){_OPENING}{_LETTER}",
+_LETTER_PATTERNS = (  # The first that finds an option decides.
+    rf"(?:\\boxed(?=\{{)|(?i:final )(?:{marker('choice')})){_OPENING}{_LETTER}",
+    rf"{marker('option|choice|guess|letter')}{_OPENING}{_LETTER}",
     r"\A[\W_]*([A-Za-z])[\W_]*\Z",
     r"(?m)(?:^[^\w\n]*|\(|(?i:option) )([A-Z])"
-    r"(?:[.):\]*](?!\w)|$|(?= is (?:the )?(?:correct|right)))",
+    r"(?:[.):\]*](?!\w)|$|(?= is (?:the )?(?:correct|right|answer)))",
+    r"(?:\bI(?:'d|'ll| would| will)? (?:choose|pick|select|go with)|\b[Ii]t(?:'s| is)) "
+    rf"{_OPENING}(?=[A-Z]\W{{0,3}}(?:[.!\n]|\Z)){_LETTER}",
+    r"\A\s*([A-Z]) [-–—] ",
+    r"(?<!not )\*\*([A-Z])\*\*(?=[.!]|\s*\Z| is (?:the )?(?:correct|right|answer))",
 )
 _ALTERNATIVE = re.compile(r"\W{0,2}(?:,|/|\bor|\band)\W{0,2}[A-Z](?![\w']| [a-z])")
 

@@ -13,7 +13,7 @@ from catto_jax.predictions.numerals import (
     plain_latex,
     value_of,
 )
-from catto_jax.predictions.phrases import MARKER, Span, last_box
+from catto_jax.predictions.phrases import Span, last_box, marker
 
 _SPELLED = (
     "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen "
@@ -22,15 +22,21 @@ _SPELLED = (
 _WORDS = _SPELLED.split()
 _WORD = re.compile(rf"(?i)({'|'.join(_WORDS)})(?=[*_]{{0,3}}(?:[.!\n]|\Z))")
 _PERCENT = re.compile(r"(?:\\,|[ }])?(?:\\?%|per ?cent\b)")
-_MARKED = re.compile(rf"{MARKER}|(?P<hashes>(?<!#)####(?!#))|(?i:\bfinal result\W{{0,3}}:)")
+# "The first option is $12" and "his guess is 40" are parts of a word problem.
+_ANSWER = marker(r"(?:\bmy |\bbest |\bfinal )guess|guess(?=\W{0,3}:)")
+_MARKED = re.compile(rf"{_ANSWER}|(?P<hashes>(?<!#)####(?!#))|(?i:\bfinal result\W{{0,3}}:)")
 _DECORATION = (
-    rf"(?:[\s*_`\"'“(\[{{<>~≈=:+]|\\[(\[]|{CURRENCY}|{STYLE}|{SPACING}|\\approx|[{MINUS}•] "
+    rf"(?:<(?:b|strong)>|```[a-z]*|[\s*_`\"'“(\[{{<>~≈=:+]|\\[(\[]"
+    rf"|{CURRENCY}|{STYLE}|{SPACING}|\\approx|[{MINUS}•] "
     r"|(?:US|AU?|CA?|NZ|HK|R)(?=\$)|(?:USD|EUR|GBP|INR|JPY|Rs\.?)(?![a-z])"
     r"|(?i:approximately|approx\.|about|around|roughly|exactly|equal to|therefore|thus|simply"
     r"|just|indeed|a total of),? ){0,200}+"
 )
-_OPERATOR = rf"[{MINUS}+*/×x÷·]|\\times|\\cdot|\\div"
-_TERM = rf"(?:[\d .,()%]|{CURRENCY}){{1,30}}+"
+_OPERATOR = rf"[{MINUS}+*/×x÷·]|\\times|\\cdot|\\div|of\b"
+_TERM = (  # One number, with its brackets and its unit.
+    rf"(?:[ (]|{CURRENCY}){{0,9}}+\.?\d(?:[.,]?\d){{0,30}}+(?:[ )]|\\?%|{CURRENCY}){{0,9}}+"
+    r"(?:/?(?!x\b|of\b)[a-z]{1,20}+[ )]{0,3}+){0,3}+"
+)
 _WORKING = rf"(?:[A-Za-z] ?|{_TERM}(?:(?:{_OPERATOR}){_TERM}){{1,20}})="
 _LEAD_IN = re.compile(rf"{_DECORATION}(?:{_WORKING}{_DECORATION}){{0,9}}")
 _LIST_NUMBER = re.compile(
@@ -38,15 +44,24 @@ _LIST_NUMBER = re.compile(
 )
 _NOT_AN_ANSWER = re.compile(
     r"\b(?i:step) \d{1,2}\b|^#{1,6} [*_]{0,2}\d{1,2}(?:\.\d)?(?= [A-Z][a-z].*\n\s*+\S)"
-    r"|^[ *_]{0,4}(?i:confidence)\b.{0,20}$|^(?:I hope|Hope th|Let me know|Feel free).*",
+    r"|(?:^|(?<=[.!] ))[ *_]{0,4}(?:(?i:(?:my )?confidence)\b.{0,20}$"
+    r"|(?:I hope|Hope th|Let me know|Feel free|Would you like)(?!.*\\boxed).*)",
     re.MULTILINE,
+)
+_AFTERTHOUGHT = re.compile(r"(?i)\n[ *_(]{0,4}(?:note|check|verification)[*_]{0,2}:.*\s*\Z")
+_OPENING_LINE = re.compile(
+    rf"(?:[\s*]|{CURRENCY})*+(?!1\.\W)(?P<number>{NUMBER.pattern})"
+    r"[%*. \r]*\n\s*+[*_]{0,2}[A-Z]"
+)
+_CIRCUMSTANCE = re.compile(
+    r"\b(?:after|in|for|over|during|within|from|across|per|every) (?:(?:the|all|those|these) )?\Z"
 )
 _BOLD = re.compile(r"\*\*(?=\S)[^*\n]{1,200}(?<![\s:])\*\*(?!:)|\\(?:text|math)bf\{[^\n]{1,40}?\}")
 _ASIDE = re.compile(r"(?<!\S)\((?=[^()\n]{0,200}(?:[A-Za-z]{2}|[=×+]))[^()\n]{1,200}\)")
 _UNIT = re.compile(
     rf"{STYLE}\{{[^{{}}\d]*\}}(?:\^\{{?[23]\}}?)?|\^\{{?\\circ|{STYLE}|{SPACING}|{CURRENCY}|\\?%"
     r"|(?<![\\A-Za-z])(?:[A-Za-z]{2,}|(?<=\s)[mgsLh]\b)(?:/[a-z]+|\^\{?[23]\}?|[²³])?"
-    r"|°[CF]?|[\s~{}.*:]"
+    r"|\\approx|\\(?:text)?color\{\w+\}|°[CF]?|[\s~{}.*:]"
 )
 
 
@@ -64,16 +79,26 @@ class Number(NamedTuple):
         return bare in (points, points / 100)
 
 
-def find_number(text: str) -> Number | None:
-    """The last number that is marked as the answer; or else that of the closing line."""
+def find_number(text: str, question: str = "") -> Number | None:
+    """The last number that is marked as the answer; or else that of the closing line.
+
+    The `question` shows which of a sentence's numbers were given, and so are not the answer.
+    """
     text = _without_numbering(text)
     box = last_box(text)
-    for marker in reversed(list(_MARKED.finditer(text, box[1] if box else 0))):
-        if found := _after(marker, text, unboxed=not box):
+    for mark in reversed(list(_MARKED.finditer(text, box[1] if box else 0))):
+        if found := _after(mark, text, question, unboxed=not box):
             return found
     if box:
         return _in_box(text, *box)
-    return _unmarked(text, 0, len(text)) or _spelled(text, len(text) - len(text.lstrip(" \n*_")))
+    if opening := _OPENING_LINE.match(text):  # The answer alone, and then its reasons.
+        return _number(text, opening.span("number"))
+    afterthought = _AFTERTHOUGHT.search(text)
+    return (
+        (afterthought and _unmarked(text, 0, afterthought.start(), question))
+        or _unmarked(text, 0, len(text), question)
+        or _spelled(text, len(text) - len(text.lstrip(" \n*_")))
+    )
 
 
 def as_number(text: str) -> Number | None:
@@ -107,21 +132,21 @@ def _without_numbering(text: str) -> str:
     return _NOT_AN_ANSWER.sub(lambda found: "|".rjust(len(found[0])), "".join(characters))
 
 
-def _after(marker: re.Match[str], text: str, *, unboxed: bool) -> Number | None:
+def _after(mark: re.Match[str], text: str, question: str, *, unboxed: bool) -> Number | None:
     """The number that follows a marker at once; after "final answer", that of its sentence."""
-    lead_in = _LEAD_IN.match(text, marker.end())
-    start = lead_in.end() if lead_in else marker.end()
+    lead_in = _LEAD_IN.match(text, mark.end())
+    start = lead_in.end() if lead_in else mark.end()
     if number := NUMBER.match(text, start):
         return _number(text, number.span())
-    if marker["hashes"]:
+    if mark["hashes"]:
         return None
     if spelled := _spelled(text, start):
         return spelled
     line_end = text.find("\n", start)
-    is_final = "final" in text[max(marker.start() - 6, 0) : marker.end()].lower()
+    is_final = "final" in text[max(mark.start() - 6, 0) : mark.end()].lower()
     if is_final and unboxed and line_end > 0 and text[start] != "|":
         is_sentence = text[start:line_end].rstrip(" *_").endswith(".")
-        return _unmarked(text, marker.end(), line_end) if is_sentence else None
+        return _unmarked(text, mark.end(), line_end, question) if is_sentence else None
     return None
 
 
@@ -136,7 +161,7 @@ def _in_box(text: str, start: int, end: int) -> Number:
     return _spelled(text[:end], start) or _number(text, (start, end))
 
 
-def _unmarked(text: str, start: int, end: int) -> Number | None:
+def _unmarked(text: str, start: int, end: int, question: str) -> Number | None:
     """In the last line with a number: the only bold one, or else the last outside brackets."""
     numbers = list(NUMBER.finditer(text, start, end))
     if not numbers:
@@ -150,7 +175,29 @@ def _unmarked(text: str, start: int, end: int) -> Number | None:
 
     bold, asides = inside(_BOLD), set(inside(_ASIDE))
     outside = [number for number in numbers if number not in asides]
-    return _number(text, (bold if len(bold) == 1 else outside or numbers)[-1].span())
+    spans = [number.span() for number in (bold if len(bold) == 1 else outside or numbers)]
+    return _before_circumstances(text, spans, question)
+
+
+def _before_circumstances(text: str, spans: list[Span], question: str) -> Number:
+    """The last number; but of "6 left after 4 days" the 6, unless the question wants the 4."""
+    last, earlier = _number(text, spans[-1]), (_number(text, span) for span in spans[-2::-1])
+    for number in earlier:
+        between = text[number.span[1] : last.span[0]]
+        if not _CIRCUMSTANCE.search(between) or re.search(r"[.!?;=] ", between):
+            break
+        given = {value_of(each[0]) for each in NUMBER.finditer(question)}
+        is_asked = number.value in given or _asks_for_unit(question, text[last.span[1] :])
+        if is_asked and last.value not in given:
+            break
+        last = number
+    return last
+
+
+def _asks_for_unit(question: str, after_number: str) -> bool:
+    unit = re.match(r" ([a-z]{3,20}?)s?\b", after_number)
+    wanted = rf"(?i)how (?:long|much time|many (?:\w+ )?{unit[1]})" if unit else ""
+    return bool(wanted and re.search(wanted, question))
 
 
 def _spelled(text: str, start: int) -> Number | None:

@@ -36,14 +36,14 @@ _TIMES = r"(?:\\times|\\cdot|[×·⋅*])"
 _IRRATIONAL = rf"(?:\\sqrt(?:\[\d\])?{_ARGUMENT}|√\(?\d{{1,99}}\)?|\\pi\b|π)"
 _SCALES = {"hundred": 2, "thousand": 3, "million": 6, "billion": 9, "trillion": 12}
 _SCALE = rf"(?:[ ~]|\\text\{{ ?| \\text\{{ ?)({'|'.join(_SCALES)})\b\}}?"
-_SIGN = rf"(?:(?<![\dA-Za-z)\]}}%{MINUS}])[{MINUS}]|(?<!\S)—|\b[Nn]egative )"
+_SIGN = rf"(?:(?<![\dA-Za-z)\]}}%{MINUS}])[{MINUS}]|(?<!\S)—|\b[Nn]egative |(?<=\bis )minus )"
 
 NUMBER = re.compile(
     rf"(?:{_SIGN}(?:{CURRENCY} ?)?)?(?<![A-Za-z\d^])(?<!\d\.)(?<![\^_]\{{)(?<![A-Za-z]_)(?<!\^-)"
     rf"(?:(?:\d{{1,99}} ?)?(?:{_FRACTION}|{_VULGAR})|{_IRRATIONAL}"
     rf"|(?:\d{{1,99}} (?=\d{{1,99}}[/⁄]))?{_DIGITS}"
     rf"(?:[eE][+{MINUS}]?\d{{1,9}}|(?: ?(?:{_TIMES}|x) ?10)?{_POWER})?)"
-    rf"(?: ?{_IRRATIONAL}){{0,3}}(?:[/⁄](?=\d){_DIGITS})?(?:{_SCALE})?"
+    rf"(?: ?{_IRRATIONAL}){{0,3}}(?:(?:[/⁄]| / )(?=\d){_DIGITS})?(?:{_SCALE})?"
 )
 
 _LONGEST = 300  # Characters in an expression.
@@ -58,7 +58,7 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
 _REWRITES = (  # From LaTeX and typography to Python's notation, in this order.
     (_SCALE, lambda scale: f"*10^{_SCALES[scale[1]]}"),
     (rf"{CURRENCY}|{STYLE}", ""),
-    (rf"[{MINUS}—]|[Nn]egative ", "-"),
+    (rf"[{MINUS}—]|[Nn]egative |minus ", "-"),
     (_RAISED, lambda raised: f"^({unicodedata.normalize('NFKC', raised[0]).replace('−', '-')})"),
     (_VULGAR, lambda part: f" {unicodedata.normalize('NFKC', part[0])}"),
     (r"\\div|[÷⁄]", "/"),
@@ -97,7 +97,7 @@ def plain_latex(expression: str) -> str:
     """Without what changes only the look of a formula."""
     expression = re.sub(rf"{STYLE}|{SPACING}|\\[()\[\]]|[\s~$]", "", expression)
     expression = re.sub(rf"[{MINUS}]", "-", re.sub(r"\\[dtc]frac", r"\\frac", expression))
-    return re.sub(r"\{(\w)\}", r"\1", expression)
+    return re.sub(r"\{(\w|\\[a-z]+)\}", r"\1", expression)
 
 
 def _as_ratio(whole: str, part: str) -> str:

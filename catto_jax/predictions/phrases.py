@@ -8,18 +8,28 @@ from catto_jax.predictions.numerals import MINUS, STYLE
 
 Span = tuple[int, int]
 
-# "The answer is", "Answer:", the tag <answer>, or "Final answer" as a heading.
-MARKER = (
-    r"(?i:(?<!this )(?:answer|option|choice|guess)(?: to (?:the|this|your) (?:question|problem))?"
-    r"[*_\s\"']{0,3}(?:is\b|(?:would|will|must|should) be\b|[:=：])[\s:*_]*+(?:option\s+)?"
-    r"|<answer>\s*+|(?m:^)[#*_ ]{0,9}(?:final )?answer[*_ \r]{0,4}\n\s*+|答案[是为：:]{1,2})"
-)
+_EMOJI = "\u2190-\u21ff\u2600-\u27bf\u2b00-\u2bff\ufe0f\U0001f300-\U0001faff"
+_HEADING = rf"(?m:^)[#*_ {_EMOJI}]{{0,9}}(?:final )?answer[*_ \r]{{0,4}}"
 _PHRASE = re.compile(
-    r"(?im)(?:(?<!this )\banswer\W{0,3}(?:is\b|:)|^[#*_ ]{0,9}(?:final )?answer[*_ \r]{0,4}$)"
+    rf"(?im)(?:(?<!this )\banswer\W{{0,3}}(?:is\b(?! based on| as follows)|:)|{_HEADING}$)"
     r"[\s:*_]*((?:.*[\w+#])?)|<answer>\s*([^<]*)"
 )
 _BOX = re.compile(r"\\(?:boxed|fbox) ?\{")
 _LONGEST_BOX = 1000
+
+
+def marker(nouns: str) -> str:
+    """A pattern for "The answer is", "Answer:", the tag <answer>, or "Final answer" as a heading.
+
+    `nouns` matches what may stand in place of "answer".
+    """
+    return (
+        rf"(?i:(?<!this )(?:answer|\bans\b\.?|{nouns})"
+        r"(?: to (?:the|this|your) (?:question|problem))?"
+        r"[*_\s\"']{0,3}(?:is\b|(?:would|will|must|should) be\b|[:=：→])"
+        rf"[\s:*_}}{_EMOJI}]*+(?:(?:option|choice|letter)\s+)?"
+        rf"|<answer>\s*+|<\|begin_of_box\|>|{_HEADING}\n\s*+|答案[是为：:]{{1,2}})"
+    )
 
 
 def last_box(text: str) -> Span | None:

@@ -6,8 +6,12 @@ import re
 from catto_jax.data.records import Sample
 
 _NAME = r"(?:\w{1,12}:)?(?:think|thinking|thought)"
-OPENING_TAG = re.compile(rf"(?i:<{_NAME}>)|\[THINK\]|◁think▷|<\|channel\|>analysis")
-CLOSING_TAG = re.compile(rf"(?i:</{_NAME}>)|\[/THINK\]|◁/think▷|<\|channel\|>final<\|message\|>")
+OPENING_TAG = re.compile(
+    rf"(?i:<{_NAME}>)|\[THINK\]|◁think▷|<\|(?:channel\|>analysis|begin_of_thought\|>)"
+)
+CLOSING_TAG = re.compile(
+    rf"(?i:</{_NAME}>)|\[/THINK\]|◁/think▷|<\|(?:channel\|>final<\|message|end_of_thought)\|>"
+)
 _TAG = re.compile(f"(?P<opens>{OPENING_TAG.pattern})|{CLOSING_TAG.pattern}")
 
 

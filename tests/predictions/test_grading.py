@@ -297,3 +297,86 @@ def test_any_text_can_be_graded():
     for _ in range(2000):
         text = "".join(rng.choices(parts, k=rng.randint(1, 14)))
         assert grade(text, ["12"])[2] in (True, False)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "**Answer:** She has 18 left after 4 days",
+        "**Final Answer:** She makes $18 from 9 eggs in 2 days.",
+        "She works 3 days for $18.",
+        "The first option is 12 dollars and the second 30, so she saves 18.",
+        "His guess is 12. The total is 18.",
+        "Guess: 18\nProbability: 0.9",
+        "Answer: 3 eggs × $6 = $18",
+        "Answer: 9 eggs * $2/egg = $18.",
+        "Answer: 20% of 90 = 18",
+        "Answer: 18 (3 × 3 = 9 eggs at $2)",
+        "The answer is 18. 20 - 18 = 2 are left.",
+        "The answer is 36 / 2",
+        "**18**\n\nShe sells 9 eggs at $2 each.",
+        "1.\nShe sells 9 eggs, which makes 18.",
+        "She has 18 eggs.\n\nCheck: 18 - 9 = 9",
+        "Note: she has 18.",
+        "She pays 18. Confidence: 90%",
+        "She pays 18.\n\nWould you like 2 more examples?",
+        "### ✅ Final Answer\n18 eggs, 2 days",
+        "Ans: 18 eggs, 2 days",
+        r"\textbf{Answer:} 18 eggs, 2 days",
+        r"\boxed{\color{red}{18}}",
+        "<|begin_of_thought|>The answer is 12<|end_of_thought|> 18",
+    ],
+)
+def test_the_answer_among_other_numbers(text):
+    assert grade(text, ["18"])[0] == "18"
+
+
+@pytest.mark.parametrize(
+    ("asked", "number"),
+    [
+        ("She has 12 books. When is she done?", "4"),
+        ("She has 3 shelves. How many days does she need?", "4"),
+        ("How many books does she read in 4 days?", "12"),
+    ],
+)
+def test_the_question_shows_which_number_of_a_sentence_is_the_answer(asked, number):
+    question, text = OpenQuestion(0, "", asked, ("4",)), "She reads 12 books in 4 days."
+    sample = Sample(text, [-1], [len(text)])
+    assert Grader([question], AnswerOptions()).grade(question, sample).answer == number
+
+
+@pytest.mark.parametrize(
+    ("text", "gold", "right"),
+    [
+        (r"\boxed{x-2}", "x+2", False),
+        (r"\boxed{y = x + 2}", "x+2", True),
+        (r"\boxed{2x+5}", "2x", False),
+        (r"\boxed{[2,3)}", "(2, 3)", False),
+        (r"\boxed{\left(2,3\right)}", "(2, 3)", True),
+        (r"\boxed{45^{\circ}}", r"45^\circ", True),
+        ("The answer is $x^2-1$", "x^2+1", False),
+        ("The answer is $x^2 + 1$.", "x^2+1", True),
+        (r"\boxed{\text{the 1990s}}", "1990s", True),
+        ("The answer is minus 5", "5", False),
+        ("Paris. My answer is based on maps.", "Paris", True),
+    ],
+)
+def test_signs_and_brackets_count_in_a_formula(text, gold, right):
+    assert grade(text, [gold])[2] == right
+
+
+@pytest.mark.parametrize(
+    ("text", "letter"),
+    [
+        ("I would go with B.", "B"),
+        ("B - whale", "B"),
+        ("Therefore, **B**.", "B"),
+        ("The correct letter is B.", "B"),
+        ("Answer: ✅ B", "B"),
+        ("The answer is A? No. The final answer is B.", "B"),
+        ("It is not **A**.", None),
+        ("It is A fish.", None),
+    ],
+)
+def test_letters_in_sentences(text, letter):
+    assert grade(text, "B", ["trout", "whale", "cod"])[0] == letter

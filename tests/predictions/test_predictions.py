@@ -177,12 +177,14 @@ def test_a_harness_log(read, line, label):
     assert found.values[0, :2].tolist() == [-3.5, -0.5]
 
 
-@pytest.mark.parametrize("form", ["named", "listed", "absent"])
+@pytest.mark.parametrize("form", ["named", "listed", "absent", "with a context"])
 def test_the_requests_for_mutual_information_are_no_options(read, form):
     line = sample("1", 1.0) | {"acc_mutual_info": 0.0}
     calls = [(context, text) for context in ("Q:", "") for text in (" 7", " no", " so")]
     named = {f"gen_args_{i}": {"arg_0": a, "arg_1": b} for i, (a, b) in enumerate(calls)}
-    line["arguments"] = {"named": named, "listed": calls, "absent": None}[form]
+    prompted = [(context or "A:", text) for context, text in calls]
+    forms = {"named": named, "listed": calls, "absent": None, "with a context": prompted}
+    line["arguments"] = forms[form]
     line["filtered_resps"] += [["-9.0", "False"]] * 3
     assert read([line]).values.tolist() == [[-3.5, -0.5, -2.0]]
 
