@@ -28,6 +28,7 @@ _OF_BOTH = {"columns", "choices", "question_template", "plain", "answer_cue", "s
 _OF_SCORE = {"answer_by", "as_chat", "length_norm", "max_length", "cape", "keep"}
 _OF_GENERATE = {"grade", "answer_pattern", "max_new_tokens", "one_line", "stop", "num_samples"}
 _OF_GENERATE |= {"temperature", "top_k", "top_p", "seed", "num_beams", "contrastive", "batch_size"}
+_NOT_DECIDING = {"seed", "batch_size"}  # A user may take them for flags of scoring too.
 _SETTINGS = {"data", *_OF_BOTH, *_OF_SCORE, *_OF_GENERATE}
 
 # A source, a flag file's name, or a mapping of `data` and other settings.
@@ -198,7 +199,7 @@ def _generates(data: Source, given: Mapping[str, Any], inherited: Mapping[str, A
             f"--{scoring[0]} is for scoring options, and --{generating[0]} for generating "
             "answers. Keep one kind."
         )
-    if generating:
+    if set(generating) - _NOT_DECIDING:
         return True
     reading = {k: v for k, v in {**inherited, **given}.items() if k in _OF_BOTH | _OF_SCORE}
     reading = {k: v for k, v in reading.items() if k not in ("shots", "shot_data", "answer_cue")}
@@ -207,6 +208,11 @@ def _generates(data: Source, given: Mapping[str, Any], inherited: Mapping[str, A
         raise UserError(
             f"--{scoring[0]} is for scoring options, and {data} lists none. Remove that flag to "
             "generate answers, or name the options with --columns or --choices."
+        )
+    if generating and not is_open:
+        raise UserError(
+            f"--{generating[0]} is for generating answers, and {data} would be scored. Remove that "
+            "flag or, to generate, add --max_new_tokens."
         )
     return is_open
 

@@ -163,7 +163,8 @@ def _flags_in(path: Path) -> Iterator[str]:
 
 
 def _unquote(value: str) -> str:
-    """Without the quotes and the comment that a shell would have removed."""
+    """Without the quotes, the comment and the closing backslash that a shell would have removed."""
+    value = re.sub(r"\s\\\Z", "", value).rstrip()
     if quoted := re.fullmatch(r"""(["'])(.*)\1(?:\s+#\s.*)?""", value):
         return quoted[2]
     return re.sub(r"\s#\s.*", "", value).rstrip()

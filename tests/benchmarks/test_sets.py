@@ -70,3 +70,16 @@ def test_a_bad_set_is_refused_by_its_name(tmp_path, flags, message):
     (tmp_path / "a.cfg").write_text(flags.replace(" ", "\n"))
     with pytest.raises(UserError, match=f"^The set 'bad': .*{message}"):
         resolve_sets(["q.jsonl", "bad=a.cfg"])
+
+
+def test_a_batch_size_does_not_turn_scoring_into_generating(tmp_path):
+    (tmp_path / "a.cfg").write_text("--data=q.jsonl\n--batch_size=4\n")
+    (tmp_path / "b.cfg").write_text("--data=sums.jsonl\n--batch_size=4\n")
+    assert resolve_sets(["b.cfg"])["b"].generates
+    with pytest.raises(UserError, match="--batch_size is for generating answers"):
+        resolve_sets(["a.cfg"])
+
+
+def test_flags_that_were_pasted_from_a_shell(tmp_path):
+    (tmp_path / "a.cfg").write_text("--data=q.jsonl \\\n--question_template='{question}' \\\n")
+    assert resolve_sets(["a.cfg"])["a"].keywords == {"question_template": "{question}"}

@@ -118,3 +118,16 @@ def test_a_nested_field_that_is_absent_is_named():
 def test_a_right_option_that_is_empty_cannot_be_scored_by_its_text():
     with pytest.raises(UserError, match="right option is empty"):
         read_records(InMemory("rows", rows(["", "x"], 0)), DataOptions(answer_by="text"))
+
+
+def test_lettered_options_that_are_0_and_1_are_no_marks():
+    assert as_scored(rows({"A": 0, "B": 1}, "A", "B")) == [0, 1]
+
+
+def test_a_text_that_two_options_have_names_the_first():
+    assert as_scored(rows(["B", "C", "B"], "B") + rows(BLOOD, "O")) == [0, 0]
+
+
+def test_a_template_with_no_field_is_warned_of(caplog):
+    read_records(InMemory("rows", rows(WORDS, 0)), DataOptions(question_template="Exercise"))
+    assert "every row is asked the same" in caplog.text

@@ -215,3 +215,31 @@ def test_a_cut_inside_a_tools_turn_keeps_the_targets_before_it(usable):
     (example,), _, spell = usable(row, template=WITH_CALLS, limit=28)
     assert spell(example.responses[0]) == "call who</s>\n<turn>t\nAl"
     assert spell(example.responses[0][example.target_masks[0]]) == "call who</s>\n"
+
+
+@pytest.mark.parametrize("opening", [turn("developer", "Brief."), turn("assistant", "Hello.")])
+@pytest.mark.parametrize("prompt", [{}, {"prompt": "Who?"}])
+def test_a_whole_conversation_may_open_with_any_role(opening, prompt):
+    (pair,) = read(prompt | {"chosen": [opening, ASK, YES], "rejected": [opening, ASK, NO]})
+    assert (pair.prompt, pair.chosen, pair.rejected) == ([opening, ASK], [YES], [NO])
+
+
+def test_other_names_for_the_two_roles():
+    (pair,) = read({"messages": [turn("prompter", "Who?"), turn("bot", "Al.")]})
+    assert (pair.prompt, pair.chosen) == ([ASK], [YES])
+
+
+@pytest.mark.parametrize(
+    ("row", "said"),
+    [
+        ({"instruction": "Who?", "context": "I am Al.", **REPLIES}, "'context'"),
+        ({"prompt": "Who?", "input": "I am Al.", **REPLIES}, "'input'"),
+        ({"query": "Who?", "chosen": "It is Al.", "rejected": "It is not."}, "'query'"),
+        ({"context": [ASK], "chosen": "It is Al.", "rejected": "It is not."}, "'context'"),
+        ({"chosen": [BRIEF, ASK, YES], "rejected": [BRIEF, TOLD, NO]}, "only their system text"),
+        ({"instruction": "Who?", "input": "I am Al.", "context": "", **REPLIES}, ""),
+    ],
+)
+def test_a_prompt_that_is_read_in_part_is_warned_of(row, said, caplog):
+    read(row)
+    assert said in caplog.text if said else not caplog.text

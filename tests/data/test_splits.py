@@ -1,6 +1,7 @@
 import pytest
 
 from catto_jax.data.readers.splits import files_in
+from catto_jax.data.readers.storage import read_source
 from catto_jax.runtime.errors import UserError
 
 SHARDS = ["train-00000-of-00002-9a3f00bc12d4e5f6", "train-00001-of-00002-0123456789abcdef"]
@@ -55,3 +56,19 @@ def test_a_split_is_its_own_files_and_no_others(pick, wanted, others, split):
 def test_a_folder_says_how_to_pick(pick, names, split, named):
     with pytest.raises(UserError, match=named):
         pick(names, split)
+
+
+@pytest.mark.parametrize(
+    ("other", "warns"), [("train.csv", True), ("train_100.jsonl", True), ("train2.jsonl", False)]
+)
+def test_a_likely_copy_of_a_split_is_warned_of(tmp_path, caplog, other, warns):
+    for name in ("train.jsonl", other):
+        (tmp_path / name).touch()
+    assert len(files_in(tmp_path, "train", [".jsonl", ".csv"])) == 2
+    assert ("name one file" in caplog.text) == warns
+
+
+def test_a_split_of_one_file_is_warned_of(tmp_path, caplog):
+    (tmp_path / "rows.jsonl").write_text("{}")
+    assert len(list(read_source(f"{tmp_path}/rows.jsonl:200", set(), False))) == 1
+    assert "':200' picks nothing" in caplog.text

@@ -59,7 +59,7 @@ def read_answer(row: Row, options: Sequence[Option]) -> Answer | None:
     }
     readings = {way: each.index(plain) for way, each in spellings.items() if each.count(plain) == 1}
     texts, exact = [option.text for option in options], str(row.fields[field]).strip()
-    if texts.count(exact) == 1:  # "Co" and "CO" may both be options.
+    if exact in texts:  # "Co" and "CO" may both be options. Of equal ones, it names the first.
         readings[TEXT] = texts.index(exact)
     if field in _MEANINGS:
         readings = _only(readings, field)

@@ -89,7 +89,10 @@ def _read_row(row: Row, shared: list[Option]) -> tuple[list[str], int | answers.
             )
     if isinstance(listed, dict) and all(type(mark) in (int, bool) for mark in listed.values()):
         marks = list(listed.values())
-        if set(marks) == {0, 1}:  # TruthfulQA's targets.
+        # {"A": 0, "B": 1} beside an answer lists the options 0 and 1.
+        is_lettered = "".join(listed).upper() == LETTERS[: len(listed)]
+        is_answered = is_lettered and row.first(*answers.FIELDS) is not None
+        if set(marks) == {0, 1} and not is_answered:  # TruthfulQA's targets.
             return _shuffled(row, list(listed), _only_mark(row, marks))
     if isinstance(listed, dict) and listed.keys() == {"choices", "labels"}:  # Those on the Hub.
         marks = row.items("labels", listed["labels"])

@@ -6,7 +6,8 @@ from typing import Any
 from catto_jax.data.readers.rows import Row, parse_cell, plain_label
 from catto_jax.data.records import TOOL_ROLES, Messages, Response
 
-_ROLES = {"human": "user", "gpt": "assistant", "model": "assistant", "observation": "tool"}
+_ROLES = {"human": "user", "prompter": "user", "observation": "tool"}
+_ROLES |= dict.fromkeys(("gpt", "model", "bot", "ai"), "assistant")
 _USUAL_ROLES = {"system", "user", "assistant", "function_call", *TOOL_ROLES, *_ROLES}
 
 

@@ -14,6 +14,8 @@ from catto_jax.data.records import Messages, Pair, Prompt, Request, Response, is
 _CONVERSATIONS = ("conversations", "messages")
 _REQUESTS = ("instruction", "question", "input")
 _PROMPTS = ("prompt", *_CONVERSATIONS, *_REQUESTS)
+_PROMPT_LIKE = (*_REQUESTS, "context", "query", "problem")
+_OPENING_ROLES = ("system", "developer", "user")
 _SYSTEMS = ("system", "system_prompt")
 CONTEXT_FIELDS = (*_SYSTEMS, "history", "chat_history")
 FIELDS = {*_PROMPTS, *_SYSTEMS, "chosen", "rejected", "completion", "output", "history"}
@@ -43,15 +45,30 @@ def read_pairs(rows: Sequence[tuple[Row, str | int]], as_chat: bool) -> list[Pai
     """
     paired = any("rejected" in row.fields for row, _ in rows)
     pairs = [_read_pair(row, row_id, as_chat, paired) for row, row_id in rows]
-    unused = [p.where for (row, _), p in zip(rows, pairs, strict=True) if _prompt_unused(row, p)]
-    if unused:
+    _warn_of_misreadings([(row, pair) for (row, _), pair in zip(rows, pairs, strict=True)])
+    return pairs
+
+
+def _warn_of_misreadings(read: Sequence[tuple[Row, Pair]]) -> None:
+    if unused := [pair.where for row, pair in read if _prompt_unused(row, pair)]:
         _log.warning(
             "%d row(s) have a prompt that is in no turn of their conversation (first: %s). The "
             "conversation is used. To add the prompt to it, write the prompt as messages.",
             len(unused),
             unused[0],
         )
-    return pairs
+    elif unread := [(name, pair.where) for row, pair in read if (name := _unread_field(row, pair))]:
+        _log.warning(
+            "%d row(s) have a field, %r, that the model is not shown (first: %s). If it should be, "
+            "make it part of 'prompt', or pass --columns 'prompt=%s'.",
+            *(len(unread), *unread[0], unread[0][0]),
+        )
+    if parted := [pair.where for _, pair in read if _parts_at_request(pair)]:
+        _log.warning(
+            "%d pair(s) share only their system text, so their requests count as parts of the "
+            "responses (first: %s). Give both conversations one request.",
+            *(len(parted), parted[0]),
+        )
 
 
 def _read_pair(row: Row, row_id: str | int, as_chat: bool, paired: bool) -> Pair:
@@ -137,7 +154,7 @@ def _split_chats(
     row: Row, prompt: Prompt | None, chats: list[Messages]
 ) -> tuple[Messages, list[Response]]:
     """Responses may repeat the whole conversation, beside a prompt field or without one."""
-    repeats = [bool(chat) and chat[0]["role"] in ("system", "user") for chat in chats]
+    repeats = [_is_whole_conversation(chat, prompt) for chat in chats]
     if prompt is not None and not any(repeats):
         return _as_messages(prompt), [*chats]
     if not any(chats):
@@ -153,6 +170,16 @@ def _split_chats(
     return _joined(prompt, opening) if isinstance(prompt, list) else opening, replies
 
 
+def _is_whole_conversation(chat: Messages, prompt: Prompt | None) -> bool:
+    """One may open with the assistant's greeting. Then it holds the request, unlike a reply."""
+    if chat and chat[0]["role"] in _OPENING_ROLES:
+        return True
+    requests = [_key(turn) for turn in chat if turn["role"] == "user"]
+    if prompt is None or isinstance(prompt, list):
+        return prompt is None and bool(requests)
+    return _key(_as_messages(prompt)[0]) in requests
+
+
 def _shared_turns(chats: list[Messages]) -> int:
     """The prompt is the turns that all share, up to the last that is not the assistant's.
 
@@ -163,7 +190,7 @@ def _shared_turns(chats: list[Messages]) -> int:
         if turns[0] != turns[-1]:
             break
         role = turns[0]["role"]
-        if role in ("system", "user") or (role != "assistant" and len(chats) > 1):
+        if role in _OPENING_ROLES or (role != "assistant" and len(chats) > 1):
             shared = number
     return shared
 
@@ -202,6 +229,29 @@ def _prompt_unused(row: Row, pair: Pair) -> bool:
         return False
     texts = [turn["content"].strip() for turn in pair.prompt]
     return not any(given.strip() in text or (text and text in given) for text in texts)
+
+
+def _unread_field(row: Row, pair: Pair) -> str:
+    """One that looks like a part of the prompt, and is not in it."""
+    if not pair.prompt:  # The row is left out.
+        return ""
+    shown = [turn["content"].strip() for turn in _as_messages(pair.prompt)]
+    for name in _PROMPT_LIKE:
+        given = row.fields.get(name)
+        if isinstance(given, list) and given and isinstance(given[-1], dict):  # Messages.
+            given = given[-1].get("content")
+        elif holds_messages(row, name):
+            continue
+        if isinstance(given, str) and not any(given.strip() in text for text in shown):
+            return name
+    return ""
+
+
+def _parts_at_request(pair: Pair) -> bool:
+    return any(
+        isinstance(reply, list) and reply[:1] and reply[0]["role"] == "user"
+        for reply in pair.responses
+    )
 
 
 def _split_text(row: Row, texts: list[str]) -> tuple[str, list[Response]]:

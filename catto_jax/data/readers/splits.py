@@ -31,6 +31,7 @@ def files_in(folder: Path, split: str, suffixes: Collection[str]) -> list[Path]:
     if not found:
         raise UserError(f"{folder} has no {split or 'data'} files. Name a file.")
     _refuse_reruns(folder, found)
+    _warn_of_copies(folder, found)
     if len(found) > 1:
         shown = ", ".join(map(str, found[:5])) + (", ..." if len(found) > 5 else "")
         _log.info("%s: reading %d files (%s).", folder, len(found), shown)
@@ -98,6 +99,19 @@ def _names(file: Path) -> set[str]:
     if log := HARNESS_LOG.match(file.name):
         return names | {_name(log["task"])}
     return names | {_SHARD.sub("", name) for name in names}
+
+
+def _warn_of_copies(folder: Path, files: list[Path]) -> None:
+    """Beside train.jsonl, train.csv and train_100.jsonl are more likely copies than shards."""
+    whole = {(file.parent, _name(file.stem)): file for file in files}
+    for file in files:
+        other = whole.get((file.parent, _SHARD.sub("", _name(file.stem))), file)
+        if other != file:
+            _log.warning(
+                "%s: both %s and %s are read. If one repeats the other's rows, name one file.",
+                *(folder, other, file),
+            )
+            return
 
 
 def _refuse_reruns(folder: Path, files: list[Path]) -> None:

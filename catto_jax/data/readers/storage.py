@@ -7,6 +7,7 @@ and leaves values as they were typed. All else goes through `datasets`.
 import dataclasses
 import functools
 import json
+import logging
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -23,6 +24,8 @@ _JSON = (".jsonl", ".json", ".ndjson")
 _TABLES = (".csv", ".tsv", ".txt")
 _ARROW = (".parquet", ".arrow")
 SUFFIXES = _JSON + _TABLES + _ARROW
+
+_log = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -47,6 +50,12 @@ def read_source(source: Source, names: set[str], numbered: bool) -> Iterator[tup
     if not path.exists() and ":" in source:
         name, _, split = source.rpartition(":")
         path = files.local_path(name)
+    if split and path.is_file() and path.suffix.lower() in (*_TABLES, *_JSON):
+        _log.warning(
+            "%s is one file, so ':%s' picks nothing and all of it is read. For some of its rows, "
+            "write a slice such as [:200].",
+            *(path, split),
+        )
     if path.is_file() and path.suffix.lower() in {*_TABLES, *_JSON} - {".json"}:
         _check_lines(path)
     if path.is_dir() and not is_saved_dataset(path):

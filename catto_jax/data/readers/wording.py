@@ -1,5 +1,7 @@
 """A question's text, from a template and a row's fields."""
 
+import functools
+import logging
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -12,6 +14,8 @@ from catto_jax.data.readers.tables import field_name
 _QUESTION = ("question", "question_stem", "question.stem", "ctx", "problem")
 PLACEHOLDER = re.compile(r"\{([\w ]+)\}")
 
+_log = logging.getLogger(__name__)
+
 
 class Wording:
     """In the template, `{name}` stands for a field and `{choices}` for the lettered options."""
@@ -22,6 +26,8 @@ class Wording:
         self.fields = {"context", *_QUESTION, *self._named}
         self.places_context = not self._named.isdisjoint(CONTEXT_FIELDS)
         self.lists_options = "choices" in self._named
+        if not self._named:
+            _warn_of_constant(template)
 
     def fill(self, row: Row, options: Sequence[str], more: Mapping[str, Any] = {}) -> str:
         question = row.first(*_QUESTION)
@@ -50,3 +56,12 @@ class Wording:
         if isinstance(tools := from_cell(row.first("tools")), list):
             parts += ["Tools:" if tools else "Tools: none", *tools]
         return "".join(f"{part}\n" for part in parts if part)
+
+
+@functools.cache  # A source is read several times.
+def _warn_of_constant(template: str) -> None:
+    _log.warning(
+        "--question_template is %r, which has no {question}, so every row is asked the same. In a "
+        "flag file, put a template that holds ' # ' in quotes.",
+        template[:80],
+    )
