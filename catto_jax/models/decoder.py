@@ -13,7 +13,7 @@ from catto_jax.data.packing import Batch
 from catto_jax.models import litcab
 from catto_jax.models.attention import NO_WINDOW, attend, lay_out
 from catto_jax.models.head import TokenStats, chunked_stats
-from catto_jax.models.layers import Block, Hidden, KeysValues, RMSNorm, declare
+from catto_jax.models.layers import Block, Hidden, KeysValues, RMSNorm, Slots, at_slots, declare
 from catto_jax.models.precision import project, soft_cap
 from catto_jax.models.sharding import constrain
 from catto_jax.models.spec import ModelSpec
@@ -69,12 +69,15 @@ class Decoder(nnx.Module):
 
     def target_states(self, batch: Batch) -> Float[Array, "rows targets embed"]:
         """The last hidden state that predicts each target. A spec with a trunk starts after it."""
-        hidden, _ = self.hidden_states(
-            batch, range(self.spec.architecture.layers)[self.spec.trunk_layers :]
-        )
-        return self.norm(jnp.take_along_axis(hidden, batch.sources[..., None], axis=1))
+        span = range(self.spec.architecture.layers)[self.spec.trunk_layers :]
+        # Among a few layers, what the last one saves is worth compiling it apart.
+        if span.start and batch.sources.shape[1] < batch.tokens.shape[1]:
+            return self.norm(self.hidden_states(batch, span, batch.sources)[0])
+        return self.norm(at_slots(self.hidden_states(batch, span)[0], batch.sources))
 
-    def hidden_states(self, batch: Batch, span: range | None = None) -> tuple[Hidden, KeysValues]:
+    def hidden_states(
+        self, batch: Batch, span: range | None = None, only: Slots | None = None
+    ) -> tuple[Hidden, KeysValues]:
         """`run_layers` on packed rows."""
         layout = lay_out(self.spec, batch.positions, batch.ends)
         x = batch.states if span and span.start else self.embed(batch.tokens)
@@ -83,7 +86,7 @@ class Decoder(nnx.Module):
         def mix(window: Array, _: Any, q: Array, k: Array, v: Array) -> Array:
             return attend(self.spec, q, k, v, layout, window)
 
-        return self.run_layers(x, batch.positions, mix, span=span)
+        return self.run_layers(x, batch.positions, mix, span=span, only=only)
 
     def run_layers(
         self,
@@ -92,10 +95,12 @@ class Decoder(nnx.Module):
         mix: Callable[..., Array],
         cache: Any = None,
         span: range | None = None,
+        only: Slots | None = None,
     ) -> tuple[Hidden, KeysValues]:
         """The output of all layers or a `span` of them, and each one's keys and values.
 
-        A layer attends with `mix(its window, its part of cache, queries, keys, values)`.
+        A layer attends with `mix(its window, its part of cache, queries, keys, values)`. With
+        `only`, the output is that of those slots, and the keys and values are the last layer's.
         """
         spec, arch = self.spec, self.spec.architecture
         # Layers share one or two sets of RoPE frequencies: take the sines once for each set.
@@ -105,23 +110,36 @@ class Decoder(nnx.Module):
         rope_of_layer = jnp.array([ropes.index(rope) for rope in arch.rope_frequencies])
         windows = jnp.array([window or NO_WINDOW for window in arch.windows])
         graph, states = nnx.split(self.layers)
+        narrow = spec.on_cpu and any(each.dtype != jnp.float32 for each in jax.tree.leaves(states))
 
-        def layer(x: Hidden, each: tuple[Array, Any, Any]) -> tuple[Hidden, KeysValues]:
+        def of_layer(i: Array, stack: Array) -> Array:
+            if narrow and stack.dtype != jnp.float32:
+                # XLA on a CPU would convert the whole stack to float32, ahead of the loop.
+                stack, i = jax.lax.optimization_barrier((stack, i))
+            # Counted from the top, as a trunk's layers have no adapters.
+            return stack[len(stack) - arch.layers + i]
+
+        def layer(
+            x: Hidden, each: tuple[Array, Any, Any], only: Slots | None = None
+        ) -> tuple[Hidden, KeysValues]:
             i, state, cached = each
-            if state is None:  # Counted from the top, as a trunk's layers have no adapters.
-                state = jax.tree.map(lambda stack: stack[len(stack) - arch.layers + i], states)
+            if state is None:
+                state = jax.tree.map(functools.partial(of_layer, i), states)
             turn = cos[rope_of_layer[i]], sin[rope_of_layer[i]]
             own_mix = functools.partial(mix, windows[i], cached)
-            x, keys_values = nnx.merge(graph, state)(x, turn, own_mix)
+            x, keys_values = nnx.merge(graph, state)(x, turn, own_mix, only)
             return constrain(x, spec.mesh, "rows", None, None), keys_values
 
         # Norms and activations are always computed again: that is cheaper than storing them.
         keep = jax.checkpoint_policies.save_only_these_names(*(() if spec.remat else ("costly",)))
         layer = jax.checkpoint(layer, policy=keep, prevent_cse=False)
         numbers = jnp.array(span or range(arch.layers))
-        return jax.lax.scan(
-            layer, x, (numbers, states if len(numbers) == arch.layers else None, cache)
-        )
+        if only is not None:
+            if len(numbers) > 1:
+                x, _ = jax.lax.scan(layer, x, (numbers[:-1], None, None))
+            return layer(x, (numbers[-1], None, None), only)
+        scanned = states if len(numbers) == arch.layers and not narrow else None
+        return jax.lax.scan(layer, x, (numbers, scanned, cache))
 
     def embed(self, tokens: Int[Array, "rows slots"]) -> Hidden:
         arch = self.spec.architecture

@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 from flax import nnx
 from jax.ad_checkpoint import checkpoint_name
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 from catto_jax.models.precision import project
 from catto_jax.models.sharding import Axes, constrain, sharding_for
@@ -23,6 +23,7 @@ Angles = Float[Array, "rows slots half_head"]
 Heads = Float[Array, "rows slots heads head"]
 Mix = Callable[[Heads, Heads, Heads], Heads]  # Attention itself, from queries, keys and values.
 KeysValues = tuple[Heads, Heads]
+Slots = Int[Array, "rows targets"]
 
 _ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "silu": jax.nn.silu,
@@ -82,6 +83,10 @@ def rotate(x: Heads, turn: tuple[Angles, Angles]) -> Heads:
     return jnp.concatenate([a * cos - b * sin, b * cos + a * sin], axis=-1)
 
 
+def at_slots(x: Hidden, slots: Slots | None) -> Hidden:
+    return x if slots is None else jnp.take_along_axis(x, slots[..., None], axis=1)
+
+
 class Attention(nnx.Module):
     def __init__(self, spec: ModelSpec) -> None:
         self.spec, arch = spec, spec.architecture
@@ -96,7 +101,7 @@ class Attention(nnx.Module):
             self.q_norm, self.k_norm = RMSNorm(spec, arch.head_size), RMSNorm(spec, arch.head_size)
 
     def __call__(
-        self, x: Hidden, turn: tuple[Angles, Angles], mix: Mix
+        self, x: Hidden, turn: tuple[Angles, Angles], mix: Mix, only: Slots | None = None
     ) -> tuple[Hidden, KeysValues]:
         spec, arch = self.spec, self.spec.architecture
 
@@ -108,7 +113,7 @@ class Attention(nnx.Module):
         if arch.qk_norms:
             q, k = self.q_norm(q), self.k_norm(k)
         q, k = rotate(q, turn) * arch.query_scale, rotate(k, turn)
-        return self.o_proj(mix(q, k, v).reshape(*x.shape[:2], -1)), (k, v)
+        return self.o_proj(at_slots(mix(q, k, v).reshape(*x.shape[:2], -1), only)), (k, v)
 
 
 class Mlp(nnx.Module):
@@ -134,9 +139,11 @@ class Block(nnx.Module):
             self.pre_feedforward_layernorm, self.post_feedforward_layernorm = norm(), norm()
 
     def __call__(
-        self, x: Hidden, turn: tuple[Angles, Angles], mix: Mix
+        self, x: Hidden, turn: tuple[Angles, Angles], mix: Mix, only: Slots | None = None
     ) -> tuple[Hidden, KeysValues]:
-        attended, keys_values = self.self_attn(self.input_layernorm(x), turn, mix)
+        """With `only`, the output is that of those slots. The others give just keys and values."""
+        attended, keys_values = self.self_attn(self.input_layernorm(x), turn, mix, only)
+        x = at_slots(x, only)
         if self.output_norms:
             x += self.post_attention_layernorm(attended)
             x += self.post_feedforward_layernorm(self.mlp(self.pre_feedforward_layernorm(x)))
