@@ -69,7 +69,14 @@ def _lines(model: LanguageModel | HostedModel, content: ToScore, journal: Journa
 
         asked, listed = content.askings(), options.top_logprobs
         return content.lines(hosted_scoring.score_replies(model, asked, journal, listed))
-    scorer = Scorer(model, journal, max_length=options.max_length, layer=options.litcab)
+    scorer = Scorer(
+        model,
+        journal,
+        max_length=options.max_length,
+        layer=options.litcab,
+        cache_dir=options.cache_dir,
+        lora_layers=options.lora_layers,
+    )
     if not content.holds_pairs:
         return content.lines(scorer.replies(content.askings(), options.length_norm))
     lines = scorer.pairs(cast(list[Pair], content.records))

@@ -110,6 +110,19 @@ def option_examples(
     return examples
 
 
+def with_every_option(
+    pairs: Sequence[Example], records: Records, encoder: Encoder, limit: int, cache: Path | None
+) -> list[Example]:
+    """The pairs and, where one was made of a question, all the replies that a seed could draw."""
+    questions = (record for record in records if isinstance(record, Question))
+    exchanges = [Exchange(q.prompt, q.replies, {}, q.where, True) for q in questions]
+    cut = (truncate(each, limit) for each in tokenize(exchanges, encoder, cache))
+    whole = collections.defaultdict(list)
+    for example in filter(None, cut):
+        whole[example.prompt.tobytes()].append(example)
+    return [each for pair in pairs for each in whole.get(pair.prompt.tobytes(), [pair])]
+
+
 def usable_pairs(
     source: str, records: Records, encoder: Encoder, max_length: int, cache: Path | None, seed: int
 ) -> tuple[list[Example], Tally]:

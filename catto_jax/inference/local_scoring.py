@@ -1,5 +1,6 @@
 """Log-probabilities from a model on this machine's devices."""
 
+import dataclasses
 import hashlib
 import logging
 from collections.abc import Sequence, Sized
@@ -14,7 +15,10 @@ from catto_jax.data.records import Pair, Question, Scored, is_blank
 from catto_jax.inference.forward import response_logps
 from catto_jax.inference.journal import NO_JOURNAL, Journal
 from catto_jax.inference.loading import LanguageModel
+from catto_jax.inference.state_cache import StateCache
+from catto_jax.inference.trunk import Trunk, trunk_layers
 from catto_jax.models import litcab
+from catto_jax.runtime import files
 
 _log = logging.getLogger(__name__)
 
@@ -62,9 +66,14 @@ class Scorer:
         *,
         max_length: int = 0,
         layer: str = "",
+        cache_dir: str = "",
+        lora_layers: int = 0,
     ) -> None:
         self._model, self._journal, self._spec = model.open(), journal, model.limited_to(max_length)
         self._layer = litcab.load(layer, model) if layer else {}
+        frozen = trunk_layers(self._spec, lora_layers)
+        self._spec = dataclasses.replace(self._spec, trunk_layers=frozen)
+        self._cache = files.shared_path(cache_dir) if cache_dir and frozen else None
 
     def pairs(self, pairs: Sequence[Pair]) -> list[dict[str, Any]]:
         whole = pair_examples(as_pairs(pairs, seed=0), self._model.encoder, None)
@@ -95,11 +104,16 @@ class Scorer:
         scored = [example for example in examples if example]
         self._model.check_tokens(scored)
         _log.info("Scoring with %s in %s.", self._model.name, self._spec.dtype)
+        model, states = self._model.for_scoring(self._spec), None
+        if self._cache:
+            states = StateCache(self._cache, model, self._model.fingerprint)
+            states.require_room(scored)
         logps = response_logps(
-            self._model.for_scoring(self._spec),
+            model,
             scored,
             "scoring",
             self._layer or None,
+            with_states=Trunk(model, states),
             journal=self._journal,
             identity=self._journal.path and self._identity(),
         )

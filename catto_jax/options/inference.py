@@ -51,6 +51,20 @@ class ScoreOptions(AdjustedOptions, ShotOptions, DataOptions, ReplyOptions):
     keep: tuple[str, ...] = option((), "Fields to copy to the output, for `evaluate --by`.")
     cape: bool = option(False, "Average over every rotation of the options' order.")
     top_logprobs: int = option(20, "Tokens that an endpoint is asked to list.", at_least=1)
+    cache_states: bool = option(False, "Share the lower layers' output with runs, in --cache_dir.")
+    cache_dir: str = option("", "With --cache_states, the folder that those runs were given.")
+    lora_layers: int = option(
+        0, "With --cache_states, the last layers, which those runs adapt.", at_least=0
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.cache_states == bool(self.cache_dir) == bool(self.lora_layers):
+            raise UserError(
+                "--cache_states, --cache_dir and --lora_layers go together: give those of the run."
+            )
+        if self.cache_states and self.base_url:
+            raise UserError("--cache_states needs hidden states, which no endpoint gives.")
 
 
 def num_samples_option(default: int, at_least: int = 1) -> Any:

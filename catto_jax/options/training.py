@@ -116,6 +116,9 @@ class ObjectiveOptions(Options):
         one_of=("sigmoid", "ipo", "hinge", "robust", "sigmoid_norm", "apo_zero", "simpo"),
     )
     dpo_weight: float = option(1.0, "The preference loss's weight.", at_least=0)
+    dpo_scheduler_type: str = option(
+        "constant", "How that weight falls to 0 over the run.", one_of=_SCHEDULES
+    )
     label_smoothing: float = option(
         0.0,
         "For robust and simpo: the share of pairs that are the wrong way round.",
@@ -195,6 +198,12 @@ class TrainOptions(ClusterOptions, ObjectiveOptions, TuningOptions, DataOptions,
 
     eval_steps: int = option(
         0, "Updates between evaluations; 0 is before and after only.", at_least=0, may_change=True
+    )
+    gradient_steps: int = option(
+        200,
+        "Updates between measuring each term's gradient; 0 never does.",
+        at_least=0,
+        may_change=True,
     )
     save_model: bool = option(True, "Export the model when the run ends.", may_change=True)
     export_dtype: str = _export_dtype()

@@ -27,6 +27,7 @@ _CURVES = {
     "logps/chosen": "Log-probability of the chosen response",
     "grad_norm": "Gradient norm",
 }
+_TOKEN_FIGURES = {"confidence": "confidence", "token_accuracy": "accuracy", "z": "z"}
 _MAIN = {
     "n": "n",
     "accuracy": "Accuracy",
@@ -78,7 +79,36 @@ def training_section(runs: Mapping[str, plots.History]) -> Section:
     captions = {"loss": "Loss"} | term_headings(logged)
     captions |= {key: caption for key, caption in _CURVES.items() if key in logged}
     curves = {caption: plots.curve(runs, key) for key, caption in captions.items()}
-    return "Training", [curves, "Each term is shown before its weight."]
+    return "Training", [curves, "Each term is shown before its weight.", *_diagnostics(runs)]
+
+
+def _diagnostics(runs: Mapping[str, plots.History]) -> Iterator[Block]:
+    """For each run, a figure of each kind, with a line for each quantity."""
+
+    def figures(caption: str, names: Mapping[str, str], log: bool = False) -> dict[str, Figure]:
+        found = {}
+        for label, history in runs.items():
+            if lines := {n: key for key, n in names.items() if any(key in x for x in history)}:
+                title = f"{caption}: {label}" if len(runs) > 1 else caption
+                found[title] = plots.quantities(history, lines, log)
+        return found
+
+    def of_terms(group: str) -> dict[str, str]:
+        keys = (key for history in runs.values() for line in history for key in line)
+        return {key: key.removeprefix(group) for key in keys if key.startswith(group)}
+
+    if tokens := figures("Confidence and accuracy", _TOKEN_FIGURES):
+        yield tokens
+        yield (
+            "Means over the chosen answers' tokens, before each update. A calibrated model's "
+            "confidence follows its accuracy. CATTO's term pulls confidence towards z instead."
+        )
+    if norms := figures("Each term's gradient norm", of_terms("grad_norms/"), log=True):
+        yield norms | figures("Cosine with the preference term", of_terms("grad_cosines/"))
+        yield (
+            "Each gradient includes its term's weight, so the largest steers the update. At a "
+            "cosine of 1 a term does the preference term's work, and at −1 it undoes it."
+        )
 
 
 def term_headings(keys: Iterable[str]) -> dict[str, str]:

@@ -46,6 +46,10 @@ class EvalSet:
         return isinstance(self.content.records[0], Pair)
 
     @property
+    def generates(self) -> bool:
+        return isinstance(self.content, ToAnswer)
+
+    @property
     def fingerprint(self) -> str:
         """Stored results carry it, so a setting counts only where it is not the default."""
         content, tokens = self.content, fingerprint(self.examples)

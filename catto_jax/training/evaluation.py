@@ -23,6 +23,7 @@ from catto_jax.inference.forward import (
 from catto_jax.inference.loading import OtherWeights
 from catto_jax.inference.local_scoring import scored_options
 from catto_jax.inference.scoring import ToScore
+from catto_jax.inference.trunk import Trunk
 from catto_jax.models import identity
 from catto_jax.models.decoder import Model
 from catto_jax.models.head import TokenStats
@@ -35,7 +36,6 @@ from catto_jax.training.job import Job
 from catto_jax.training.objective import Coefficients, Metrics, Programs, pair_metrics
 from catto_jax.training.reference import Reference
 from catto_jax.training.trained import merged_weights
-from catto_jax.training.trunk import Trunk
 from catto_jax.training.unpacking import PairTable, packed_sides, tabulate, unpack
 
 

@@ -16,14 +16,15 @@ from catto_jax.benchmarks import (
     naming_set,
     read_set,
 )
-from catto_jax.data.examples import Tally, answer_of, usable_pairs
+from catto_jax.data.examples import Tally, answer_of, usable_pairs, with_every_option
 from catto_jax.data.order import Order
-from catto_jax.data.packing import Shape, fingerprint
+from catto_jax.data.packing import Example, Shape, fingerprint
 from catto_jax.data.readers.sources import Records, read_records
 from catto_jax.data.readers.storage import Source
 from catto_jax.data.records import Pair, Question
 from catto_jax.inference.batching import choose_shape
 from catto_jax.inference.loading import LanguageModel
+from catto_jax.inference.trunk import trunk_layers
 from catto_jax.models.lora import trainable_shapes
 from catto_jax.models.sharding import device_bytes
 from catto_jax.models.spec import ModelSpec
@@ -90,6 +91,7 @@ class Job:
     order: Order
     eval_sets: list[EvalSet]
     cache: Path | None
+    to_cache: list[Example]  # Of the training data, those whose frozen states are kept.
     tallies: list[Tally]
     warnings: list[str]
     set_flags: dict[str, str]  # As flag files, of the sets that were given as settings.
@@ -201,6 +203,12 @@ def prepare_job(setup: Setup, inputs: Inputs, folder: RunFolder | None, old: Rec
         for step in range(order.steps_to_see_all)
     ]
     shape = choose_shape(spec, groups, options.row_length)
+    to_cache = []
+    if options.cache_states:
+        steps_made = range(1, min(options.max_steps, order.steps_to_see_all) + 1)
+        seen = list({id(pair): pair for step in steps_made for pair in order.batch(step)}.values())
+        to_cache = with_every_option(seen, inputs.records, model.encoder, spec.max_length, cache)
+        model.check_tokens(to_cache)
     remat = options.remat == "always"
     if options.remat == "auto":
         remat = any(hosts.gather(needs_remat(spec, shape, device_bytes())))
@@ -235,6 +243,7 @@ def prepare_job(setup: Setup, inputs: Inputs, folder: RunFolder | None, old: Rec
         order=order,
         eval_sets=eval_sets,
         cache=cache,
+        to_cache=to_cache,
         tallies=[tally, *(each.tally for each in eval_sets)],
         warnings=overlap_warnings(inputs.records, sets),
         set_flags={
@@ -246,12 +255,9 @@ def prepare_job(setup: Setup, inputs: Inputs, folder: RunFolder | None, old: Rec
 
 
 def with_lora(spec: ModelSpec, options: TrainOptions) -> ModelSpec:
-    layers = spec.architecture.layers
-    if options.lora_layers > layers:
-        raise UserError(f"--lora_layers={options.lora_layers}: the model has {layers}. Lower it.")
     return dataclasses.replace(
         spec,
         lora_rank=options.lora_rank,
         lora_alpha=options.lora_alpha,
-        trunk_layers=layers - (options.lora_layers or layers),
+        trunk_layers=trunk_layers(spec, options.lora_layers),
     )

@@ -15,6 +15,7 @@ from catto_jax.options import TrainOptions
 from catto_jax.runtime import files, hosts
 from catto_jax.runtime.progress import SECONDS_BETWEEN_LINES
 from catto_jax.training.folder import RunFolder
+from catto_jax.training.symptoms import LEAST_WINDOW, symptoms
 from catto_jax.training.tensorboard import Board
 from catto_jax.training.wandb_run import WandbRun
 
@@ -31,9 +32,9 @@ def open_logs(
     with contextlib.ExitStack() as held:
         with hosts.sharing_errors():
             if folder and hosts.is_leader():
-                logs: Logs = FileLogs(folder, start, options.max_steps)
+                logs: Logs = FileLogs(folder, start, options)
             else:
-                logs = Logs(start, options.max_steps)
+                logs = Logs(start, options)
             held.callback(logs.close)
             tracker = None
             if options.report_to == "wandb" and hosts.is_leader():
@@ -55,16 +56,16 @@ def _scalars(group: str, values: Mapping[str, Any]) -> dict[str, float]:
 
 
 class Logs:
-    """Holds the lines of this process's updates, and shows the progress."""
+    """Holds the updates' lines, shows the progress, and warns once of each symptom in them."""
 
-    def __init__(self, start: int, max_steps: int) -> None:
+    def __init__(self, start: int, options: TrainOptions) -> None:
         self.history: list[dict[str, Any]] = []
         self.tracker: WandbRun | None = None
         hidden = None if hosts.is_leader() else True
         self._bar = tqdm(
-            desc="training", unit="update", initial=start, total=max_steps, disable=hidden
+            desc="training", unit="update", initial=start, total=options.max_steps, disable=hidden
         )
-        self._max_steps, self._next_line = max_steps, 0.0
+        self._options, self._next_line, self._warned = options, 0.0, set[str]()
 
     def update(self, line: dict[str, Any]) -> None:
         self.history.append(line)
@@ -75,9 +76,11 @@ class Logs:
             status += f", {line['utilisation']:.0%} utilisation"
         self._bar.set_postfix_str(status, refresh=False)
         self._bar.update()
+        if line["step"] % LEAST_WINDOW == 0 or line["step"] == self._options.max_steps:
+            self._warn()
         if time.monotonic() >= self._next_line:
             if self._bar.disable:
-                _log.info("Update %d of %d: %s", line["step"], self._max_steps, status)
+                _log.info("Update %d of %d: %s", line["step"], self._options.max_steps, status)
             self._upload()
             self._next_line = time.monotonic() + SECONDS_BETWEEN_LINES
 
@@ -90,6 +93,12 @@ class Logs:
 
     def close(self) -> None:
         self._bar.close()
+
+    def _warn(self) -> None:
+        for kind, warning in symptoms(self.history, self._options).items():
+            if kind not in self._warned and hosts.is_leader():
+                _log.warning("%s", warning)
+            self._warned.add(kind)
 
     def _plot(self, step: int, scalars: Mapping[str, float]) -> None:
         if self.tracker:
@@ -105,7 +114,7 @@ class FileLogs(Logs):
     Files in a bucket cannot grow, so for such a run they grow here and are copied there.
     """
 
-    def __init__(self, folder: RunFolder, start: int, max_steps: int) -> None:
+    def __init__(self, folder: RunFolder, start: int, options: TrainOptions) -> None:
         history = [line for line in folder.history(start) if line["step"] <= start]
         self._folder, self._scratch = folder, tempfile.TemporaryDirectory()
         self._here = RunFolder(self._scratch.name) if files.is_remote(folder.path) else folder
@@ -113,7 +122,8 @@ class FileLogs(Logs):
         self._lines = self._here.metrics.open("a", encoding="utf-8")
         files.remove(folder.tensorboard)
         self._board = Board(self._here.tensorboard)
-        super().__init__(start, max_steps)
+        super().__init__(start, options)
+        self.history = history
         for line in history:
             self._plot(line["step"], _scalars("train", line))
 

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import itertools
 import logging
 import math
 import time
@@ -10,18 +11,20 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
-import optax
 from tqdm import trange
 
 from catto_jax.data.packing import Batch, Example
 from catto_jax.inference.batching import device_batches
 from catto_jax.inference.forward import response_logps
+from catto_jax.inference.state_cache import StateCache
+from catto_jax.inference.trunk import Trunk
 from catto_jax.models.decoder import Model, Weights
 from catto_jax.models.lora import new_adapters
 from catto_jax.runtime import files, hosts
 from catto_jax.runtime.errors import Diverged, Preempted
 from catto_jax.training import preemption
 from catto_jax.training.checkpoints import Saver, restore_state
+from catto_jax.training.diagnostics import TOKEN_FIGURES, gradient_figures
 from catto_jax.training.evaluation import Evaluations
 from catto_jax.training.folder import RunFolder
 from catto_jax.training.job import Job
@@ -30,13 +33,19 @@ from catto_jax.training.objective import Objective
 from catto_jax.training.optimizers import AdamW, Settings
 from catto_jax.training.reference import Reference
 from catto_jax.training.stages import Moment
-from catto_jax.training.step import TrainState, Update, compiled_optimizer, state_shapes
+from catto_jax.training.standard_terms import preference_name
+from catto_jax.training.step import (
+    TrainState,
+    Update,
+    Work,
+    compiled_optimizer,
+    global_norm,
+    state_shapes,
+)
 from catto_jax.training.throughput import Meter
-from catto_jax.training.trunk import Trunk
 from catto_jax.training.unpacking import packed_sides, tabulate
 
 _log = logging.getLogger(__name__)
-_norm = jax.jit(optax.tree.norm)
 
 
 class _Packed(NamedTuple):
@@ -60,7 +69,12 @@ class Trainer:
             self._load_reference, job.cache if job.reference else None, (hashes["reference"], dtype)
         )
         cache = job.cache and job.cache / "start" / files.digest(hashes["model"], dtype)
-        self.trunk = Trunk(self._model({}), cache if self.options.cache_states else None)
+        states = None
+        if job.cache and self.options.cache_states and job.spec.trunk_layers:
+            states = StateCache(job.cache, self._model({}), job.setup.model.fingerprint)
+            scored = (each.examples for each in job.eval_sets if not each.generates)
+            states.require_room([*job.to_cache, *itertools.chain(*scored)])
+        self.trunk = Trunk(self._model({}), states)
         self.evaluations = Evaluations(
             job, folder.evaluations if folder else None, cache, self.reference, self.trunk
         )
@@ -69,6 +83,7 @@ class Trainer:
         """Returns the trained model, which the last checkpoint also holds."""
         options, folder = self.options, self.folder
         start = hosts.on_leader(lambda: folder.saved_step) if folder else 0
+        self.trunk.fill(self.job.to_cache)
         state = self._starting_state(start)
         if options.precompute_ref_log_probs:
             self._precompute_reference(start)
@@ -93,7 +108,7 @@ class Trainer:
                 if not last and not stop and _due(step, options.eval_steps):
                     self._evaluate(state, step, logs)
                 if last or stop or _due(step, options.save_steps):
-                    self._require_finite(step, "weights", float(_norm(state.weights)))
+                    self._require_finite(step, "weights", float(global_norm(state.weights)))
                     logs.sync()
                     self.reference.flush()
                     if saver:
@@ -139,20 +154,17 @@ class Trainer:
                 ),
             )
             weights, rate = job.schedule.weights(step), job.schedule.learning_rate(step)
-            state, metrics = update(
-                state,
-                self.frozen,
-                batches,
-                table,
-                objective.programs,
-                objective.coefficients(weights),
-                Settings.of(options, rate),
-            )
+            work, gradients = Work(objective, self.frozen, batches, table), {}
+            if _due(step, options.gradient_steps):
+                norm_of_sum = functools.partial(update.norm_of_sum, state, work)
+                gradients = gradient_figures(norm_of_sum, weights, preference_name(options))
+            state, metrics = update(state, work, weights, Settings.of(options, rate))
             if step < options.max_steps:
                 upcoming = self._pack(step + 1)  # On the host, while the devices work.
             metrics = jax.device_get(metrics)
             line: dict[str, Any] = {"step": step, "loss": float(metrics["loss"])}
-            line |= objective.named(metrics) | {"grad_norm": float(metrics["grad_norm"])}
+            line |= objective.named(metrics)
+            line |= {k: float(metrics[k]) for k in (*TOKEN_FIGURES, "grad_norm")} | gradients
             faulty = [name for name in weights if not math.isfinite(line[f"{name}_loss"])]
             self._require_finite(step, "loss", line["loss"], faulty)
             self._require_finite(step, "gradient", line["grad_norm"])

@@ -28,6 +28,7 @@ class Coefficients(NamedTuple):
     settings: tuple[Mapping[str, float], ...]
     beta: float  # Scales the logged rewards.
     reference_free: bool  # Whether a reward is SimPO's, and not DPO's.
+    margin_scale: float  # Of the logged `z`.
 
 
 class Objective:
@@ -42,6 +43,7 @@ class Objective:
         beta: float,
         inputs: StageInputs = NO_INPUTS,
         spare: Iterable[Program] = (),
+        margin_scale: float = 1.0,
     ) -> None:
         self._terms = {program_of(term, inputs): term for term in terms if term.is_used}
         self.terms = tuple(self._terms.values())
@@ -53,18 +55,21 @@ class Objective:
         self.rejected_readers = [each.name for each in self._terms if each.reads_rejected]
         self.reads_rejected = bool(self.rejected_readers)
         self._beta, self._reference_free = beta, any(t.function is simpo for t in self.terms)
+        self._margin_scale = margin_scale
 
     def weights_at(self, done: int) -> dict[str, float]:
         return {term.name: term.weight_at(done) for term in self.terms}
 
     def coefficients(self, weights: Mapping[str, float]) -> Coefficients:
-        own = {program: program for program in self._terms}
+        """A term that `weights` does not name is skipped."""
+        own = {program: program for program in self._terms if program.name in weights}
         return Coefficients(
             used=tuple(each in own for each in self.programs),
             weights=tuple(weights[each.name] if each in own else 0.0 for each in self.programs),
             settings=tuple(own.get(each, each).settings for each in self.programs),
             beta=float(self._beta),
             reference_free=self._reference_free,
+            margin_scale=float(self._margin_scale),
         )
 
     def named(self, metrics: Mapping[str, Any]) -> dict[str, float]:

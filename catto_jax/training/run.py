@@ -21,6 +21,7 @@ from catto_jax.training.folder import Record, RunFolder
 from catto_jax.training.job import Job, Setup, prepare_job, read_inputs
 from catto_jax.training.loop import Trainer
 from catto_jax.training.optimizers import AdamW
+from catto_jax.training.symptoms import symptoms
 from catto_jax.training.trained import trained_model
 
 _log = logging.getLogger(__name__)
@@ -115,7 +116,7 @@ def _run(job: Job, folder: RunFolder | None, new: bool) -> Run:
         lambda: write_report(
             folder.report,
             title=f"Training run: {folder.path.resolve().name}",
-            notes=notes,
+            notes=[*notes, *symptoms(run.history, options).values()],
             evaluations=run.evaluations,
             runs={"run": run.history} if run.history else {},
             flags=flagfile.render(options),

@@ -67,7 +67,8 @@ class Schedule:
         ramp = functools.partial(
             _share, options.calibration_scheduler_type, options.calibration_warmup_steps, steps
         )
-        self.stages = [Stage("the run", standard_terms(options, ramp), steps), *later]
+        fade = functools.partial(_share, options.dpo_scheduler_type, 0, steps)
+        self.stages = [Stage("the run", standard_terms(options, ramp, fade), steps), *later]
         taken = {term.name for stage in self.stages for term in stage.terms if term.is_used}
         for term in own:
             if term.name in taken:
@@ -82,6 +83,7 @@ class Schedule:
                 self._options.beta,
                 stage.example_inputs,
                 self._spare if stage is self.stages[0] else (),
+                self._options.margin_scale,
             )
             for stage in self.stages
             if stage.steps or not self._options.max_steps

@@ -10,9 +10,10 @@ from jaxtyping import Array, Float
 from catto_jax import losses
 from catto_jax.options import TrainOptions
 from catto_jax.training.pairs import Pairs, PerPair
-from catto_jax.training.terms import Term
+from catto_jax.training.terms import Term, Weight
 
 Scalar = Float[Array, ""]
+Share = Callable[[int], float]  # Of a weight, after so many updates.
 
 
 def _against_reference(loss: Callable[..., Array], pairs: Pairs, **settings: Scalar) -> PerPair:
@@ -96,31 +97,38 @@ _OF_BOTH_SIDES = {
 _OF_THE_CHOSEN = {"brier": brier, "bce": bce}
 
 
-def standard_terms(options: TrainOptions, ramp: Callable[[int], float]) -> list[Term]:
-    """With those of weight 0. `ramp` gives λ's share after so many updates."""
+def standard_terms(options: TrainOptions, ramp: Share, fade: Share) -> list[Term]:
+    """With those of weight 0. `ramp` is λ's schedule, and `fade` the preference term's."""
     return [
-        _preference_term(options),
+        _preference_term(options, fade),
         *_calibration_terms(options, ramp),
         Term("sft", sft, options.sft_weight, {"smoothing": options.sft_smoothing}),
         Term("kl", kl, options.kl_weight),
     ]
 
 
-def _preference_term(options: TrainOptions) -> Term:
+def preference_name(options: TrainOptions) -> str:
+    return "dpo" if options.loss_type == "sigmoid" else options.loss_type
+
+
+def _preference_term(options: TrainOptions, fade: Share) -> Term:
     kind, settings = options.loss_type, {"beta": options.beta}
     if kind in ("robust", "simpo"):
         settings["label_smoothing"] = options.label_smoothing
     if kind == "simpo":
         settings["gamma"] = options.simpo_gamma
-    name = "dpo" if kind == "sigmoid" else kind
-    return Term(name, _PREFERENCES[kind], options.dpo_weight, settings)
+    weight = _scheduled(options.dpo_weight, fade)
+    return Term(preference_name(options), _PREFERENCES[kind], weight, settings)
 
 
-def _calibration_terms(options: TrainOptions, ramp: Callable[[int], float]) -> list[Term]:
+def _scheduled(most: float, share: Share) -> Weight:
+    return (lambda done: most * share(done)) if most else 0.0
+
+
+def _calibration_terms(options: TrainOptions, ramp: Share) -> list[Term]:
     def term(side: str, function: Callable[..., PerPair], **settings: float) -> Term:
         most = options.calibration_weight * getattr(options, f"calibration_{side}_weight")
-        weight = (lambda done: most * ramp(done)) if most else 0.0
-        return Term(f"calibration_{side}", function, weight, settings)
+        return Term(f"calibration_{side}", function, _scheduled(most, ramp), settings)
 
     if options.calibration == "none":
         return []

@@ -5,7 +5,7 @@ loop between them. Each compiles once.
 """
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -18,9 +18,12 @@ from catto_jax.models.decoder import Decoder, Weights
 from catto_jax.models.lora import trainable_shapes
 from catto_jax.models.sharding import sharding_for
 from catto_jax.models.spec import ModelSpec
-from catto_jax.training.objective import Coefficients, Metrics, Programs, pair_metrics
+from catto_jax.training.diagnostics import token_figures
+from catto_jax.training.objective import Coefficients, Metrics, Objective, Programs, pair_metrics
 from catto_jax.training.optimizers import Optimizer, Settings, State, Step
 from catto_jax.training.unpacking import PairTable, observe
+
+global_norm = jax.jit(optax.tree.norm)
 
 
 class TrainState(NamedTuple):
@@ -65,6 +68,7 @@ def add_gradients(
     def loss(weights: Weights) -> tuple[Array, Metrics]:
         pairs, present = observe(Decoder(spec).bind(frozen | weights), batch, table)
         metrics = pair_metrics(programs, coefficients, pairs, present)
+        metrics |= token_figures(pairs.chosen, table.answers, present, coefficients.margin_scale)
         # A row's last token is the end of a response, so some target follows it.
         metrics["slots"] = jnp.where(batch.owners >= 0, batch.sources + 1.0, 0).max(axis=1).sum()
         return metrics["loss"], metrics
@@ -91,6 +95,15 @@ def apply_gradients(
     return TrainState(state.step + 1, optax.apply_updates(state.weights, changes), own), norm
 
 
+class Work(NamedTuple):
+    """What an update's gradient is of, beside the weights that are trained."""
+
+    objective: Objective
+    frozen: Weights
+    batches: Sequence[Batch]
+    table: PairTable
+
+
 class Update:
     """The compiled update of one run. It keeps the gradient's memory from call to call."""
 
@@ -100,27 +113,34 @@ class Update:
         self._grads: Weights = {}
 
     def __call__(
-        self,
-        state: TrainState,
-        frozen: Weights,
-        batches: Sequence[Batch],
-        table: PairTable,
-        programs: Programs,
-        coefficients: Coefficients,
-        settings: Settings,
+        self, state: TrainState, work: Work, weights: Mapping[str, float], settings: Settings
     ) -> tuple[TrainState, Metrics]:
-        """Uses up `state`. The metrics are those before the step."""
-        grads, shares = self._gradients.zeros(self._grads), []
+        """Uses up `state`. `weights` are the terms'. The metrics are those before the step."""
+        metrics = self._add(state, work, weights, anew=True)
+        state, norm = self._apply(state, self._grads, metrics["loss"], settings)
+        return state, metrics | {"grad_norm": norm}
+
+    def norm_of_sum(
+        self, state: TrainState, work: Work, weights: Mapping[str, float], *, anew: bool
+    ) -> float:
+        """As `diagnostics.NormOfSum`. It takes no step, and leaves no trace in the next one."""
+        self._add(state, work, weights, anew)
+        return float(global_norm(self._grads))
+
+    def _add(
+        self, state: TrainState, work: Work, weights: Mapping[str, float], anew: bool
+    ) -> Metrics:
+        objective, frozen, batches, table = work
+        grads, shares = self._gradients.zeros(self._grads) if anew else self._grads, []
+        coefficients = objective.coefficients(weights)
         for batch in batches:
             grads, share = self._gradients.accumulate(
-                programs, grads, state.weights, frozen, batch, table, coefficients
+                objective.programs, grads, state.weights, frozen, batch, table, coefficients
             )
             # A CPU allocates a call's scratch memory when it is queued, so queue one at a time.
             shares.append(jax.block_until_ready(share) if self._on_cpu else share)
-        metrics = functools.reduce(optax.tree.add, shares)
-        state, norm = self._apply(state, grads, metrics["loss"], settings)
         self._grads = grads
-        return state, metrics | {"grad_norm": norm}
+        return functools.reduce(optax.tree.add, shares)
 
 
 class CompiledGradients(NamedTuple):

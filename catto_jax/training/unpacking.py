@@ -32,6 +32,7 @@ class PairTable(NamedTuple):
     sides: int  # Responses that are packed for each pair: 2, or the chosen one alone.
     reference: Float[Any, "pairs targets"]  # Of each chosen token, then of each rejected one.
     counted: Int[Any, "pairs 2 2"]  # For each response, the span of `Responses.counted`.
+    answers: Int[Any, "pairs 2"]  # The span of the chosen response in which the two differ.
     inputs: StageInputs
 
 
@@ -55,11 +56,9 @@ def tabulate(
     for row, values in zip(table, reference, strict=False):
         row[: len(values)] = values
     whole = [(0, shape.targets)] * 2
-    spans = [
-        _differing(pair) if answer_tokens_only and len(pair.responses) == 2 else whole
-        for pair in pairs
-    ]
-    return PairTable(1 + with_rejected, table, np.array(spans, np.int32), inputs)
+    spans = np.array([_differing(x) if len(x.responses) == 2 else whole for x in pairs], np.int32)
+    counted = spans if answer_tokens_only else np.array([whole] * len(pairs), np.int32)
+    return PairTable(1 + with_rejected, table, counted, spans[:, 0], inputs)
 
 
 def _differing(pair: Example) -> list[tuple[int, int]]:

@@ -213,3 +213,15 @@ def test_a_flag_that_a_swept_file_replaces_gets_a_column(tmp_path):
     names = {"model": "m", "train_data": "d", "output_dir": "o", "learning_rate": 0.1}
     (run,) = runs_of(SweepOptions(**names, grid=(f"flagfile={tmp_path}/a.cfg",)))
     assert run.settings == {"flagfile": "a", "learning_rate": 0.5}
+
+
+def test_confidence_is_also_measured_over_the_whole_vocabulary(catto, run_flags, file):
+    questions = file(tiny.random_questions(12), "questions.jsonl")
+    catto("sweep", **run_flags | {"eval_data": questions, "lora_rank": 2}, grid="seed=0")
+    (row,) = table(folder := run_flags["output_dir"])
+    lines = tiny.read_jsonl(folder / "seed=0/eval/questions/4.jsonl")
+    confidence = np.mean([np.exp(max(line["logits"])) for line in lines])
+    assert confidence < 0.1  # Random weights put little on the letters, so one bin holds every row.
+    gap = abs(float(row["questions/accuracy"]) - confidence)
+    assert float(row["questions/vocabulary_mean_confidence"]) == pytest.approx(confidence)
+    assert float(row["questions/vocabulary_ece"]) == pytest.approx(gap)

@@ -31,3 +31,10 @@ def test_lambda_has_its_own_schedule_and_rcft_starts_the_rate_again():
     assert weights[2] == {"dpo": 1, "calibration_chosen": 0.5, "calibration_rejected": 1.5}
     assert weights[4:] == [{"sft": 1, "rcft": 1}] * 2
     assert list(map(schedule.learning_rate, range(1, 7))) == [1, 0.75, 0.5, 0.25, 1, 0.5]
+
+
+def test_the_preference_terms_weight_fades_from_the_first_update():
+    how = {"dpo_weight": 2, "dpo_scheduler_type": "linear", "calibration": "none", "sft_weight": 1}
+    schedule = setup_for("m", "d", **how, max_steps=4).schedule()
+    wanted = [{"dpo": weight, "sft": 1} for weight in (2, 1.5, 1, 0.5)]
+    assert list(map(schedule.weights, range(1, 5))) == wanted

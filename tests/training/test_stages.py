@@ -9,7 +9,6 @@ import pytest
 from safetensors.numpy import load_file
 
 from catto_jax import losses
-from catto_jax.training import trunk
 
 import tiny
 
@@ -25,21 +24,9 @@ def flags(run_flags, file):
     }
 
 
-def test_cached_states_change_nothing_and_the_export_is_the_trained_model(
-    catto, flags, tmp_path, monkeypatch
-):
-    run, cached = flags["output_dir"], {"cache_dir": tmp_path / "cache", "cache_states": True}
-    result = catto("train", **flags)
-    catto("train", **flags | cached | {"output_dir": tmp_path / "first"})
-    damaged, *_ = (tmp_path / "cache").glob("start/*/states/*")
-    damaged.write_bytes(b"torn")
-    catto("train", **flags | cached | {"output_dir": tmp_path / "second"})
-    monkeypatch.setattr(trunk, "_states", None)
-    assert (
-        catto("train", **flags | cached | {"output_dir": tmp_path / "third"})["eval"]
-        == result["eval"]
-    )
-    assert tiny.logged(tmp_path / "third") == tiny.logged(tmp_path / "second") == tiny.logged(run)
+def test_only_the_last_layers_change_and_the_export_is_the_trained_model(catto, flags, tmp_path):
+    run = flags["output_dir"]
+    catto("train", **flags)
     assert tiny.logged(run, "dpo_loss")[0] == pytest.approx(np.log(2))
 
     before, after = (load_file(f / "model.safetensors") for f in (flags["model"], run / "model"))

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from catto_jax.data.packing import Example, Shape, pack
+from catto_jax.inference.trunk import Trunk
 from catto_jax.models.decoder import Model
 from catto_jax.models.hub import open_files
 from catto_jax.models.lora import trainable_shapes
@@ -18,7 +19,6 @@ from catto_jax.models.weights import load_weights
 from catto_jax.options import TrainOptions
 from catto_jax.training.stages import Schedule
 from catto_jax.training.step import add_gradients
-from catto_jax.training.trunk import Trunk
 from catto_jax.training.unpacking import packed_sides, tabulate
 
 import naive

@@ -38,7 +38,7 @@ _REASONS = {
         "margin_scale",
         "stop_surrogate_gradient",
     ): "only --calibration=absolute and expected have it, at a weight above 0",
-    ("beta", "loss_type", "label_smoothing"): "no preference term runs",
+    ("beta", "loss_type", "label_smoothing", "dpo_scheduler_type"): "no preference term runs",
     ("simpo_gamma",): "only --loss_type=simpo has it, at a --dpo_weight above 0",
     ("sft_smoothing",): "no SFT term runs without --sft_weight or --rcft_steps",
     ("rcft_weight", "rcft_rounds"): "RCFT's term needs --rcft_steps, with updates for each round",
@@ -53,7 +53,7 @@ _REASONS = {
     ("max_length",): "each of its values reaches the model's context",
     (
         *("save_steps", "save_total_limit", "save_model", "export_dtype"),
-        *("eval_steps", "profile_steps", "peak_tflops", "report_to"),
+        *("eval_steps", "gradient_steps", "profile_steps", "peak_tflops", "report_to"),
     ): "it says only what a run keeps or logs",
 }
 _SHOWN = 8  # Names in one warning.

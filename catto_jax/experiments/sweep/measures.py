@@ -35,6 +35,8 @@ _OF_A_SET = (
     "cut",
 )
 _SCALED = ("mean_confidence", "ece", "brier", "nll")
+# Without these an option's logit is one token's log-probability, over the whole vocabulary.
+_NOT_ONE_TOKEN = {"answer_by", "cape"}
 _SAMPLES = (1, 4, 8)
 _CURVE_POINTS = 100
 
@@ -111,6 +113,9 @@ def _predictions(folder: RunFolder, name: str, step: int) -> Predictions:
 
 def _of_questions(rows: Predictions, scaler: calibrators.Calibrator | None) -> dict[str, Any]:
     figures = {key: float(v.mean()) for key, v in expected.confidence_at(rows, _SAMPLES).items()}
+    if rows.form == "logits" and not rows.origins.get("asked", {}).keys() & _NOT_ONE_TOKEN:
+        whole = summarize(outcomes_of(rows.values, rows.labels))
+        figures |= {f"vocabulary_{key}": whole[key] for key in ("mean_confidence", "ece")}
     if scaler and rows.form != "confidence":
         scaled = np.asarray(calibrators.apply(scaler, jnp.asarray(rows.values)))
         summary = summarize(outcomes_of(scaled, rows.labels))

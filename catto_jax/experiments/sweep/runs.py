@@ -14,6 +14,7 @@ from catto_jax.experiments.sweep import results
 from catto_jax.experiments.sweep.effects import Reading, check_effects
 from catto_jax.experiments.sweep.grid import NAMING, Run, runs_of
 from catto_jax.experiments.sweep.measures import context, measures
+from catto_jax.inference.loading import LanguageModel
 from catto_jax.methods.stages import REMEDY
 from catto_jax.options import DataOptions, ModelOptions, SweepOptions, flagfile
 from catto_jax.runtime import files, folders, hosts
@@ -28,7 +29,7 @@ from catto_jax.runtime.errors import (
     UserError,
 )
 from catto_jax.training.folder import RunFolder
-from catto_jax.training.job import read_inputs
+from catto_jax.training.job import Setup, read_inputs
 from catto_jax.training.probes import Program
 from catto_jax.training.resuming import check_flags
 from catto_jax.training.run import check_resume, train
@@ -64,10 +65,10 @@ def sweep(options: SweepOptions) -> dict[str, Any]:
         hosts.on_leader(lambda: _claim(folder, options, locks))
         for warning in warnings if hosts.is_leader() else ():
             _log.warning("Warning: %s", warning)
-        due = 0.0
+        due, models = 0.0, dict[ModelOptions, LanguageModel]()
         for number, run in enumerate(own, 1):
             _log.info("Run %d of %d: %s", number, len(own), run.name)
-            _attempt(run, folder, fit_on, programs)
+            _attempt(run, folder, fit_on, programs, models)
             if hosts.anyone(time.monotonic() >= due):
                 hosts.on_leader(lambda: results.write_tables(folder, runs, fit_on))
                 due = time.monotonic() + _SECONDS_BETWEEN_TABLES
@@ -169,12 +170,30 @@ def _claim(folder: Path, options: SweepOptions, locks: contextlib.ExitStack) -> 
     locks.enter_context(folders.locked(folder / ".shards" / str(options.shard_index), folder))
 
 
-def _attempt(run: Run, folder: Path, fit_on: str, programs: Sequence[Program]) -> None:
+def _sharing_weights(setup: Setup, kept: dict[ModelOptions, LanguageModel]) -> Setup:
+    """LoRA leaves a model's weights as they are, so one run hands them on to the next."""
+    options = setup.model.options
+    if not setup.options.lora_rank or options not in kept:
+        kept.clear()
+    if not setup.options.lora_rank:
+        return setup
+    _ = kept.setdefault(options, setup.model).weights
+    return dataclasses.replace(setup, model=kept[options])
+
+
+def _attempt(
+    run: Run,
+    folder: Path,
+    fit_on: str,
+    programs: Sequence[Program],
+    models: dict[ModelOptions, LanguageModel],
+) -> None:
     before = hosts.on_leader(lambda: _status(run, folder))
     if before == "finished" and not files.shared_path(run.options.output_dir).exists():
         return  # Its folder was cleared away, or is on the machine that ran it.
     try:
-        finished = train(dataclasses.replace(run.setup(), spare=programs))
+        setup = dataclasses.replace(run.setup(), spare=programs)
+        finished = train(setup if before == "finished" else _sharing_weights(setup, models))
     except (Preempted, LostProcess, Busy, CannotSave):
         raise
     except (UserError, RuntimeError) as error:
