@@ -96,5 +96,5 @@ def test_from_samples_to_a_layer_that_generate_and_score_use(catto, flags, tmp_p
 
 
 def test_questions_with_no_wrong_sample(catto, flags, monkeypatch):
-    monkeypatch.setattr("catto_jax.predictions.grading.matches", lambda *_, **__: True)
+    monkeypatch.setattr("catto_jax.predictions.grading._is_phrase", lambda *_, **__: True)
     assert "none of the 16 questions has a wrong sample" in catto.refusal("litcab", **flags)
