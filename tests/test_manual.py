@@ -72,6 +72,7 @@ def write_input(path):
     [page for page in PAGES if commands(page) and page.stem not in ("dca", "litcab", "pods")],
     ids=lambda page: page.name,
 )
+@pytest.mark.slow
 def test_a_pages_commands_run_in_order(catto, page, model, server, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for folder in ("configs", "examples"):
@@ -131,6 +132,7 @@ def test_a_pages_python_runs_in_order(page, model, tmp_path, monkeypatch):
     assert np.isfinite([line["loss"] for line in names["run"].history]).all()
 
 
+@pytest.mark.slow
 def test_the_notebook_runs_top_to_bottom(model):
     cells = json.loads((ROOT / "examples/own_loss.ipynb").read_text())["cells"]
     code = "\n".join("".join(cell["source"]) for cell in cells if cell["cell_type"] == "code")

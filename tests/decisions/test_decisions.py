@@ -58,6 +58,7 @@ def distorted(count, seed):
 
 
 @pytest.mark.parametrize("costs", [decisions.zero_one_costs, decisions.l1_costs])
+@pytest.mark.slow
 def test_tce_is_near_the_truth_and_near_zero_for_calibrated_beliefs(costs):
     beliefs, true, _ = distorted(400_000, 1)
     risks = simulated.softmax(true) @ np.asarray(costs(4))

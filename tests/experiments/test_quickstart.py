@@ -15,6 +15,7 @@ def test_the_task_is_as_learnable_as_the_report_says():
     assert followed == pytest.approx(reviews.BEST_ACCURACY, abs=0.03)
 
 
+@pytest.mark.slow
 def test_three_runs_and_the_starting_model_share_one_report(catto, model, tmp_path):
     result = catto("quickstart", model=model(), output_dir=tmp_path, max_steps=3)
     assert list(result["eval"]) == ["Starting model", "DPO", "CATTO", "DPO + Brier"]

@@ -88,6 +88,7 @@ def test_runs_share_the_compiled_update_and_the_reference(catto, run_flags, monk
     ]
 
 
+@pytest.mark.slow
 def test_shards_fill_one_table_in_which_a_failed_run_shows(catto, run_flags):
     flags = run_flags | {"grid": "learning_rate=1e38,3e-3,1e-3", "num_shards": 2}
     folder = flags["output_dir"]
@@ -104,6 +105,7 @@ def test_shards_fill_one_table_in_which_a_failed_run_shows(catto, run_flags):
     assert "Every run failed" in catto.refusal("sweep", **flags | {"num_shards": 3})
 
 
+@pytest.mark.slow
 def test_the_figures_are_those_that_the_other_commands_give(catto, run_flags, file, tmp_path):
     sets = {
         name: file(tiny.random_questions(24, i), f"{name}.jsonl") for i, name in enumerate("ab")

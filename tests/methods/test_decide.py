@@ -82,6 +82,7 @@ def comparison(file, tmp_path):
     return {"task": tmp_path / "task.py", "data": file(rows), "output_dir": tmp_path / "out"}
 
 
+@pytest.mark.slow
 def test_calibration_repairs_a_model_that_rates_too_high(catto, comparison, server):
     def answer(request):
         if request["temperature"] and not request["seed"] % 4:
@@ -107,6 +108,7 @@ def test_calibration_repairs_a_model_that_rates_too_high(catto, comparison, serv
     assert catto("decide", predictions=beliefs, task_loss="l1", output=output)["loss"] == 0.5
 
 
+@pytest.mark.slow
 def test_the_beliefs_of_an_abstaining_task_are_confidences(catto, comparison, file, server):
     server.answer = lambda _: written(("Lyon", 0.9))
     rows = [{"question": f"Capital {i}?", "answer": "Paris"} for i in range(50)]

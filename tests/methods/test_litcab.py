@@ -58,6 +58,7 @@ def confidences(path):
     return [line["confidence"] for line in tiny.read_jsonl(path)]
 
 
+@pytest.mark.slow
 def test_from_samples_to_a_layer_that_generate_and_score_use(catto, flags, tmp_path, monkeypatch):
     other = tiny.write_model(tmp_path / "other", "llama3", seed=1)
     flags |= {"learning_rate": 0.02, "batch_size": 6, "reference_model": flags["model"]}

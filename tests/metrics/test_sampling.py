@@ -30,6 +30,7 @@ def test_the_noise_floor_of_coin_tosses():
 
 
 @pytest.mark.parametrize(("count", "gap"), [(1000, 0), (1000, 0.02), (1000, 0.15), (40_000, 0.002)])
+@pytest.mark.slow
 def test_eces_interval_holds_the_true_ece_at_its_rate(count, gap):
     def trial(key):
         a, b, c = jax.random.split(key, 3)

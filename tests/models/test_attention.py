@@ -82,6 +82,7 @@ def test_values_and_gradients(spec_of, family, kernel):
 
 
 @pytest.mark.parametrize("kernel", ["splash", "fused"])
+@pytest.mark.slow
 def test_training_with_a_kernel(catto, run_flags, model, kernel, tmp_path):
     flags = run_flags | {"model": model("gemma2"), "max_steps": 2}
     catto("train", **flags)

@@ -89,6 +89,7 @@ for config in sys.argv[1:]:
 """
 
 
+@pytest.mark.slow
 def test_the_update_of_each_large_config_lowers_for_a_tpu():
     names = ("llama3_8b", "llama3_70b", "gemma2_9b", "gemma3_12b")
     configs = [Path(__file__).parents[2] / "configs" / f"{name}.cfg" for name in names]
