@@ -1,79 +1,83 @@
 """Draws the study's rows from the public data sets. docs/study.md says what FOLDER holds."""
 
 import argparse
-import html
+import csv
 import json
 import random
 from pathlib import Path
+from typing import Any
 
 from catto_jax.runtime import files
 
-SENTIMENTS = ["very negative", "negative", "neutral", "positive", "very positive"]
-RELATIONS = {"entailment": "yes", "neutral": "maybe", "contradiction": "no"}
-MOST_WORDS = 80  # Of an Amazon review, and of an UltraFeedback prompt.
+Rows = list[dict[str, Any]]
+
+TRAIN, VALIDATION, TEST = 480, 200, 400
+QUESTION_WORDS, PROMPT_WORDS = 50, 80  # The most in MMLU, with the options, and in UltraFeedback.
 
 
 def lines(path: Path) -> list[str]:
     return files.read_text(path).strip().split("\n")
 
 
-def drawn(rows: list[dict], count: int) -> list[dict]:
+def jsonl(path: Path) -> Rows:
+    return list(map(json.loads, lines(path)))
+
+
+def drawn(rows: Rows, count: int) -> Rows:
     draw = random.Random(0).random
     return sorted(rows, key=lambda _: draw())[:count]
 
 
-def review(text: str, stars: float) -> dict:
-    return {"question": text, "choices": SENTIMENTS, "answer": int(stars) - 1}
-
-
-def inference(premise: str, hypothesis: str, answer: int) -> dict:
-    question = f"Premise: {premise}\nHypothesis: {hypothesis}"
-    return {"question": question, "choices": [*RELATIONS.values()], "answer": answer}
-
-
-def sst5(data: Path) -> dict[str, list[dict]]:
-    def read(split: str) -> list[dict]:
-        cells = (line.split("\t") for line in lines(data / f"sst5/sst_{split}.txt"))
-        return [review(text, int(label[-1])) for label, text in cells]
-
-    amazon = map(json.loads, lines(data / "amazon_reviews/reviews.jsonl"))
-    reviews = [review(html.unescape(row["reviewText"]), row["overall"]) for row in amazon]
-    short = [row for row in reviews if 0 < len(row["question"].split()) <= MOST_WORDS]
+def splits(train: Rows, validation: Rows, test: Rows) -> dict[str, Rows]:
     return {
-        "train": drawn(read("train"), 1600),
-        "validation": drawn(read("dev"), 600),
-        "test": drawn(read("test"), 1500),
-        "shifted": drawn(short, 400),
+        "train": drawn(train, TRAIN),
+        "validation": drawn(validation, VALIDATION),
+        "test": drawn(test, TEST),
     }
 
 
-def snli(data: Path) -> dict[str, list[dict]]:
-    def read(split: str) -> list[dict]:
-        cells = (line.split("\t") for line in lines(data / f"snli/{split}.tsv")[1:])
-        return [inference(premise, hypothesis, int(label)) for premise, hypothesis, label in cells]
+def cut_in_three(rows: Rows) -> dict[str, Rows]:
+    rows = drawn(rows, len(rows))
+    return splits(rows[:TRAIN], rows[TRAIN : TRAIN + VALIDATION], rows[TRAIN + VALIDATION :])
 
-    cells = (line.split("\t") for line in lines(data / "mnli/mnli_matched.tsv"))
-    mnli = [inference(*texts, [*RELATIONS].index(label)) for label, *texts in cells]
-    known = read("validation")  # Rows that share a premise are neighbours, so it is cut, not drawn.
-    return {
-        "train": known[:1600],
-        "validation": known[-400:],
-        "test": drawn(read("test"), 1000),
-        "shifted": drawn(mnli, 400),
+
+def arc(data: Path) -> dict[str, Rows]:
+    names = ("train", "validation", "test")
+    return splits(*(jsonl(data / f"arc/ARC-Challenge-{name}.jsonl") for name in names))
+
+
+def sciq(data: Path) -> dict[str, Rows]:
+    """Only the 1,000 rows of its validation split are at hand, so 320 are left to test on."""
+    return cut_in_three(jsonl(data / "sciq/validation.jsonl"))
+
+
+def mmlu(data: Path) -> dict[str, Rows]:
+    """It has no training split, so all three are drawn from its test split, each question once."""
+    rows = {
+        question: {"question": question, "choices": choices, "answer": "ABCD".index(letter)}
+        for path in sorted((data / "mmlu/test").glob("*.csv"))
+        for question, *choices, letter in csv.reader(files.read_text(path).splitlines(True))
+        if len(" ".join([question, *choices]).split()) <= QUESTION_WORDS
     }
+    return cut_in_three([*rows.values()])
 
 
-def ultrafeedback(data: Path) -> dict[str, list[dict]]:
-    def read(split: str) -> list[dict]:
-        rows = map(json.loads, lines(data / f"ultrafeedback/{split}_clean.jsonl"))
+def truthfulqa(data: Path) -> dict[str, Rows]:
+    rows = json.loads(files.read_text(data / "truthfulqa/mc_task.json"))
+    mc1 = [{name: row[name] for name in ("question", "mc1_targets")} for row in rows]
+    return {"test": drawn(mc1, 150)}
+
+
+def ultrafeedback(data: Path) -> dict[str, Rows]:
+    def read(split: str) -> Rows:
         return [
             {name: row[name] for name in ("prompt", "chosen", "rejected")}
-            for row in rows
+            for row in jsonl(data / f"ultrafeedback/{split}_clean.jsonl")
             if row["metadata"]["score_chosen"] > row["metadata"]["score_rejected"]
-            and len(row["prompt"].split()) <= MOST_WORDS
+            and len(row["prompt"].split()) <= PROMPT_WORDS
         ]
 
-    return {"train": drawn(read("train"), 240), "test": drawn(read("eval"), 100)}
+    return {"train": drawn(read("train"), TRAIN), "test": drawn(read("eval"), VALIDATION)}
 
 
 def main() -> None:
@@ -81,7 +85,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("output", type=Path)
     args = parser.parse_args()
-    for task in (sst5, snli, ultrafeedback):
+    for task in (mmlu, arc, sciq, truthfulqa, ultrafeedback):
         for split, rows in task(args.folder).items():
             files.write_jsonl(args.output / task.__name__ / f"{split}.jsonl", rows)
 

@@ -1,24 +1,17 @@
 #!/usr/bin/env bash
-# Repeats the study of docs/study.md in runs/study. The same command resumes it.
-#   study/run.sh FOLDER [screen | sst5 | snli | ultrafeedback]...
+# Runs the stages of docs/study.md that study/results lacks. The same command resumes.
+#   study/run.sh FOLDER [TASK [STAGE]...]
 set -euo pipefail
 data=$(realpath "${1:?give the folder of public data sets}")
-shift
+task=${2:-arc}
+stages=("${@:3}")
+[ ${#stages[@]} -gt 0 ] || stages=(depth lambda screen final_dpo final)
 cd "$(dirname "$0")/.."
 python study/prepare.py "$data" runs/study/data
 
-final() {
-  local rows=runs/study/data/$1
-  catto sweep "--flagfile=configs/study/$1.cfg" --flagfile=configs/study/final.cfg \
-    "--eval_data=$rows/test.jsonl,$rows/shifted.jsonl" "${@:2}"
-}
-
-[ $# -gt 0 ] || set -- screen sst5 snli ultrafeedback
-for stage in "$@"; do
-  case $stage in
-    screen | ultrafeedback) catto sweep "--flagfile=configs/study/$stage.cfg" ;;
-    sst5) final sst5 --flagfile=configs/study/further.cfg ;;
-    snli) final snli ;;
-    *) echo "$stage is none of screen, sst5, snli and ultrafeedback." >&2 && exit 1 ;;
-  esac
+for stage in "${stages[@]}"; do
+  sets=()
+  [[ $stage != final* ]] || sets=("--flagfile=configs/study/${task}_test.cfg")
+  catto sweep --flagfile=configs/study/common.cfg "--flagfile=configs/study/$task.cfg" \
+    "--flagfile=configs/study/$stage.cfg" "${sets[@]}" "--output_dir=study/results/$task/$stage"
 done

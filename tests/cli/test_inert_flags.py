@@ -1,7 +1,5 @@
 """A sweep over a flag that has no effect is no ablation."""
 
-from pathlib import Path
-
 import pytest
 
 from catto_jax.experiments.sweep.effects import Reading, check_effects
@@ -11,7 +9,6 @@ from catto_jax.runtime.errors import UserError
 
 import tiny
 
-ROOT = Path(__file__).parents[2]
 PAIRS = Reading(1000, "", True, False, "float32", 2048, 30)
 SFT = "--dpo_weight=0 --calibration=none --sft_weight=1"
 
@@ -85,14 +82,6 @@ def test_the_users_own_terms_count(tmp_path):
 def test_a_sweep_over_layouts_goes_on_with_a_warning():
     (warning,) = warnings("", "remat=always,never")
     assert "remat=always; remat=never" in warning
-
-
-@pytest.mark.parametrize("names", ["screen", "sst5 final further", "snli final", "ultrafeedback"])
-def test_the_study_compares_no_run_with_itself(names, monkeypatch):
-    monkeypatch.chdir(ROOT)
-    given = [f"--flagfile=configs/study/{name}.cfg" for name in names.split()]
-    runs = runs_of(flagfile.parse(SweepOptions, given))
-    assert check_effects(runs, {run.name: PAIRS for run in runs}) == []
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,32 @@
+"""The study's committed figures are those of its committed configs, and the manual shows them."""
+
+import runpy
+from pathlib import Path
+
+import pytest
+
+from catto_jax.experiments.sweep.effects import Reading, check_effects
+from catto_jax.experiments.sweep.grid import runs_of
+from catto_jax.experiments.sweep.results import read_outcome
+from catto_jax.options import SweepOptions, flagfile
+
+ROOT = Path(__file__).parents[2]
+STAGES = sorted(ROOT.glob("study/results/*/*"))
+
+
+@pytest.mark.parametrize("folder", STAGES, ids=lambda folder: folder.name)
+def test_each_run_of_a_stage_is_finished_with_its_flags(folder, monkeypatch):
+    monkeypatch.chdir(ROOT)
+    names = ("common", folder.parent.name, folder.name)
+    given = [f"--flagfile=configs/study/{name}.cfg" for name in names]
+    runs = runs_of(flagfile.parse(SweepOptions, [*given, f"--output_dir={folder}"]))
+    assert [read_outcome(folder, run)["flags"] for run in runs] == [run.deciding for run in runs]
+    assert len(runs) == len(list(folder.glob("outcomes/*.json")))
+    reading = Reading(480, "", True, False, "float32", 2048, 24)
+    assert check_effects(runs, {run.name: reading for run in runs}) == []
+
+
+def test_the_manuals_tables_are_those_that_the_figures_give():
+    redraw = runpy.run_path(str(ROOT / "study/redraw.py"))
+    assert redraw["page"]() == (ROOT / "docs/study.md").read_text()
+    assert len(redraw["picture"]().axes) == 3
