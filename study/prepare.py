@@ -12,7 +12,8 @@ from catto_jax.runtime import files
 Rows = list[dict[str, Any]]
 
 TRAIN, VALIDATION, TEST = 480, 200, 400
-QUESTION_WORDS, PROMPT_WORDS = 50, 80  # The most in MMLU, with the options, and in UltraFeedback.
+QUESTION_WORDS = 50  # The most in MMLU, with the options.
+PAIRS, TEST_PAIRS = 256, 48
 
 
 def lines(path: Path) -> list[str]:
@@ -62,22 +63,19 @@ def mmlu(data: Path) -> dict[str, Rows]:
     return cut_in_three([*rows.values()])
 
 
-def truthfulqa(data: Path) -> dict[str, Rows]:
-    rows = json.loads(files.read_text(data / "truthfulqa/mc_task.json"))
-    mc1 = [{name: row[name] for name in ("question", "mc1_targets")} for row in rows]
-    return {"test": drawn(mc1, 150)}
-
-
 def ultrafeedback(data: Path) -> dict[str, Rows]:
-    def read(split: str) -> Rows:
-        return [
-            {name: row[name] for name in ("prompt", "chosen", "rejected")}
-            for row in jsonl(data / f"ultrafeedback/{split}_clean.jsonl")
-            if row["metadata"]["score_chosen"] > row["metadata"]["score_rejected"]
-            and len(row["prompt"].split()) <= PROMPT_WORDS
-        ]
-
-    return {"train": drawn(read("train"), TRAIN), "test": drawn(read("eval"), VALIDATION)}
+    """The shortest pairs of both files, whole, without those whose ratings tie."""
+    rows = [
+        {name: row[name] for name in ("prompt", "chosen", "rejected")}
+        for split in ("train", "eval")
+        for row in jsonl(data / f"ultrafeedback/{split}_clean.jsonl")
+        if row["metadata"]["score_chosen"] > row["metadata"]["score_rejected"]
+        and row["chosen"].strip() != row["rejected"].strip()
+        and all(row[side].strip() for side in ("chosen", "rejected"))
+    ]
+    rows.sort(key=lambda row: sum(map(len, row.values())))
+    rows = drawn(rows[:PAIRS], PAIRS)
+    return {"train": rows[:-TEST_PAIRS], "test": rows[-TEST_PAIRS:]}
 
 
 def main() -> None:
@@ -85,7 +83,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("output", type=Path)
     args = parser.parse_args()
-    for task in (mmlu, arc, sciq, truthfulqa, ultrafeedback):
+    for task in (mmlu, arc, sciq, ultrafeedback):
         for split, rows in task(args.folder).items():
             files.write_jsonl(args.output / task.__name__ / f"{split}.jsonl", rows)
 

@@ -216,8 +216,9 @@ def _training_curves(settings: Sequence[Setting]) -> Figure | None:
     drawn = [each for each in settings if each.curves]
     varied = _varied([each for each in settings if each.figures])
     headings = {"loss": "Loss"} | term_headings(key for each in drawn for key in each.curves)
+    headings |= {"rewards/margins": "Reward margin", _PREFERENCE: "Preference accuracy"}
     panels = {
         heading: {_label(s, varied) or "Trained": s.curves[key] for s in drawn if key in s.curves}
-        for key, heading in (headings | {"rewards/margins": "Reward margin"}).items()
+        for key, heading in headings.items()
     }
     return overlays.curves({name: v for name, v in panels.items() if v}) if drawn else None

@@ -124,10 +124,10 @@ def _of_questions(rows: Predictions, scaler: calibrators.Calibrator | None) -> d
 
 
 def _curves(history: Sequence[Mapping[str, Any]]) -> dict[str, dict[str, list[float]]]:
-    """The loss, each term and the reward margin. A long run's are means over equal spans."""
+    """The loss, each term and the rewards. A long run's are means over equal spans."""
     logged = dict.fromkeys(key for line in history for key in line)
     curves = {}
-    for key in ("loss", *term_headings(logged), "rewards/margins"):
+    for key in ("loss", *term_headings(logged), "rewards/margins", _PREFERENCE):
         if points := [(line["step"], line[key]) for line in history if line.get(key) is not None]:
             spans = np.array_split(np.array(points), min(len(points), _CURVE_POINTS))
             steps, values = np.array([span.mean(axis=0) for span in spans]).T
