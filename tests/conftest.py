@@ -68,7 +68,7 @@ def model(tmp_path_factory):
 def smollm():
     try:
         for name in (tiny.REAL_MODEL, tiny.REAL_MODEL.removesuffix("-Instruct")):
-            huggingface_hub.hf_hub_download(name, "model.safetensors")
+            huggingface_hub.snapshot_download(name, allow_patterns="model.safetensors")
     except network_guard.NetworkRefused:
         raise
     except Exception as error:
