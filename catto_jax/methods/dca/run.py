@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from catto_jax import calibrators
 from catto_jax.api.lines import Line
 from catto_jax.data.readers.open_questions import require_answers, some_of, train_and_held_out
@@ -16,7 +18,7 @@ from catto_jax.methods.dca import alignment, asking
 from catto_jax.methods.dca.pairs import aligning_pairs, format_examples
 from catto_jax.methods.stages import SFT_ALONE, begun_stages, check_stages, train_stage
 from catto_jax.options import DcaOptions, TuningOptions, flag_fields, flagfile
-from catto_jax.reports import page, sections
+from catto_jax.reports import chance, page, sections
 from catto_jax.reports.summary import figures
 from catto_jax.runtime import files, folders
 from catto_jax.runtime.errors import UserError
@@ -80,6 +82,7 @@ def dca(options: DcaOptions) -> dict[str, Any]:
             files.write_json(folder / "calibrator.json", calibrators.to_dict(calibrator))
         summaries = {when: alignment.summarize_stated(each) for when, each in lines.items()}
         warnings = [text for when in lines for text in alignment.warnings(when, lines[when])]
+        warnings = [*_at_chance(train, answers), *warnings]
         for warning in warnings:
             _log.warning("Warning: %s", warning)
         page.write_report(
@@ -111,6 +114,13 @@ def _questions(options: DcaOptions) -> tuple[list[OpenQuestion], list[OpenQuesti
     if options.align_to == "calibrated":
         require_answers(train, "--align_to=calibrated")
     return [*map(asking.with_format, train)], [*map(asking.with_format, held_out)]
+
+
+def _at_chance(questions: Sequence[OpenQuestion], answers: Sequence[Line]) -> list[str]:
+    """Each question counts once, however many samples it has."""
+    right = {line["id"]: line["correct"] for line in answers if "correct" in line}
+    graded = [(right[q.id], len(q.options)) for q in questions if q.id in right]
+    return chance.of_answers(*np.array(graded, int).reshape(-1, 2).T)
 
 
 def _settings_of_stages(

@@ -24,7 +24,7 @@ from catto_jax.models.decoder import Decoder
 from catto_jax.options import LitcabOptions, flagfile
 from catto_jax.predictions.arrays import outcomes_of_answers
 from catto_jax.predictions.grading import Grader
-from catto_jax.reports import page, sections
+from catto_jax.reports import chance, page, sections
 from catto_jax.reports.summary import Summary, figures, summarize, with_auroc
 from catto_jax.runtime import files, folders
 from catto_jax.runtime.errors import UserError
@@ -49,6 +49,9 @@ def litcab(options: LitcabOptions) -> dict[str, Any]:
         if not fitting:
             raise UserError(f"{options.train_data} has one question. Give some hundreds.")
         sampled, notes = _sample(model, fitting, options, folder, with_samples=True)
+        warnings = _at_chance(sampled, grader)
+        for warning in warnings:
+            _log.warning("Warning: %s", warning)
         states = States(Rescorer(model), grader, folder / "states")
         groups, counts = states.groups(sampled)
         if not groups:
@@ -77,7 +80,7 @@ def litcab(options: LitcabOptions) -> dict[str, Any]:
         notes = [_describe(options, counts, epochs), *notes, *left_out]
         for note in notes:
             _log.info("%s", note)
-        _write_report(folder / "report.html", options, notes, summaries)
+        _write_report(folder / "report.html", options, [*notes, *warnings], summaries)
     shown = {name: figures(summary) for name, summary in summaries.items()}
     return {
         "layer": str(folder / layers.FILE),
@@ -86,6 +89,7 @@ def litcab(options: LitcabOptions) -> dict[str, Any]:
         "validation_brier": epochs,
         **{when: shown.pop(when) for when in ("before", "after")},
         "baselines": shown,
+        "warnings": warnings,
     }
 
 
@@ -105,6 +109,11 @@ def _sample(
         model, questions, decodings, journal, seed=options.seed, one_line=options.one_line
     )
     return without_skipped(questions, responses)
+
+
+def _at_chance(found: Sequence[tuple[OpenQuestion, Responses]], grader: Grader) -> list[str]:
+    right = [grader.grade(question, own.samples["greedy"][0]).correct for question, own in found]
+    return chance.of_answers(np.array(right), np.array([len(q.options) for q, _ in found]))
 
 
 def _layer(
