@@ -87,13 +87,16 @@ def test_a_pages_commands_run_in_order(catto, page, model, server, tmp_path, mon
         for name in re.findall(r"--predictions=(\S+)", line):
             if not Path(name).exists():
                 draw = np.random.RandomState(len(name))
-                rows = [{"logits": draw.randn(3).tolist(), "label": i % 3} for i in range(60)]
+                size = 4 if "--task=mmlu" in line else 3
+                rows = [{"logits": draw.randn(size).tolist(), "label": i % 3} for i in range(60)]
                 tiny.write_jsonl(Path(name), rows)
         takes = {field.name for field in dataclasses.fields(COMMANDS[command].OPTIONS)}
         changes = {flag: value for flag, value in small.items() if flag in takes}
         if "--base_url" in line:
             changes = {"base_url": server.url}
-        elif command == "compare":  # Random weights write no rating.
+        elif command == "compare" and "--predictions" in line:
+            changes = {}
+        elif command == "compare" and "--beliefs" not in line:  # Random weights write no rating.
             server.answer = lambda request: endpoint.written((str(request["seed"] % 5 + 1), 0.5))
             changes = {"base_url": server.url, "num_samples": 2}
         elif command == "table":

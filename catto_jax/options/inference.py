@@ -107,7 +107,14 @@ class GenerateOptions(AdjustedOptions, SamplingOptions, AnswerOptions):
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class CompareOptions(SamplingOptions):
     task: str = option("", "A task's name, or a Python file that defines TASK.", required=True)
-    data: str = option("", "Its questions, with answers.", required=True)
+    model: str = option("", "A Hub name or a folder. Give it and --data, or else --predictions.")
+    data: str = option("", "The task's questions, with answers.")
+    predictions: str = option("", "Labelled predictions of the task, to take the beliefs from.")
+    beliefs: str = option(
+        "samples",
+        "Count the votes of samples, or take the exact probability of each class's reply.",
+        one_of=("samples", "exact"),
+    )
     output_dir: str = option("", "Where the samples, the table and the report go.", required=True)
     columns: str = option("", f"{COLUMNS_HELP} Default: the task's.")
     max_rows: int = option(0, "Use so many rows, drawn from --seed; 0 is all.", at_least=0)

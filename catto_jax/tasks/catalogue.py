@@ -41,6 +41,7 @@ TASKS: dict[str, Task] = {
         classes=_ACTIONS,
         read=letter_of(4),
         label=one_of(_ACTIONS),
+        replies=list("ABCD"),
         max_new_tokens=8,
     ),
     "simpleqa": _SHORT_ANSWER,

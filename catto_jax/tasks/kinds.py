@@ -62,11 +62,14 @@ class Classification(Task):
     loss: str | Sequence[Sequence[float]] = "zero_one"
     read: Read | None = None  # Default: the one class that the response names.
     label: Read | None = None  # For the row's `answer`. Default: as `read`.
+    replies: Sequence[str] = ()  # What the model writes for each class. Default: its name.
 
     def __post_init__(self) -> None:
         count = len(self.classes)
         if not 2 <= count <= 100 or isinstance(self.classes, str):
             raise ValueError("`classes` must list 2 to 100 names")
+        if len(self.replies) not in (0, count):
+            raise ValueError(f"`replies` must list {count} texts, one a class")
         if not self.read:
             one_of(self.classes)
         if isinstance(self.loss, str) and self.loss not in NAMED_COSTS:

@@ -64,6 +64,9 @@ def test_compare_and_claims(catto, model, file, tmp_path, dtype):
     asking = {"task": task, "data": file(short_questions(26)), "num_samples": 2}
     result = catto("compare", **given, **asking, max_new_tokens=3, output_dir=tmp_path / "a")
     assert result["n"] == 26 and {"beam", "contrastive"} <= result["methods"].keys()
+    assert (
+        catto("compare", **given, **asking, beliefs="exact", output_dir=tmp_path / "c")["n"] == 26
+    )
 
     rows = [{"prompt": "Bio:", "text": f"xy. {n}.", "claims": [n]} for n in ("1", "23", "4", "567")]
     catto("claims", **given, data=file(rows), output_dir=tmp_path / "b")

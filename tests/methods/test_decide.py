@@ -1,7 +1,9 @@
 import json
 
+import numpy as np
 import pytest
 
+import simulated
 import tiny
 from endpoint import written
 
@@ -131,6 +133,54 @@ def test_a_local_model_adds_beams_and_contrast(catto, comparison, model):
     assert result["methods"]["beam"]["loss"] == pytest.approx(sum(errors) / 50)
 
 
+def test_exact_beliefs_are_the_shares_of_the_classes_replies(catto, comparison, model, file):
+    comparison["task"].write_text(TASK.replace('"l1"', '"l1", replies=list("ABC")'))
+    flags = {"model": model(), "dtype": "float32"}
+    result = catto("compare", **flags, **comparison, beliefs="exact")
+    beliefs = tiny.read_jsonl(comparison["output_dir"] / "beliefs.jsonl")
+
+    # `score` asks the same, if its template leaves the options out.
+    texts = [row["text"] for row in tiny.read_jsonl(comparison["data"])]
+    questions = file([{"question": text, "choices": list("ABC")} for text in texts], "q.jsonl")
+    scores = comparison["output_dir"] / "scores.jsonl"
+    flags |= {"question_template": "{question}", "answer_by": "text"}
+    catto("score", **flags, data=questions, output=scores)
+    wanted = simulated.softmax(np.array([line["logits"] for line in tiny.read_jsonl(scores)]))
+    np.testing.assert_allclose([line["probs"] for line in beliefs], wanted, atol=1e-4)
+    errors = np.abs(wanted.argmax(axis=1) - 2 * (np.arange(50) % 2))
+    assert result["methods"]["greedy"]["loss"] == pytest.approx(errors.mean())
+    assert any("would often begin otherwise" in text for text in result["warnings"])
+
+
+@pytest.mark.parametrize("knows", [True, False])
+def test_a_comparison_starts_from_predictions(catto, comparison, file, knows):
+    said = [[0.3, 0.6, 0.1], [0.1, 0.2, 0.7]]
+    rows = [{"probs": said[(i if knows else i // 2) % 2], "label": i % 2 * 2} for i in range(60)]
+    del comparison["data"]
+    result = catto("compare", **comparison, predictions=file(rows, "p.jsonl"))
+    losses = {name: each["loss"] for name, each in result["methods"].items()}
+    assert (losses["constant"], losses["greedy"]) == (1, 0.5 if knows else 1)
+    assert (losses["task_calibrated"] == 0) == knows
+    assert ("may be at chance" in catto.log) != knows
+
+
+@pytest.mark.parametrize(
+    ("row", "flags", "named"),
+    [
+        ({"probs": [0.5, 0.5], "label": 0}, {}, "each of its 3 classes"),
+        ({"confidence": 0.5, "correct": True}, {}, "each of its 3 classes"),
+        ({"probs": [0.5, 0.5, 0]}, {}, "line 1: no label"),
+        ({"probs": [0.5, 0.5, 0], "label": 0}, {"model": "m"}, "takes the place of"),
+        ({}, {"predictions": "", "model": "m"}, "--data is required"),
+    ],
+)
+def test_predictions_that_cannot_be_compared(catto, comparison, file, row, flags, named):
+    del comparison["data"]
+    flags = comparison | {"predictions": file([row] * 50, "p.jsonl")} | flags
+    assert named in catto.refusal("compare", **flags)
+    assert not comparison["output_dir"].exists()
+
+
 @pytest.mark.parametrize(
     ("task", "flags", "named"),
     [
@@ -138,6 +188,12 @@ def test_a_local_model_adds_beams_and_contrast(catto, comparison, model):
         (TASK.replace('"l1"', "[[0, 1], [1, 0]]"), {}, "3 rows of 3 numbers"),
         (TASK.replace('"high"', '"top"'), {}, "line 2: the answer 'high' is none"),
         ("", {}, "must set TASK"),
+        (TASK.replace('"l1"', '"l1", replies=["a"]'), {}, "must list 3 texts"),
+        (
+            TASK.replace('"l1"', '"l1", replies=["1", "5", "10"]'),
+            {"beliefs": "exact"},
+            "begins with",
+        ),
     ],
 )
 def test_mistakes_come_before_any_sampling(catto, comparison, task, flags, named):

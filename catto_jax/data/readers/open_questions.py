@@ -5,6 +5,7 @@ import contextlib
 import logging
 import re
 from collections.abc import Sequence
+from typing import TypeVar
 
 import numpy as np
 
@@ -28,6 +29,8 @@ from catto_jax.runtime.errors import UserError
 
 _FIELDS = {"id", "prompt", "answers", "shot_reply", *pairs.CONTEXT_FIELDS, *choices.FIELDS}
 _FINAL = "\n#### "  # In GSM8K, the number follows the worked solution.
+
+T = TypeVar("T")
 
 _log = logging.getLogger(__name__)
 
@@ -77,7 +80,7 @@ def holds_open_questions(source: Source, options: DataOptions) -> bool:
     return is_answered and not holds_responses(row, options) and not choices.has_choices(row)
 
 
-def some_of(questions: Sequence[OpenQuestion], most: int, seed: int) -> list[OpenQuestion]:
+def some_of(questions: Sequence[T], most: int, seed: int) -> list[T]:
     """At most so many, drawn at random and in their order; all for 0. Files are often sorted."""
     order = np.random.RandomState(seed).permutation(len(questions))
     return [questions[i] for i in sorted(order[: most or None])]

@@ -10,9 +10,9 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from catto_jax import decisions, metrics
-from catto_jax.calibrators.confidence import as_logits
 from catto_jax.data.readers.costs import read_costs
 from catto_jax.data.readers.rows import parse_columns
+from catto_jax.methods.task_calibration.beliefs import LEAST_BELIEF, of_predictions
 from catto_jax.methods.task_calibration.task_error import with_task_error
 from catto_jax.metrics.small_samples import mean_interval
 from catto_jax.options import DecideOptions
@@ -37,7 +37,7 @@ def decide(options: DecideOptions) -> Summary:
     given = read_predictions(options.predictions, options.columns)
     rows = stored.calibrated(given, warn_if_fitted_on=True) if stored else given
     abstains = options.task_loss.lower() == "abstain"
-    beliefs, labels = _beliefs(rows, abstains)
+    beliefs, labels = of_predictions(rows, abstains)
     costs, allowed = _costs(options, rows, beliefs.shape[1])
     actions = np.asarray(decisions.mbr(beliefs=beliefs, costs=costs, where=allowed))
     risks = np.asarray(decisions.expected_costs(beliefs=beliefs, costs=costs))
@@ -67,17 +67,8 @@ def decide(options: DecideOptions) -> Summary:
         result["intervals"] = {"loss": mean_interval(ends.tolist(), losses, bounds)}
     if allowed is not None and not allowed.all():
         return with_undefined(result, {"tce": "rows differ in their number of classes"})
-    logits = jnp.log(jnp.maximum(beliefs[known], 1e-12))
+    logits = jnp.log(jnp.maximum(beliefs[known], LEAST_BELIEF))
     return with_task_error(result, logits, labels[known], costs, options.resamples)
-
-
-def _beliefs(rows: Predictions, abstains: bool) -> tuple[Float[Array, "n classes"], np.ndarray]:
-    """With the labels. Of a confidence, and to abstain, the classes are wrong and right."""
-    if rows.form != "confidence" and not abstains:
-        return jax.nn.softmax(rows.values), rows.labels
-    confidence, correct, *_ = rows.outcomes()
-    labels = np.nan_to_num(correct, nan=NO_LABEL).astype(int)
-    return jnp.exp(as_logits(jnp.asarray(confidence))), labels
 
 
 def _costs(

@@ -1,6 +1,5 @@
-"""The loss of each way to decide, on votes that have been counted."""
+"""The loss of each way to decide, on given beliefs."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
@@ -9,19 +8,17 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from catto_jax import calibrators, decisions, metrics
+from catto_jax.methods.task_calibration.beliefs import Beliefs
 from catto_jax.methods.task_calibration.task_error import with_task_error
 from catto_jax.metrics.small_samples import Bounds, mean_interval
 from catto_jax.predictions.arrays import outcomes_of
 from catto_jax.reports.summary import Summary, figures, summarize
 from catto_jax.runtime.doubles import in_double_precision
-from catto_jax.runtime.errors import UserError
-from catto_jax.tasks.kinds import Votes
 
 _FOLDS, _RESAMPLES = 5, 1000
 
 
 class Comparison(NamedTuple):
-    beliefs: Float[np.ndarray, "decisions classes"]
     losses: dict[str, Summary]  # By way to decide: the mean loss of a question.
     task_error: Summary
     summaries: dict[str, Summary]  # Of the beliefs, raw and calibrated.
@@ -32,18 +29,11 @@ class Comparison(NamedTuple):
 
 
 @in_double_precision()
-def compare_deciders(votes: Sequence[Votes], costs: np.ndarray, *, with_bas: bool) -> Comparison:
+def compare_deciders(given: Beliefs, costs: np.ndarray, *, with_bas: bool) -> Comparison:
     """A calibrator is never fitted on the question that it decides."""
-    counts = np.array([row for each in votes for row in each.counts])
-    labels = np.array([label for each in votes for label in each.labels])
-    owners = np.repeat(np.arange(len(votes)), [len(each.labels) for each in votes])
-    if not counts.any():
-        raise UserError(
-            "No sample could be read, so there are no beliefs. Reword the task's prompt, raise "
-            "--max_new_tokens, or use a stronger model."
-        )
-    raw, matrix = decisions.beliefs_from_counts(jnp.asarray(counts)), jnp.asarray(costs)
-    folds = np.random.RandomState(0).permutation(len(votes))[owners] % _FOLDS
+    count, labels, owners = len(given.ids), given.labels, given.owners
+    raw, matrix = jnp.asarray(given.probs), jnp.asarray(costs)
+    folds = np.random.RandomState(0).permutation(count)[owners] % _FOLDS
     fitted = {m: _held_out(m, raw, labels, folds) for m in ("temperature", "decision", "dirichlet")}
     actions = {
         "mbr": decisions.mbr(beliefs=raw, costs=matrix),
@@ -54,12 +44,9 @@ def compare_deciders(votes: Sequence[Votes], costs: np.ndarray, *, with_bas: boo
     }
 
     def of_questions(chosen: Array | np.integer) -> np.ndarray:
-        return np.bincount(owners, costs[labels, np.asarray(chosen)], len(votes))
+        return np.bincount(owners, costs[labels, np.asarray(chosen)], count)
 
-    losses = {"constant": of_questions(costs[labels].mean(axis=0).argmin())}
-    losses |= {
-        name: np.array([each.losses[name] for each in votes], float) for name in votes[0].losses
-    }
+    losses = {"constant": of_questions(costs[labels].mean(axis=0).argmin())} | given.single
     losses |= {name: of_questions(chosen) for name, chosen in actions.items()}
 
     summaries = {}
@@ -73,10 +60,10 @@ def compare_deciders(votes: Sequence[Votes], costs: np.ndarray, *, with_bas: boo
             )
             summaries[name]["bas"] = float(score.mean())
     task_error = with_task_error({}, jnp.log(raw), labels, matrix, _RESAMPLES // 5, owners)
-    extremes = np.outer(np.bincount(owners, minlength=len(votes)), [costs.min(), costs.max()])
+    extremes = np.outer(np.bincount(owners, minlength=count), [costs.min(), costs.max()])
     possible = np.concatenate([extremes.ravel(), *losses.values()])
     bounds = float(possible.min()), float(possible.max())
-    return Comparison(np.asarray(raw), _with_intervals(losses, bounds), task_error, summaries)
+    return Comparison(_with_intervals(losses, bounds), task_error, summaries)
 
 
 def _held_out(
