@@ -15,6 +15,7 @@ from catto_jax.options.keywords import from_keywords
 from catto_jax.predictions.arrays import NO_LABEL, Predictions, match
 from catto_jax.predictions.calibrator_files import FittedCalibrator, description_of, inputs
 from catto_jax.predictions.reading import read_predictions
+from catto_jax.reports import chance
 from catto_jax.runtime import files
 from catto_jax.runtime.doubles import in_double_precision
 from catto_jax.runtime.errors import UserError
@@ -45,7 +46,7 @@ def calibrate(predictions: Data, **keywords: Any) -> FittedCalibrator:
     if method == "auto" and options.reference and not labelled.any():
         method = "label_free"
     try:
-        if method != "auto" and calibrators.METHODS[method].needs == "reference":
+        if method != "auto" and calibrators.METHODS[method].needs != "labels":
             calibrator, rows, notes = _fit_to_reference(method, rows, reference, options.columns)
         else:
             calibrator, rows, notes = _fit_to_labels(method, rows, options)
@@ -83,14 +84,10 @@ def _fit_to_labels(method: str, given: Predictions, options: CalibrateOptions) -
             "give a base model's predictions with --reference and --method=label_free."
         )
     if options.reference:
-        _log.warning("--reference is not used: %s fits the labels.", method)
+        _log.warning("--reference is not used: %s fits the labels. few_labels uses both.", method)
     notes: dict[str, Any] = {"unlabelled": len(given) - len(rows)}
     values, labels = inputs(rows), jnp.asarray(rows.labels)
-    if values.ndim == 2:
-        rows.refuse(
-            np.isneginf(np.asarray(values)[np.arange(len(rows)), rows.labels]),
-            lambda _: "the label's logit masks it out. Correct the label, or score the row again.",
-        )
+    _refuse_masked_labels(rows)
     if method == "auto":
         methods = [name for name, kind in calibrators.METHODS.items() if kind.needs == "labels"]
         methods = [name for name in methods if name != "decision" and _can_fit(name, rows)]
@@ -121,7 +118,25 @@ def _fit_to_reference(method: str, rows: Predictions, source: Source, columns: s
             f"{method} needs rows that agree. Check that both list the options in one order."
         )
     notes = {"agreeing": agreeing, "warnings": calibrators.reference_warnings(logits, targets)}
-    return calibrators.fit(method, logits, reference=targets), rows, notes
+    if calibrators.METHODS[method].needs == "reference":
+        return calibrators.fit(method, logits, reference=targets), rows, notes
+
+    if not (labelled := rows.labels != NO_LABEL).any():
+        raise UserError(
+            f"{rows.source} has no labels. Add 'label' to some 30 rows that you draw at random, or "
+            "use --method=label_free."
+        )
+    _refuse_masked_labels(rows.take(labelled))
+    calibrator = calibrators.fit(method, logits, labels=jnp.asarray(rows.labels), reference=targets)
+    return calibrator, rows, notes | {"labelled": int(labelled.sum())}
+
+
+def _refuse_masked_labels(rows: Predictions) -> None:
+    if (values := np.asarray(inputs(rows))).ndim == 2:
+        rows.refuse(
+            np.isneginf(values[np.arange(len(rows)), rows.labels]),
+            lambda _: "the label's logit masks it out. Correct the label, or score the row again.",
+        )
 
 
 def _can_fit(method: str, rows: Predictions) -> bool:
@@ -146,4 +161,7 @@ def _warnings(calibrator: calibrators.Calibrator, rows: Predictions) -> list[str
         found.append("The temperature is at its lower limit: every answer becomes certain.")
     if len(rows) < _FEW_ROWS:
         found.append(f"{len(rows)} rows are few: the fit may not hold on others.")
-    return found
+    labelled = rows.take(rows.labels != NO_LABEL)
+    if rows.form == "confidence":
+        return [*found, *chance.of_answers(labelled.labels)]
+    return [*found, *chance.of_choices(labelled.values.argmax(axis=1), labelled.labels)]

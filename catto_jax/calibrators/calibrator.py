@@ -19,7 +19,7 @@ Predictions = Float[Array, "n classes"] | Float[Array, " n"]
 
 class Method(NamedTuple):
     form: str  # Of its map: a key of _RANKS.
-    needs: str  # "labels" or "reference".
+    needs: str  # "labels", "reference" or "both".
 
 
 METHODS = {
@@ -43,13 +43,15 @@ METHODS = {
     "daca_vector": Method("vector", "reference"),
     "daca_matrix": Method("matrix", "reference"),
     "label_free": Method("temperature", "reference"),
+    "few_labels": Method("temperature", "both"),
 }
 CONFIDENCE_MAPS = {
     "platt": confidence.platt,
     "isotonic": confidence.isotonic,
     "histogram": confidence.histogram,
 }
-# Each form's parameters, with their numbers of axes. The last two axes have one length.
+# The parameters of a method or else of its form, with their numbers of axes. The last two axes
+# have one length.
 _RANKS = {
     "temperature": {"temperature": 0},
     "platt": {"slope": 0, "intercept": 0},
@@ -59,6 +61,7 @@ _RANKS = {
     "matrix": {"weights": 2, "bias": 1},
     "dirichlet": {"weights": 2, "bias": 1, "penalty": 0},
     "decision": {"partitions": 3, "shifts": 3},
+    "few_labels": {"temperature": 0, "temperature_low": 0, "temperature_high": 0},
 }
 
 
@@ -110,7 +113,7 @@ def from_dict(stored: Mapping[str, Any]) -> Calibrator:
         )
     if (method := str(stored.get("method"))) not in METHODS:
         raise ValueError(f"its method {method!r} is none of {', '.join(METHODS)}")
-    ranks = _RANKS[METHODS[method].form]
+    ranks = _RANKS.get(method) or _RANKS[METHODS[method].form]
     try:
         params = {name: np.array(stored["params"][name], float) for name in ranks}
     except (KeyError, TypeError, ValueError, OverflowError):

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from catto_jax import metrics
-from catto_jax.calibrators import confidence, decision, label_free, scaling
+from catto_jax.calibrators import confidence, decision, few_labels, label_free, scaling
 from catto_jax.calibrators.calibrator import (
     CONFIDENCE_MAPS,
     METHODS,
@@ -40,19 +40,26 @@ def fit(
         method: One of `METHODS`.
         predictions: Logits, with `-inf` for a class that a row lacks; or confidences.
         labels: The right classes. With confidences, 1 for a right answer and 0 for a wrong one.
-        reference: For the methods without labels, the base model's logits for the same rows.
+            For `few_labels`, -1 where a row has none.
+        reference: For the methods that use one, the base model's logits for the same rows.
         bins: For `histogram`.
         penalty: For `dirichlet`, which otherwise chooses it by cross-validation.
     """
     if method not in METHODS:
         raise ValueError(f"the method {method!r} is none of {', '.join(METHODS)}")
     predictions = jnp.asarray(predictions, float)
-    if METHODS[method].needs == "reference":
-        if reference is None or predictions.ndim != 2 or reference.shape != predictions.shape:
-            raise ValueError(f"{method} needs logits, and a reference of the same shape")
+    needs = METHODS[method].needs
+    alike = reference is not None and reference.shape == predictions.shape
+    if needs != "labels" and not (alike and predictions.ndim == 2):
+        raise ValueError(f"{method} needs logits, and a reference of the same shape")
+    if needs == "reference":
         params = _fit_to_reference(method, predictions, jnp.asarray(reference, float))
     elif labels is None:
         raise ValueError(f"{method} needs labels")
+    elif needs == "both":
+        params = few_labels.fit(
+            predictions, jnp.asarray(reference, float), jnp.asarray(labels, int)
+        )
     elif method in CONFIDENCE_MAPS:
         params = _fit_confidence_map(method, predictions, jnp.asarray(labels, int), bins)
     else:

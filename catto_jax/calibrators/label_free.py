@@ -32,10 +32,12 @@ class _Signs(NamedTuple):
 def fit(logits: Logits, reference: Logits) -> Params:
     signs = _signs(logits, reference)
     accuracy = jnp.minimum(signs.agreement, signs.reference_confidence)
-    temperature = solve_temperature(
-        lambda tau: accuracy - _mean_confidence(with_temperature(logits, tau))
-    )
-    return {"temperature": temperature}
+    return {"temperature": temperature_for(logits, accuracy)}
+
+
+def temperature_for(logits: Logits, accuracy: Float[Array, ""]) -> Float[Array, ""]:
+    """The one at which mean confidence equals this accuracy."""
+    return solve_temperature(lambda tau: accuracy - _mean_confidence(with_temperature(logits, tau)))
 
 
 def reference_warnings(logits: Logits, reference: Logits) -> list[str]:

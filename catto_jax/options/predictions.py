@@ -65,7 +65,7 @@ class CalibrateOptions(PredictionOptions):
     method: str = option(
         "auto",
         "auto cross-validates the methods that use labels. Those from kl on use --reference.",
-        one_of=("auto", *_LABELLED, "decision", *_UNLABELLED),
+        one_of=("auto", *_LABELLED, "decision", *_UNLABELLED, "few_labels"),
     )
     reference: str = option("", "The base model's predictions for the same ids.")
     bins: int = _bins()

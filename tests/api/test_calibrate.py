@@ -33,6 +33,21 @@ def test_daca_matches_rows_by_id_and_ignores_labels(catto, file, output):
     assert stored["params"] == {"temperature": pytest.approx(3, rel=1e-8)}
 
 
+def test_few_labels_takes_the_files_labels_and_not_the_references(catto, file, apply, output):
+    logits, reference, labels = simulated.pair(1.3, 1.3, 0.7, count=1000)
+    rows = simulated.lines(logits, labels)[:30] + simulated.lines(logits)[30:]
+    flags = {
+        "predictions": file(rows),
+        "reference": file(simulated.lines(reference, labels), "b.jsonl"),
+    }
+    result = catto("calibrate", method="few_labels", **flags, output=output)
+    assert (result["n"], result["labelled"]) == (1000, 30)
+    params = result["params"]
+    assert params["temperature_low"] < 3 < params["temperature_high"]  # The simulation's own.
+    wanted = simulated.softmax(logits / params["temperature"]).max(axis=1)
+    assert [line["confidence"] for line in apply(rows)] == pytest.approx(wanted)
+
+
 def test_a_calibrator_written_by_hand_keeps_every_row_and_field(apply, output):
     output.write_text(
         '{"format_version": 1, "method": "temperature", "params": {"temperature": 2}}'
@@ -104,6 +119,8 @@ def test_a_calibrator_for_other_rows_is_refused(catto, file, output, rows, named
         ("daca", ROWS, simulated.lines(-LOGITS), "p.jsonl, line 1: neither here nor"),
         ("label_free", ROWS, simulated.lines(-LOGITS), "needs rows that agree"),
         ("kl", ROWS[:1], [{"id": "q0", "confidence": 1}], "base.jsonl, line 1: kl needs 'logits'"),
+        ("few_labels", ROWS, None, "needs --reference"),
+        ("few_labels", simulated.lines(LOGITS), ROWS, "has no labels"),
         ("platt", simulated.lines(LOGITS), None, "has no labels"),
         ("temperature", [{"logits": [0, -1e9], "label": 1}], None, "line 1: the label's logit"),
         ("auto", ROWS[:3], None, "3 row(s) for 5 folds"),
