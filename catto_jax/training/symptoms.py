@@ -1,15 +1,12 @@
 """What a run's log says has gone wrong: a stalled preference term, or runaway confidence."""
 
 import math
-from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
 from catto_jax.options import TrainOptions
+from catto_jax.reports.plots import History
 from catto_jax.training.standard_terms import preference_name
-
-History = Sequence[Mapping[str, Any]]
 
 LEAST_WINDOW, _MOST_WINDOW = 10, 100  # Updates. Between these, the last quarter is judged.
 _GAP = 0.1  # Of confidence over accuracy, after two standard errors are taken off.
@@ -26,7 +23,7 @@ def symptoms(history: History, options: TrainOptions) -> dict[str, str]:
     span = f"In updates {window[0]['step']} to {window[-1]['step']}"
     found = {
         "stall": _stall(history, window, preference_name(options)),
-        "runaway": _runaway(window),
+        "runaway": _runaway(window, has_cross_entropy=options.sft_weight > 0),
     }
     return {kind: f"{span}, {text}" for kind, text in found.items() if text}
 
@@ -35,16 +32,18 @@ def _values(lines: History, key: str) -> np.ndarray:
     return np.array([line[key] for line in lines if line.get(key) is not None])
 
 
-def _runaway(window: History) -> str:
+def _runaway(window: History, has_cross_entropy: bool) -> str:
     confidence, accuracy = _values(window, "confidence"), _values(window, "token_accuracy")
     if len(gaps := confidence - accuracy) < LEAST_WINDOW:
         return ""
     if gaps.mean() - 2 * gaps.std(ddof=1) / math.sqrt(len(gaps)) <= _GAP:
         return ""
+    remedy = "Cross-entropy holds it: try --sft_weight=1 --answer_tokens_only."
+    if has_cross_entropy:
+        remedy = "If it ends so, raise --sft_weight or try --dpo_scheduler_type=linear."
     return (
         f"confidence has run away from accuracy: {confidence.mean():.2f} against "
-        f"{accuracy.mean():.2f}, on the chosen answers' tokens. Cross-entropy holds it: try "
-        "--sft_weight=1 --answer_tokens_only."
+        f"{accuracy.mean():.2f}, on the chosen answers' tokens. {remedy}"
     )
 
 

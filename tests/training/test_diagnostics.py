@@ -125,3 +125,11 @@ def test_a_stalled_run_warns_once_in_the_log_and_in_the_report(catto, run_flags)
     catto("train", **run_flags | {"max_steps": 30}, dpo_weight=1e-4, beta=1e-4, gradient_steps=10)
     assert catto.log.count("has stalled 'dpo'") == 1
     assert "has stalled" in (run_flags["output_dir"] / "report.html").read_text()
+
+
+@pytest.mark.parametrize(
+    ("weight", "remedy"), [(0, "try --sft_weight=1"), (1, "raise --sft_weight")]
+)
+def test_a_remedy_is_not_one_that_the_run_has_taken(weight, remedy):
+    options = dataclasses.replace(OPTIONS, sft_weight=weight)
+    assert remedy in symptoms(history(gap=0.3), options)["runaway"]
