@@ -1,4 +1,4 @@
-"""Compare DPO, CATTO and the Brier term on a small generated task."""
+"""Compare DPO, CATTO and the recommended recipe on a small generated task."""
 
 from typing import Any
 

@@ -1,9 +1,11 @@
-"""The main job, small: one model trained three ways, and one report that compares them."""
+"""The main job, small: one model trained four ways, and one report that compares them."""
 
 import logging
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from catto_jax.api.models import load
 from catto_jax.api.training import train
 from catto_jax.data.readers.storage import InMemory
 from catto_jax.experiments import reviews
@@ -13,13 +15,34 @@ from catto_jax.reports.page import write_report
 from catto_jax.reports.summary import figures
 from catto_jax.runtime import files, folders
 from catto_jax.runtime.errors import Changed
+from catto_jax.training.folder import RunFolder
 
-_RUNS = {
-    "DPO": ("dpo", "none"),
-    "CATTO": ("catto", "absolute"),
-    "DPO + Brier": ("brier", "brier"),
+# docs/training.md says how these were chosen.
+_SHARED = {
+    "question_template": reviews.TEMPLATE,
+    "answer_by": "text",
+    "lora_rank": 32,
+    "lora_alpha": 56.0,
+    "cache_states": True,
+    "learning_rate": 1e-3,
+    "lr_scheduler_type": "cosine",
+    "warmup_steps": 2,
+    "adam_beta1": 0.0,  # With momentum, confidence swings for longer than these runs last.
+    "adam_beta2": 0.95,
+    "batch_size": 20,
+}
+_CROSS_ENTROPY = {"sft_weight": 1.0, "answer_tokens_only": True, "dpo_scheduler_type": "linear"}
+_RUNS: dict[str, tuple[str, dict[str, Any]]] = {
+    "DPO": ("dpo", {"calibration": "none"}),
+    "CATTO": ("catto", {"calibration": "absolute", "calibration_weight": 1.0}),
+    "DPO + Brier": ("brier", {"calibration": "brier"}),
+    "Recommended": ("recommended", {"calibration": "none", **_CROSS_ENTROPY}),
 }
 _TRAIN_ROWS, _HELD_OUT_ROWS = 1200, 300
+_TO_SEE = (
+    "What to see: DPO's mean confidence ends far above its accuracy, and that of the recommended "
+    "recipe, which adds cross-entropy on the answer, ends beside it."
+)
 
 _log = logging.getLogger(__name__)
 
@@ -36,23 +59,23 @@ def _train_and_report(options: QuickstartOptions, folder: Path) -> dict[str, Any
     questions = reviews.make_questions(_TRAIN_ROWS + _HELD_OUT_ROWS, seed=0)
     train_data = _with_file(folder / "train.jsonl", questions[:_TRAIN_ROWS])
     held_out = _with_file(folder / "held_out.jsonl", questions[_TRAIN_ROWS:])
+    model = load(options.model)
+    upper_half = -(-model.spec.architecture.layers // 2)
+    shared = _as_begun(folder / "dpo", _SHARED | {"lora_layers": upper_half})
     runs = {}
-    for number, (label, (name, calibration)) in enumerate(_RUNS.items(), 1):
+    for number, (label, (name, own)) in enumerate(_RUNS.items(), 1):
         _log.info("Run %d of %d: %s", number, len(_RUNS), label)
         runs[label] = train(
-            options.model,
+            model,
             train_data,
             eval_data={"reviews": held_out},
-            question_template=reviews.TEMPLATE,
             output_dir=folder / name,
             cache_dir=folder / "cache",
-            calibration=calibration,
-            lora_rank=8,
-            learning_rate=1e-3,
-            warmup_steps=2,
-            batch_size=16,
             max_steps=options.max_steps,
+            seed=options.seed,
             save_steps=12,
+            **shared,
+            **_as_begun(folder / name, own),
         )
 
     summaries = {"Starting model": runs["DPO"].evaluations["reviews"]["before"]}
@@ -61,20 +84,28 @@ def _train_and_report(options: QuickstartOptions, folder: Path) -> dict[str, Any
         folder / "report.html",
         title="Quickstart: does preference tuning keep confidence honest?",
         notes=[
+            _TO_SEE,
             f"{options.model} learns to rate generated reviews as bad, mixed or good. "
             f"{reviews.NOISE:.0%} of the ratings are drawn at random, so the best expected "
             f"accuracy is {reviews.BEST_ACCURACY:.0%}, and a model that is surer than that is "
             "overconfident.",
-            f"Each run makes {options.max_steps} LoRA updates on the same pairs. CATTO adds the "
-            "paper's absolute term to DPO, and the third run adds a Brier term, both at weight "
-            f"0.5. This is one seed and {_HELD_OUT_ROWS} held-out reviews: a demonstration, not a "
-            "study.",
+            f"Each run makes {options.max_steps} LoRA updates on the same pairs, and has its "
+            "settings in its flags.cfg. CATTO's formula comes from summaries of the paper. This is "
+            f"one seed and {_HELD_OUT_ROWS} held-out reviews: a demonstration, not a study.",
         ],
         evaluations={"held-out reviews": summaries},
         runs={label: run.history for label, run in runs.items()},
     )
+    _log.info("%s", _TO_SEE)
     results = {label: figures(summary) for label, summary in summaries.items()}
     return {"eval": results, "report": str(folder / "report.html")}
+
+
+def _as_begun(place: Path, settings: Mapping[str, Any]) -> dict[str, Any]:
+    """A run that another release began goes on with that release's values."""
+    if record := RunFolder(str(place)).record():
+        return {name: getattr(record.options, name) for name in settings}
+    return dict(settings)
 
 
 def _with_file(path: Path, rows: list[dict[str, Any]]) -> InMemory:

@@ -9,7 +9,7 @@ import random
 from typing import Any
 
 RATINGS = ["bad", "mixed", "good"]
-TEMPLATE = r"Rate the review.\n{choices}\nAnswer with one letter.\nReview: {question}"
+TEMPLATE = r"Is the review bad, mixed or good? Answer with one word.\nReview: {question}"
 NOISE = 0.3  # The share of ratings that are drawn at random, whatever the words.
 BEST_ACCURACY = 1 - NOISE + NOISE / len(RATINGS)
 

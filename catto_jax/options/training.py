@@ -299,4 +299,5 @@ class QuickstartOptions(Options):
         "runs/quickstart", "Where the data, runs and report go.", required=True
     )
     model: str = option("HuggingFaceTB/SmolLM2-135M-Instruct", "The model to train.", required=True)
-    max_steps: int = option(48, "Updates in each of the three runs.", at_least=1)
+    max_steps: int = option(48, "Updates in each run.", at_least=1)
+    seed: int = option(0, "For the runs; the reviews stay the same.", at_least=0, below=2**31)
