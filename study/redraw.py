@@ -14,7 +14,8 @@ from catto_jax.reports.plots import COLOURS, plain
 from catto_jax.runtime import files
 
 RESULTS, DOCS = Path(__file__).parent / "results", Path(__file__).parents[1] / "docs"
-SETS = {"test": "ARC-Challenge", "mmlu": "MMLU"}
+TASKS = {"arc": "ARC-Challenge", "mmlu": "MMLU"}  # Trained on.
+SETS = {"test": "ARC-Challenge", "mmlu": "MMLU"}  # Tested on, after ARC-Challenge.
 RECIPES = {
     "dpo_1_7b": "DPO",
     "catto_1_7b": "CATTO, tuned",
@@ -103,7 +104,10 @@ def page() -> str:
     final = by_recipe("arc")
     tables = {
         "depth": table(by_flags(read("arc", "depth")), "validation"),
-        "lambda": table(by_flags(lambdas("arc")), "validation", "`calibration_weight=0`"),
+        **{
+            f"lambda_{task}": table(by_flags(lambdas(task)), "validation", "`calibration_weight=0`")
+            for task in TASKS
+        },
         "screen": table(by_flags(screen), "validation"),
         **{name: table(final, name, "DPO") for name in ("test", "mmlu")},
     }
@@ -111,12 +115,13 @@ def page() -> str:
     return re.sub(r"(<!-- (\w+) -->\n)(?:\|.*\n)*", lambda m: m[1] + tables[m[2]], text)
 
 
-def draw_lambdas(axes: Axes, runs: Sequence[Run]) -> None:
+def draw_lambdas(axes: Axes, task: str) -> None:
+    runs = lambdas(task)
     weights = [float(run.swept["calibration_weight"]) for run in runs]
     for key, colour in zip(("mean_confidence", "accuracy", "ece"), COLOURS, strict=False):
         values = [run.figures[f"validation/{key}"] for run in runs]
         axes.plot(weights, values, "o-", color=colour, ms=4, label=MEASURES[key])
-    axes.set(xlabel="λ", ylim=(0, 1), title="CATTO, validation rows")
+    axes.set(xlabel="λ", ylim=(0, 1), title=f"CATTO on {TASKS[task]}, validation rows")
     axes.legend(frameon=False, fontsize="small")
 
 
@@ -131,12 +136,13 @@ def draw_finals(axes: Axes, rows: Rows, name: str) -> None:
 
 
 def picture() -> Figure:
-    figure = Figure(figsize=(11, 3.6), layout="constrained")
-    first, *others = map(plain, figure.subplots(1, 3))
-    draw_lambdas(first, lambdas("arc"))
-    for axes, name in zip(others, ("test", "mmlu"), strict=True):
-        draw_finals(axes, by_recipe("arc"), name)
-    figure.legend(*axes.get_legend_handles_labels(), loc="outside right", frameon=False)
+    figure = Figure(figsize=(10, 6.4), layout="constrained")
+    upper, lower = figure.subplots(2, 2)
+    for axes, task in zip(upper, TASKS, strict=True):
+        draw_lambdas(plain(axes), task)
+    for axes, name in zip(lower, SETS, strict=True):
+        draw_finals(plain(axes), by_recipe("arc"), name)
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside right lower", frameon=False)
     return figure
 
 
