@@ -16,6 +16,7 @@ from jax.experimental import multihost_utils
 from catto_jax.runtime.errors import Busy, UserError
 
 _LOST = re.compile("gloo|nccl|coordination.?service|barrier", re.IGNORECASE)
+_PIECE = 2**22  # Bytes that the leader sends at a time.
 
 
 class SharedError(UserError):
@@ -85,6 +86,17 @@ def gather_bytes(data: bytes, failed: Exception | None = None) -> list[bytes]:
         where = "" if failures.all() else f"In process {failures.argmax()}: "
         raise (SharedBusy if busy.any() else SharedError)(where + parts[failures.argmax()].decode())
     return parts
+
+
+def leaders_bytes(data: bytes) -> bytes:
+    """The leader's `data`. A device holds one piece of it at a time, however many take part."""
+    if jax.process_count() == 1:
+        return data
+    length, received = gather(len(data))[0], bytearray()
+    for start in range(0, length, _PIECE):
+        piece = np.frombuffer(data[start : start + _PIECE].ljust(_PIECE), np.int32)
+        received += multihost_utils.broadcast_one_to_all(piece).tobytes()
+    return bytes(received[:length])
 
 
 def anyone(flag: bool) -> bool:

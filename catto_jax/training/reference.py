@@ -35,7 +35,7 @@ class Reference:
         self._folder = cache and cache / "reference" / files.digest(_CACHE_VERSION, identity)
         # The leader reads for all: each process must find the same values missing.
         own = safetensors.numpy.save(_as_arrays(self._read() if hosts.is_leader() else {}))
-        self._values = _from_arrays(safetensors.numpy.load(hosts.gather_bytes(own)[0]))
+        self._values = _from_arrays(safetensors.numpy.load(hosts.leaders_bytes(own)))
         self._unsaved: list[bytes] = []
 
     def values(self, pairs: Sequence[Example], batches: Sequence[Batch]) -> list[Value]:
