@@ -13,13 +13,14 @@ nothing and takes no slot. The pair ("ab", "cd", "ef") is laid out as:
 import dataclasses
 import functools
 import hashlib
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
 Tokens = Int[np.ndarray, " length"]
+_Room = tuple[int, int, int]  # Slots, targets and spread.
 
 # Splash attention writes each branch out whole, in this many times a row's slots. Any pair fits.
 SPREAD = 2
@@ -111,17 +112,45 @@ def shared_prefix(examples: Sequence[Example]) -> int:
 
 
 def assign_rows(examples: Sequence[Example], shape: Shape, shared: int) -> list[list[int]]:
-    """The indices of each row's examples: the largest first, each in the first row with room."""
+    """The indices of each row's examples, in few batches and spread evenly over their rows.
+
+    A batch takes as long as its fullest row, and a chip whose row is empty does nothing.
+    """
+    order = sorted(range(len(examples)), key=lambda i: -examples[i].slots)
+    needs = {
+        i: (examples[i].slots - shared, examples[i].targets, examples[i].spread) for i in order
+    }
+    whole = (shape.slots - shared, shape.targets, shape.spread)
+    rows = _first_fit(needs, whole)
+    if shape.rows == 1:
+        return rows
+    return _evenly(needs, whole, len(rows) + -len(rows) % shape.rows) or rows
+
+
+def _evenly(needs: Mapping[int, _Room], whole: _Room, count: int) -> list[list[int]] | None:
+    """Each example in turn goes to the emptiest of `count` rows with room, if all find one."""
+    rows: list[list[int]] = [[] for _ in range(count)]
+    room = np.tile(np.array(whole, np.int64), (count, 1))
+    for i, need in needs.items():
+        if not (fits := (room >= need).all(axis=1)).any():
+            return None
+        r = np.where(fits, room[:, 0], -1).argmax()
+        rows[r].append(i)
+        room[r] -= need
+    return [row for row in rows if row]
+
+
+def _first_fit(needs: Mapping[int, _Room], whole: _Room) -> list[list[int]]:
+    """Each example in turn goes to the first row with room."""
     rows: list[list[int]] = []
-    room: list[tuple[int, int, int]] = []
-    for i in sorted(range(len(examples)), key=lambda i: -examples[i].slots):
-        slots, targets, spread = examples[i].slots - shared, examples[i].targets, examples[i].spread
+    room: list[_Room] = []
+    for i, (slots, targets, spread) in needs.items():
         fits = (
             r for r, (a, b, c) in enumerate(room) if slots <= a and targets <= b and spread <= c
         )
         if (r := next(fits, len(rows))) == len(rows):
             rows.append([])
-            room.append((shape.slots - shared, shape.targets, shape.spread))
+            room.append(whole)
         rows[r].append(i)
         room[r] = (room[r][0] - slots, room[r][1] - targets, room[r][2] - spread)
     return rows

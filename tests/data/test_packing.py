@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from catto_jax.data.order import Order
-from catto_jax.data.packing import Example, Shape, pack
+from catto_jax.data.packing import Example, Shape, assign_rows, pack
 
 
 def example(prompt, *responses):
@@ -42,6 +42,22 @@ def test_every_target_sees_exactly_what_precedes_it(seed):
     seen.pop(-1, None)
     wanted = [[p + r[: n + 1] for n in range(len(r))] for p, *responses in texts for r in responses]
     assert seen == dict(enumerate(wanted))
+
+
+def test_every_chip_gets_a_like_share_of_the_tokens():
+    lengths = np.random.RandomState(0).randint(50, 600, 64)
+    examples = [example([i] * length, [1], [2]) for i, length in enumerate(lengths)]
+    for chips in (16, 64):  # Six full rows would hold them all.
+        (batch,) = pack(examples, Shape(chips, 4096, 4096))
+        used = batch.sources.max(axis=1) + 1
+        assert used.sum() == lengths.sum() and (batch.owners[:, 0] >= 0).all()
+        assert used.max() <= max(1.1 * used.mean(), lengths.max())
+
+
+def test_even_rows_never_cost_a_pass():
+    """In turn to the emptiest of two rows, the last of these would find no room."""
+    examples = [example([i] * length, [1]) for i, length in enumerate([3, 3, 2, 2, 2])]
+    assert assign_rows(examples, Shape(2, 6, 6), 0) == [[0, 1], [2, 3, 4]]
 
 
 def test_a_host_fills_only_its_own_rows():
