@@ -69,11 +69,14 @@ class RMSNorm(nnx.Module):
     def __init__(self, spec: ModelSpec, size: int, stacked: bool = True) -> None:
         self.eps, self.offset = spec.architecture.norm_eps, spec.architecture.norm_offset
         self.weight = declare(spec, (size,), (None,), stacked)
+        # A CPU sums a matrix's rows far faster. But to merge axes that are split is to gather them.
+        self.flattens = spec.mesh.size == 1
 
     def __call__(self, x: Float[Array, "*batch size"]) -> Float[Array, "*batch size"]:
-        flat = x.reshape(-1, x.shape[-1])  # A CPU sums a matrix's rows far faster.
-        flat *= jax.lax.rsqrt(jnp.square(flat).mean(axis=-1, keepdims=True) + self.eps)
-        return (flat * (self.offset + self.weight[...].astype(x.dtype))[None]).reshape(x.shape)
+        y = x.reshape(-1, x.shape[-1]) if self.flattens else x
+        y *= jax.lax.rsqrt(jnp.square(y).mean(axis=-1, keepdims=True) + self.eps)
+        scale = self.offset + self.weight[...].astype(x.dtype)
+        return (y * jax.lax.broadcast_to_rank(scale, y.ndim)).reshape(x.shape)
 
 
 def rotate(x: Heads, turn: tuple[Angles, Angles]) -> Heads:

@@ -78,3 +78,27 @@ def test_a_mesh_generates_what_one_device_does(catto, model, file, decoding, tmp
     assert on_eight_devices(many | {"mesh": "data=2,fsdp=2,tensor=2"}, command="generate")[0] == [0]
     ours, theirs = (tiny.read_jsonl(each["output"]) for each in (many, one))
     assert [line["text"] for line in ours] == [line["text"] for line in theirs]
+
+
+GATHERED = r"""
+import re, sys
+from catto_jax.data.packing import Shape
+from catto_jax.models import hub, sharding
+from catto_jax.models.spec import ModelSpec
+from catto_jax.options import PlanOptions
+from catto_jax.training import plan, step
+
+arch = hub.architecture_of(sys.argv[1])
+spec = ModelSpec(arch, sharding.make_mesh("data=2,tensor=2", arch))
+arguments = plan.abstract_arguments(spec, Shape(2, 64, 64), {}, PlanOptions())
+text = step.compiled_gradients(spec).accumulate.lower(*arguments).compile().as_text()
+print(*re.findall(r" = f32\[([\d,]+)\]\S* all-gather\(", text))
+"""
+
+
+@pytest.mark.slow
+def test_the_norms_of_queries_and_keys_gather_no_heads(model):
+    env = os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "4"}
+    command = [sys.executable, "-c", GATHERED, model("qwen3")]
+    shapes = subprocess.check_output(command, env=env, text=True).split()
+    assert shapes and not [each for each in shapes if each.count(",") == 3]
