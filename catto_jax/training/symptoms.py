@@ -23,7 +23,7 @@ def symptoms(history: History, options: TrainOptions) -> dict[str, str]:
     span = f"In updates {window[0]['step']} to {window[-1]['step']}"
     found = {
         "stall": _stall(history, window, preference_name(options)),
-        "runaway": _runaway(window, has_cross_entropy=options.sft_weight > 0),
+        "runaway": _runaway(window, options),
     }
     return {kind: f"{span}, {text}" for kind, text in found.items() if text}
 
@@ -32,15 +32,17 @@ def _values(lines: History, key: str) -> np.ndarray:
     return np.array([line[key] for line in lines if line.get(key) is not None])
 
 
-def _runaway(window: History, has_cross_entropy: bool) -> str:
+def _runaway(window: History, options: TrainOptions) -> str:
     confidence, accuracy = _values(window, "confidence"), _values(window, "token_accuracy")
     if len(gaps := confidence - accuracy) < LEAST_WINDOW:
         return ""
     if gaps.mean() - 2 * gaps.std(ddof=1) / math.sqrt(len(gaps)) <= _GAP:
         return ""
     remedy = "Cross-entropy holds it: try --sft_weight=1 --answer_tokens_only."
-    if has_cross_entropy:
-        remedy = "If it ends so, raise --sft_weight or try --dpo_scheduler_type=linear."
+    if options.sft_weight:
+        can_fade = options.dpo_weight and options.dpo_scheduler_type == "constant"
+        fade = " or try --dpo_scheduler_type=linear" if can_fade else ""
+        remedy = f"If it ends so, raise --sft_weight{fade}."
     return (
         f"confidence has run away from accuracy: {confidence.mean():.2f} against "
         f"{accuracy.mean():.2f}, on the chosen answers' tokens. {remedy}"

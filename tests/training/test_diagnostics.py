@@ -133,3 +133,6 @@ def test_a_stalled_run_warns_once_in_the_log_and_in_the_report(catto, run_flags)
 def test_a_remedy_is_not_one_that_the_run_has_taken(weight, remedy):
     options = dataclasses.replace(OPTIONS, sft_weight=weight)
     assert remedy in symptoms(history(gap=0.3), options)["runaway"]
+    for taken in ({"dpo_scheduler_type": "cosine"}, {"dpo_weight": 0.0}):
+        found = symptoms(history(gap=0.3), dataclasses.replace(options, **taken))
+        assert "scheduler" not in found["runaway"]
