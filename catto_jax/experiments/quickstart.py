@@ -1,13 +1,13 @@
 """The main job, small: one model trained four ways, and one report that compares them."""
 
 import logging
+import math
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from catto_jax.api.models import load
 from catto_jax.api.training import train
-from catto_jax.data.readers.storage import InMemory
 from catto_jax.experiments import reviews
 from catto_jax.methods.stages import REMEDY
 from catto_jax.options import QuickstartOptions
@@ -22,16 +22,22 @@ _SHARED = {
     "question_template": reviews.TEMPLATE,
     "answer_by": "text",
     "lora_rank": 32,
-    "lora_alpha": 56.0,
+    "lora_alpha": 32.0,
     "cache_states": True,
     "learning_rate": 1e-3,
     "lr_scheduler_type": "cosine",
     "warmup_steps": 2,
-    "adam_beta1": 0.0,  # With momentum, confidence swings for longer than these runs last.
+    "adam_beta1": 0.6,  # With more momentum, confidence swings for longer than these runs last.
     "adam_beta2": 0.95,
-    "batch_size": 20,
+    "batch_size": 25,
 }
-_CROSS_ENTROPY = {"sft_weight": 1.0, "answer_tokens_only": True, "dpo_scheduler_type": "linear"}
+_ADAPTED_SHARE = 0.4  # Of the layers, from the top.
+_CROSS_ENTROPY = {
+    "sft_weight": 1.0,
+    "answer_tokens_only": True,
+    "dpo_scheduler_type": "cosine",
+    "max_grad_norm": 4.0,  # At 1 it would clip the updates that hold surprising labels.
+}
 _RUNS: dict[str, tuple[str, dict[str, Any]]] = {
     "DPO": ("dpo", {"calibration": "none"}),
     "CATTO": ("catto", {"calibration": "absolute", "calibration_weight": 1.0}),
@@ -60,8 +66,8 @@ def _train_and_report(options: QuickstartOptions, folder: Path) -> dict[str, Any
     train_data = _with_file(folder / "train.jsonl", questions[:_TRAIN_ROWS])
     held_out = _with_file(folder / "held_out.jsonl", questions[_TRAIN_ROWS:])
     model = load(options.model)
-    upper_half = -(-model.spec.architecture.layers // 2)
-    shared = _as_begun(folder / "dpo", _SHARED | {"lora_layers": upper_half})
+    adapted = math.ceil(model.spec.architecture.layers * _ADAPTED_SHARE)
+    shared = _as_begun(folder / "dpo", _SHARED | {"lora_layers": adapted})
     runs = {}
     for number, (label, (name, own)) in enumerate(_RUNS.items(), 1):
         _log.info("Run %d of %d: %s", number, len(_RUNS), label)
@@ -108,8 +114,8 @@ def _as_begun(place: Path, settings: Mapping[str, Any]) -> dict[str, Any]:
     return dict(settings)
 
 
-def _with_file(path: Path, rows: list[dict[str, Any]]) -> InMemory:
-    """The file is for the user, and for the flags that the runs save."""
+def _with_file(path: Path, rows: list[dict[str, Any]]) -> Path:
+    """Where the file is there already, its rows hold: another release may have worded them."""
     if not path.exists():
         files.write_jsonl(path, rows)
-    return InMemory(str(path.absolute()), rows)
+    return path.absolute()

@@ -33,6 +33,7 @@ def make_questions(count: int, seed: int) -> list[dict[str, Any]]:
         turn, likely = divmod(number, len(RATINGS))
         thing, (first, second) = pools[likely][turn]
         answer = rng.randrange(len(RATINGS)) if rng.random() < NOISE else likely
-        review = f"The {thing} was {first} and {second}."
+        link = "but" if RATINGS[likely] == "mixed" else "and"
+        review = f"The {thing} was {first} {link} {second}."
         questions.append({"id": number, "question": review, "choices": RATINGS, "answer": answer})
     return questions

@@ -27,11 +27,14 @@ def test_four_runs_and_the_starting_model_share_one_report(catto, model, tmp_pat
 
 
 @pytest.mark.slow
-def test_runs_that_were_begun_with_other_settings_keep_them(catto, model, tmp_path, monkeypatch):
+def test_runs_that_were_begun_with_other_settings_and_rows_keep_them(
+    catto, model, tmp_path, monkeypatch
+):
     flags = {"model": model(), "output_dir": tmp_path, "max_steps": 2, "seed": 1}
     with monkeypatch.context() as earlier:
         earlier.setitem(quickstart._SHARED, "answer_by", "letter")
         earlier.setitem(quickstart._SHARED, "question_template", "{choices} {question}")
+        earlier.setattr(reviews, "_THINGS", [f"old {thing}" for thing in reviews._THINGS])
         earlier.setattr(quickstart, "_RUNS", {"DPO": ("dpo", {"calibration": "brier"})})
         first = catto("quickstart", **flags)["eval"]
     monkeypatch.setattr(quickstart, "_RUNS", {"DPO": quickstart._RUNS["DPO"]})
