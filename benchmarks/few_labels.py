@@ -1,51 +1,93 @@
-"""What a few labels are worth, with and without a reference. See docs/calibrating.md.
+"""What a reference and a few labels are worth. See docs/calibrating.md.
 
-Both files hold labelled predictions of the same questions. Three rows in ten are for fitting, and
-the labels are drawn from those, many times. The figures are means over the draws, on the others.
+Given two files of labelled predictions of the same questions, it measures that pair. Given none,
+it measures simulated pairs. Three rows in ten are for fitting, and the labels are drawn from those,
+many times. The figures are means over the draws, on the other rows.
 """
 
 import argparse
 
 import numpy as np
+from jaxtyping import Float, Int
 
 from catto_jax import calibrators, metrics
 from catto_jax.predictions.arrays import NO_LABEL, match
 from catto_jax.predictions.reading import read_predictions
 from catto_jax.runtime.doubles import in_double_precision
 
-CASES = [*(("temperature", count) for count in (20, 30, 100)), ("few_labels", 30)]
+Logits = Float[np.ndarray, "n options"]
+Pair = tuple[Logits, Logits, Int[np.ndarray, " n"]]  # The model, the reference and the labels.
+
+METHODS = [("daca", 0), ("label_free", 0), ("few_labels", 30)]
+METHODS += [("temperature", count) for count in (20, 30, 100)]
+# The model's skill and the reference's, the share of noise that they have in common, and the factor
+# by which the reference's logits are too large.
+SIMULATED = {
+    "as accurate": (1.6, 1.6, 0.6, 1),
+    "weaker": (2.9, 2.2, 0.3, 1),
+    "much weaker": (1.6, 0.8, 0.6, 1),
+    "stronger": (1.3, 1.8, 0.6, 1),
+    "overconfident": (1.6, 1.6, 0.6, 2),
+}
+
+
+def simulate(skill: float, theirs: float, shared: float, excess: float) -> Pair:
+    """Each model sees the right option raised under Gaussian noise, by more on easy questions."""
+    rng, count = np.random.RandomState(0), 6000
+    labels, noise = rng.randint(4, size=count), rng.normal(size=(count, 4))
+    ease = rng.normal(size=(count, 1))
+
+    def true_logits(skill: float) -> Logits:
+        lift = skill * np.exp(0.6 * ease + 0.35 * rng.normal(size=ease.shape) - 0.25)
+        own = shared**0.5 * noise + (1 - shared) ** 0.5 * rng.normal(size=noise.shape)
+        return lift * (lift * np.eye(4)[labels] + own)
+
+    return 3 * true_logits(skill), excess * true_logits(theirs), labels
+
+
+def measure(name: str, pair: Pair, draws: int) -> None:
+    fitting = np.arange(len(pair[2])) % 10 < 3
+    (own, reference, known), (test, base, labels) = (
+        [each[part] for each in pair] for part in (fitting, ~fitting)
+    )
+    correct = test.argmax(axis=1) == labels
+
+    def figures(method: str, count: int, seed: int) -> list[float]:
+        drawn = np.random.RandomState(seed).permutation(len(own)) < count
+        if method == "temperature":
+            fit = calibrators.fit(method, own[drawn], labels=known[drawn])
+        else:
+            some = np.where(drawn, known, NO_LABEL)
+            fit = calibrators.fit(method, own, labels=some, reference=reference)
+        probs = np.exp(calibrators.apply(fit, test))
+        ece = metrics.expected_calibration_error(confidence=probs.max(axis=1), correct=correct)
+        brier = metrics.brier_score(probs=probs, labels=labels).mean()
+        return [fit.params["temperature"], probs.max(axis=1).mean(), ece, brier]
+
+    theirs = np.mean(base.argmax(axis=1) == labels)
+    print(f"{name}: accuracy {correct.mean():.4f}, the reference's {theirs:.4f}")
+    print("method | labels | τ | mean confidence | ECE | Brier | ECE's standard error")
+    for method, count in METHODS:
+        found = np.array([figures(method, count, seed) for seed in range(draws if count else 1)])
+        error = found[:, 2].std() / max(len(found) - 1, 1) ** 0.5
+        print(method, count, *map("{:.4f}".format, [*found.mean(axis=0), error]), sep=" | ")
 
 
 @in_double_precision()
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("predictions")
-    parser.add_argument("reference")
+    parser.add_argument("files", nargs="*", metavar="PREDICTIONS REFERENCE")
     parser.add_argument("--columns", default="")
     parser.add_argument("--draws", type=int, default=100)
     args = parser.parse_args()
-    rows, base = (read_predictions(x, args.columns) for x in (args.predictions, args.reference))
-    rows, base = match(rows, base)
-    fitting = np.arange(len(rows)) % 10 < 3
-    own, reference, test = rows.take(fitting), base.values[fitting], rows.take(~fitting)
-    truth, correct = np.eye(test.values.shape[1])[test.labels], test.outcomes()[1]
-
-    def figures(method: str, count: int, seed: int) -> list[float]:
-        known = np.random.RandomState(seed).permutation(len(own)) < count
-        if method == "temperature":
-            fit = calibrators.fit(method, own.values[known], labels=own.labels[known])
-        else:
-            labels = np.where(known, own.labels, NO_LABEL)
-            fit = calibrators.fit(method, own.values, labels=labels, reference=reference)
-        probs = np.exp(calibrators.apply(fit, test.values))
-        ece = metrics.expected_calibration_error(confidence=probs.max(axis=1), correct=correct)
-        return [probs.max(axis=1).mean(), float(ece), np.square(probs - truth).sum(axis=1).mean()]
-
-    print(f"accuracy {correct.mean():.4f}; mean confidence, ECE and Brier, ± a standard error")
-    for method, count in CASES:
-        found = np.array([figures(method, count, seed) for seed in range(args.draws)])
-        errors = found.std(axis=0, ddof=1) / args.draws**0.5
-        print(method, count, *map("{:.4f} ± {:.4f}".format, found.mean(axis=0), errors), sep=" | ")
+    if not args.files:
+        for name, settings in SIMULATED.items():
+            measure(name, simulate(*settings), args.draws)
+    elif len(args.files) == 2:
+        rows, base = match(*(read_predictions(each, args.columns) for each in args.files))
+        measure(args.files[0], (rows.values, base.values, rows.labels), args.draws)
+    else:
+        parser.error("give two files, or none")
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, Float
 
 from catto_jax import calibrators
 from catto_jax.calibrators.solvers import MAX_TEMPERATURE
@@ -87,7 +88,7 @@ def _fit_to_labels(method: str, given: Predictions, options: CalibrateOptions) -
         _log.warning("--reference is not used: %s fits the labels. few_labels uses both.", method)
     notes: dict[str, Any] = {"unlabelled": len(given) - len(rows)}
     values, labels = inputs(rows), jnp.asarray(rows.labels)
-    _refuse_masked_labels(rows)
+    _refuse_masked_labels(rows, values)
     if method == "auto":
         methods = [name for name, kind in calibrators.METHODS.items() if kind.needs == "labels"]
         methods = [name for name in methods if name != "decision" and _can_fit(name, rows)]
@@ -126,15 +127,15 @@ def _fit_to_reference(method: str, rows: Predictions, source: Source, columns: s
             f"{rows.source} has no labels. Add 'label' to some 30 rows that you draw at random, or "
             "use --method=label_free."
         )
-    _refuse_masked_labels(rows.take(labelled))
+    _refuse_masked_labels(rows.take(labelled), logits[labelled])
     calibrator = calibrators.fit(method, logits, labels=jnp.asarray(rows.labels), reference=targets)
     return calibrator, rows, notes | {"labelled": int(labelled.sum())}
 
 
-def _refuse_masked_labels(rows: Predictions) -> None:
-    if (values := np.asarray(inputs(rows))).ndim == 2:
+def _refuse_masked_labels(rows: Predictions, values: Float[Array, "n ..."]) -> None:
+    if values.ndim == 2:
         rows.refuse(
-            np.isneginf(values[np.arange(len(rows)), rows.labels]),
+            np.isneginf(np.asarray(values)[np.arange(len(rows)), rows.labels]),
             lambda _: "the label's logit masks it out. Correct the label, or score the row again.",
         )
 

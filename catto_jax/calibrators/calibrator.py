@@ -20,6 +20,7 @@ Predictions = Float[Array, "n classes"] | Float[Array, " n"]
 class Method(NamedTuple):
     form: str  # Of its map: a key of _RANKS.
     needs: str  # "labels", "reference" or "both".
+    notes: tuple[str, ...] = ()  # Numbers among its params that the map does not use.
 
 
 METHODS = {
@@ -43,15 +44,14 @@ METHODS = {
     "daca_vector": Method("vector", "reference"),
     "daca_matrix": Method("matrix", "reference"),
     "label_free": Method("temperature", "reference"),
-    "few_labels": Method("temperature", "both"),
+    "few_labels": Method("temperature", "both", ("temperature_low", "temperature_high")),
 }
 CONFIDENCE_MAPS = {
     "platt": confidence.platt,
     "isotonic": confidence.isotonic,
     "histogram": confidence.histogram,
 }
-# The parameters of a method or else of its form, with their numbers of axes. The last two axes
-# have one length.
+# The parameters of each form, with their numbers of axes. The last two axes have one length.
 _RANKS = {
     "temperature": {"temperature": 0},
     "platt": {"slope": 0, "intercept": 0},
@@ -61,7 +61,6 @@ _RANKS = {
     "matrix": {"weights": 2, "bias": 1},
     "dirichlet": {"weights": 2, "bias": 1, "penalty": 0},
     "decision": {"partitions": 3, "shifts": 3},
-    "few_labels": {"temperature": 0, "temperature_low": 0, "temperature_high": 0},
 }
 
 
@@ -113,7 +112,7 @@ def from_dict(stored: Mapping[str, Any]) -> Calibrator:
         )
     if (method := str(stored.get("method"))) not in METHODS:
         raise ValueError(f"its method {method!r} is none of {', '.join(METHODS)}")
-    ranks = _RANKS.get(method) or _RANKS[METHODS[method].form]
+    ranks = _RANKS[METHODS[method].form] | dict.fromkeys(METHODS[method].notes, 0)
     try:
         params = {name: np.array(stored["params"][name], float) for name in ranks}
     except (KeyError, TypeError, ValueError, OverflowError):

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from catto_jax.calibrators.confidence import LOG_OF_ZERO
-from catto_jax.calibrators.label_free import temperature_for
+from catto_jax.calibrators.label_free import mean_confidence, temperature_for
 from catto_jax.calibrators.scaling import Logits, Params
 
 # The reference's accuracy less its mean confidence has a Cauchy prior with this quartile. Its
@@ -39,7 +39,7 @@ def fit(logits: Logits, reference: Logits, labels: Int[Array, " n"]) -> Params:
     """The posterior's median, and the ends of its 95% interval. A negative label is none."""
     ours, theirs = _in_margins(logits), _in_margins(reference)
     picks = jnp.stack([logits.argmax(axis=1), reference.argmax(axis=1), labels.clip(0)], axis=1)
-    confidence = jax.nn.softmax(reference).max(axis=1).mean()
+    confidence = mean_confidence(reference)
 
     def mix(share: Array, log_sharpness: Array) -> _Mix:
         mixed = jnp.exp(log_sharpness) * (share * ours + (1 - share) * theirs)

@@ -10,12 +10,28 @@ def fitted(method, logits, reference):
     return float(calibrators.fit(method, logits, reference=reference).params["temperature"])
 
 
-def test_mean_confidence_becomes_the_lower_of_the_two_estimates():
+def test_mean_confidence_becomes_the_estimate_that_is_worked_out_by_hand():
     logits = np.log([[0.9, 0.1]] * 4)
-    # Odds of 9 become 3 at a temperature of 2, and 9 ** (1/4) at 4.
-    surer = np.log([[0.99, 0.01]] * 3 + [[0.01, 0.99]])
-    assert fitted("label_free", logits, surer) == pytest.approx(2, rel=1e-4)
     assert fitted("label_free", logits, logits / 4) == pytest.approx(4, rel=1e-4)
+    # They agree on 3/4, and neither is surer where they differ. A reference at 0.8 lies 2/3 of the
+    # way from the model's 0.9 to that, so 2/3 of its excess is kept. One at 0.99 keeps none.
+    for theirs, accuracy in ((0.7, 0.7), (0.8, 0.75 + 0.05 * 2 / 3), (0.99, 0.75)):
+        reference = np.log([[theirs, 1 - theirs]] * 3 + [[1 - theirs, theirs]])
+        wanted = np.log(9) / np.log(accuracy / (1 - accuracy))
+        assert fitted("label_free", logits, reference) == pytest.approx(wanted, rel=1e-3)
+
+
+def test_the_model_gets_a_lead_over_a_reference_that_guesses_on_some_rows():
+    logits, reference, labels = simulated.pair(1.6, 1.6, 0.7)
+    reference[::6] = 0.3 * np.random.RandomState(1).normal(size=reference[::6].shape)
+    confidence, correct = simulated.top(logits / fitted("label_free", logits, reference), labels)
+    assert simulated.top(reference, labels)[0].mean() + 0.01 < confidence.mean() < correct.mean()
+
+
+def test_an_option_that_no_row_has_changes_nothing():
+    both = simulated.pair(1.6, 1.3, 0.3, count=500)[:2]
+    wider = (np.pad(x, ((0, 0), (0, 1)), constant_values=-np.inf) for x in both)
+    assert fitted("label_free", *wider) == pytest.approx(fitted("label_free", *both), rel=1e-3)
 
 
 @pytest.mark.parametrize("shared_noise", [0.8, 0.99])
