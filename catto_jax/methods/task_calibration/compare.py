@@ -101,6 +101,7 @@ def _write_report(path: Path, options: CompareOptions, found: Comparison, notes:
     headings = {
         "loss": "Mean loss",
         "against_constant": "Loss minus the best constant's",
+        "against_greedy": "Loss minus greedy's",
         "against_mbr": "Loss minus raw MBR's",
     }
     blocks: list[sections.Block] = [

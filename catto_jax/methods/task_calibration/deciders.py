@@ -83,15 +83,12 @@ def _held_out(
 
 def _with_intervals(losses: dict[str, np.ndarray], bounds: Bounds) -> dict[str, Summary]:
     """`bounds` are those of one question's loss."""
+    others = [name for name in ("constant", "greedy", "mbr") if name in losses]
 
     def means(rows: dict[str, Array]) -> dict[str, Summary]:
         mean = {name: values.mean() for name, values in rows.items()}
         return {
-            name: {
-                "loss": value,
-                "against_constant": value - mean["constant"],
-                "against_mbr": value - mean["mbr"],
-            }
+            name: {"loss": value} | {f"against_{other}": value - mean[other] for other in others}
             for name, value in mean.items()
         }
 
@@ -100,7 +97,7 @@ def _with_intervals(losses: dict[str, np.ndarray], bounds: Bounds) -> dict[str, 
     span = bounds[1] - bounds[0]
     for name, own in ends.items():
         own["loss"] = np.array(mean_interval(own["loss"].tolist(), losses[name], bounds))
-        for other in {"constant", "mbr"} - {name}:
+        for other in set(others) - {name}:
             key, excess = f"against_{other}", losses[name] - losses[other]
             own[key] = np.array(mean_interval(own[key].tolist(), excess, (-span, span)))
     found = {name: each | {"intervals": ends[name]} for name, each in means(rows).items()}
