@@ -10,6 +10,7 @@ from catto_jax import __version__
 from catto_jax.cli import (
     apply,
     calibrate,
+    check,
     claims,
     compare,
     dca,
@@ -36,6 +37,7 @@ COMMANDS: dict[str, Any] = {
     "sweep": sweep,
     "table": table,
     "plan": plan,
+    "check": check,
     "score": score,
     "evaluate": evaluate,
     "calibrate": calibrate,

@@ -25,6 +25,7 @@ from catto_jax.options.predictions import (
 )
 from catto_jax.options.table import TableOptions
 from catto_jax.options.training import (
+    CheckOptions,
     ClusterOptions,
     ExportOptions,
     PartialTrainOptions,
@@ -40,6 +41,7 @@ __all__ = [
     "AnswerOptions",
     "ApplyOptions",
     "CalibrateOptions",
+    "CheckOptions",
     "ClaimsOptions",
     "ClusterOptions",
     "CompareOptions",

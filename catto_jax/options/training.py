@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from catto_jax.options.base import Options, option
-from catto_jax.options.inputs import DataOptions, ModelOptions
+from catto_jax.options.inputs import DataOptions, DeviceOptions, ModelOptions
 from catto_jax.runtime.errors import UserError
 
 _SCHEDULES = ("linear", "cosine", "constant")
@@ -278,6 +278,18 @@ class PlanOptions(TrainOptions):
     num_slices: int = option(1, "How many such slices.", at_least=1, below=257)
     train_data: str = option("", "Not read: the plan is for the fullest rows.")
     output_dir: str = option("", "Not written.")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class CheckOptions(ClusterOptions, DeviceOptions):
+    model: str = option(
+        "", "Whose sizes to take; its weights are not read. Default: a Llama that suits the device."
+    )
+    row_length: int = option(
+        0, "Slots a row in the timed updates; 0 suits the device.", at_least=0, below=2**17 + 1
+    )
+    peak_tflops: float = option(0.0, "A chip's peak TFLOP/s, if it is not known.", at_least=0)
+    output: str = option("runs/check.json", "The file that gets the result.", required=True)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -19,7 +19,9 @@ import tiny
 SCRIPT = """
 import os, sys
 from catto_jax.cli.main import main
+from catto_jax.runtime import hosts
 from catto_jax.training import loop
+hosts._PIECE = 256  # So that the cached reference values take several.
 number, step, *argv = sys.argv[1:]
 moment = loop.Moment
 def signalling(now, *rest):
@@ -128,3 +130,12 @@ def test_a_mistake_that_one_process_meets_stops_both(two, run_flags, model, tmp_
     codes, _, logs = two(run_flags | {"train_data": tiny.write_jsonl(tmp_path / "p.jsonl", rows)})
     assert codes == [1, 1]
     assert all("In process 1:" in log and "line 2: half of a" in log for log in logs), logs
+
+
+@pytest.mark.slow
+def test_two_processes_check_their_devices(two, model, tmp_path):
+    flags = {"model": model(), "dtype": "float32", "row_length": 64, "output": tmp_path / "c.json"}
+    codes, outputs, logs = two(flags, command="check")
+    assert codes == [0, 0], logs
+    result = json.loads(outputs[0].splitlines()[-1])
+    assert result["passed"] and result["chips"] == 2 and result["training"]["tflops"] > 0

@@ -1,0 +1,1 @@
+"""`catto check`: whether the devices at hand compute what they should, and how fast."""

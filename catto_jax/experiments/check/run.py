@@ -1,0 +1,116 @@
+"""The tests on a model's first layers, and then the measurements on all of it."""
+
+import dataclasses
+import logging
+import math
+from typing import Any
+
+import jax
+import transformers
+
+from catto_jax.experiments.check import gaps, speed
+from catto_jax.models.architecture import Architecture, read_architecture
+from catto_jax.models.attention.choice import with_attention
+from catto_jax.models.decoder import Decoder
+from catto_jax.models.hub import architecture_of
+from catto_jax.models.precision import resolve_dtype
+from catto_jax.models.sharding import make_mesh
+from catto_jax.models.spec import ModelSpec
+from catto_jax.options import CheckOptions
+from catto_jax.runtime import files, hosts
+from catto_jax.runtime.errors import UserError, first_line
+
+_TOLERANCES = {"float32": 1e-3, "bfloat16": 0.05}
+_TESTED_LAYERS, _TESTED_VOCABULARY = 2, 32768  # At most: the plain forms hold all their logits.
+_SIZES = ("hidden_size", "intermediate_size", "num_hidden_layers", "num_attention_heads")
+
+_log = logging.getLogger(__name__)
+
+
+def check(options: CheckOptions) -> dict[str, Any]:
+    """Writes the result, and then raises if a test failed."""
+    with hosts.sharing_errors():
+        output, spec = files.output_file(options.output), _spec(options)
+    alone = jax.process_count() == 1  # Several processes cannot sample.
+    tests = _tests(_first_layers(spec), with_sampling=alone)
+    failed = [name for name, each in tests.items() if not each["passed"]]
+    result: dict[str, Any] = {
+        "output": str(output),
+        "jax": jax.__version__,
+        "device": spec.mesh.devices.flat[0].device_kind,
+        "chips": spec.mesh.size,
+        "mesh": ",".join(f"{axis}={size}" for axis, size in spec.mesh.shape.items()),
+        "dtype": spec.dtype,
+        "attention": spec.attention,
+        "parameters": sum(math.prod(like.shape) for like in Decoder(spec).shapes().values()),
+        "passed": not failed,
+        "tests": tests,
+    }
+
+    def save() -> None:
+        hosts.on_leader(lambda: files.write_json(output, {"format_version": 1} | result))
+
+    save()  # Also if a measurement then runs out of memory.
+    if failed:
+        other = "--dtype=float32" if spec.attention == "blocked" else "--attention=blocked"
+        raise UserError(
+            f"These devices fail the test of {' and '.join(failed)}; {output} has the details. Do "
+            f"not train with these flags. Try {other}."
+        )
+    _log.info("Timing updates.")
+    row_length = options.row_length or (512 if spec.on_cpu else 4096)
+    result["training"] = speed.of_training(spec, row_length, options.peak_tflops)
+    if alone:
+        _log.info("Timing samples.")
+        result["sampling"] = speed.of_sampling(spec)
+    save()
+    return result
+
+
+def _spec(options: CheckOptions) -> ModelSpec:
+    arch = architecture_of(options.model) if options.model else _llama()
+    mesh, dtype = make_mesh(options.mesh, arch), resolve_dtype(options.dtype)
+    spec = ModelSpec(arch, mesh, dtype, max_length=arch.context_length)
+    return with_attention(spec, options.attention)
+
+
+def _llama() -> Architecture:
+    """Small enough to train on one CPU, or on one chip of 16 GiB."""
+    sizes = (512, 2048, 8, 8) if jax.default_backend() == "cpu" else (2048, 8192, 8, 16)
+    config = transformers.AutoConfig.for_model(
+        "llama",
+        **dict(zip(_SIZES, sizes, strict=True)),
+        num_key_value_heads=4,
+        vocab_size=32768,
+        max_position_embeddings=8192,
+        tie_word_embeddings=True,
+    )
+    return read_architecture(config, "The default model")
+
+
+def _first_layers(spec: ModelSpec) -> ModelSpec:
+    arch = spec.architecture
+    short = dataclasses.replace(
+        arch,
+        windows=arch.windows[:_TESTED_LAYERS],
+        rope_frequencies=arch.rope_frequencies[:_TESTED_LAYERS],
+        vocab_size=min(arch.vocab_size, _TESTED_VOCABULARY),
+    )
+    return dataclasses.replace(spec, architecture=short)
+
+
+def _tests(spec: ModelSpec, with_sampling: bool) -> dict[str, dict[str, Any]]:
+    tests = {"attention": gaps.of_attention, "head": gaps.of_head, "update": gaps.of_update}
+    tests |= {"sampling": gaps.of_sampling} if with_sampling else {}
+    found: dict[str, dict[str, Any]] = {}
+    for name, test in tests.items():
+        _log.info("Testing: %s.", name)
+        try:
+            gap = test(spec)
+            found[name] = {"passed": gap < _TOLERANCES[spec.dtype]}
+            found[name] |= {"gap": gap} if math.isfinite(gap) else {"error": "not finite"}
+        except Exception as error:  # Pallas, Triton and Mosaic share no base class.
+            if hosts.means_lost(error):
+                raise
+            found[name] = {"passed": False, "error": first_line(error)[:300]}
+    return found
