@@ -13,7 +13,7 @@ Rows = list[dict[str, Any]]
 
 TRAIN, VALIDATION, TEST = 480, 200, 400
 QUESTION_WORDS = 50  # The most in MMLU, with the options.
-PAIRS, TEST_PAIRS = 256, 48
+PAIRS, TEST_PAIRS = 176, 48
 
 
 def lines(path: Path) -> list[str]:

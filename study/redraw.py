@@ -14,7 +14,7 @@ from catto_jax.reports.plots import COLOURS, plain
 from catto_jax.runtime import files
 
 RESULTS, DOCS = Path(__file__).parent / "results", Path(__file__).parents[1] / "docs"
-TASKS = {"arc": "ARC-Challenge", "mmlu": "MMLU"}  # Trained on.
+TASKS = {"arc": "ARC-Challenge", "mmlu": "MMLU", "sciq": "SciQ"}  # Trained on.
 SETS = {"test": "ARC-Challenge", "mmlu": "MMLU"}  # Tested on, after ARC-Challenge.
 RECIPES = {
     "dpo_1_7b": "DPO",
@@ -101,7 +101,7 @@ def lambdas(task: str) -> list[Run]:
 def page() -> str:
     """docs/study.md, with each table that follows a marker such as `<!-- screen -->` made anew."""
     screen = sorted(read("arc", "screen"), key=lambda run: run.figures["validation/brier"])
-    final = by_recipe("arc")
+    final, drift = by_recipe("arc"), by_flags(read("ultrafeedback", "drift"))
     tables = {
         "depth": table(by_flags(read("arc", "depth")), "validation"),
         **{
@@ -110,6 +110,7 @@ def page() -> str:
         },
         "screen": table(by_flags(screen), "validation"),
         **{name: table(final, name, "DPO") for name in ("test", "mmlu")},
+        **{f"drift_{name}": table(drift, name) for name in ("pairs", "mmlu", "sciq")},
     }
     text = files.read_text(DOCS / "study.md")
     return re.sub(r"(<!-- (\w+) -->\n)(?:\|.*\n)*", lambda m: m[1] + tables[m[2]], text)
@@ -121,7 +122,7 @@ def draw_lambdas(axes: Axes, task: str) -> None:
     for key, colour in zip(("mean_confidence", "accuracy", "ece"), COLOURS, strict=False):
         values = [run.figures[f"validation/{key}"] for run in runs]
         axes.plot(weights, values, "o-", color=colour, ms=4, label=MEASURES[key])
-    axes.set(xlabel="λ", ylim=(0, 1), title=f"CATTO on {TASKS[task]}, validation rows")
+    axes.set(xlabel="λ", ylim=(0, 1), title=f"CATTO on {TASKS[task]}")
     axes.legend(frameon=False, fontsize="small")
 
 
@@ -135,9 +136,28 @@ def draw_finals(axes: Axes, rows: Rows, name: str) -> None:
     axes.set_title(f"Test rows of {SETS[name]}")
 
 
+def draw_tasks(axes: Axes) -> None:
+    """A line through the tasks, from the hardest, for the starting model and for each of some λ."""
+    tasks = sorted(map(lambdas, TASKS), key=lambda runs: runs[0].start["validation/accuracy"])
+    lines = {"start": [runs[0].start for runs in tasks]}
+    for weight in ("0.0", "1.0", "2.0"):
+        own = (run for runs in tasks for run in runs if run.swept["calibration_weight"] == weight)
+        lines[f"λ {weight[0]}"] = [run.figures for run in own]
+    for (label, points), colour in zip(lines.items(), ["black", *COLOURS[1:]], strict=False):
+        x, y = (
+            [each[f"validation/{k}"] for each in points] for k in ("accuracy", "mean_confidence")
+        )
+        axes.plot(x, y, "o-", color=colour, ms=4, label=label)
+    axes.axline((0, 0), slope=1, color="#bbbbbb", lw=1)
+    axes.set(xlabel="accuracy", ylabel="mean confidence", xlim=(0.3, 0.85), ylim=(0.3, 1))
+    axes.set_title("CATTO across the three tasks")
+    axes.legend(frameon=False, fontsize="small", loc="lower right")
+
+
 def picture() -> Figure:
-    figure = Figure(figsize=(10, 6.4), layout="constrained")
-    upper, lower = figure.subplots(2, 2)
+    figure = Figure(figsize=(12, 6.4), layout="constrained")
+    upper, (across, *lower) = figure.subplots(2, 3)
+    draw_tasks(plain(across))
     for axes, task in zip(upper, TASKS, strict=True):
         draw_lambdas(plain(axes), task)
     for axes, name in zip(lower, SETS, strict=True):

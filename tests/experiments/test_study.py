@@ -29,4 +29,4 @@ def test_each_run_of_a_stage_is_finished_with_its_flags(folder, monkeypatch):
 def test_the_manuals_tables_are_those_that_the_figures_give():
     redraw = runpy.run_path(str(ROOT / "study/redraw.py"))
     assert redraw["page"]() == (ROOT / "docs/study.md").read_text()
-    assert len(redraw["picture"]().axes) == 4
+    assert len(redraw["picture"]().axes) == 6
