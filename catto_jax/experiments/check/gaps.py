@@ -38,7 +38,7 @@ def of_attention(spec: ModelSpec) -> float:
         sizes = (arch.heads, arch.kv_heads, arch.kv_heads)
         q, k, v = (_normal(i, rows, slots, n, arch.head_size) for i, n in enumerate(sizes))
         return _with_gradients(
-            lambda *qkv: attention.attend(spec, *qkv, layout, window),
+            lambda q, k, v: attention.attend(spec, q, k, v, layout, window),
             functools.partial(plain.attend, spec, window),
             *(q * arch.query_scale, k, v),
         )
@@ -76,8 +76,9 @@ def of_update(spec: ModelSpec) -> float:
     coefficients = objective.coefficients(objective.weights_at(0))
     total, loss = gradients.zeros({}), 0.0
     for batch in device_batches(spec, pairs, shape):
-        arguments = (objective.programs, total, weights, {}, batch, table, coefficients)
-        total, share = gradients.accumulate(*arguments)
+        total, share = gradients.accumulate(
+            objective.programs, total, weights, {}, batch, table, coefficients
+        )
         loss += float(share["loss"])
 
     sequences = np.array([[*pair.prompt, *each] for pair in pairs for each in pair.responses])
