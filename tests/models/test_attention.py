@@ -40,7 +40,8 @@ def packed():
         Example(np.int32([7, 7, *tokens(1, 30)]), tuple(tokens(1, 45) for _ in range(2 + i % 2)))
         for i in range(6)
     ]
-    return pack(examples, Shape(2, SLOTS, 2 * SLOTS, SPREAD * SLOTS))[0]
+    fullest = pack(examples, Shape(1, SLOTS, 2 * SLOTS, SPREAD * SLOTS))[:2]
+    return jax.tree.map(lambda *rows: np.concatenate(rows), *fullest)
 
 
 def plain(q, k, v, batch, window, cap):
