@@ -85,6 +85,11 @@ def make_mesh(text: str, architecture: Architecture, devices: Sequence[Any] = ()
     return mesh
 
 
+def describe_mesh(mesh: Mesh) -> str:
+    """As `--mesh` takes it."""
+    return ",".join(f"{axis}={size}" for axis, size in mesh.shape.items())
+
+
 def _arrange(sizes: dict[str, int], devices: Sequence[Any], slices: int) -> np.ndarray:
     """The slow network between slices carries `data` if it can, then `fsdp`, and never `tensor`."""
     data = math.gcd(sizes["data"], slices)

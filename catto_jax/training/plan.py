@@ -16,7 +16,7 @@ from catto_jax.models.attention.choice import with_attention
 from catto_jax.models.decoder import Decoder
 from catto_jax.models.hub import architecture_of
 from catto_jax.models.lora import trainable_shapes
-from catto_jax.models.sharding import make_mesh, shard_count, sharding_for
+from catto_jax.models.sharding import describe_mesh, make_mesh, shard_count, sharding_for
 from catto_jax.models.slices import Slice, compile_only_devices, find_slice
 from catto_jax.models.spec import ModelSpec
 from catto_jax.options import PlanOptions, TrainOptions
@@ -72,7 +72,7 @@ def plan(options: PlanOptions) -> dict[str, Any]:
     return {
         "topology": wanted.name,
         "chips": mesh.size,
-        "mesh": ",".join(f"{axis}={size}" for axis, size in mesh.shape.items()),
+        "mesh": describe_mesh(mesh),
         "parameters": sum(math.prod(like.shape) for like in frozen.values()),
         "row_length": shape.slots,
         "attention": kernel or spec.attention,

@@ -11,6 +11,7 @@ from catto_jax.inference.loading import LanguageModel
 from catto_jax.models import weights
 from catto_jax.models.attention.choice import checked_attention
 from catto_jax.models.hub import open_files
+from catto_jax.models.sharding import describe_mesh
 from catto_jax.options import flagfile
 from catto_jax.reports.page import write_report
 from catto_jax.reports.summary import Summary, figures
@@ -210,7 +211,7 @@ def _log_notes(job: Job) -> list[str]:
 
 def _describe(job: Job) -> str:
     options, spec = job.options, job.spec
-    mesh = ",".join(f"{axis}={size}" for axis, size in spec.mesh.shape.items())
+    mesh = describe_mesh(spec.mesh)
     trained = f"LoRA rank {spec.lora_rank}" if spec.lora_rank else "all weights"
     trained += f" on the last {options.lora_layers} layers" if spec.trunk_layers else ""
     optimizer = "" if isinstance(job.setup.optimizer, AdamW) else ", by an optimizer from Python"

@@ -14,7 +14,7 @@ from catto_jax.models.attention.choice import with_attention
 from catto_jax.models.decoder import Decoder
 from catto_jax.models.hub import architecture_of
 from catto_jax.models.precision import resolve_dtype
-from catto_jax.models.sharding import make_mesh
+from catto_jax.models.sharding import describe_mesh, make_mesh
 from catto_jax.models.spec import ModelSpec
 from catto_jax.options import CheckOptions
 from catto_jax.runtime import files, hosts
@@ -22,7 +22,6 @@ from catto_jax.runtime.errors import UserError, first_line
 
 _TOLERANCES = {"float32": 1e-3, "bfloat16": 0.05}
 _TESTED_LAYERS, _TESTED_VOCABULARY = 2, 32768  # At most: the plain forms hold all their logits.
-_SIZES = ("hidden_size", "intermediate_size", "num_hidden_layers", "num_attention_heads")
 
 _log = logging.getLogger(__name__)
 
@@ -39,7 +38,7 @@ def check(options: CheckOptions) -> dict[str, Any]:
         "jax": jax.__version__,
         "device": spec.mesh.devices.flat[0].device_kind,
         "chips": spec.mesh.size,
-        "mesh": ",".join(f"{axis}={size}" for axis, size in spec.mesh.shape.items()),
+        "mesh": describe_mesh(spec.mesh),
         "dtype": spec.dtype,
         "attention": spec.attention,
         "parameters": sum(math.prod(like.shape) for like in Decoder(spec).shapes().values()),
@@ -76,10 +75,13 @@ def _spec(options: CheckOptions) -> ModelSpec:
 
 def _llama() -> Architecture:
     """Small enough to train on one CPU, or on one chip of 16 GiB."""
-    sizes = (512, 2048, 8, 8) if jax.default_backend() == "cpu" else (2048, 8192, 8, 16)
+    width, heads = (512, 8) if jax.default_backend() == "cpu" else (2048, 16)
     config = transformers.AutoConfig.for_model(
         "llama",
-        **dict(zip(_SIZES, sizes, strict=True)),
+        hidden_size=width,
+        intermediate_size=4 * width,
+        num_hidden_layers=8,
+        num_attention_heads=heads,
         num_key_value_heads=4,
         vocab_size=32768,
         max_position_embeddings=8192,
