@@ -1,18 +1,20 @@
 """A method's stages of training: each is a run in a folder of its own, and resumes by itself."""
 
+import dataclasses
 import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from catto_jax.api.training import train
+from catto_jax.api.training import setup_for
 from catto_jax.data.readers.storage import InMemory
 from catto_jax.data.records import Prompt, Request
 from catto_jax.inference.loading import LanguageModel
 from catto_jax.runtime import files
 from catto_jax.runtime.errors import Changed
 from catto_jax.training.folder import RunFolder
-from catto_jax.training.run import Run
+from catto_jax.training.run import Run, train
+from catto_jax.training.stages import Stage
 
 REMEDY = "repeat the command that began it, with its original files"
 SFT_ALONE = {"dpo_weight": 0.0, "sft_weight": 1.0}
@@ -53,11 +55,13 @@ def train_stage(
     folder: Path,
     stage: str,
     settings: Mapping[str, Any],
+    own: Sequence[Stage] = (),
     **keywords: Any,
 ) -> Run:
     """Trains in `folder / stage`, with no calibration term. The pairs are left beside it.
 
-    `settings` are those that `check_stages` will compare, and `keywords` are `train`'s.
+    `settings` are those that `check_stages` will compare, and `keywords` are `train`'s. The run's
+    last updates are those of the method's `own` stages of terms.
     """
     place, path = folder / stage, folder / f"{stage}_pairs.jsonl"
     rows = [_row(pair, chats=bool(model.encoder.tokenizer.chat_template)) for pair in pairs]
@@ -73,7 +77,8 @@ def train_stage(
         write_inputs()
     try:
         data = InMemory(str(path.absolute()), rows)
-        run = train(model, data, output_dir=place, calibration="none", **keywords)
+        setup = setup_for(model, data, output_dir=place, calibration="none", **keywords)
+        run = train(dataclasses.replace(setup, later_stages=own))
     except Changed as error:
         raise Changed(folder, error.differences, REMEDY) from None
     if stage not in begun_stages(folder):

@@ -34,8 +34,18 @@ class DcaOptions(MethodOptions, TuningOptions, QuestionOptions, ModelOptions):
         "The number to learn: C_i, or C_i after Platt scaling on the training answers.",
         one_of=("internal", "calibrated"),
     )
+    loss: str = option(
+        "dpo",
+        "The paper's; or ours, a cross-entropy against numbers near the target.",
+        one_of=("dpo", "soft_targets"),
+    )
+    target_spread: float = option(15.0, "The soft targets' standard deviation, in points.", above=0)
     format_steps: int = option(0, "Updates that first teach the answer's format.", at_least=0)
     format_learning_rate: float = option(1e-4, "The rate of those updates.", above=0)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.check_layers()
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -83,6 +83,14 @@ class TuningOptions(Options):
 
     lora_rank: int = option(0, "LoRA's rank on every projection; 0 trains all weights.", at_least=0)
     lora_alpha: float = option(16.0, "LoRA's change is scaled by alpha / rank.", above=0)
+    lora_layers: int = option(0, "Adapt only the last so many layers; 0 is all.", at_least=0)
+
+    cache_dir: str = option(
+        "", "Holds what runs can share. Default: OUTPUT_DIR/cache.", may_change=True
+    )
+    cache_states: bool = option(
+        False, "With --lora_layers, also cache the frozen layers' output.", may_change=True
+    )
 
     row_length: int = option(
         0,
@@ -104,6 +112,12 @@ class TuningOptions(Options):
         100, "Updates between checkpoints; 0 saves at the end only.", at_least=0, may_change=True
     )
     save_total_limit: int = option(2, "Checkpoints to keep.", at_least=1, may_change=True)
+
+    def check_layers(self) -> None:
+        if self.lora_layers and not self.lora_rank:
+            raise UserError("--lora_layers says where the adapters go. Also give --lora_rank.")
+        if self.cache_states and not self.lora_layers:
+            raise UserError("--cache_states keeps the output of frozen layers. Give --lora_layers.")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -187,15 +201,6 @@ class TrainOptions(ClusterOptions, ObjectiveOptions, TuningOptions, DataOptions,
         "", "DPO's reference. Default: the starting model.", may_change=True
     )
 
-    lora_layers: int = option(0, "Adapt only the last so many layers; 0 is all.", at_least=0)
-
-    cache_dir: str = option(
-        "", "Holds what runs can share. Default: OUTPUT_DIR/cache.", may_change=True
-    )
-    cache_states: bool = option(
-        False, "With --lora_layers, also cache the frozen layers' output.", may_change=True
-    )
-
     eval_steps: int = option(
         0, "Updates between evaluations; 0 is before and after only.", at_least=0, may_change=True
     )
@@ -223,15 +228,12 @@ class TrainOptions(ClusterOptions, ObjectiveOptions, TuningOptions, DataOptions,
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.lora_layers and not self.lora_rank:
-            raise UserError("--lora_layers says where the adapters go. Also give --lora_rank.")
+        self.check_layers()
         if self.label_smoothing and self.loss_type not in ("robust", "simpo"):
             raise UserError(
                 f"--loss_type={self.loss_type} has no --label_smoothing, here as in TRL. Use "
                 "--loss_type=robust or simpo, or --sft_smoothing for the SFT term."
             )
-        if self.cache_states and not self.lora_layers:
-            raise UserError("--cache_states keeps the output of frozen layers. Give --lora_layers.")
         if self.rcft_steps > self.max_steps > 0:
             raise UserError(
                 f"--rcft_steps={self.rcft_steps} is more than the run's {self.max_steps} updates. "

@@ -16,6 +16,8 @@ _LABELLED = re.compile(
     rf"[\s*_`$(\[<]*(?:(?:about|around|approximately|roughly) +|[~≈] *)?{_AMOUNT}",
     re.IGNORECASE,
 )
+# What may follow digits in a text that was cut inside a number, a fraction or a range.
+_UNFINISHED = re.compile(r"[.,]| *(?:/|-|–|to|out(?: of)?)? *", re.IGNORECASE)
 
 
 class Stated(NamedTuple):
@@ -30,8 +32,15 @@ class Stated(NamedTuple):
         if abs(points - 100 * self.value) < 0.5:
             return text
         bare = 0.01 if points == 1 else points  # A bare 1 is certainty.
-        number = self.form.format(points=points, fraction=points / 100, bare=bare)
-        return text[: self.span[0]] + number + text[self.span[1] :]
+        return self._written(text, points=points, fraction=points / 100, bare=bare)
+
+    def in_two_digits(self, text: str, points: int) -> str:
+        """Likewise, with 05 for 5, so that no number begins as a larger one does."""
+        digits = f"{points:02d}"
+        return self._written(text, points=digits, fraction=points / 100, bare=digits)
+
+    def _written(self, text: str, **forms: object) -> str:
+        return text[: self.span[0]] + self.form.format(**forms) + text[self.span[1] :]
 
 
 def find_stated(text: str, cut: bool = False) -> Stated | None:
@@ -44,7 +53,7 @@ def find_stated(text: str, cut: bool = False) -> Stated | None:
     found = max(_LABELLED.finditer(text), key=lambda each: bool(each["colon"]), default=None)
     if not found or found["range"]:
         return None
-    if cut and not found["percent"] and text[found.end() :] in ("", ".", ",", "/"):
+    if cut and not found["percent"] and _UNFINISHED.fullmatch(text, found.end()):
         return None
     top, bottom = (float((found[part] or "1").replace(",", ".")) for part in ("top", "bottom"))
     if found["bottom"]:

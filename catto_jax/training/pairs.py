@@ -77,6 +77,6 @@ class Pairs:
     chosen: Responses
     rejected: Responses
     # The rest is what a stage of training hands to its own terms.
-    option_probs: Float[Array, "pairs options"] | None = None  # At the first chosen token.
+    option_probs: Float[Array, "pairs options"] | None = None  # At one chosen token.
     option_mask: Bool[Array, "pairs options"] | None = None
     extra: dict[str, Any] = dataclasses.field(default_factory=dict)

@@ -177,7 +177,8 @@ def made_up_pairs(
     if inputs.options is not None:
         mask = np.ones((_PAIRS, inputs.options.shape[1]), bool)
         of_options = (mask / mask.shape[1]).astype(np.float32), mask
-    return Pairs(responses(), responses(), *of_options, inputs.extra)
+    own = {name: np.repeat(each[:1], _PAIRS, axis=0) for name, each in inputs.per_pair.items()}
+    return Pairs(responses(), responses(), *of_options, inputs.extra | own)
 
 
 def _other_padding(responses: Responses) -> Responses:

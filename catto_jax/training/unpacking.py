@@ -21,6 +21,8 @@ class StageInputs(NamedTuple):
 
     options: Int[Any, "pairs options"] | None = None  # Tokens for `Pairs.option_probs`, then -1.
     extra: dict[str, Any] = {}  # `Pairs.extra`.
+    # More of it, with a row for each pair. "place" is the chosen token that `options` stand for.
+    per_pair: dict[str, Any] = {}
 
 
 NO_INPUTS = StageInputs()
@@ -82,7 +84,10 @@ def observe(
         return unpack(stats, batch, table)
     # The targets of a response follow one another, so the first has another owner before it.
     firsts = jnp.diff(batch.owners, axis=1, prepend=-1) != 0
-    pair = jnp.where(firsts & (batch.owners % table.sides == 0), batch.owners // table.sides, -1)
+    target, pair = jnp.arange(firsts.shape[1])[None], batch.owners // table.sides
+    place = target - jax.lax.cummax(jnp.where(firsts, target, 0), axis=1)
+    wanted = jnp.asarray(table.inputs.per_pair.get("place", np.zeros(len(options), np.int32)))
+    pair = jnp.where((place == wanted[pair]) & (batch.owners % table.sides == 0), pair, -1)
     states = product("rtp,rte->pe", jax.nn.one_hot(pair, len(options)), hidden, "float32")
     logits = product("pe,poe->po", states, decoder.output_matrix()[options], decoder.spec.dtype)
     logits = soft_cap(logits, decoder.spec.architecture.logit_cap)
@@ -127,7 +132,8 @@ def unpack(
     of_options: tuple[Any, Any] = (None, None)
     if option_probs is not None:
         of_options = option_probs[pair], jnp.asarray(table.inputs.options)[pair] >= 0
-    return Pairs(responses(0), responses(1), *of_options, table.inputs.extra), present
+    own = {name: jnp.asarray(each)[pair] for name, each in table.inputs.per_pair.items()}
+    return Pairs(responses(0), responses(1), *of_options, table.inputs.extra | own), present
 
 
 def _windows(

@@ -3,15 +3,22 @@ import math
 import re
 
 import jax.numpy as jnp
+import numpy as np
 import pytest
 import scipy.stats
 
+import catto_jax
 from catto_jax import metrics
+from catto_jax.data.packing import Example
 from catto_jax.data.records import OpenQuestion, Sample
+from catto_jax.data.tokens import Exchange
+from catto_jax.inference.forward import token_stats
 from catto_jax.inference.responses import Responses
 from catto_jax.methods.dca import asking
+from catto_jax.methods.dca.soft_targets import SoftTargets, nearest_level, with_level
 from catto_jax.options import AnswerOptions
 from catto_jax.predictions.grading import Grader
+from catto_jax.predictions.stated import find_stated
 
 import tiny
 
@@ -60,6 +67,7 @@ def test_from_answers_to_pairs_to_plain_dpo(catto, flags, always_sure):
     assert chosen(flags) == [30, 40, 50, 60, 70, 80]
     assert tiny.logged(flags["output_dir"] / "dpo")[0] == pytest.approx(math.log(2), abs=1e-5)
     wanted = {"parsed": 7 / 8, "accuracy": 3 / 8, "mean_abs_gap": 30, "spearman": None}
+    wanted["constant_abs_gap"] = 120 / 7  # From 30 to 90, about 60.
     assert {name: result["before"][name] for name in wanted} == pytest.approx(wanted)
     assert "7 of 7 responses say 90%" in catto.log
     lines = tiny.read_jsonl(flags["output_dir"] / "after.jsonl")
@@ -118,3 +126,65 @@ def test_held_out_questions_are_never_trained_on(catto, flags, always_sure):
         for name in ("train_answers", "before")
     ]
     assert list(map(len, ids)) == [5, 3] and not set.intersection(*ids)
+
+
+def test_soft_targets_are_a_cross_entropy_against_a_bell(catto, flags, always_sure):
+    """The first loss, from the log-probabilities of the response at each level."""
+    flags |= {"loss": "soft_targets", "batch_size": 7, "target_spread": 10, "warmup_steps": 0}
+    result = catto("dca", **flags, learning_rate=1e-2)
+    assert result["pairs"] == {"used": 7, "unread": 1, "already_equal": 0, "skipped": 0}
+    rows = tiny.read_jsonl(flags["output_dir"] / "soft_targets_pairs.jsonl")
+    targets = [
+        line["confidence"]
+        for line in tiny.read_jsonl(flags["output_dir"] / "train_answers.jsonl")[1:]
+    ]
+    loaded, wanted = catto_jax.load(flags["model"], dtype="float32"), []
+    for row, target in zip(rows, targets, strict=True):
+        own = int(row["chosen"][-3])
+        assert abs(10 * own + 5 - 100 * target) < 5.001 and "rejected" not in row
+        replies = [f"Answer: A\nProbability: {digit}5%" for digit in range(10)]
+        examples = loaded.encoder.encode([Exchange(row["prompt"], replies, {}, "")])
+        logps = [each.target_logp for each in next(token_stats(loaded.for_scoring(), examples, ""))]
+        a, b = examples[0].responses[:2]
+        place = next(i for i in range(len(a)) if a[i] != b[i])
+        bell = scipy.stats.norm.pdf(range(5, 100, 10), 100 * target, 10)
+        soft = sum(
+            share * each[place] for share, each in zip(bell / bell.sum(), logps, strict=True)
+        )
+        wanted.append(-soft - logps[own][place + 1 :].sum())
+    run = flags["output_dir"] / "soft_targets"
+    assert tiny.logged(run, "number_loss")[0] == pytest.approx(sum(wanted) / 7, rel=1e-4)
+    first, second = tiny.logged(run, "answer_loss")
+    assert first == pytest.approx(0, abs=1e-5) and second > 1e-4
+    assert catto("dca", **flags, learning_rate=1e-2) == result and "is finished" in catto.log
+    message = catto.refusal("dca", **flags | {"loss": "dpo"}, learning_rate=1e-2)
+    assert "--loss was 'soft_targets' and is now 'dpo'" in message
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_soft_targets_on_cached_frozen_layers(catto, flags, always_sure, tmp_path, dtype):
+    flags |= {"loss": "soft_targets", "dtype": dtype, "lora_rank": 2, "lora_layers": 1}
+    flags |= {"learning_rate": 1e-2, "warmup_steps": 0, "batch_size": 7, "max_steps": 3}
+    catto("dca", **flags, cache_states=True)
+    catto("dca", **flags | {"output_dir": tmp_path / "plain"})
+    cached, plain = (tiny.logged(tmp_path / name / "soft_targets") for name in ("dca", "plain"))
+    assert cached == pytest.approx(plain, rel=1e-3) and cached[-1] < cached[0]
+    assert "Also give --lora_rank" in catto.refusal("dca", **flags | {"lora_rank": 0})
+
+
+def test_levels_that_begin_with_one_token_share_its_target():
+    responses = [np.array([7, 1 if level < 30 else level, level]) for level in range(5, 100, 10)]
+    stage = SoftTargets([], spread=1e9, steps=1)  # So each level's share is a tenth.
+    place, tokens, shift = stage._number(Example(np.array([0]), tuple(responses)), 0.17)
+    assert (place, tokens.tolist()) == (1, [1, -1, -1, 35, 45, 55, 65, 75, 85, 95])
+    assert shift == pytest.approx([0.3 - 1, 0, 0, *[0.1] * 7])
+
+
+@pytest.mark.parametrize(
+    ("given", "target", "written"),
+    [("90%", 0.02, "05%"), ("0.9", 1.0, "0.95"), ("18/20", 0.5, "55/100"), ("90", 0.0, "05")],
+)
+def test_a_level_is_written_as_the_response_wrote_its_number(given, target, written):
+    text = with_level(f"Answer: A\nProbability: {given}", nearest_level(target))
+    assert text == f"Answer: A\nProbability: {written}"
+    assert find_stated(text).value == pytest.approx(target, abs=0.0501)

@@ -37,6 +37,9 @@ def test_what_models_write(text, value):
 
 def test_digits_that_were_cut_short_state_nothing():
     assert not find_stated("Probability: 8", cut=True) and find_stated("Probability: 8%", cut=True)
+    for end in (" ", ".", " to", " to ", " -", " / ", " out", " out of "):
+        assert not find_stated(f"Probability: <0{end}", cut=True), end
+    assert find_stated("Probability: 80. That", cut=True).value == 0.8
 
 
 def test_a_pair_differs_only_in_the_number():

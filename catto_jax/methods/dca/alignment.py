@@ -25,6 +25,7 @@ _HEADINGS = {
     "gap_std": "σ_ε",
     "mean_abs_gap": "Mean |ε|",
     "gap_standard_error": "σ_M",
+    "constant_abs_gap": "Mean |ε| of the best constant",
 }
 
 
@@ -37,12 +38,13 @@ def summarize_stated(lines: Lines) -> Summary:
     if graded := [line["correct"] for line in answered if "correct" in line]:
         summary["accuracy"] = float(np.mean(graded))
     if len(stated) < 2:
-        reasons = dict.fromkeys(metrics.Alignment._fields, "fewer than two answers were parsed")
-        return with_undefined(summary, reasons)
+        names = (*metrics.Alignment._fields, "constant_abs_gap")
+        return with_undefined(summary, dict.fromkeys(names, "fewer than two answers were parsed"))
     found = metrics.confidence_alignment(
         stated=jnp.asarray(100 * stated), internal=jnp.asarray(100 * internal)
     )
     summary |= {name: float(value) for name, value in found._asdict().items()}
+    summary["constant_abs_gap"] = float(100 * np.abs(internal - np.median(internal)).mean())
     summary |= {name: figures(each) for name, each in _calibration(lines).items()}
     constant = {"spearman": "one of the confidences is constant"}
     return with_undefined(summary, constant if math.isnan(summary["spearman"]) else {})

@@ -14,6 +14,7 @@ from catto_jax.inference.decoding import Decoding
 from catto_jax.inference.journal import Journal
 from catto_jax.inference.loading import LanguageModel
 from catto_jax.inference.responses import respond
+from catto_jax.methods.dca.soft_targets import nearest_level, with_level
 from catto_jax.methods.stages import TextPair
 from catto_jax.options import AnswerOptions
 from catto_jax.predictions.grading import Grader
@@ -55,14 +56,18 @@ def _briefly(question: OpenQuestion) -> Prompt:
 
 class Aligning(NamedTuple):
     pairs: list[TextPair]
+    targets: list[float]  # Of each pair.
     counts: dict[str, int]  # Of the responses that were used, and of those that were not.
     calibrator: calibrators.Calibrator | None
 
 
 def aligning_pairs(
-    questions: Sequence[OpenQuestion], answers: Sequence[Line], calibrated: bool
+    questions: Sequence[OpenQuestion], answers: Sequence[Line], *, calibrated: bool, soft: bool
 ) -> Aligning:
-    """The response as written is rejected, and the same with the target number is chosen."""
+    """The response as written is rejected, and the same with the target number is chosen.
+
+    For `soft` targets there is no rejected response, and the chosen one has the nearest level.
+    """
     read = [line for line in answers if line.get("verbalized") is not None]
     targets = [line["confidence"] for line in read]
     calibrator = None
@@ -70,12 +75,17 @@ def aligning_pairs(
         correct = jnp.array([line["correct"] for line in read])
         calibrator = calibrators.fit("platt", jnp.array(targets), labels=correct)
         targets = calibrators.apply(calibrator, jnp.array(targets)).tolist()
-    prompts, pairs = {question.id: question.prompt for question in questions}, []
+    prompts, pairs, used = {question.id: question.prompt for question in questions}, [], []
     for line, target in zip(read, targets, strict=True):
         stated = find_stated(text := line["text"])
-        if stated and (chosen := stated.replaced(text, target)) != text:
+        if soft:
+            pairs.append(TextPair(prompts[line["id"]], with_level(text, nearest_level(target))))
+        elif stated and (chosen := stated.replaced(text, target)) != text:
             pairs.append(TextPair(prompts[line["id"]], chosen, text))
+        else:
+            continue
+        used.append(target)
     skipped = sum("skipped" in line for line in answers)
     counts = {"used": len(pairs), "unread": len(answers) - len(read) - skipped}
     counts |= {"already_equal": len(read) - len(pairs), "skipped": skipped}
-    return Aligning(pairs, counts, calibrator)
+    return Aligning(pairs, used, counts, calibrator)

@@ -1,6 +1,7 @@
-"""Direct confidence alignment: ask, parse, build pairs, train with DPO, and ask again."""
+"""Direct confidence alignment: ask, parse, build pairs, train, and ask again."""
 
 import logging
+import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,8 @@ from catto_jax.inference.journal import Journal
 from catto_jax.inference.loading import LanguageModel, open_model
 from catto_jax.inference.responses import sampling
 from catto_jax.methods.dca import alignment, asking
-from catto_jax.methods.dca.pairs import aligning_pairs, format_examples
+from catto_jax.methods.dca.pairs import Aligning, aligning_pairs, format_examples
+from catto_jax.methods.dca.soft_targets import SoftTargets
 from catto_jax.methods.stages import SFT_ALONE, begun_stages, check_stages, train_stage
 from catto_jax.options import DcaOptions, TuningOptions, flag_fields, flagfile
 from catto_jax.reports import chance, page, sections
@@ -23,14 +25,17 @@ from catto_jax.reports.summary import figures
 from catto_jax.runtime import files, folders
 from catto_jax.runtime.errors import UserError
 from catto_jax.training.folder import RunFolder
+from catto_jax.training.run import Run
 
 _LETTERED = "{question}\n{choices}"
 # Flags that decide no training, or only through the questions, whose hash is compared.
 _FREE = ("train_data", "eval_data", "output_dir", "max_eval_rows")
-_OF_DPO_ALONE = (
+_OF_ALIGNING_ALONE = (
     *("beta", "learning_rate", "warmup_steps", "align_to", "over_options"),
-    *("num_samples", "temperature", "max_new_tokens"),
+    *("num_samples", "temperature", "max_new_tokens", "loss", "target_spread"),
 )
+_SINCE_RELEASE = {"--loss": "dpo", "--lora_layers": 0}  # What a stage that lacks them ran with.
+_LOSSES = {"dpo": "DPO", "soft_targets": "Soft targets"}
 _WEIGHTS = "the model's weights (--model)"
 
 _log = logging.getLogger(__name__)
@@ -41,6 +46,7 @@ def dca(options: DcaOptions) -> dict[str, Any]:
     model = open_model(options)
     with folders.claimed(options.output_dir, "dca") as folder:
         begun = _begun_by_release(folder) | begun_stages(folder)
+        begun = {stage: _SINCE_RELEASE | settings for stage, settings in begun.items()}
         for settings in begun.values() if options.dtype == "auto" else ():
             model = model.with_options(dtype=settings["--dtype"])
         stages = _settings_of_stages(model, train, options)
@@ -66,13 +72,16 @@ def dca(options: DcaOptions) -> dict[str, Any]:
             flags["learning_rate"] = options.format_learning_rate
             model = train_stage(model, examples, folder, "format", stages["format"], **flags).model
         answers = ask(model, train, "train_answers")
-        pairs, counts, calibrator = aligning_pairs(train, answers, options.align_to == "calibrated")
-        if not pairs:
+        aligning = aligning_pairs(
+            train, answers, calibrated=options.align_to == "calibrated", soft=options.loss != "dpo"
+        )
+        counts, calibrator = aligning.counts, aligning.calibrator
+        if not aligning.pairs:
             files.write_jsonl(folder / "train_answers.jsonl", answers)
             raise _nothing_to_train_on(answers, counts)
         _log.info("%s", _describe(options, counts))
         lines = {"before": ask(model, held_out, "before")}
-        run = train_stage(model, pairs, folder, "dpo", stages["dpo"], **tuning)
+        run = _align(model, aligning, folder, stages[options.loss], options)
         del model
         lines["after"] = ask(run.model, held_out, "after")
 
@@ -93,7 +102,7 @@ def dca(options: DcaOptions) -> dict[str, Any]:
             runs={},
             more=[
                 *alignment.sections_of(lines, summaries),
-                sections.training_section({"DPO": run.history}),
+                sections.training_section({_LOSSES[options.loss]: run.history}),
             ],
             flags=flagfile.render(options),
         )
@@ -104,6 +113,21 @@ def dca(options: DcaOptions) -> dict[str, Any]:
         **{when: figures(summary) for when, summary in summaries.items()},
         "warnings": warnings,
     }
+
+
+def _align(
+    model: LanguageModel,
+    aligning: Aligning,
+    folder: Path,
+    settings: dict[str, Any],
+    options: DcaOptions,
+) -> Run:
+    flags, own = options.as_(TuningOptions).flags(), []
+    if options.loss == "soft_targets":
+        updates = math.ceil(options.num_train_epochs * len(aligning.pairs) / options.batch_size)
+        flags |= {"max_steps": options.max_steps or updates, "dpo_weight": 0.0}
+        own = [SoftTargets(aligning.targets, options.target_spread, flags["max_steps"])]
+    return train_stage(model, aligning.pairs, folder, options.loss, settings, own, **flags)
 
 
 def _questions(options: DcaOptions) -> tuple[list[OpenQuestion], list[OpenQuestion]]:
@@ -132,6 +156,7 @@ def _settings_of_stages(
     flags["dtype"] = model.spec.dtype
     if not options.format_steps:
         del flags["format_learning_rate"]
+    del flags["target_spread" if options.loss == "dpo" else "beta"]
     contents = {
         _WEIGHTS: model.fingerprint,
         "the tokenizer or its chat template (--tokenizer)": model.encoder.fingerprint,
@@ -140,8 +165,8 @@ def _settings_of_stages(
         ),
     }
     return {
-        "format": contents | {f"--{k}": v for k, v in flags.items() if k not in _OF_DPO_ALONE},
-        "dpo": contents | {f"--{k}": v for k, v in flags.items()},
+        "format": contents | {f"--{k}": v for k, v in flags.items() if k not in _OF_ALIGNING_ALONE},
+        **dict.fromkeys(_LOSSES, contents | {f"--{k}": v for k, v in flags.items()}),
     }
 
 
