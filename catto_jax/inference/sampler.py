@@ -15,6 +15,7 @@ from catto_jax.inference.decoding import Decoding, Paths, advance, begin
 from catto_jax.models import cache
 from catto_jax.models.decoder import Model
 from catto_jax.models.sharding import device_bytes, shard_count
+from catto_jax.models.stepping import Steps
 from catto_jax.runtime.errors import UserError
 
 _LANES_A_DEVICE = 256  # Enough that a step's arithmetic outweighs reading the weights.
@@ -58,7 +59,7 @@ class Sampler(NamedTuple):
     ) -> list[list[Continuation]]:
         models = [self.model, self.amateur or self.model][: 1 + decoding.contrastive]
         size, lanes, new = len(seeds), decoding.lanes, decoding.max_new_tokens
-        pasts = [cache.empty_lanes(model.spec, size, lanes, new) for model in models]
+        steps = [Steps(model, filled[i], lanes, new) for i, model in enumerate(models)]
         logits = [cache.first_logits(*model, filled[i], lanes) for i, model in enumerate(models)]
         search, stops = begin(decoding, np.arange(size) < count), jax.numpy.asarray(self.stops)
         for made in range(new):
@@ -66,11 +67,9 @@ class Sampler(NamedTuple):
             checks = self.model.spec.on_cpu or made % _STEPS_UNCHECKED == 0
             if made + 1 == new or (checks and not np.any(np.asarray(search.open))):
                 break
-            for i, model in enumerate(models):
-                past = cache.follow(pasts[i], search.parents) if decoding.beams > 1 else pasts[i]
-                logits[i], pasts[i] = cache.next_logits(
-                    *model, filled[i], past, search.latest, made
-                )
+            for each in steps if decoding.beams > 1 else ():
+                each.follow(search.parents)
+            logits = [each.next_logits(search.latest, made) for each in steps]
         return _continuations(jax.device_get(search.finished), count, decoding.samples)
 
     def _batches(

@@ -17,6 +17,7 @@ from catto_jax.models.sharding import constrain
 from catto_jax.models.spec import ModelSpec
 
 LaneLogits = Float[Array, "prompts lanes vocab"]
+LaneStates = Float[Array, "prompts lanes embed"]
 
 
 class Prompts(NamedTuple):
@@ -81,26 +82,36 @@ def first_logits(spec: ModelSpec, weights: Weights, prompts: Prompts, lanes: int
     return jnp.repeat(logits(spec, prompts.last[:, None], matrix), lanes, axis=1)
 
 
+@functools.partial(jax.jit, static_argnums=0)
+def embedded(spec: ModelSpec, weights: Weights, tokens: Int[Array, "prompts lanes"]) -> LaneStates:
+    return Decoder(spec).bind(weights).embed(tokens)
+
+
 @functools.partial(jax.jit, static_argnums=0, donate_argnums=3)
-def next_logits(
+def through_layers(
     spec: ModelSpec,
     weights: Weights,
     prompts: Prompts,
     lanes: Lanes,
-    tokens: Int[Array, "prompts lanes"],
+    x: LaneStates,
     made: Int[Array, ""],
-) -> tuple[LaneLogits, Lanes]:
-    """Feeds each lane its token, which follows the `made` that the lane already holds."""
+) -> tuple[LaneStates, Lanes]:
+    """Of each lane's new token, which follows the `made` that the lane already holds."""
     decoder = Decoder(spec).bind(weights)
-    positions = jnp.broadcast_to(prompts.lengths[:, None] + made, tokens.shape)
+    positions = jnp.broadcast_to(prompts.lengths[:, None] + made, x.shape[:2])
     mix = functools.partial(_attend, spec, prompts.lengths, made)
-    hidden, new = decoder.run_layers(decoder.embed(tokens), positions, mix, (*prompts[:2], *lanes))
+    hidden, new = decoder.run_layers(x, positions, mix, (*prompts[:2], *lanes))
     grown = (
         jax.lax.dynamic_update_index_in_dim(whole, part.astype(whole.dtype), made, axis=4)
         for whole, part in zip(lanes, new, strict=True)
     )
-    scores = logits(spec, decoder.norm(hidden), decoder.output_matrix())
-    return scores, _placed_lanes(spec, Lanes(*grown))
+    return hidden, _placed_lanes(spec, Lanes(*grown))
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def next_logits(spec: ModelSpec, weights: Weights, hidden: LaneStates) -> LaneLogits:
+    decoder = Decoder(spec).bind(weights)
+    return logits(spec, decoder.norm(hidden), decoder.output_matrix())
 
 
 @jax.jit

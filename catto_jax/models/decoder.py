@@ -111,6 +111,7 @@ class Decoder(nnx.Module):
         windows = jnp.array([window or NO_WINDOW for window in arch.windows])
         graph, states = nnx.split(self.layers)
         narrow = spec.on_cpu and any(each.dtype != jnp.float32 for each in jax.tree.leaves(states))
+        narrow &= arch.layers > 1  # One layer's stack is the layer.
 
         def of_layer(i: Array, stack: Array) -> Array:
             if narrow and stack.dtype != jnp.float32:

@@ -12,6 +12,7 @@ from catto_jax.inference.decoding import Decoding
 from catto_jax.inference.forward import token_stats
 from catto_jax.inference.loading import open_model
 from catto_jax.inference.sampler import Sampler
+from catto_jax.models import stepping
 from catto_jax.models.decoder import Model
 from catto_jax.models.weights import load_weights
 from catto_jax.options import ModelOptions
@@ -45,6 +46,20 @@ def test_greedy_and_beams_equal_transformers(tmp_path, family):
     sampler = sampler_of(tiny.write_talker(tmp_path, family))
     greedy, beam = map(tokens, run(sampler, tiny.PROMPTS, *kinds))
     assert {"greedy": greedy, "beam": beam} == tiny.FAMILIES[family]["generation"]
+
+
+@pytest.mark.parametrize(
+    ("family", "dtype"), [("gemma3", "float32"), ("gemma2", "float32"), ("llama3", "bfloat16")]
+)
+def test_a_call_for_each_layer_changes_no_token(model, monkeypatch, family, dtype):
+    loaded = open_model(ModelOptions(model=str(model(family)), dtype=dtype)).for_sampling()
+    sampler = Sampler(loaded, np.zeros(loaded.spec.architecture.vocab_size, bool))
+    (whole,) = run(sampler, tiny.PROMPTS, Decoding(8, beams=2))
+    monkeypatch.setattr(stepping, "_LARGE_LAYER", 0)
+    (by_layer,) = run(sampler, tiny.PROMPTS, Decoding(8, beams=2))
+    assert tokens(by_layer) == tokens(whole)
+    for (a,), (b,) in zip(by_layer, whole, strict=True):
+        np.testing.assert_allclose(a.logps, b.logps, atol=1e-4 if dtype == "float32" else 0.05)
 
 
 @pytest.mark.slow
