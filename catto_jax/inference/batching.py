@@ -59,6 +59,8 @@ def choose_shape(
     # Later rows may hold more targets than these. A whole chunk that stays empty costs nothing.
     if (roomy := _round_up(most_targets * 5 // 4, 16)) <= spec.head_chunk:
         return shape_of(slots, roomy)
+    if spec.trunk_layers:  # The last layer is most of the work, and it computes every target.
+        return shape_of(slots, _round_up(most_targets, spec.head_chunk))
     return shape_of(slots, _round_up(max(most_targets, slots), spec.head_chunk))
 
 
