@@ -134,10 +134,7 @@ def test_soft_targets_are_a_cross_entropy_against_a_bell(catto, flags, always_su
     result = catto("dca", **flags, learning_rate=1e-2)
     assert result["pairs"] == {"used": 7, "unread": 1, "already_equal": 0, "skipped": 0}
     rows = tiny.read_jsonl(flags["output_dir"] / "soft_targets_pairs.jsonl")
-    targets = [
-        line["confidence"]
-        for line in tiny.read_jsonl(flags["output_dir"] / "train_answers.jsonl")[1:]
-    ]
+    targets = [(n + 2) / 10 for n in range(1, 8)]
     loaded, wanted = catto_jax.load(flags["model"], dtype="float32"), []
     for row, target in zip(rows, targets, strict=True):
         own = int(row["chosen"][-3])
@@ -148,9 +145,7 @@ def test_soft_targets_are_a_cross_entropy_against_a_bell(catto, flags, always_su
         a, b = examples[0].responses[:2]
         place = next(i for i in range(len(a)) if a[i] != b[i])
         bell = scipy.stats.norm.pdf(range(5, 100, 10), 100 * target, 10)
-        soft = sum(
-            share * each[place] for share, each in zip(bell / bell.sum(), logps, strict=True)
-        )
+        soft = np.average([each[place] for each in logps], weights=bell)
         wanted.append(-soft - logps[own][place + 1 :].sum())
     run = flags["output_dir"] / "soft_targets"
     assert tiny.logged(run, "number_loss")[0] == pytest.approx(sum(wanted) / 7, rel=1e-4)

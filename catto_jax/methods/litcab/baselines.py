@@ -21,7 +21,7 @@ from catto_jax.inference.loading import LanguageModel, open_model
 from catto_jax.inference.local_scoring import Scorer
 from catto_jax.inference.responses import Responses, respond
 from catto_jax.methods.litcab.fitting import Head
-from catto_jax.methods.litcab.graded_states import Answered, States
+from catto_jax.methods.litcab.graded_states import Answered
 from catto_jax.methods.stages import SFT_ALONE, TextPair, train_stage
 from catto_jax.models.litcab import Layer
 from catto_jax.options import BASELINES, LitcabOptions
@@ -62,8 +62,7 @@ class Context(NamedTuple):
     grader: Grader
     head: Head
     layer: Layer
-    training: Sequence[tuple[OpenQuestion, Responses]]
-    states: States
+    training: Answered
     validation: Answered
     test: Answered
 
@@ -129,7 +128,7 @@ def _temperature(context: Context) -> dict[str, Lines]:
 
 def _p_ik(context: Context) -> dict[str, Lines]:
     """A logistic probe of the question's last hidden state, with its ridge chosen on validation."""
-    training = context.states.greedy(context.training)
+    training = context.training
     mean, spread = training.question_states.mean(axis=0), training.question_states.std(axis=0)
 
     def features(answered: Answered) -> np.ndarray:
@@ -223,7 +222,7 @@ def _daca(context: Context) -> dict[str, Lines]:
 def _label_smoothing(context: Context) -> dict[str, Lines]:
     """One epoch of LoRA on the gold answers. That model then answers for itself."""
     pairs = []
-    for question, _ in context.training:
+    for question in context.training.questions:
         gap = " " if isinstance(question.prompt, str) else ""
         pairs.append(TextPair(question.prompt, f"{gap}{question.right_reply}"))
     model, options = context.model, context.options

@@ -2,7 +2,7 @@
 
 import dataclasses
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Float
 
 from catto_jax import metrics
-from catto_jax.data.packing import Example, fingerprint
+from catto_jax.data.packing import Example, Tokens, fingerprint
 from catto_jax.data.records import OpenQuestion, Sample
 from catto_jax.inference.answering import answer_entry
 from catto_jax.inference.forward import token_states
@@ -20,6 +20,9 @@ from catto_jax.inference.responses import Responses
 from catto_jax.methods.litcab.fitting import MOST_WRONG, Answer, Group
 from catto_jax.predictions.grading import Grader
 from catto_jax.runtime import caches, files
+
+Found = Sequence[tuple[OpenQuestion, Responses]]
+TokenStates = Float[np.ndarray, "tokens embed"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,6 +45,14 @@ class Answered:
         return float(scores.mean())
 
 
+class Fitting(NamedTuple):
+    """The questions that the layer and the baselines are fitted to."""
+
+    greedy: Answered
+    groups: list[Group]  # Of each with a wrong sample: a right one or else the gold, and the wrong.
+    counts: dict[str, int]
+
+
 class _Pick(NamedTuple):
     question: OpenQuestion
     right: list[Sample]  # One or none.
@@ -54,36 +65,38 @@ class States:
     def __init__(self, rescorer: Rescorer, grader: Grader, folder: Path) -> None:
         self._rescorer, self._grader, self._folder = rescorer, grader, folder
 
-    def greedy(self, found: Sequence[tuple[OpenQuestion, Responses]]) -> Answered:
-        questions, samples = [q for q, _ in found], [r.samples["greedy"] for _, r in found]
-        states = [own for (own,) in self._of(self._rescorer.examples(questions, samples))]
-        lines, answers = [], []
-        for question, (sample,), own in zip(questions, samples, states, strict=True):
-            lines.append(
-                {"id": question.id, **answer_entry(sample, self._grader.grade(question, sample))}
-            )
-            answers.append(self._answer(question, sample, own))
-        return Answered(questions, lines, answers, np.stack([own[0] for own in states]))
+    def greedy(self, found: Found) -> Answered:
+        return self._answered(found, self._of(self._greedy_examples(found)))
 
-    def groups(
-        self, found: Sequence[tuple[OpenQuestion, Responses]]
-    ) -> tuple[list[Group], dict[str, int]]:
-        """For each question with a wrong sample: a right one or else the gold, and the wrong."""
+    def for_fitting(self, found: Found) -> Fitting:
         picks = [pick for each in found if (pick := self._pick(*each)).wrong]
         questions, samples = [p.question for p in picks], [p.right + p.wrong for p in picks]
         lacking = [pick.question for pick in picks if not pick.right]
         golds = self._rescorer.text_examples(lacking, [str(q.right_reply) for q in lacking])
-        gold_answers = (
-            Answer(own, example.responses[0])
-            for example, (own,) in zip(golds, self._of(golds), strict=True)
-        )
+        sampled = self._rescorer.examples(questions, samples)
+        states = self._of([*self._greedy_examples(found), *golds, *sampled])
+        greedy = self._answered(found, itertools.islice(states, len(found)))
+        gold_answers = iter([Answer(next(states)[0], each.responses[0]) for each in golds])
         groups: list[Group] = []
-        states = self._of(self._rescorer.examples(questions, samples))
         for pick, chosen, own in zip(picks, samples, states, strict=True):
             answers = [self._answer(pick.question, *each) for each in zip(chosen, own, strict=True)]
             groups.append(answers if pick.right else [next(gold_answers), *answers])
         counts = {"used": len(groups), "with_gold_as_right": len(lacking)}
-        return groups, counts | {"no_wrong_sample": len(found) - len(groups)}
+        return Fitting(greedy, groups, counts | {"no_wrong_sample": len(found) - len(groups)})
+
+    def _greedy_examples(self, found: Found) -> list[Example]:
+        questions, samples = [q for q, _ in found], [r.samples["greedy"] for _, r in found]
+        return self._rescorer.examples(questions, samples)
+
+    def _answered(self, found: Found, states: Iterable[list[TokenStates]]) -> Answered:
+        lines, answers, firsts = [], [], []
+        for (question, responses), (own,) in zip(found, states, strict=True):
+            (sample,) = responses.samples["greedy"]
+            graded = self._grader.grade(question, sample)
+            lines.append({"id": question.id, **answer_entry(sample, graded)})
+            answers.append(self._answer(question, sample, own))
+            firsts.append(own[0])
+        return Answered([question for question, _ in found], lines, answers, np.stack(firsts))
 
     def _pick(self, question: OpenQuestion, responses: Responses) -> _Pick:
         samples = {s.text: s for s in (*responses.samples["greedy"], *responses.samples["samples"])}
@@ -95,17 +108,23 @@ class States:
         own = self._grader.grade(question, sample).tokens
         return Answer(states[own], np.array(sample.tokens, np.int32)[own])
 
-    def _of(self, examples: Sequence[Example]) -> list[list[Float[np.ndarray, "tokens embed"]]]:
-        if not examples:
-            return []
+    def _of(self, examples: Sequence[Example]) -> Iterator[list[TokenStates]]:
+        """For each example, those of each response. Examples with one prompt share a pass."""
+        trees: dict[bytes, tuple[Tokens, dict[bytes, Tokens]]] = {}
+        for each in examples:
+            _, branches = trees.setdefault(each.prompt.tobytes(), (each.prompt, {}))
+            branches |= {response.tobytes(): response for response in each.responses}
+        joined = [Example(prompt, (*branches.values(),)) for prompt, branches in trees.values()]
         model = self._rescorer.model
-        name = files.digest(model.fingerprint, model.spec.dtype, fingerprint(examples))
+        name = files.digest(model.fingerprint, model.spec.dtype, fingerprint(joined))
 
         def compute() -> caches.Arrays:
-            found = token_states(model.for_scoring(), examples, "hidden states")
+            found = token_states(model.for_scoring(), joined, "hidden states")
             return {"states": np.concatenate([*itertools.chain(*found)])}
 
         whole = caches.cached(self._folder, name, compute)["states"]
-        ends = np.cumsum([len(response) for each in examples for response in each.responses])
-        parts = iter(np.split(whole, ends[:-1]))
-        return [[next(parts) for _ in each.responses] for each in examples]
+        ends = np.cumsum([len(response) for each in joined for response in each.responses])
+        keys = [(prompt, branch) for prompt, (_, branches) in trees.items() for branch in branches]
+        parts = dict(zip(keys, np.split(whole, ends[:-1]), strict=True))
+        for each in examples:
+            yield [parts[each.prompt.tobytes(), response.tobytes()] for response in each.responses]

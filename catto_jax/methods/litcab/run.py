@@ -53,7 +53,7 @@ def litcab(options: LitcabOptions) -> dict[str, Any]:
         for warning in warnings:
             _log.warning("Warning: %s", warning)
         states = States(Rescorer(model), grader, folder / "states")
-        groups, counts = states.groups(sampled)
+        training, groups, counts = states.for_fitting(sampled)
         if not groups:
             raise UserError(
                 f"Nothing is left to train on: none of the {len(sampled)} questions has a wrong "
@@ -69,7 +69,7 @@ def litcab(options: LitcabOptions) -> dict[str, Any]:
         after = baselines.with_confidence(test, head.confidences(layer, test.answers))
         methods = {"before": test.lines, "after": after}
         context = baselines.Context(
-            model, options, folder, grader, head, layer, sampled, states, validation, test
+            model, options, folder, grader, head, layer, training, validation, test
         )
         others, left_out = baselines.run(context)
         methods |= others
