@@ -53,6 +53,11 @@ class LitcabOptions(MethodOptions, AnswerOptions, ModelOptions):
     num_samples: int = num_samples_option(4)
     one_line: bool = option(False, "End a response at its first line break.")
     rank: int = option(0, "The layer's rank; 0 is full.", at_least=0)
+    tied: bool = option(False, "Learn W as the output matrix times a small one: far fewer weights.")
+    greedy_right_only: bool = option(
+        False, "Fit the layer only to questions whose greedy answer is right."
+    )
+    fit_temperature: bool = option(False, "Give the layer a temperature too.")
     loss: str = option(
         "margin",
         "The paper's, on confidences; or its code's, on cross-entropies.",

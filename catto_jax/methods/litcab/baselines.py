@@ -22,6 +22,7 @@ from catto_jax.inference.local_scoring import Scorer
 from catto_jax.inference.responses import Responses, respond
 from catto_jax.methods.litcab.fitting import Head
 from catto_jax.methods.litcab.graded_states import Answered
+from catto_jax.methods.litcab.temperature import with_temperature
 from catto_jax.methods.stages import SFT_ALONE, TextPair, train_stage
 from catto_jax.models.litcab import Layer
 from catto_jax.options import BASELINES, LitcabOptions
@@ -44,7 +45,6 @@ NAMES = {
     "label_smoothing": "Label smoothing",
 }
 
-_TEMPERATURES = 2.0 ** np.linspace(-2, 2, 17)
 _RIDGES = (10.0, 1.0, 0.1, 0.01, 0.001)
 _CONSISTENCY_SAMPLES, _ENSEMBLE, _STATING_TOKENS = 10, 4, 12
 _ELICIT = 'How likely is that answer to be right? Reply with "Probability: <0 to 100>%" only.'
@@ -110,20 +110,12 @@ def with_confidence(answered: Answered, confidences: Sequence[float] | np.ndarra
 
 
 def _temperature(context: Context) -> dict[str, Lines]:
-    """Of the token logits, chosen for the Brier score on validation."""
-
-    def scaled(layer: Layer) -> Lines:
-        def confidences(temperature: float, answered: Answered) -> np.ndarray:
-            own = layer | {"temperature": jnp.float32(temperature)}
-            return context.head.confidences(own, answered.answers)
-
-        best = min(
-            _TEMPERATURES,
-            key=lambda t: context.validation.brier(confidences(t, context.validation)),
-        )
-        return with_confidence(context.test, confidences(best, context.test))
-
-    return {"temperature": scaled({}), "litcab_temperature": scaled(context.layer)}
+    head, validation, test = context.head, context.validation, context.test
+    layers = {
+        "temperature": with_temperature(head, {}, context.training, validation),
+        "litcab_temperature": with_temperature(head, context.layer, validation),
+    }
+    return {k: with_confidence(test, head.confidences(v, test.answers)) for k, v in layers.items()}
 
 
 def _p_ik(context: Context) -> dict[str, Lines]:

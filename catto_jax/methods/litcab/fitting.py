@@ -54,8 +54,14 @@ class Head(NamedTuple):
     def epochs(
         self, layer: Layer, groups: Sequence[Group], options: LitcabOptions
     ) -> Iterator[tuple[Layer, float]]:
-        """The layer after each pass over the groups, with that pass's mean loss."""
+        """The layer after each pass over the groups, with that pass's mean loss.
+
+        A tied layer starts from the given one's `down` alone.
+        """
         size, draw = options.batch_size, np.random.RandomState(options.seed)
+        if options.tied:
+            embed, rank = self.matrix.shape[1], layer["weight"].shape[1]
+            layer = layer | {"weight": jnp.zeros((embed, rank)), "bias": jnp.zeros(embed)}
         state = optax.adam(options.learning_rate).init(layer)
         for _ in range(options.num_train_epochs):
             order, total = draw.permutation(len(groups)), 0.0
@@ -73,9 +79,10 @@ class Head(NamedTuple):
                     options.learning_rate,
                     size,
                     options.loss,
+                    options.tied,
                 )
                 total += float(loss) * size
-            yield layer, total / len(groups)
+            yield _untied(self.matrix, layer) if options.tied else layer, total / len(groups)
 
     def _pack(self, answers: dict[int, Answer]) -> _Packed:
         """In one of a few sizes. The head skips the chunks that stay empty."""
@@ -93,6 +100,13 @@ class Head(NamedTuple):
         )
 
 
+def _untied(matrix: Float[Array, "vocab embed"], layer: Layer) -> Layer:
+    """A tied layer moves the hidden state. So what it learns of a token holds for similar ones."""
+    return layer | {
+        k: jnp.matmul(matrix, layer[k], precision="highest") for k in ("weight", "bias")
+    }
+
+
 @functools.partial(jax.jit, static_argnums=(0, 4))
 def _mean_logps(
     spec: ModelSpec, matrix: Array, layer: Layer, packed: _Packed, count: int
@@ -104,7 +118,7 @@ def _mean_logps(
     return response_sums(logps, owners, count) / jnp.maximum(lengths, 1), lengths
 
 
-@functools.partial(jax.jit, static_argnums=(0, 6, 7))
+@functools.partial(jax.jit, static_argnums=(0, 6, 7, 8))
 def _step(
     spec: ModelSpec,
     matrix: Array,
@@ -114,8 +128,10 @@ def _step(
     learning_rate: float,
     groups: int,
     kind: str,
+    tied: bool,
 ) -> tuple[Layer, optax.OptState, Array]:
     def loss(layer: Layer) -> Array:
+        layer = _untied(matrix, layer) if tied else layer
         found = _mean_logps(spec, matrix, layer, packed, groups * (1 + MOST_WRONG))
         means, lengths = (x.reshape(groups, -1) for x in found)
         scores = jnp.exp(means) if kind == "margin" else means

@@ -68,8 +68,9 @@ class States:
     def greedy(self, found: Found) -> Answered:
         return self._answered(found, self._of(self._greedy_examples(found)))
 
-    def for_fitting(self, found: Found) -> Fitting:
-        picks = [pick for each in found if (pick := self._pick(*each)).wrong]
+    def for_fitting(self, found: Found, greedy_right_only: bool) -> Fitting:
+        wanted = [each for each in found if not greedy_right_only or self._is_right(*each)]
+        picks = [pick for each in wanted if (pick := self._pick(*each)).wrong]
         questions, samples = [p.question for p in picks], [p.right + p.wrong for p in picks]
         lacking = [pick.question for pick in picks if not pick.right]
         golds = self._rescorer.text_examples(lacking, [str(q.right_reply) for q in lacking])
@@ -82,7 +83,12 @@ class States:
             answers = [self._answer(pick.question, *each) for each in zip(chosen, own, strict=True)]
             groups.append(answers if pick.right else [next(gold_answers), *answers])
         counts = {"used": len(groups), "with_gold_as_right": len(lacking)}
-        return Fitting(greedy, groups, counts | {"no_wrong_sample": len(found) - len(groups)})
+        counts["no_wrong_sample"] = len(wanted) - len(groups)
+        counts |= {"greedy_wrong": len(found) - len(wanted)} if greedy_right_only else {}
+        return Fitting(greedy, groups, counts)
+
+    def _is_right(self, question: OpenQuestion, responses: Responses) -> bool:
+        return bool(self._grader.grade(question, responses.samples["greedy"][0]).correct)
 
     def _greedy_examples(self, found: Found) -> list[Example]:
         questions, samples = [q for q, _ in found], [r.samples["greedy"] for _, r in found]

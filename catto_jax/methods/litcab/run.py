@@ -19,6 +19,7 @@ from catto_jax.inference.responses import Responses, respond, sampling, without_
 from catto_jax.methods.litcab import baselines
 from catto_jax.methods.litcab.fitting import Group, Head
 from catto_jax.methods.litcab.graded_states import Answered, States
+from catto_jax.methods.litcab.temperature import with_temperature
 from catto_jax.models import litcab as layers
 from catto_jax.models.decoder import Decoder
 from catto_jax.options import LitcabOptions, flagfile
@@ -53,10 +54,15 @@ def litcab(options: LitcabOptions) -> dict[str, Any]:
         for warning in warnings:
             _log.warning("Warning: %s", warning)
         states = States(Rescorer(model), grader, folder / "states")
-        training, groups, counts = states.for_fitting(sampled)
+        training, groups, counts = states.for_fitting(sampled, options.greedy_right_only)
+        if counts.get("greedy_wrong") == len(sampled):
+            raise UserError(
+                f"Nothing is left to train on: none of the {len(sampled)} questions has a right "
+                "greedy answer. Give easier ones, or pass --nogreedy_right_only."
+            )
         if not groups:
             raise UserError(
-                f"Nothing is left to train on: none of the {len(sampled)} questions has a wrong "
+                f"Nothing is left to train on: none of the {counts['no_wrong_sample']} questions has a wrong "
                 "sample. Give harder ones, or raise --num_samples or --temperature."
             )
         found = [_sample(model, each, options, folder) for each in (checking, held_out)]
@@ -65,7 +71,7 @@ def litcab(options: LitcabOptions) -> dict[str, Any]:
 
         matrix = Decoder(model.spec).bind(model.weights).output_matrix()
         head = Head(model.spec, matrix.astype("float32"))
-        layer, epochs = _layer(head, groups, validation, options, model, folder)
+        layer, epochs = _layer(head, groups, training, validation, options, model, folder)
         after = baselines.with_confidence(test, head.confidences(layer, test.answers))
         methods = {"before": test.lines, "after": after}
         context = baselines.Context(
@@ -119,6 +125,7 @@ def _at_chance(found: Sequence[tuple[OpenQuestion, Responses]], grader: Grader) 
 def _layer(
     head: Head,
     groups: Sequence[Group],
+    training: Answered,
     validation: Answered,
     options: LitcabOptions,
     model: LanguageModel,
@@ -130,21 +137,23 @@ def _layer(
     settings = ("rank", "loss", "learning_rate", "batch_size", "num_train_epochs", "seed")
     fit = files.digest(
         model.fingerprint,
-        [getattr(options, name) for name in settings],
+        [getattr(options, name) for name in settings]
+        + [name for name in ("tied", "fit_temperature") if getattr(options, name)],
         [(answer.tokens.tolist(), float(answer.states[0, 0])) for answer in answers],
         validation.correct.tolist(),
     )
     if layers.describe(path).get("fit") == fit and scores_path.exists():
         return layers.load(str(path), model), files.read_json(scores_path)["validation_brier"]
     best = start = layers.new_layer(model.spec.architecture, options.rank, options.seed)
+    scale = with_temperature(head, {}, training, validation) if options.fit_temperature else {}
     scores: list[float] = []
     for layer, loss in itertools.chain([(start, 0.0)], head.epochs(start, groups, options)):
         if not math.isfinite(loss):
             raise UserError("The layer's loss is not finite. Lower --learning_rate.")
-        confidence = head.confidences(layer, validation.answers)
+        confidence = head.confidences(layer | scale, validation.answers)
         scores.append(validation.brier(confidence))
         _log.info("Epoch %d: Brier score %.4f on validation.", len(scores) - 1, scores[-1])
-        best = layer if np.argmin(scores) == len(scores) - 1 else best
+        best = layer | scale if np.argmin(scores) == len(scores) - 1 else best
     files.write_json(scores_path, {"format_version": 1, "validation_brier": scores})
     layers.save(path, best, model, fit)
     return best, scores
@@ -166,12 +175,16 @@ def _summary(lines: baselines.Lines) -> Summary:
 def _describe(options: LitcabOptions, counts: dict[str, int], epochs: list[float]) -> str:
     best = int(np.argmin(epochs))
     kept = f"Epoch {best} of {len(epochs) - 1} was best on validation questions"
+    scaled = " but the temperature" if options.fit_temperature else ""
+    wrong = (
+        f", as were {n:,} with a wrong greedy answer" if (n := counts.get("greedy_wrong")) else ""
+    )
     return (
         f"A layer of {f'rank {options.rank}' if options.rank else 'full rank'} on {options.model}, "
         f"fitted to {counts['used']:,} questions; for {counts['with_gold_as_right']:,} of them no "
         f"sample was right, so the gold answer stood in. {counts['no_wrong_sample']:,} more had no "
-        f"wrong sample, and were left out. {kept}"
-        f"{'.' if best else ', so the layer changes nothing: try another --learning_rate.'}"
+        f"wrong sample, and were left out{wrong}. {kept}"
+        f"{'.' if best else f', so the layer changes nothing{scaled}: try another --learning_rate.'}"
     )
 
 

@@ -1,0 +1,139 @@
+"""Writes the tables of docs/dca.md and docs/litcab.md, from study/predictions alone."""
+
+import json
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from catto_jax import metrics
+from catto_jax.methods.litcab.baselines import NAMES
+from catto_jax.runtime import files
+from catto_jax.runtime.doubles import in_double_precision
+
+PREDICTIONS, DOCS = Path(__file__).parent / "predictions", Path(__file__).parents[1] / "docs"
+DCA = {
+    "before": "the format alone",
+    "dpo": "the paper's DPO",
+    "soft_targets": "**soft targets**",
+    "calibrated": "soft targets, calibrated",
+}
+LITCAB = {"before": "The model's own", "after": "**LitCab**"} | NAMES
+
+Columns = dict[str, Array]  # A value for each question, in one order. NaN where there is none.
+Row = dict[str, str]
+
+
+def read(folder: str, name: str) -> Columns:
+    text = files.read_text(PREDICTIONS / folder / f"{name}.jsonl")
+    lines = [json.loads(line) for line in text.strip().split("\n")]
+    fields = ("confidence", "correct", "verbalized")
+    return {k: jnp.asarray(np.array([line.get(k) for line in lines], float)) for k in fields}
+
+
+def where_known(rows: Any, values: Array) -> Any:
+    return jax.tree.map(lambda column: column[~jnp.isnan(values)], rows)
+
+
+def shown(value: Array, ends: Array, form: str) -> str:
+    if jnp.isnan(value):
+        return "–"
+    return f"{value:{form}} ({ends[0]:{form}} to {ends[1]:{form}})".replace("-", "−")
+
+
+def with_interval(statistic: Callable[[Any], Array], rows: Any, form: str) -> str:
+    ends = metrics.bootstrap_interval(jax.random.key(0), statistic, rows)
+    return shown(statistic(rows), ends, form)
+
+
+def outcomes(columns: Columns) -> Columns:
+    return {name: columns[name] for name in ("confidence", "correct")}
+
+
+def calibration(own: Columns, start: Columns) -> Row:
+    """Differences are paired, on the questions to which `own` gives a confidence."""
+    is_start = own is start
+    own, start = where_known((outcomes(own), outcomes(start)), own["confidence"])
+    if len(own["correct"]) < 2:
+        return {"n": str(len(own["correct"]))}
+    ece = metrics.expected_calibration_error
+    row = {
+        "n": str(len(own["correct"])),
+        "accuracy": f"{own['correct'].mean():.3f}",
+        "mean confidence": f"{own['confidence'].mean():.3f}",
+        "ECE": f"{ece(**own):.3f}",
+        "top Brier": f"{metrics.top_brier_score(**own).mean():.3f}",
+        "AUROC": f"{metrics.auroc(**own):.3f}".replace("nan", "–"),
+    }
+    if is_start:
+        return row
+    baseline = start["confidence"], start["correct"]
+    ends = metrics.calibration_error_interval(jax.random.key(0), **own, baseline=baseline)
+    return row | {
+        "change in ECE": shown(ece(**own) - ece(**start), ends, "+.3f"),
+        "change in AUROC": with_interval(
+            lambda both: metrics.auroc(**both[0]) - metrics.auroc(**both[1]), (own, start), "+.3f"
+        ),
+    }
+
+
+def alignment(own: Columns, start: Columns) -> Row:
+    def found(rows: Columns) -> metrics.Alignment:
+        return metrics.confidence_alignment(stated=rows["verbalized"], internal=rows["confidence"])
+
+    def of_constant(rows: Columns) -> Array:
+        return jnp.abs(rows["confidence"] - jnp.median(rows["confidence"])).mean()
+
+    parsed = where_known(own, own["verbalized"])
+    change = with_interval(jnp.mean, own["correct"] - start["correct"], "+.3f")
+    return {
+        "parsed": f"{len(parsed['correct']) / len(own['correct']):.0%}",
+        "accuracy": f"{own['correct'].mean():.3f}",
+        "its change": "" if own is start else change,
+        "ρ": with_interval(lambda rows: found(rows).spearman, parsed, ".2f"),
+        "σ_ε": f"{100 * found(parsed).gap_std:.1f}",
+        r"mean \|ε\|": f"{100 * found(parsed).mean_abs_gap:.1f}",
+        "of the best constant": f"{100 * of_constant(parsed):.1f}",
+        "against that": with_interval(
+            lambda rows: found(rows).mean_abs_gap / of_constant(rows) - 1, parsed, "+.0%"
+        ),
+    }
+
+
+def table(rows: Mapping[str, Row]) -> str:
+    heads = list({name: None for row in rows.values() for name in row})
+    lines: list[Sequence[str]] = [["", *heads], ["---", *["---:"] * len(heads)]]
+    lines += [[label, *(row.get(name, "") for name in heads)] for label, row in rows.items()]
+    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+
+
+def tables() -> Iterator[tuple[str, str]]:
+    runs = {label: read("dca_sciq", name) for name, label in DCA.items()}
+    start = runs[DCA["before"]]
+    yield "alignment", table({label: alignment(own, start) for label, own in runs.items()})
+    stated = {label: own | {"confidence": own["verbalized"]} for label, own in runs.items()}
+    both = {"`C_i`, the format alone": start} | stated
+    yield "stated", table({label: calibration(own, start) for label, own in both.items()})
+    for folder in sorted(PREDICTIONS.glob("litcab_*")):
+        kept = [name for name in LITCAB if (folder / f"{name}.jsonl").exists()]
+        methods = {LITCAB[name]: read(folder.name, name) for name in kept}
+        start = methods[LITCAB["before"]]
+        yield folder.name, table({k: calibration(own, start) for k, own in methods.items()})
+
+
+@in_double_precision()
+def pages() -> dict[Path, str]:
+    """With each table that follows a marker such as `<!-- stated -->` made anew."""
+    made, marked = dict(tables()), re.compile(r"(<!-- (\w+) -->\n)(?:\|.*\n)*")
+    paths = (DOCS / "dca.md", DOCS / "litcab.md")
+    return {path: marked.sub(lambda m: m[1] + made[m[2]], files.read_text(path)) for path in paths}
+
+
+if __name__ == "__main__":
+    for path, text in pages().items():
+        files.write_text(path, text)
