@@ -1,5 +1,6 @@
 """The study's committed figures are those of its committed configs, and the manual shows them."""
 
+import json
 import runpy
 from pathlib import Path
 
@@ -30,3 +31,12 @@ def test_the_manuals_tables_are_those_that_the_figures_give():
     redraw = runpy.run_path(str(ROOT / "study/redraw.py"))
     assert redraw["page"]() == (ROOT / "docs/study.md").read_text()
     assert len(redraw["picture"]().axes) == 6
+
+
+def test_the_methods_tables_are_those_that_their_predictions_give():
+    pages = runpy.run_path(str(ROOT / "study/methods.py"))["pages"]()
+    assert {path: path.read_text() for path in pages} == pages
+    for folder in [*ROOT.glob("study/predictions/dca_*"), *ROOT.glob("study/predictions/litcab_*")]:
+        texts = [path.read_text() for path in folder.iterdir()]
+        ids = {tuple(json.loads(line)["id"] for line in text.splitlines()) for text in texts}
+        assert len(ids) == 1  # The differences are paired by position.

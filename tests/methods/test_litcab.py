@@ -1,13 +1,20 @@
 import jax
 import numpy as np
 import pytest
+import scipy.special
 
 import catto_jax
 from catto_jax.data.packing import Example
+from catto_jax.data.records import OpenQuestion, Sample
 from catto_jax.inference.forward import token_states, token_stats
+from catto_jax.inference.rescoring import Rescorer
+from catto_jax.inference.responses import Responses
 from catto_jax.methods.litcab.fitting import Answer, Head
+from catto_jax.methods.litcab.graded_states import Answered, States
+from catto_jax.methods.litcab.temperature import with_temperature
 from catto_jax.models import litcab
-from catto_jax.options import LitcabOptions
+from catto_jax.options import AnswerOptions, LitcabOptions
+from catto_jax.predictions.grading import Grader
 
 import naive
 import tiny
@@ -99,3 +106,86 @@ def test_from_samples_to_a_layer_that_generate_and_score_use(catto, flags, tmp_p
 def test_questions_with_no_wrong_sample(catto, flags, monkeypatch):
     monkeypatch.setattr("catto_jax.predictions.grading._is_phrase", lambda *_, **__: True)
     assert "none of the 16 questions has a wrong sample" in catto.refusal("litcab", **flags)
+
+
+def made_up_answers(count, arch, matrix, rng):
+    """Each token is the likeliest one."""
+    states = [rng.randn(1 + i % 3, arch.hidden_size).astype(np.float32) for i in range(count)]
+    return [Answer(each, np.int32((each @ matrix.T).argmax(axis=1))) for each in states]
+
+
+@pytest.mark.parametrize(("rank", "dtype"), [(0, "float32"), (3, "bfloat16")])
+def test_a_tied_layer_is_the_output_matrix_times_a_small_one(model, rank, dtype):
+    spec, rng = catto_jax.load(model(), dtype=dtype).spec, np.random.RandomState(0)
+    arch = spec.architecture
+    matrix = 0.3 * rng.randn(arch.vocab_size, arch.hidden_size).astype(np.float32)
+    flags = {"model": "-", "train_data": "-", "eval_data": "-", "output_dir": "-"}
+    options = LitcabOptions(**flags, tied=True, learning_rate=0.01, batch_size=1)
+    groups, start = [made_up_answers(3, arch, matrix, rng)], litcab.new_layer(arch, rank, seed=0)
+    (_, first), *_, (fitted, last) = Head(spec, matrix).epochs(start, groups, options)
+    assert last < first - 0.05 and jax.tree.map(np.shape, fitted) == jax.tree.map(np.shape, start)
+    both = np.column_stack([fitted["weight"], fitted["bias"]])
+    assert arch.vocab_size > 2 * arch.hidden_size and np.abs(both).max() > 0.01
+    np.testing.assert_allclose(matrix @ np.linalg.lstsq(matrix, both)[0], both, atol=1e-5)
+
+
+def test_the_temperature_has_the_least_brier_score(model):
+    spec, rng = catto_jax.load(model(), dtype="float32").spec, np.random.RandomState(0)
+    arch = spec.architecture
+    matrix = rng.randn(arch.vocab_size, arch.hidden_size).astype(np.float32)
+    answers, right = made_up_answers(40, arch, matrix, rng), np.arange(40) < 12
+
+    def brier(t):
+        logps = (scipy.special.log_softmax(a.states @ matrix.T / t, axis=1) for a in answers)
+        return np.mean((np.exp([each.max(axis=1).mean() for each in logps]) - right) ** 2)
+
+    parts = [
+        Answered([], [{"correct": x} for x in right[rows]], answers[rows], np.zeros(0))
+        for rows in (slice(10), slice(10, None))
+    ]
+    found, wanted = with_temperature(Head(spec, matrix), {}, *parts), np.geomspace(0.25, 4, 400)
+    assert 1.1 < found["temperature"] == pytest.approx(min(wanted, key=brier), rel=0.02)
+
+
+def test_answers_that_share_a_pass_get_their_own_states(model, tmp_path):
+    loaded = catto_jax.load(model(), dtype="float32")
+    rescorer, golds = Rescorer(loaded), {"1 why?": "red", "2 why?": "blue", "3 why?": "tan"}
+    questions = [
+        OpenQuestion(i, "", asked, (gold,)) for i, (asked, gold) in enumerate(golds.items())
+    ]
+
+    def responses(question, *texts):
+        samples = rescorer.texts([question] * len(texts), texts)
+        tokens = [x.responses[0].tolist() for x in rescorer.text_examples([question] * 3, texts)]
+        own = [
+            Sample(s.text, s.logps, s.ends, False, t) for s, t in zip(samples, tokens, strict=True)
+        ]
+        return question, Responses({"greedy": own[:1], "samples": own[1:]})
+
+    said = [("red", "pink", "red"), ("grey", "green", "gold"), ("black", "tan", "black")]
+    found = [responses(q, *texts) for q, texts in zip(questions, said, strict=True)]
+    states = States(rescorer, Grader(questions, AnswerOptions()), tmp_path)
+    greedy, groups, counts = states.for_fitting(found, greedy_right_only=False)
+    assert counts == {"used": 3, "with_gold_as_right": 1, "no_wrong_sample": 0}
+    wanted = [("red", "pink"), ("blue", "grey", "green", "gold"), ("tan", "black")]
+    for i, texts in enumerate(wanted):
+        answers = [*zip(texts, groups[i], strict=True), (said[i][0], greedy.answers[i])]
+        for text, answer in answers:
+            alone = rescorer.text_examples([questions[i]], [text])
+            (own,) = next(token_states(loaded.for_scoring(), alone, ""))
+            np.testing.assert_allclose(answer.states[-1], own[-1], atol=1e-4)
+    counts = states.for_fitting(found, greedy_right_only=True).counts
+    assert counts == {"used": 1, "with_gold_as_right": 0, "no_wrong_sample": 0, "greedy_wrong": 2}
+
+
+def test_a_saved_layer_holds_its_temperature(catto, flags, tmp_path, monkeypatch):
+    flags |= {"tied": True, "rank": 2, "greedy_right_only": True, "fit_temperature": True}
+    result = catto("litcab", **flags, baselines="none", num_train_epochs=1)
+    assert result["after"]["top_brier"] < result["before"]["top_brier"] - 0.01
+    using = {"model": flags["model"], "dtype": "float32", "temperature": 0, "max_new_tokens": 4}
+    using |= {"data": flags["eval_data"], "output": tmp_path / "out.jsonl"}
+    catto("generate", **using, litcab=flags["output_dir"])
+    after = confidences(flags["output_dir"] / "after.jsonl")
+    assert confidences(using["output"]) == pytest.approx(after, abs=1e-4)
+    monkeypatch.setattr("catto_jax.predictions.grading._is_phrase", lambda *_, **__: False)
+    assert "none of the 16 questions has a right greedy" in catto.refusal("litcab", **flags)

@@ -62,8 +62,8 @@ def litcab(options: LitcabOptions) -> dict[str, Any]:
             )
         if not groups:
             raise UserError(
-                f"Nothing is left to train on: none of the {counts['no_wrong_sample']} questions has a wrong "
-                "sample. Give harder ones, or raise --num_samples or --temperature."
+                f"Nothing is left to train on: none of the {counts['no_wrong_sample']} questions "
+                "has a wrong sample. Give harder ones, or raise --num_samples or --temperature."
             )
         found = [_sample(model, each, options, folder) for each in (checking, held_out)]
         validation, test = (states.greedy(each) for each, _ in found)
@@ -175,7 +175,9 @@ def _summary(lines: baselines.Lines) -> Summary:
 def _describe(options: LitcabOptions, counts: dict[str, int], epochs: list[float]) -> str:
     best = int(np.argmin(epochs))
     kept = f"Epoch {best} of {len(epochs) - 1} was best on validation questions"
-    scaled = " but the temperature" if options.fit_temperature else ""
+    if not best:
+        kept += f", so the layer changes nothing{' but the temperature' * options.fit_temperature}"
+        kept += ": try another --learning_rate"
     wrong = (
         f", as were {n:,} with a wrong greedy answer" if (n := counts.get("greedy_wrong")) else ""
     )
@@ -183,8 +185,7 @@ def _describe(options: LitcabOptions, counts: dict[str, int], epochs: list[float
         f"A layer of {f'rank {options.rank}' if options.rank else 'full rank'} on {options.model}, "
         f"fitted to {counts['used']:,} questions; for {counts['with_gold_as_right']:,} of them no "
         f"sample was right, so the gold answer stood in. {counts['no_wrong_sample']:,} more had no "
-        f"wrong sample, and were left out{wrong}. {kept}"
-        f"{'.' if best else f', so the layer changes nothing{scaled}: try another --learning_rate.'}"
+        f"wrong sample, and were left out{wrong}. {kept}."
     )
 
 
