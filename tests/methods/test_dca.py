@@ -99,6 +99,9 @@ def test_a_model_that_never_follows_the_format(catto, flags):
     assert all(re.fullmatch(r"Answer: [ABC]\nProbability: \d+%", p["chosen"]) for p in taught)
     run = flags["output_dir"] / "format"
     assert tiny.logged(run) == pytest.approx(tiny.logged(run, "sft_loss"))
+    later = {"beta": 1, "learning_rate": 0.1, "warmup_steps": 1, "loss": "soft_targets"}
+    message = catto.refusal("dca", **flags, **later, max_new_tokens=5, format_steps=2)
+    assert "Nothing is left to train on" in message  # The flags of a stage not begun may change.
 
 
 @pytest.mark.parametrize(

@@ -70,6 +70,8 @@ def dca(options: DcaOptions) -> dict[str, Any]:
             )
             flags = tuning | SFT_ALONE | {"max_steps": steps, "warmup_steps": steps // 10}
             flags["learning_rate"] = options.format_learning_rate
+            if record := RunFolder(str(folder / "format")).record():
+                flags["beta"] = record.options.beta  # SFT does not read it, so it may change.
             model = train_stage(model, examples, folder, "format", stages["format"], **flags).model
         answers = ask(model, train, "train_answers")
         aligning = aligning_pairs(
