@@ -23,7 +23,12 @@ DCA = {
     "soft_targets": "**soft targets**",
     "calibrated": "soft targets, calibrated",
 }
-LITCAB = {"before": "The model's own", "after": "**LitCab**"} | NAMES
+LITCAB = {
+    "before": "The model's own",
+    "paper": "The authors' layer and loss",
+    "no_temperature": "The config, less its temperature",
+    "after": "**The config**",
+} | NAMES
 
 Columns = dict[str, Array]  # A value for each question, in one order. NaN where there is none.
 Row = dict[str, str]
@@ -92,7 +97,7 @@ def alignment(own: Columns, start: Columns) -> Row:
     parsed = where_known(own, own["verbalized"])
     change = with_interval(jnp.mean, own["correct"] - start["correct"], "+.3f")
     return {
-        "parsed": f"{len(parsed['correct']) / len(own['correct']):.0%}",
+        "parsed": f"{len(parsed['correct']) / len(own['correct']):.1%}",
         "accuracy": f"{own['correct'].mean():.3f}",
         "its change": "" if own is start else change,
         "ρ": with_interval(lambda rows: found(rows).spearman, parsed, ".2f"),

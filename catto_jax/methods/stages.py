@@ -56,6 +56,7 @@ def train_stage(
     stage: str,
     settings: Mapping[str, Any],
     own: Sequence[Stage] = (),
+    /,
     **keywords: Any,
 ) -> Run:
     """Trains in `folder / stage`, with no calibration term. The pairs are left beside it.

@@ -33,6 +33,7 @@ def test_the_manuals_tables_are_those_that_the_figures_give():
     assert len(redraw["picture"]().axes) == 6
 
 
+@pytest.mark.slow
 def test_the_methods_tables_are_those_that_their_predictions_give():
     pages = runpy.run_path(str(ROOT / "study/methods.py"))["pages"]()
     assert {path: path.read_text() for path in pages} == pages
