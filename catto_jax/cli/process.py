@@ -57,7 +57,8 @@ def hide_repeated_errors() -> None:
     """A checkpoint that fails is one error, which the command reports.
 
     Orbax also logs it from each of its threads and tasks, and its other writes then find their
-    event loop closed. JAX warns of each program that a full disk keeps out of its cache.
+    event loop closed, or never start. JAX warns of each program that a full disk keeps out of its
+    cache.
     """
 
     def in_a_destructor(lost: Any) -> None:
@@ -72,6 +73,7 @@ def hide_repeated_errors() -> None:
     for name in ("absl", "asyncio", "concurrent.futures"):
         logging.getLogger(name).addFilter(lambda record: not record.exc_info)
     warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache entry")
+    warnings.filterwarnings("ignore", "coroutine '.*' was never awaited")
 
 
 def tunables(settings: dict[str, int]) -> str:

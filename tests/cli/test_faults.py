@@ -150,6 +150,16 @@ def test_a_full_disk_is_one_line_of_the_real_process(run_flags, room, more):
     assert len([line for line in progress if not line.startswith("Update ")]) == 2, progress
 
 
+def test_writes_that_a_failed_checkpoint_never_started_print_nothing():
+    script = (
+        "from catto_jax.cli import process; process.hide_repeated_errors()\n"
+        "async def write_fragment(): ...\n"
+        "write_fragment()"
+    )
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
+
+
 def test_a_truncated_checkpoint_is_described_in_words(catto, run_flags):
     catto("train", **run_flags | {"max_steps": 2})
     for path in (run_flags["output_dir"] / "checkpoints/2/weights").rglob("d/*"):
