@@ -5,7 +5,7 @@ VENV ?= .venv
 PEERS ?= .venv-peers
 BIN := $(VENV)/bin
 
-.PHONY: quickstart test test-slow lint plan install golden benchmark benchmark-calibration benchmark-generation
+.PHONY: quickstart test test-slow lint plan plans install golden benchmark benchmark-calibration benchmark-generation
 
 quickstart: install
 	$(BIN)/catto quickstart --output_dir=runs/quickstart
@@ -23,13 +23,18 @@ lint: install
 	$(BIN)/lint-imports
 	$(BIN)/shellcheck -x launch/*.sh study/run.sh .ci/run
 
-# libtpu gets an environment of its own: beside it, every JAX program would look for a TPU.
-plan: $(VENV)-plan/installed
-	$(VENV)-plan/bin/catto plan $(ARGS)
+# Each compiler gets an environment of its own: beside it, every JAX program would look for a device.
+COMPILER := $(if $(shell echo '$(ARGS)' | grep -Ei 'topology[= ][ah][0-9]'),cuda12,tpu)
 
-$(VENV)-plan/installed: setup.py constraints.txt
-	$(PYTHON) -m venv $(VENV)-plan
-	$(VENV)-plan/bin/pip install --quiet -c constraints.txt -e . 'jax[tpu]'
+plan: $(VENV)-plan-$(COMPILER)/installed
+	$(VENV)-plan-$(COMPILER)/bin/catto plan $(ARGS)
+
+plans: $(VENV)-plan-cuda12/installed
+	$(VENV)-plan-cuda12/bin/python benchmarks/plans.py
+
+$(VENV)-plan-%/installed: setup.py constraints.txt
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet -c constraints.txt -e . 'jax[$*]'
 	touch $@
 
 benchmark: install $(PEERS)/installed $(PEERS)-tunix/installed

@@ -18,10 +18,10 @@ from catto_jax.data.examples import usable_pairs
 from catto_jax.data.order import Order
 from catto_jax.data.packing import Shape, pack
 from catto_jax.data.readers.sources import read_records
+from catto_jax.experiments.plan.update import abstract_arguments
 from catto_jax.inference.batching import choose_shape
 from catto_jax.inference.loading import LanguageModel, open_model
 from catto_jax.options import PlanOptions
-from catto_jax.training.plan import abstract_arguments
 from catto_jax.training.step import compiled_gradients
 
 MAX_LENGTH, MANY_PAIRS = 512, 100_000

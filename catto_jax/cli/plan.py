@@ -1,4 +1,4 @@
-"""Compile a run for a TPU slice without one, and see whether it fits."""
+"""Compile a run for TPUs or GPUs without any, and see whether it fits."""
 
 from typing import Any
 
@@ -9,6 +9,6 @@ EXAMPLE = "catto plan --model=google/gemma-2-9b-it --topology=v6e-32"
 
 
 def run(options: PlanOptions) -> dict[str, Any]:
-    from catto_jax.training.plan import plan
+    from catto_jax.experiments.plan.run import plan
 
     return plan(options)

@@ -11,7 +11,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from catto_jax.data.packing import Batch
-from catto_jax.models.decoder import Decoder, Weights, logits
+from catto_jax.models.decoder import Decoder, Weights
+from catto_jax.models.head import logits
 from catto_jax.models.precision import product, soft_cap
 from catto_jax.models.sharding import constrain
 from catto_jax.models.spec import ModelSpec

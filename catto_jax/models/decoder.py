@@ -7,14 +7,12 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from flax import nnx
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Float, Int
 
 from catto_jax.data.packing import Batch
-from catto_jax.models import litcab
 from catto_jax.models.attention import NO_WINDOW, attend, lay_out
-from catto_jax.models.head import TokenStats, chunked_stats
+from catto_jax.models.head import TokenStats, head_stats
 from catto_jax.models.layers import Block, Hidden, KeysValues, RMSNorm, Slots, at_slots, declare
-from catto_jax.models.precision import project, soft_cap
 from catto_jax.models.sharding import constrain
 from catto_jax.models.spec import ModelSpec
 
@@ -50,6 +48,9 @@ class Decoder(nnx.Module):
         """Each weight's shape and layout, by path."""
         flat = nnx.to_flat_state(nnx.state(self))
         return {".".join(map(str, path)): param.get_value() for path, param in flat}
+
+    def parameters(self) -> int:
+        return sum(like.size for like in self.shapes().values())
 
     def bind(self, weights: Mapping[str, Array]) -> "Decoder":
         graph, state = nnx.split(self)
@@ -152,35 +153,4 @@ class Decoder(nnx.Module):
         return constrain(x, self.spec.mesh, "rows", None, None)
 
     def output_matrix(self) -> Float[Array, "vocab embed"]:
-        """Gathered once here, and not again for each chunk."""
-        matrix = (self.lm_head or self.embed_tokens).weight[...]
-        return constrain(matrix, self.spec.mesh, "vocab", None)
-
-
-def head_stats(
-    spec: ModelSpec,
-    hidden: Float[Array, "rows targets embed"],
-    head: tuple[Float[Array, "vocab embed"], Weights],
-    targets: Int[Array, "rows targets"],
-    wanted: Bool[Array, "rows targets"],
-) -> TokenStats:
-    """`head` is the output matrix, and a LitCab layer or none. Wanted targets come first."""
-    rows, capacity = targets.shape
-    size = min(capacity, spec.head_chunk)
-
-    def chunks(x: Array) -> Array:
-        return x.reshape(rows, -1, size, *x.shape[2:]).swapaxes(0, 1)
-
-    def of_chunk(hidden: Array, head: tuple[Array, Weights]) -> Array:
-        return litcab.adjust(logits(spec, hidden, head[0]), hidden, head[1], spec.dtype)
-
-    used = chunks(wanted).any(axis=(1, 2)).sum()
-    stats = chunked_stats(of_chunk, chunks(hidden), head, chunks(targets), used)
-    return jax.tree.map(lambda x: x.swapaxes(0, 1).reshape(rows, capacity), stats)
-
-
-def logits(
-    spec: ModelSpec, hidden: Float[Array, "rows tokens embed"], matrix: Float[Array, "vocab embed"]
-) -> Float[Array, "rows tokens vocab"]:
-    raw = constrain(project(hidden, matrix, spec.dtype), spec.mesh, "rows", None, "vocab")
-    return soft_cap(raw, spec.architecture.logit_cap)
+        return (self.lm_head or self.embed_tokens).weight[...]

@@ -1,15 +1,19 @@
 """The chunked head: a few numbers for each response token, and never all their logits at once."""
 
 import functools
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
-Logits = Callable[[Array, Any], Array]  # From hidden states and the head's weights.
+from catto_jax.models import litcab
+from catto_jax.models.precision import product, project, projection_gradients, soft_cap
+from catto_jax.models.sharding import constrain, shard_count
+from catto_jax.models.spec import ModelSpec
+
+Matrix = Float[Array, "vocab embed"]
 
 
 class TokenStats(NamedTuple):
@@ -75,45 +79,97 @@ def _exp(x: Array) -> Array:
     return jnp.where(x > -40, jnp.exp(x), 0)
 
 
+def logits(
+    spec: ModelSpec, hidden: Float[Array, "rows tokens embed"], matrix: Matrix
+) -> Float[Array, "rows tokens vocab"]:
+    return _finish(spec, project(hidden, matrix, spec.dtype), hidden, {})
+
+
+def _finish(spec: ModelSpec, raw: Array, hidden: Array, layer: litcab.Layer) -> Array:
+    """The logits, from the product of the hidden states and the output matrix."""
+    capped = soft_cap(constrain(raw, spec.mesh, "rows", None, "vocab"), spec.architecture.logit_cap)
+    return litcab.adjust(capped, hidden, layer, spec.dtype)
+
+
+def head_stats(
+    spec: ModelSpec,
+    hidden: Float[Array, "rows targets embed"],
+    head: tuple[Matrix, litcab.Layer],
+    targets: Int[Array, "rows targets"],
+    wanted: Bool[Array, "rows targets"],
+) -> TokenStats:
+    """`head` is the output matrix, and a LitCab layer or none. Wanted targets come first."""
+    rows, capacity = targets.shape
+    size = min(capacity, spec.head_chunk)
+
+    def chunks(x: Array) -> Array:
+        return x.reshape(rows, -1, size, *x.shape[2:]).swapaxes(0, 1)
+
+    used = chunks(wanted).any(axis=(1, 2)).sum()
+    stats = _chunked_stats(spec, chunks(hidden), *head, chunks(targets), used)
+    return jax.tree.map(lambda x: x.swapaxes(0, 1).reshape(rows, capacity), stats)
+
+
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
-def chunked_stats(
-    logits: Logits,
+def _chunked_stats(
+    spec: ModelSpec,
     hidden: Float[Array, "chunks rows chunk embed"],
-    weights: Any,
+    matrix: Matrix,
+    layer: litcab.Layer,
     targets: Int[Array, "chunks rows chunk"],
     used: Int[Array, ""],
 ) -> TokenStats:
     """The statistics of the first `used` chunks; zeros for the rest, which cost nothing.
 
-    The backward pass computes each chunk's logits again.
+    The backward pass computes each chunk's logits again. Neither loop sends the matrix or its
+    gradient between chips: the one is rounded and gathered before, and the other is summed after.
     """
-    return _forward(logits, hidden, weights, targets, used)[0]
+    return _forward(spec, hidden, matrix, layer, targets, used)[0]
 
 
 def _forward(
-    logits: Logits, hidden: Array, weights: Any, targets: Array, used: Array
+    spec: ModelSpec, hidden: Array, matrix: Array, layer: litcab.Layer, targets: Array, used: Array
 ) -> tuple[TokenStats, tuple]:
+    rounded = constrain(matrix.astype(spec.dtype), spec.mesh, "vocab", "embed")
+    whole = constrain(rounded, spec.mesh, "vocab", None)
+
     def fill(i: Array, filled: tuple[TokenStats, _Softmax]) -> tuple[TokenStats, _Softmax]:
-        chunk = _summarize(logits(hidden[i], weights), targets[i])
-        return jax.tree.map(lambda whole, part: whole.at[i].set(part), filled, chunk)
+        raw = project(hidden[i], whole, spec.dtype)
+        chunk = _summarize(_finish(spec, raw, hidden[i], layer), targets[i])
+        return jax.tree.map(lambda every, part: every.at[i].set(part), filled, chunk)
 
     zero = jnp.zeros(targets.shape)
     start = TokenStats(zero, zero, zero, zero), _Softmax(zero, jnp.zeros_like(targets), zero)
     stats, softmax = jax.lax.fori_loop(0, used, fill, start)
-    return stats, (hidden, weights, targets, used, softmax)
+    return stats, (hidden, matrix, whole, layer, targets, used, softmax)
 
 
-def _backward(logits: Logits, saved: tuple, d_stats: TokenStats) -> tuple[Any, ...]:
-    hidden, weights, targets, used, softmax = saved
+def _backward(spec: ModelSpec, saved: tuple, d_stats: TokenStats) -> tuple[Any, ...]:
+    hidden, matrix, whole, layer, targets, used, softmax = saved
+    rows, dtype, mesh = hidden.shape[1], spec.dtype, spec.mesh
+    apart = rows > 1 and rows == shard_count(spec.mesh, "rows")  # Each chip sums its own row's.
 
-    def add(i: Array, sums: tuple[Array, Any]) -> tuple[Array, Any]:
-        chunk, pull_back = jax.vjp(logits, hidden[i], weights)
-        each = jax.tree.map(lambda x: x[i], (targets, softmax, d_stats))
-        d_hidden, d_weights = pull_back(_pull_back(chunk, *each))
-        return sums[0].at[i].set(d_hidden), optax.tree.add(sums[1], d_weights)
+    def add(i: Array, sums: tuple[Array, Array, Any]) -> tuple[Array, Array, Any]:
+        x, each = hidden[i], jax.tree.map(lambda x: x[i], (targets, softmax, d_stats))
+        raw = project(x, whole, dtype)
+        chunk, pull_back = jax.vjp(functools.partial(_finish, spec), raw, x, layer)
+        d_raw, through_layer, d_layer = pull_back(_pull_back(chunk, *each))
+        dx, d_matrix = projection_gradients(x, whole, d_raw, dtype)
+        if apart:
+            d_matrix = constrain(
+                product("rti,rto->rio", x, d_raw, dtype), mesh, "rows", None, "vocab"
+            )
+        return (
+            sums[0].at[i].set(dx + through_layer),
+            sums[1] + d_matrix,
+            optax.tree.add(sums[2], d_layer),
+        )
 
-    start = (jnp.zeros_like(hidden), optax.tree.zeros_like(weights))
-    return *jax.lax.fori_loop(0, used, add, start), None, None
+    d_matrix = jnp.zeros((rows, *matrix.shape[::-1]) if apart else matrix.shape)
+    start = jnp.zeros_like(hidden), d_matrix, optax.tree.zeros_like(layer)
+    d_hidden, d_matrix, d_layer = jax.lax.fori_loop(0, used, add, start)
+    d_matrix = constrain(d_matrix.sum(axis=0).T if apart else d_matrix, mesh, "vocab", "embed")
+    return d_hidden, d_matrix.astype(matrix.dtype), d_layer, None, None
 
 
-chunked_stats.defvjp(_forward, _backward)
+_chunked_stats.defvjp(_forward, _backward)

@@ -98,7 +98,7 @@ def open_files(name: str) -> ModelFiles:
 
 
 def architecture_of(name: str) -> Architecture:
-    """The sizes of the gated models in configs/ are kept here, so planning needs no licence."""
+    """The sizes of the large models in configs/ are kept here, so a plan downloads nothing."""
     published = files.read_json(Path(__file__).with_name("published.json"))
     if name in published:
         return read_architecture(transformers.AutoConfig.for_model(**published[name]), name)

@@ -15,7 +15,7 @@ from jax.ad_checkpoint import checkpoint_name
 from jaxtyping import Array, Float, Int
 
 from catto_jax.models.precision import project
-from catto_jax.models.sharding import Axes, constrain, sharding_for
+from catto_jax.models.sharding import Axes, constrain, in_stored_order, sharding_for
 from catto_jax.models.spec import ModelSpec
 
 Hidden = Float[Array, "rows slots embed"]
@@ -45,7 +45,7 @@ class Linear(nnx.Module):
     """`Wx + b`, plus LoRA's `(alpha / rank) BAx` (Hu et al., 2021)."""
 
     def __init__(self, spec: ModelSpec, shape: tuple[int, int], axes: Axes, bias: bool) -> None:
-        self.spec = spec
+        self.spec, self.axes = spec, axes
         self.output_axis = None if axes[0] == "embed" else axes[0]
         self.weight = declare(spec, shape, axes)
         self.bias = declare(spec, shape[:1], axes[:1]) if bias else None
@@ -56,7 +56,7 @@ class Linear(nnx.Module):
 
     def __call__(self, x: Float[Array, "rows slots in"]) -> Float[Array, "rows slots out"]:
         spec = self.spec
-        y = project(x, self.weight[...], spec.dtype)
+        y = project(x, in_stored_order(self.weight[...], spec.mesh, self.axes), spec.dtype)
         if spec.lora_rank:
             narrow = project(x, self.lora_a[...], spec.dtype) * (spec.lora_alpha / spec.lora_rank)
             y += project(narrow, self.lora_b[...], spec.dtype)

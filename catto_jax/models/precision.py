@@ -89,6 +89,17 @@ def _project_forward(x: Array, weight: Array, dtype: str) -> tuple[Array, tuple[
 
 def _project_backward(dtype: str, saved: tuple[Array, Array], dy: Array) -> tuple[Array, Array]:
     x, weight = saved
+    dx, dw = projection_gradients(x, weight, dy, dtype)
+    return dx.astype(x.dtype), dw.astype(weight.dtype)
+
+
+def projection_gradients(
+    x: Float[Array, "rows tokens in"],
+    weight: Float[Array, "out in"],
+    dy: Float[Array, "rows tokens out"],
+    dtype: str,
+) -> tuple[Float[Array, "rows tokens in"], Float[Array, "out in"]]:
+    """Those of `project`'s two operands, in float32."""
     # With one axis of tokens XLA multiplies in place; with two it first copies a transpose.
     flat_x, dy = x.reshape(-1, x.shape[-1]), dy.reshape(-1, dy.shape[-1])
     dx = product("to,oi->ti", dy, weight, dtype).reshape(x.shape)
@@ -102,10 +113,8 @@ def _project_backward(dtype: str, saved: tuple[Array, Array], dy: Array) -> tupl
         return product("ot,ti->oi", hidden.reshape(dy.shape[::-1]), flat_x, dtype)
 
     if dtype == "bfloat16" and jax.__version_info__ < (0, 12):
-        dw = jax.lax.platform_dependent(cpu=with_hidden_transpose, default=plain)
-    else:
-        dw = plain()
-    return dx.astype(x.dtype), dw.astype(weight.dtype)
+        return dx, jax.lax.platform_dependent(cpu=with_hidden_transpose, default=plain)
+    return dx, plain()
 
 
 project.defvjp(_project_forward, _project_backward)

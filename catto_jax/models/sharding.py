@@ -1,5 +1,6 @@
 """The device mesh, and the one table that says where each array lives on it."""
 
+import functools
 import math
 import os
 import re
@@ -9,6 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 from jax.experimental import mesh_utils
+from jax.experimental.layout import Layout, with_layout_constraint
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array
 
@@ -49,6 +51,19 @@ def constrain(x: Array, mesh: Mesh, *axes: str | None) -> Array:
     return jax.lax.with_sharding_constraint(x, sharding_for(mesh, x.shape, axes))
 
 
+def in_stored_order(x: Array, mesh: Mesh, axes: Axes) -> Array:
+    """Keeps a layer's weight, and its gradient, in the order of the stack that they belong to.
+
+    A GPU gathers along an array's slowest axis. To get one, XLA would transpose whole stacks of
+    weights and gradients in every pass, and hold both copies.
+    """
+    if mesh.size == 1 or mesh.devices.flat[0].platform != "gpu":
+        return x
+    keep = functools.partial(with_layout_constraint, layouts=Layout(tuple(range(x.ndim))))
+    parts = sharding_for(mesh, x.shape, axes).spec  # The compiler cannot split that constraint.
+    return jax.shard_map(keep, mesh=mesh, in_specs=parts, out_specs=parts)(x)
+
+
 def device_bytes() -> float:
     devices = jax.local_devices()
     if stats := devices[0].memory_stats():
@@ -56,13 +71,16 @@ def device_bytes() -> float:
     return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / len(devices)
 
 
-def make_mesh(text: str, architecture: Architecture, devices: Sequence[Any] = ()) -> Mesh:
+def make_mesh(
+    text: str, architecture: Architecture, devices: Sequence[Any] = (), slices: int = 0
+) -> Mesh:
     """The mesh that `--mesh` describes, on these devices or all.
 
     If it is empty: as much `fsdp` within a slice as the model allows, and `data` for the rest.
+    `slices` is for devices that stand for others, and do not tell their own.
     """
     devices = devices or jax.devices()
-    count, slices = len(devices), len({getattr(device, "slice_index", 0) for device in devices})
+    count, slices = len(devices), slices or _slices_of(devices)
     fsdp = math.gcd(count // slices, architecture.hidden_size)
     default = f"data={count // fsdp},fsdp={fsdp}"
     sizes = _parse(text or default, count)
@@ -90,15 +108,20 @@ def describe_mesh(mesh: Mesh) -> str:
     return ",".join(f"{axis}={size}" for axis, size in mesh.shape.items())
 
 
+def _slices_of(devices: Sequence[Any]) -> int:
+    return len({getattr(device, "slice_index", 0) for device in devices})
+
+
 def _arrange(sizes: dict[str, int], devices: Sequence[Any], slices: int) -> np.ndarray:
     """The slow network between slices carries `data` if it can, then `fsdp`, and never `tensor`."""
     data = math.gcd(sizes["data"], slices)
     across = (data, slices // data, 1)
     if sizes["fsdp"] % across[1]:
-        raise UserError(f"--mesh: data × fsdp must be a multiple of the {slices} slices.")
+        raise UserError(f"--mesh: data × fsdp must be a multiple of the {slices} slices or nodes.")
     within = [size // parts for size, parts in zip(sizes.values(), across, strict=True)]
-    if slices == 1:
-        return mesh_utils.create_device_mesh(within, devices, allow_split_physical_axes=True)
+    if _slices_of(devices) == 1:
+        whole = list(sizes.values())
+        return mesh_utils.create_device_mesh(whole, devices, allow_split_physical_axes=True)
     return mesh_utils.create_hybrid_device_mesh(
         within, across, devices, allow_split_physical_axes=True
     )

@@ -18,6 +18,7 @@ class ModelSpec:
     remat: bool = False  # Keep only each layer's input for the backward pass.
     attention: str = "blocked"  # A module of `models.attention`.
     max_length: int = 0  # That no sequence passes, if it is known.
+    stands_in: bool = False  # The mesh's CPUs stand for accelerators, whose tiles they take.
 
     @property
     def platform(self) -> str:
@@ -30,9 +31,9 @@ class ModelSpec:
     @property
     def attention_block(self) -> int:
         """Slots a side of an attention tile: a CPU's cache wants small ones."""
-        return 64 if self.on_cpu else 512
+        return 64 if self.on_cpu and not self.stands_in else 512
 
     @property
     def head_chunk(self) -> int:
         """The most tokens of a row whose logits exist at one time."""
-        return 128 if self.on_cpu else 1024
+        return 128 if self.on_cpu and not self.stands_in else 1024

@@ -14,7 +14,7 @@ _LARGE_LAYER = 2**22  # Bytes. To copy a smaller one costs less than a call of i
 
 class Steps:
     """XLA on a CPU copies each layer's weights and keys out of their stacks in every step, which
-    takes longer than the step's products. So there each layer is a call of its own, on views.
+    takes about as long as its products. So there each layer is a call of its own, on views.
     """
 
     def __init__(self, model: Model, prompts: cache.Prompts, lanes: int, new: int) -> None:

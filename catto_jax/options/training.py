@@ -276,8 +276,8 @@ class SweepOptions(PartialTrainOptions):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class PlanOptions(TrainOptions):
-    topology: str = option("", "A TPU slice, such as v5e-256 or v5p-64.", required=True)
-    num_slices: int = option(1, "How many such slices.", at_least=1, below=257)
+    topology: str = option("", "A TPU slice or GPUs: v5e-256, tpu7x-64, h100-8.", required=True)
+    num_slices: int = option(1, "How many such TPU slices.", at_least=1, below=257)
     train_data: str = option("", "Not read: the plan is for the fullest rows.")
     output_dir: str = option("", "Not written.")
 

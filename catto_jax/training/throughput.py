@@ -13,6 +13,7 @@ _PEAKS = {
     "TPU v5 lite": 197,
     "TPU v5": 459,
     "TPU v6 lite": 918,
+    "TPU7x": 1153,  # Half of a chip, which is one device.
     "NVIDIA A100": 312,
     "NVIDIA H100 80GB HBM3": 989,
     "NVIDIA H200": 989,

@@ -6,7 +6,7 @@ import math
 import jax
 import pytest
 
-from catto_jax.models import cache, decoder
+from catto_jax.models import cache, head
 from catto_jax.models.attention import blocked
 from catto_jax.training import step
 
@@ -32,7 +32,7 @@ def test_each_test_finds_a_fault_in_its_own_part(catto, model, tmp_path, monkeyp
         monkeypatch.setattr(module, name, lambda *args, **kwargs: change(sound(*args, **kwargs)))
 
     spoil(blocked, "attend", lambda out: 1.01 * out)
-    spoil(decoder, "chunked_stats", lambda stats: stats._replace(mean_logp=stats.mean_logp + 0.1))
+    spoil(head, "_chunked_stats", lambda stats: stats._replace(mean_logp=stats.mean_logp + 0.1))
     spoil(step, "add_gradients", lambda out: (jax.tree.map(lambda x: 1.1 * x, out[0]), out[1]))
     monkeypatch.setattr(cache, "next_logits", lambda *_: 1 / 0)
     jax.clear_caches()

@@ -7,7 +7,7 @@ import pytest
 
 from catto_jax.data.packing import Batch, Example, Shape, pack
 from catto_jax.inference.forward import forward
-from catto_jax.models import decoder
+from catto_jax.models import decoder, head
 from catto_jax.models.hub import open_files
 from catto_jax.models.sharding import make_mesh
 from catto_jax.models.spec import ModelSpec
@@ -34,7 +34,7 @@ def test_logits_match_transformers_past_the_window(model, family):
         bound = decoder.Decoder(spec).bind(weights)
         row = jnp.array([tiny.TOKENS]), jnp.arange(length)[None], jnp.full((1, length), length)
         hidden, _ = bound.hidden_states(Batch(*row, None, None, None))
-        return decoder.logits(spec, bound.norm(hidden), bound.output_matrix())[0]
+        return head.logits(spec, bound.norm(hidden), bound.output_matrix())[0]
 
     np.testing.assert_allclose(logits(weights), tiny.golden_logits(family), rtol=0, atol=1e-4)
     plain = jax.jit(lambda w: naive.logits(spec.architecture, w, tiny.TOKENS))(weights)

@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
+from catto_jax.experiments.plan import traffic
+
 import tiny
 
 # The device count is fixed when JAX starts, so these runs share one process of their own.
@@ -80,25 +82,45 @@ def test_a_mesh_generates_what_one_device_does(catto, model, file, decoding, tmp
     assert [line["text"] for line in ours] == [line["text"] for line in theirs]
 
 
-GATHERED = r"""
-import re, sys
+# A CPU's compiler goes on to widen every transfer to float32, so these read the program as the
+# partitioner leaves it.
+PARTITION = """
+import sys
 from catto_jax.data.packing import Shape
+from catto_jax.experiments.plan import update
 from catto_jax.models import hub, sharding
 from catto_jax.models.spec import ModelSpec
-from catto_jax.options import PlanOptions
-from catto_jax.training import plan, step
+from catto_jax.options import TrainOptions
+from catto_jax.training import step
 
 arch = hub.architecture_of(sys.argv[1])
-spec = ModelSpec(arch, sharding.make_mesh("data=2,tensor=2", arch))
-arguments = plan.abstract_arguments(spec, Shape(2, 64, 64), {}, PlanOptions())
-text = step.compiled_gradients(spec).accumulate.lower(*arguments).compile().as_text()
-print(*re.findall(r" = f32\[([\d,]+)\]\S* all-gather\(", text))
+mesh = sharding.make_mesh(sys.argv[2], arch)
+spec = ModelSpec(arch, mesh, "bfloat16")
+shape = Shape(sharding.shard_count(mesh, "rows"), 64, 256)
+arguments = update.abstract_arguments(spec, shape, {}, TrainOptions())
+traced = step.compiled_gradients(spec).accumulate.trace(*arguments)
+traced.lower(lowering_platforms=("cuda",)).compile()
 """
+VOCABULARY = 4096
 
 
 @pytest.mark.slow
-def test_the_norms_of_queries_and_keys_gather_no_heads(model):
+@pytest.mark.parametrize(("family", "tensor"), [("llama3", 1), ("qwen3", 2)])
+def test_the_partitioned_update_sends_nothing_wasteful(tmp_path, family, tensor):
+    model = tiny.write_model(tmp_path / "model", family, vocab_size=VOCABULARY)
     env = os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "4"}
-    command = [sys.executable, "-c", GATHERED, model("qwen3")]
-    shapes = subprocess.check_output(command, env=env, text=True).split()
-    assert shapes and not [each for each in shapes if each.count(",") == 3]
+    env["JAX_COMPILATION_CACHE_DIR"] = ""
+    env["XLA_FLAGS"] = f"--xla_dump_to={tmp_path} --xla_dump_hlo_pass_re=spmd-partitioning"
+    command = [sys.executable, "-c", PARTITION, model, f"fsdp=-1,tensor={tensor}"]
+    subprocess.check_call(command, env=env)
+    (dump,) = tmp_path.glob("*accumulate*after_spmd-partitioning*")
+    sent = list(traffic.transfers(dump.read_text(), 4))
+
+    by_token = [each for each in sent if {VOCABULARY, VOCABULARY // tensor} & {*each.shape}]
+    assert sorted((each.kind, each.dtype, each.loops) for each in by_token) == [
+        ("all-gather", "bf16", ()),  # The output matrix,
+        ("all-reduce", "f32", ()),  # and its gradient. Never logits.
+    ]
+    gathered_in_layers = [each for each in sent if each.kind == "all-gather" and each.loops]
+    assert gathered_in_layers
+    assert {(each.dtype, len(each.shape)) for each in gathered_in_layers} == {("bf16", 2)}

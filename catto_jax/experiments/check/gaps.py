@@ -13,15 +13,16 @@ from jaxtyping import Array, Float
 from catto_jax import losses
 from catto_jax.experiments.check import plain
 from catto_jax.experiments.check.random_inputs import random_pairs, random_weights
+from catto_jax.experiments.plan.update import planned_objective
 from catto_jax.inference.batching import choose_shape, device_batches
 from catto_jax.inference.decoding import Decoding
 from catto_jax.inference.sampler import Sampler
 from catto_jax.models import attention
-from catto_jax.models.decoder import Model, Weights, head_stats
+from catto_jax.models.decoder import Model, Weights
+from catto_jax.models.head import head_stats
 from catto_jax.models.sharding import shard_count
 from catto_jax.models.spec import ModelSpec
 from catto_jax.options import TrainOptions
-from catto_jax.training.plan import planned_objective
 from catto_jax.training.step import compiled_gradients
 from catto_jax.training.unpacking import tabulate
 

@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from catto_jax.models.decoder import Decoder, Weights, logits
-from catto_jax.models.head import TokenStats
+from catto_jax.models.decoder import Decoder, Weights
+from catto_jax.models.head import TokenStats, logits
 from catto_jax.models.layers import Heads
 from catto_jax.models.precision import product, soft_cap
 from catto_jax.models.spec import ModelSpec

@@ -41,7 +41,7 @@ def check(options: CheckOptions) -> dict[str, Any]:
         "mesh": describe_mesh(spec.mesh),
         "dtype": spec.dtype,
         "attention": spec.attention,
-        "parameters": sum(math.prod(like.shape) for like in Decoder(spec).shapes().values()),
+        "parameters": Decoder(spec).parameters(),
         "passed": not failed,
         "tests": tests,
     }

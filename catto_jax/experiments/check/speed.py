@@ -10,6 +10,7 @@ import jax
 import numpy as np
 
 from catto_jax.experiments.check.random_inputs import random_pairs, random_weights
+from catto_jax.experiments.plan.update import planned_objective
 from catto_jax.inference.batching import choose_shape, device_batches
 from catto_jax.inference.decoding import Decoding
 from catto_jax.inference.sampler import Sampler
@@ -20,7 +21,6 @@ from catto_jax.options import TrainOptions
 from catto_jax.runtime import hosts
 from catto_jax.training.memory import needs_remat
 from catto_jax.training.optimizers import AdamW, Settings
-from catto_jax.training.plan import planned_objective
 from catto_jax.training.step import Update, Work, compiled_optimizer
 from catto_jax.training.throughput import Meter
 from catto_jax.training.unpacking import tabulate

@@ -14,7 +14,7 @@ from tqdm import tqdm
 
 from catto_jax import losses
 from catto_jax.inference.forward import response_sums
-from catto_jax.models.decoder import head_stats
+from catto_jax.models.head import head_stats
 from catto_jax.models.litcab import Layer
 from catto_jax.models.spec import ModelSpec
 from catto_jax.options import LitcabOptions

@@ -1,0 +1,1 @@
+"""`catto plan`: whether a run fits some accelerators, found without them."""

@@ -1,0 +1,156 @@
+"""A run's memory, traffic and rows on some accelerators, from the model's config alone."""
+
+import dataclasses
+import logging
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from catto_jax.data.packing import Example, Shape, assign_rows
+from catto_jax.experiments.plan import update
+from catto_jax.experiments.plan.devices import Devices, compile_only
+from catto_jax.experiments.plan.topologies import GIB, Gpu, Topology, find_topology
+from catto_jax.models.attention.choice import with_attention
+from catto_jax.models.decoder import Decoder
+from catto_jax.models.hub import architecture_of
+from catto_jax.models.lora import trainable_shapes
+from catto_jax.models.sharding import describe_mesh, make_mesh, shard_count
+from catto_jax.models.spec import ModelSpec
+from catto_jax.options import PlanOptions
+from catto_jax.training.job import with_lora
+from catto_jax.training.memory import bytes_on_a_device, needs_remat
+
+_ESTIMATE = (
+    "This is an estimate from a CPU's compiler, which takes more scratch than an accelerator's and "
+    "sends about twice the bytes. For the TPU's own, run `make plan ARGS='...'`, or pip install "
+    "'jax[tpu]' in an environment of its own."
+)
+
+_log = logging.getLogger(__name__)
+
+
+def plan(options: PlanOptions) -> dict[str, Any]:
+    """Of the run's first stage."""
+    wanted = find_topology(options.topology)
+    base = _base_spec(compile_only(wanted, options.num_slices), options)
+    spec = with_lora(base, options)
+    shape = _largest_shape(spec, options.row_length or 2 * spec.max_length)
+    short = needs_remat(spec, shape, wanted.device_bytes)
+    spec = dataclasses.replace(
+        spec, remat={"auto": short, "always": True}.get(options.remat, False)
+    )
+    stored = {  # Frozen weights keep their files' type, which for published models is bfloat16.
+        path: like.update(dtype=jnp.bfloat16) for path, like in Decoder(base).shapes().items()
+    }
+    memory = _held(spec, bytes_on_a_device(stored), options)
+    _log.info("Compiling the update for %s. This can take minutes.", wanted.name)
+    scratch, sent = update.needs(spec, shape, stored if spec.lora_rank else {}, options)
+    total = sum(memory.values()) + scratch
+    memory |= {"scratch": scratch, "total": total, "available": wanted.device_bytes}
+    fits = total <= wanted.device_bytes and sent is not None
+    passes, empty = _passes_and_empty_share(spec, shape, options.batch_size)
+    return {
+        "topology": wanted.name,
+        "compiled_for": spec.platform,
+        "chips": spec.mesh.size,
+        "mesh": describe_mesh(spec.mesh),
+        "parameters": Decoder(base).parameters(),
+        "row_length": shape.slots,
+        "attention": spec.attention,
+        "remat": spec.remat,
+        "gib_per_chip": {name: size / GIB for name, size in memory.items()},
+        "fits": fits,
+        "passes": passes,
+        "empty_rows": empty,
+        "gib_sent_per_chip": sent and passes * sent / GIB,
+        "advice": [
+            *[_ESTIMATE] * spec.on_cpu,
+            *([] if fits else _remedies(spec, shape, wanted, memory)),
+            *_waste(shape, passes, empty, options),
+        ],
+    }
+
+
+def _base_spec(found: Devices, options: PlanOptions) -> ModelSpec:
+    arch = architecture_of(options.model)
+    spec = ModelSpec(
+        arch,
+        make_mesh(options.mesh, arch, found.devices, found.slices),
+        "bfloat16" if options.dtype == "auto" else options.dtype,
+        max_length=min(options.max_length, arch.context_length),
+        stands_in=found.devices[0].platform != found.platform,
+    )
+    return spec if spec.stands_in else with_attention(spec, options.attention)
+
+
+def _largest_shape(spec: ModelSpec, slots: int) -> Shape:
+    """Every slot predicts a response's token."""
+    slots = math.ceil(slots / spec.attention_block) * spec.attention_block
+    chunk = min(spec.head_chunk, slots)
+    return Shape(shard_count(spec.mesh, "rows"), slots, math.ceil(slots / chunk) * chunk)
+
+
+def _held(spec: ModelSpec, stored: int, options: PlanOptions) -> dict[str, float]:
+    """What stays on a device between passes. `stored` is its share of the starting model."""
+    trainable = bytes_on_a_device(trainable_shapes(spec))
+    is_another = not spec.lora_rank or options.reference_model not in ("", options.model)
+    in_loop = update.planned_objective(options).reads_reference
+    in_loop &= not options.precompute_ref_log_probs
+    return {
+        "weights": trainable + stored * bool(spec.lora_rank),
+        "gradients": trainable,
+        "optimizer": 2 * trainable,
+        "reference": stored * (in_loop and is_another),
+    }
+
+
+def _passes_and_empty_share(spec: ModelSpec, shape: Shape, batch_size: int) -> tuple[int, float]:
+    """Of an update whose pairs are all as long as they may be."""
+    length = min(spec.max_length, shape.slots // 2) - 1
+    responses = (np.zeros(length, np.int32), np.ones(length, np.int32))
+    pairs = [Example(np.zeros(1, np.int32), responses)] * batch_size
+    used = len(assign_rows(pairs, shape, shared=0))
+    passes = math.ceil(used / shape.rows)
+    return passes, 1 - used / (passes * shape.rows)
+
+
+def _remedies(
+    spec: ModelSpec, shape: Shape, wanted: Topology, memory: dict[str, float]
+) -> Iterator[str]:
+    """The least drastic first."""
+    state, room = memory["total"] - memory["scratch"], memory["available"]
+    if isinstance(wanted.kind, Gpu) and memory["total"] <= 0.9 * wanted.kind.gib * GIB:
+        yield "Set XLA_PYTHON_CLIENT_MEM_FRACTION=0.9: JAX takes only 75% of a GPU by default."
+    if spec.mesh.shape["data"] > 1:
+        yield "Move --mesh's data to fsdp, which splits the weights where data copies them."
+    if memory["reference"]:
+        yield f"--precompute_ref_log_probs frees {memory['reference'] / GIB:.1f} GiB a chip."
+    if state < room:
+        if not spec.remat:
+            yield "--remat=always shrinks the scratch, for about a third more arithmetic."
+        yield (
+            f"Shrink the scratch with a --row_length below {shape.slots} (a pair can need twice "
+            "--max_length), or with more tensor in --mesh."
+        )
+    if not spec.lora_rank:
+        yield "--lora_rank=16 leaves a ninth of the weights', gradients' and optimiser's memory."
+    enough = (
+        each.name
+        for each in wanted.larger()
+        if (state + memory["scratch"] / 2) * wanted.chips / each.chips + memory["scratch"] / 2
+        < room
+    )
+    yield f"Try --topology={next(enough, 'v5p-1024')}."
+
+
+def _waste(shape: Shape, passes: int, empty: float, options: PlanOptions) -> Iterator[str]:
+    if empty > 0.1:
+        yield (
+            f"An update has {passes * shape.rows} rows for {options.batch_size} pairs, so chips "
+            "will idle. Raise --batch_size, or tensor in --mesh."
+        )
+    if not options.row_length:
+        yield f"Train with --row_length={shape.slots}, or longer rows than planned may be chosen."

@@ -1,0 +1,89 @@
+"""The real update, compiled from shapes alone."""
+
+import re
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from catto_jax.data.packing import Batch, Example, Shape
+from catto_jax.experiments.plan.traffic import bytes_sent
+from catto_jax.models.lora import trainable_shapes
+from catto_jax.models.sharding import sharding_for
+from catto_jax.models.spec import ModelSpec
+from catto_jax.options import TrainOptions
+from catto_jax.runtime.errors import UserError
+from catto_jax.training.memory import bytes_on_a_device
+from catto_jax.training.objective import Objective
+from catto_jax.training.optimizers import AdamW, Settings
+from catto_jax.training.own_terms import OwnTerms
+from catto_jax.training.stages import Schedule
+from catto_jax.training.step import compiled_gradients, compiled_optimizer, state_shapes
+from catto_jax.training.unpacking import tabulate
+
+_USED = re.compile(r"Used ([\d.]+)([KMGT]) of [\d.]+G hbm|hbm requirement >= ([\d.]+)([KMGT])")
+
+
+class Needs(NamedTuple):
+    """Bytes, for one device."""
+
+    scratch: float  # Beside the arguments.
+    sent_a_pass: float | None  # None if the compiler gave up for lack of memory.
+
+
+def planned_objective(options: TrainOptions) -> Objective:
+    own = OwnTerms.read(options.terms).weighted(options.term_weights)
+    return next(iter(Schedule(options, own.terms).objectives.values()))
+
+
+def abstract_arguments(
+    spec: ModelSpec, shape: Shape, frozen: dict[str, Any], options: TrainOptions
+) -> tuple[Any, ...]:
+    """Those of `add_gradients`, as shapes and layouts."""
+
+    def of_rows(width: int) -> jax.ShapeDtypeStruct:
+        layout = sharding_for(spec.mesh, (shape.rows, width), ("rows", None))
+        return jax.ShapeDtypeStruct((shape.rows, width), jnp.int32, sharding=layout)
+
+    weights, objective = trainable_shapes(spec), planned_objective(options)
+    batch = Batch(*map(of_rows, [shape.slots] * 3 + [shape.targets] * 3))
+    if spec.trunk_layers:
+        size = (shape.rows, shape.slots, spec.architecture.hidden_size)
+        layout = sharding_for(spec.mesh, size, ("rows", None, None))
+        batch = batch._replace(states=jax.ShapeDtypeStruct(size, jnp.float32, sharding=layout))
+    token, count = np.zeros(1, np.int32), options.batch_size
+    pairs = [Example(token, (token, token))] * count
+    table = tabulate(pairs, shape, with_rejected=True, answer_tokens_only=False)
+    coefficients = objective.coefficients(objective.weights_at(0))
+    return objective.programs, weights, weights, frozen, batch, table, coefficients
+
+
+def needs(spec: ModelSpec, shape: Shape, frozen: dict[str, Any], options: TrainOptions) -> Needs:
+    state, apply = state_shapes(spec, AdamW()), compiled_optimizer(spec, AdamW()).apply
+    arguments = abstract_arguments(spec, shape, frozen, options)
+    settings = Settings.of(options, options.learning_rate)
+    held = bytes_on_a_device(arguments[1:4])
+    traced = compiled_gradients(spec).accumulate.trace(*arguments)
+    lowered = traced.lower(lowering_platforms=("tpu",) if spec.stands_in else None)
+    try:
+        programs: list[Any] = [lowered.compile()]
+        held = 4 * bytes_on_a_device(state.weights)
+        programs.append(apply.lower(state, state.weights, 0.0, settings).compile())
+    except jax.errors.JaxRuntimeError as error:
+        if "RESOURCE_EXHAUSTED" not in str(error):
+            raise
+        if not (used := _USED.search(str(error))):
+            raise UserError(
+                f"It does not fit: {str(error)[:300]} Lower --row_length, or name more chips."
+            ) from None
+        size, unit = filter(None, used.groups())
+        return Needs(max(float(size) * 1024 ** (1 + "KMGT".index(unit)) - held, 0), None)
+    sizes = [program.memory_analysis() for program in programs]
+    scratch = max(
+        each.temp_size_in_bytes + each.output_size_in_bytes - each.alias_size_in_bytes
+        for each in sizes
+    )
+    code = sum(each.generated_code_size_in_bytes for each in sizes)
+    chunks = max(shape.targets // spec.head_chunk, 1)
+    return Needs(scratch + code, bytes_sent(programs[0].as_text(), spec.mesh.size, chunks))
