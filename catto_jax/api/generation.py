@@ -3,7 +3,7 @@
 from typing import Any
 
 from catto_jax.api.lines import Lines
-from catto_jax.api.models import AnyModel, local_or_hosted, name_of, second_model
+from catto_jax.api.models import AnyModel, local_or_hosted, name_of, ready_together, second_model
 from catto_jax.api.stamping import Stamp, given_calibrator
 from catto_jax.data.readers.python_rows import Data, as_source, second_source
 from catto_jax.inference.answering import ToAnswer, count_faults
@@ -16,7 +16,7 @@ from catto_jax.options.ready_made import with_ready_made_flags
 from catto_jax.predictions.arrays import outcomes_of_answers
 from catto_jax.predictions.samples import accuracy_of_picks
 from catto_jax.reports.summary import figures, summarize
-from catto_jax.runtime import files
+from catto_jax.runtime import files, hosts
 
 
 def generate(model: AnyModel, data: Data, **keywords: Any) -> Lines:
@@ -41,10 +41,12 @@ def generate(model: AnyModel, data: Data, **keywords: Any) -> Lines:
     )
     shots = shots or options.shot_data
     inputs = source, shots, options.calibrator
-    output = files.output_file(options.output, *inputs) if options.output else None
-    content, journal = ToAnswer.read(source, shots, options), Journal.beside(output)
-    _, questions, grader, decodings = content
-    writer, rescorer, weaker = local_or_hosted(model, options, keywords), None, None
+    with hosts.sharing_errors():
+        output = files.output_file(options.output, *inputs) if options.output else None
+        _, questions, grader, decodings = content = ToAnswer.read(source, shots, options)
+        writer = local_or_hosted(model, options, keywords)
+        ready_together(writer, questions)
+    journal, rescorer, weaker = Journal.beside(output), None, None
     if isinstance(writer, LanguageModel):
         rescorer = Rescorer(writer, options.litcab) if options.litcab else None
         weaker = writer.open().partner(amateur, "amateur_model") if amateur else None
@@ -53,7 +55,7 @@ def generate(model: AnyModel, data: Data, **keywords: Any) -> Lines:
     responses = rescorer.responses(questions, responses) if rescorer else responses
     lines = stamp(content.lines(responses))
     if output:
-        files.write_jsonl(output, lines)
+        hosts.on_leader(lambda: files.write_jsonl(output, lines))
     if not (options.base_url and any(each.skipped for each in responses)):
         journal.remove()
     result: dict[str, Any] = {

@@ -4,9 +4,12 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
+import jax
+
 from catto_jax.inference.loading import HostedModel, LanguageModel
 from catto_jax.options import HostedOptions, ModelOptions
 from catto_jax.options.keywords import from_keywords
+from catto_jax.runtime import files, hosts
 from catto_jax.runtime.errors import BadKeyword, UserError
 
 AnyModel = LanguageModel | str | os.PathLike[str]
@@ -16,7 +19,8 @@ def load(model: str | os.PathLike[str], **keywords: Any) -> LanguageModel:
     """Reads a model and its tokenizer, and puts the weights on the devices.
 
     Args:
-        model: A Hub name (NAME or NAME@REVISION), or a folder in Hugging Face format.
+        model: A Hub name (NAME or NAME@REVISION), or a folder in Hugging Face format, which may be
+            in a bucket.
         **keywords: `dtype`, `tokenizer`, `mesh` and `attention`, as the commands' flags.
     """
     loaded = LanguageModel(
@@ -53,6 +57,16 @@ def local_or_hosted(
     if isinstance(model, LanguageModel):
         raise UserError("With base_url, give the name under which the endpoint serves the model.")
     return HostedModel(options.model, hosted)
+
+
+def ready_together(model: LanguageModel | HostedModel, records: object) -> None:
+    """Of several processes, each must find the model, and all must have the same rows."""
+    if jax.process_count() == 1:
+        return
+    if isinstance(model, HostedModel):
+        raise UserError("--base_url is for one process. Raise --concurrency for more at once.")
+    model.open().check_weights()
+    hosts.require_alike({"The data's hash": files.digest(records), "--dtype": model.spec.dtype})
 
 
 def second_model(keywords: dict[str, Any], name: str) -> str | LanguageModel:

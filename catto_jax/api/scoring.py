@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any, cast
 
 from catto_jax.api.lines import Line, Lines
-from catto_jax.api.models import AnyModel, local_or_hosted, name_of
+from catto_jax.api.models import AnyModel, local_or_hosted, name_of, ready_together
 from catto_jax.api.stamping import Stamp, given_calibrator
 from catto_jax.data.readers.python_rows import Data, as_source, second_source
 from catto_jax.data.readers.sources import Records
@@ -18,7 +18,7 @@ from catto_jax.inference.scoring import NOTES, ToScore
 from catto_jax.options import ScoreOptions
 from catto_jax.options.keywords import from_keywords
 from catto_jax.options.ready_made import with_ready_made_flags
-from catto_jax.runtime import files
+from catto_jax.runtime import files, hosts
 from catto_jax.runtime.errors import UserError
 
 _log = logging.getLogger(__name__)
@@ -43,9 +43,12 @@ def score(model: AnyModel, data: Data, **keywords: Any) -> Lines:
     options = from_keywords(ScoreOptions, with_ready_made_flags(ScoreOptions, named | keywords))
     shots = shots or options.shot_data
     inputs = source, shots, options.calibrator
-    output = files.output_file(options.output, *inputs) if options.output else None
-    content = ToScore.read(source, shots, options)
-    scorer, journal = local_or_hosted(model, options, keywords), Journal.beside(output)
+    with hosts.sharing_errors():
+        output = files.output_file(options.output, *inputs) if options.output else None
+        content = ToScore.read(source, shots, options)
+        scorer = local_or_hosted(model, options, keywords)
+        ready_together(scorer, content.records)
+    journal = Journal.beside(output)
     stamp = list if content.holds_pairs else Stamp(scorer, content, calibrator)
     lines, records = stamp(_lines(scorer, content, journal)), content.records
     counts = {name: sum(name in line for line in lines) for name in NOTES}
@@ -55,7 +58,7 @@ def score(model: AnyModel, data: Data, **keywords: Any) -> Lines:
             "--max_length or, for an endpoint, --top_logprobs and --question_template."
         )
     if output:
-        files.write_jsonl(output, lines)
+        hosts.on_leader(lambda: files.write_jsonl(output, lines))
     if not (options.base_url and counts["skipped"]):  # Else a second try need ask only for those.
         journal.remove()
     _report(records, lines)

@@ -11,8 +11,5 @@ EXAMPLE = "catto check --mesh=fsdp=-1,tensor=2"
 def run(options: CheckOptions) -> dict[str, Any]:
     from catto_jax.cli import cluster
     from catto_jax.experiments.check.run import check
-    from catto_jax.runtime import hosts
 
-    with cluster.joined(options):
-        result = check(options)
-    return result if hosts.is_leader() else {}
+    return cluster.run_together(options, lambda: check(options))

@@ -1,8 +1,7 @@
 """Joining the other processes of a launch."""
 
-import contextlib
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -12,9 +11,8 @@ from catto_jax.runtime import hosts
 from catto_jax.runtime.errors import LostProcess, UserError, first_line
 
 
-@contextlib.contextmanager
-def joined(options: ClusterOptions) -> Iterator[None]:
-    """Joins the other processes, and checks that all have the same flags."""
+def run_together(options: ClusterOptions, work: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+    """Joins the other processes, all with the same flags. Only the leader gets the result."""
     if options.detect_cluster or options.num_processes > 1:
         _connect(options)
     if not hosts.is_leader():
@@ -22,14 +20,15 @@ def joined(options: ClusterOptions) -> Iterator[None]:
     try:
         flags = options.flags() | {"process_id": None}
         hosts.require_alike({f"--{name}": value for name, value in flags.items()})
-        yield
+        result = work()
     except (RuntimeError, ValueError, TimeoutError) as error:
         if not hosts.means_lost(error):
             raise
         raise LostProcess(
-            f"Lost touch with another process ({first_line(error)[-200:]}). Complete checkpoints "
-            "are intact: start all the processes again to resume."
+            f"Lost touch with another process ({first_line(error)[-200:]}). What was saved "
+            "is intact: start all the processes again to resume."
         ) from None
+    return result if hosts.is_leader() else {}
 
 
 def _connect(options: ClusterOptions) -> None:

@@ -3,15 +3,18 @@
 from typing import Any
 
 from catto_jax.options import GenerateOptions
+from catto_jax.options.launched import LaunchedGenerate
 
-OPTIONS = GenerateOptions
+OPTIONS = LaunchedGenerate
 EXAMPLE = (
     "catto generate --model=runs/first/model --data=questions.jsonl --output=answers.jsonl "
     "--num_samples=8"
 )
 
 
-def run(options: GenerateOptions) -> dict[str, Any]:
+def run(options: LaunchedGenerate) -> dict[str, Any]:
     from catto_jax.api.generation import generate
+    from catto_jax.cli import cluster
 
-    return generate(**options.flags()).summary
+    own = options.as_(GenerateOptions)
+    return cluster.run_together(options, lambda: generate(**own.flags()).summary)

@@ -3,12 +3,15 @@
 from typing import Any
 
 from catto_jax.options import ScoreOptions
+from catto_jax.options.launched import LaunchedScore
 
-OPTIONS = ScoreOptions
+OPTIONS = LaunchedScore
 EXAMPLE = "catto score --model=runs/first/model --data=questions.jsonl --output=scores.jsonl"
 
 
-def run(options: ScoreOptions) -> dict[str, Any]:
+def run(options: LaunchedScore) -> dict[str, Any]:
     from catto_jax.api.scoring import score
+    from catto_jax.cli import cluster
 
-    return score(**options.flags()).summary
+    own = options.as_(ScoreOptions)
+    return cluster.run_together(options, lambda: score(**own.flags()).summary)

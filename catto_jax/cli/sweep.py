@@ -15,9 +15,6 @@ EXAMPLE = (
 def run(options: SweepOptions) -> dict[str, Any]:
     from catto_jax.cli import cluster
     from catto_jax.experiments.sweep.runs import sweep
-    from catto_jax.runtime import hosts
 
     process.return_compiler_memory()
-    with cluster.joined(options):
-        result = sweep(options)
-    return result if hosts.is_leader() else {}
+    return cluster.run_together(options, lambda: sweep(options))

@@ -12,9 +12,6 @@ EXAMPLE = "catto train --model=MODEL --train_data=pairs.jsonl --output_dir=runs/
 def run(options: TrainOptions) -> dict[str, Any]:
     from catto_jax.api.training import keywords_of, train
     from catto_jax.cli import cluster
-    from catto_jax.runtime import hosts
 
     process.return_compiler_memory()
-    with cluster.joined(options):
-        result = train(**keywords_of(options)).summary
-    return result if hosts.is_leader() else {}
+    return cluster.run_together(options, lambda: train(**keywords_of(options)).summary)

@@ -4,7 +4,7 @@ import collections
 import dataclasses
 import itertools
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import jax
@@ -31,6 +31,7 @@ IDENTICAL = "left out, the responses are identical"
 LONG_PROMPT = "left out, the prompt leaves no room within the length limit"
 ALIKE_WHEN_CUT = "left out, the responses differ only past the length limit"
 CUT = "kept, with a response cut to the length limit"
+TOO_FEW = "Correct those rows, or raise --max_length if they are too long."
 
 
 @dataclasses.dataclass
@@ -53,9 +54,7 @@ class Tally:
 
     def require_rows(self) -> None:
         if not self.used:
-            raise UserError(
-                f"{self} Correct those rows, or raise --max_length if they are too long."
-            )
+            raise UserError(f"{self} {TOO_FEW}")
 
     def __str__(self) -> str:
         details = "".join(
@@ -133,26 +132,42 @@ def usable_pairs(
     exchanges = as_pairs(records, seed)
     kept, tally = [], Tally(source, len(records))
     for exchange, whole in zip(exchanges, pair_examples(exchanges, encoder, cache), strict=True):
-        if isinstance(whole, str):
-            tally.note(whole, exchange.where)
-        elif any(map(is_blank, exchange.responses)):
-            tally.note(EMPTY, exchange.where)
-        elif _alike(whole):
-            tally.note(IDENTICAL, exchange.where)
-        elif (example := truncate(whole, max_length)) is None:
-            tally.note(LONG_PROMPT, exchange.where)
-        elif _alike(example):
-            tally.note(ALIKE_WHEN_CUT, exchange.where)
-        else:
-            kept.append(example)
-            if example is not whole:
-                tally.note(CUT, exchange.where)
+        example, note = cut_pair(exchange, whole, max_length)
+        kept += [example] if example else []
+        if note:
+            tally.note(note, exchange.where)
     tally.require_rows()
     return kept, tally
 
 
+def cut_pair(
+    exchange: Exchange, whole: Example | str, max_length: int
+) -> tuple[Example | None, str]:
+    """The pair as it is trained on, if it can be; and what a tally notes of it, if anything."""
+    if isinstance(whole, str):
+        return None, whole
+    if any(map(is_blank, exchange.responses)):
+        return None, EMPTY
+    if _alike(whole):
+        return None, IDENTICAL
+    if (example := truncate(whole, max_length)) is None:
+        return None, LONG_PROMPT
+    if _alike(example):
+        return None, ALIKE_WHEN_CUT
+    return example, "" if example is whole else CUT
+
+
 def pair_examples(
     exchanges: Sequence[Exchange], encoder: Encoder, cache: Path | None
+) -> list[Example | str]:
+    """`uncut_pairs`, through the cache and with each process tokenising a share."""
+    return uncut_pairs(exchanges, encoder, lambda sound: tokenize(sound, encoder, cache))
+
+
+def uncut_pairs(
+    exchanges: Sequence[Exchange],
+    encoder: Encoder,
+    encode: Callable[[Sequence[Exchange]], list[Example]],
 ) -> list[Example | str]:
     """Each pair's uncut tokens, or the reason why it has none: `EMPTY` or `TOOLS_UNWRITTEN`.
 
@@ -168,7 +183,7 @@ def pair_examples(
     sound = [exchange for exchange, why in zip(exchanges, faults, strict=True) if not why]
     examples = (
         tool_turns.as_context(example, exchange, encoder)
-        for example, exchange in zip(tokenize(sound, encoder, cache), sound, strict=True)
+        for example, exchange in zip(encode(sound), sound, strict=True)
     )
     return [why or next(examples) for why in faults]
 

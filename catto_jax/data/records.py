@@ -139,3 +139,11 @@ def is_blank(response: Response) -> bool:
         return not response.strip()
     own = (turn for turn in response if turn["role"] not in ("system", "user", *TOOL_ROLES))
     return not any(turn["content"].strip() or turn.get("tool_calls") for turn in own)
+
+
+def prompt_identity(record: Pair | Question | OpenQuestion) -> str:
+    """Equal for rows that ask the same."""
+    prompt = record.prompt.text if isinstance(record.prompt, Request) else record.prompt
+    if isinstance(record, Pair):
+        return repr(prompt or record.responses)
+    return repr((prompt, record.replies if isinstance(record, Question) else record.options))

@@ -12,7 +12,7 @@ from catto_jax.runtime.errors import UserError
 
 # What one more pass costs beside its tokens, in slots: it reads every weight and every gradient.
 _PASS_COST = 64
-_TRIAL_GROUPS = 16
+TRIAL_GROUPS = 16
 
 
 def choose_shape(
@@ -40,7 +40,7 @@ def choose_shape(
             f"--row_length={row_length} is too short: a prompt with both its responses takes up to "
             f"{longest} slots. Raise it, lower --max_length, or leave it out."
         )
-    trials = [(group, shared_prefix(group)) for group in groups[:_TRIAL_GROUPS]]
+    trials = [(group, shared_prefix(group)) for group in groups[:TRIAL_GROUPS]]
 
     def shape_of(slots: int, targets: int = 2**31) -> Shape:
         return Shape(rows, slots, targets, SPREAD * slots if spreads else 2**31)

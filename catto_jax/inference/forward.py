@@ -32,6 +32,14 @@ def forward(
 
 
 @functools.partial(jax.jit, static_argnums=0)
+def target_logps(
+    spec: ModelSpec, weights: Weights, batch: Batch, layer: Weights | None = None
+) -> Float[Array, "rows targets"]:
+    """The compiler leaves out the other statistics."""
+    return forward(spec, weights, batch, layer).target_logp
+
+
+@functools.partial(jax.jit, static_argnums=0)
 def _states(spec: ModelSpec, weights: Weights, batch: Batch) -> Float[Array, "rows targets embed"]:
     return Decoder(spec).bind(weights).target_states(batch)
 
@@ -137,8 +145,8 @@ def response_logps(
     """
 
     def of_batch(batch: Batch) -> np.ndarray:
-        stats = forward(*model, with_states(batch) if with_states else batch, layer)
-        return hosts.to_numpy(stats.target_logp)
+        batch = with_states(batch) if with_states else batch
+        return hosts.to_numpy(target_logps(*model, batch, layer))
 
     found, kept = [], journal.read()
     for group, shape in in_groups(model.spec, examples, title):

@@ -1,4 +1,4 @@
-"""Log-probabilities from a model on this machine's devices."""
+"""Log-probabilities from a model on the devices."""
 
 import dataclasses
 import hashlib
@@ -15,7 +15,7 @@ from catto_jax.data.records import Pair, Question, Scored, is_blank
 from catto_jax.inference.forward import response_logps
 from catto_jax.inference.journal import NO_JOURNAL, Journal
 from catto_jax.inference.loading import LanguageModel
-from catto_jax.inference.state_cache import StateCache
+from catto_jax.inference.state_cache import StateCache, require_one_process
 from catto_jax.inference.trunk import Trunk, trunk_layers
 from catto_jax.models import litcab
 from catto_jax.runtime import files
@@ -74,6 +74,8 @@ class Scorer:
         frozen = trunk_layers(self._spec, lora_layers)
         self._spec = dataclasses.replace(self._spec, trunk_layers=frozen)
         self._cache = files.shared_path(cache_dir) if cache_dir and frozen else None
+        if self._cache:
+            require_one_process()
 
     def pairs(self, pairs: Sequence[Pair]) -> list[dict[str, Any]]:
         whole = pair_examples(as_pairs(pairs, seed=0), self._model.encoder, None)

@@ -1,4 +1,4 @@
-"""Continuing prompts on this machine's devices. One prefill serves all of a prompt's decodings."""
+"""Continuing prompts on the devices. One prefill serves all of a prompt's decodings."""
 
 import itertools
 import math
@@ -16,6 +16,7 @@ from catto_jax.models import cache
 from catto_jax.models.decoder import Model
 from catto_jax.models.sharding import device_bytes, shard_count
 from catto_jax.models.stepping import Steps
+from catto_jax.runtime import hosts
 from catto_jax.runtime.errors import UserError
 
 _LANES_A_DEVICE = 256  # Enough that a step's arithmetic outweighs reading the weights.
@@ -65,12 +66,14 @@ class Sampler(NamedTuple):
         for made in range(new):
             search = advance(decoding, search, logits, stops, seeds, made)
             checks = self.model.spec.on_cpu or made % _STEPS_UNCHECKED == 0
-            if made + 1 == new or (checks and not np.any(np.asarray(search.open))):
+            if made + 1 == new or (checks and not hosts.to_numpy(search.open).any()):
                 break
             for each in steps if decoding.beams > 1 else ():
                 each.follow(search.parents)
             logits = [each.next_logits(search.latest, made) for each in steps]
-        return _continuations(jax.device_get(search.finished), count, decoding.samples)
+        return _continuations(
+            jax.tree.map(hosts.to_numpy, search.finished), count, decoding.samples
+        )
 
     def _batches(
         self, prompts: Sequence[Tokens], decodings: Sequence[Decoding]
@@ -79,11 +82,12 @@ class Sampler(NamedTuple):
         spec = self.model.spec
         rows, lanes = shard_count(spec.mesh, "rows"), max(each.lanes for each in decodings)
         new = max(each.lanes * each.max_new_tokens for each in decodings)
+        room = _CACHE_SHARE * min(hosts.gather(device_bytes()))
         order = sorted(range(len(prompts)), key=lambda i: len(prompts[i]))
         for _, alike in itertools.groupby(order, lambda i: _length_class(len(prompts[i]))):
             indices = list(alike)
             needed = (len(prompts[indices[-1]]) + new) * cache.bytes_a_token(spec)
-            most = min(_LANES_A_DEVICE // lanes, int(_CACHE_SHARE * device_bytes() / needed))
+            most = min(_LANES_A_DEVICE // lanes, int(room / needed))
             count = math.ceil(len(indices) / (self.batch_size or max(most, 1) * rows))
             groups = [part.tolist() for part in np.array_split(indices, count)]
             yield groups, math.ceil(len(groups[0]) / rows) * rows

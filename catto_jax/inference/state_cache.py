@@ -47,6 +47,11 @@ class _Place(NamedTuple):
     branch: Int[np.ndarray, " slots"]
 
 
+def require_one_process() -> None:
+    if jax.process_count() > 1:
+        raise UserError("--cache_states is for runs of one process. Leave it out.")
+
+
 class StateCache:
     """In a folder that is named for the trunk's own weights and the dtype.
 

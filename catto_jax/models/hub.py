@@ -1,15 +1,20 @@
-"""Finding a model in a folder or on the Hub, and reading its config and tokenizer."""
+"""Finding a model in a folder, in a bucket or on the Hub, and reading its config and tokenizer."""
 
+import atexit
+import contextlib
 import dataclasses
 import functools
-import hashlib
 import re
+import shutil
+import tempfile
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import huggingface_hub
 import jax
 import transformers
+from upath import UPath
 
 from catto_jax.models.architecture import Architecture, read_architecture
 from catto_jax.models.families import check_family
@@ -17,6 +22,7 @@ from catto_jax.runtime import files, hosts
 from catto_jax.runtime.errors import UserError, first_line
 
 INDEX_FILE = "model.safetensors.index.json"
+_HUB = "hf://"
 _SMALL_FILES = ["*.json", "*.jinja", "tokenizer.model", "merges.txt"]
 
 
@@ -25,7 +31,7 @@ class ModelFiles:
     """A checked model in Hugging Face format. Weights are fetched only when asked for."""
 
     name: str
-    folder: Path
+    folder: Path  # On this machine. Of a remote model it holds all but the weights.
     config: Any  # transformers' config of the text model.
     architecture: Architecture
 
@@ -33,13 +39,15 @@ class ModelFiles:
     def weight_files(self) -> list[Path]:
         index = self.folder / INDEX_FILE
         names = ["model.safetensors"]
-        if index.exists() and not (self.folder / names[0]).exists():
+        place = _remote(self.name) or self.folder
+        if index.exists() and not (place / names[0]).exists():
             names = sorted(set(files.read_json(index).get("weight_map", {}).values()))
-        paths = [self.folder / name for name in names]
-        if not all(path.exists() for path in paths):
+        paths = [place / name for name in names]
+        if self.is_downloaded and not all(path.exists() for path in paths):
+            self._require_room(names)
             _fetch(self.name, names, revision=self.folder.name)
         for path in paths:
-            if not path.exists() and (self.folder / "consolidated.safetensors").exists():
+            if not path.exists() and (place / "consolidated.safetensors").exists():
                 raise UserError(
                     f"{self.name} has no {path.name}, and consolidated.safetensors is in Mistral's "
                     "own format. Download the model*.safetensors files and their index too."
@@ -50,6 +58,27 @@ class ModelFiles:
                     "in transformers and call save_pretrained to convert it."
                 )
         return paths
+
+    @property
+    def is_downloaded(self) -> bool:
+        """Whether its folder is in the Hub's cache."""
+        return "://" not in self.name and not files.local_path(self.name).is_dir()
+
+    def _require_room(self, names: list[str]) -> None:
+        with _asking_the_hub(self.name):
+            listed = huggingface_hub.snapshot_download(
+                self.name.partition("@")[0],
+                revision=self.folder.name,
+                allow_patterns=names,
+                dry_run=True,
+            )
+        needed = sum(each.file_size or 0 for each in listed if each.will_download)
+        if needed > (free := shutil.disk_usage(self.folder).free):
+            raise UserError(
+                f"{self.name} needs {needed / 1e9:.1f} GB, and the disk of {self.folder} has "
+                f"{free / 1e9:.1f}. Set HF_HOME to a larger disk. Or name it as {_HUB}{self.name}, "
+                "or a copy in a bucket: those are read in parts, and not stored."
+            )
 
     @property
     def end_tokens(self) -> list[int]:
@@ -73,7 +102,7 @@ class ModelFiles:
 
 
 def open_files(name: str) -> ModelFiles:
-    """`name` is a folder, or a Hub name with an optional `@revision`."""
+    """`name` is a folder, here or remote, or a Hub name with an optional `@revision`."""
     folder = _fetch(name, _SMALL_FILES)
     if not (folder / "config.json").exists() and (folder / "adapter_config.json").exists():
         raise UserError(
@@ -125,11 +154,24 @@ def has_tokenizer(folder: Path) -> bool:
     return any((folder / name).exists() for name in names)
 
 
+def _remote(name: str) -> Path | None:
+    if name.startswith(_HUB):
+        return cast(Path, UPath(name))
+    return files.shared_path(name) if "://" in name else None
+
+
 def _fetch(name: str, patterns: list[str], revision: str | None = None) -> Path:
-    if (folder := files.local_path(name)).is_dir():
+    """A local folder with those of the model's files."""
+    if (remote := _remote(name)) and not name.startswith(_HUB):
+        folder = Path(tempfile.mkdtemp())
+        atexit.register(shutil.rmtree, folder, ignore_errors=True)
+        for path in (path for pattern in patterns for path in remote.glob(pattern)):
+            files.copy(path, folder / path.name)
         return folder
-    repository, _, asked = name.partition("@")
-    try:
+    if not remote and (folder := files.local_path(name)).is_dir():
+        return folder
+    repository, _, asked = name.removeprefix(_HUB).partition("@")
+    with _asking_the_hub(name):
         return Path(
             huggingface_hub.snapshot_download(
                 repository,
@@ -138,6 +180,12 @@ def _fetch(name: str, patterns: list[str], revision: str | None = None) -> Path:
                 ignore_patterns=["*/*.json", "*/tokenizer.model"],
             )
         )
+
+
+@contextlib.contextmanager
+def _asking_the_hub(name: str) -> Iterator[None]:
+    try:
+        yield
     except huggingface_hub.errors.GatedRepoError:
         raise UserError(
             f"{name} is gated. Ask for access on its page on the Hub, then run `hf auth login` "
@@ -151,9 +199,11 @@ def _fetch(name: str, patterns: list[str], revision: str | None = None) -> Path:
 
 
 def sha256(path: Path) -> str:
+    if str(path).startswith(_HUB) and (large := cast(Any, path).fs.info(str(path))["lfs"]):
+        return large.sha256
     # The Hub's cache names each large file after its SHA-256, which saves reading it.
-    blob = path.readlink() if path.is_symlink() else path  # A blob may itself be a link.
+    is_link = not files.is_remote(path) and path.is_symlink()
+    blob = path.readlink() if is_link else path  # A blob may itself be a link.
     if blob.parent.name == "blobs" and re.fullmatch(r"[0-9a-f]{64}", blob.name):
         return blob.name
-    with path.open("rb") as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()
+    return files.sha256(path)

@@ -51,6 +51,13 @@ def constrain(x: Array, mesh: Mesh, *axes: str | None) -> Array:
     return jax.lax.with_sharding_constraint(x, sharding_for(mesh, x.shape, axes))
 
 
+def on_every_device(x: Any, mesh: Mesh) -> Array:
+    """Of an array that all processes have. `device_put` would stop to compare theirs."""
+    if isinstance(x, jax.Array):
+        return x
+    return jax.make_array_from_callback(x.shape, sharding_for(mesh, (), ()), x.__getitem__)
+
+
 def in_stored_order(x: Array, mesh: Mesh, axes: Axes) -> Array:
     """Keeps a layer's weight, and its gradient, in the order of the stack that they belong to.
 

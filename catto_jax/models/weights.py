@@ -6,8 +6,9 @@ import functools
 import math
 import shutil
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -21,27 +22,14 @@ from catto_jax.models.families import FAMILIES
 from catto_jax.models.hub import INDEX_FILE, ModelFiles, sha256
 from catto_jax.models.lora import merged_weight
 from catto_jax.models.spec import ModelSpec
+from catto_jax.models.stored import DTYPES, Stored, tensors_in
 from catto_jax.runtime import files, hosts
 from catto_jax.runtime.errors import UserError, first_line
 
 SHARD_BYTES = 4 * 2**30
 
-_DTYPES = {"F32": "float32", "BF16": "bfloat16", "F16": "float16"}
+_REQUESTS_AT_ONCE = 16
 _NOT_THE_DECODER = ("vision_tower.", "multi_modal_projector.", "rotary_emb.inv_freq")
-
-
-class _Stored(NamedTuple):
-    """Where a tensor is in a checkpoint."""
-
-    file: Path
-    key: str
-    shape: tuple[int, ...]
-    dtype: str
-
-    def read(self, index: tuple[slice, ...]) -> np.ndarray:
-        # Opened for each read, so that the mapped pages do not stay resident.
-        with safetensors.safe_open(self.file, "numpy") as stream:
-            return stream.get_slice(self.key)[index]
 
 
 def load_weights(source: ModelFiles, spec: ModelSpec, *, trainable: bool = False) -> Weights:
@@ -52,22 +40,38 @@ def load_weights(source: ModelFiles, spec: ModelSpec, *, trainable: bool = False
     """
     stored = check_weights(source, spec)
 
+    is_remote = files.is_remote(source.weight_files[0])
+
     def read(path: str, dtype: Any, index: tuple[slice, ...]) -> np.ndarray:
         if not path.startswith("layers."):
             return stored[path, None].read(index).astype(dtype, copy=False)
         layers = range(spec.architecture.layers)
-        return np.stack([stored[path, i].read(index[1:]) for i in layers], dtype=dtype)
+        with ThreadPoolExecutor(_REQUESTS_AT_ONCE if is_remote else 1) as pool:
+            parts = list(pool.map(lambda i: stored[path, i].read(index[1:]), layers))
+        return np.stack(parts, dtype=dtype)
 
     weights: Weights = {}
     for path, like in _base_shapes(spec).items():
         kinds = {tensor.dtype for (name, _), tensor in stored.items() if name == path}
-        dtype = jnp.dtype("float32" if trainable or len(kinds) > 1 else _DTYPES[kinds.pop()])
-        reader = functools.partial(read, path, dtype)
-        weights[path] = jax.make_array_from_callback(like.shape, like.sharding, reader)
+        dtype = jnp.dtype("float32" if trainable or len(kinds) > 1 else DTYPES[kinds.pop()])
+        layout = _by_rows(spec, path, like) if is_remote else like.sharding
+        found = jax.make_array_from_callback(
+            like.shape, layout, functools.partial(read, path, dtype)
+        )
+        weights[path] = jax.block_until_ready(jax.device_put(found, like.sharding))
     return weights
 
 
-def check_weights(source: ModelFiles, spec: ModelSpec) -> dict[tuple[str, int | None], _Stored]:
+def _by_rows(spec: ModelSpec, path: str, like: jax.ShapeDtypeStruct) -> Any:
+    """A layout in which each device's part of a matrix is one range of its file."""
+    stacked = [None] * path.startswith("layers.")
+    shape = like.shape[len(stacked) :]
+    if len(shape) < 2 or shape[0] % spec.mesh.size:
+        return like.sharding
+    return jax.NamedSharding(spec.mesh, jax.P(*stacked, spec.mesh.axis_names))
+
+
+def check_weights(source: ModelFiles, spec: ModelSpec) -> dict[tuple[str, int | None], Stored]:
     """Finds every weight by path and layer, and refuses files that disagree with their config."""
 
     def fault(what: str) -> UserError:
@@ -77,7 +81,7 @@ def check_weights(source: ModelFiles, spec: ModelSpec) -> dict[tuple[str, int | 
     for name, path, layer, shape in _tensors(spec):
         if (tensor := found.pop(name, None)) is None:
             raise fault(f"the weight {name} is missing")
-        if tensor.shape != shape or tensor.dtype not in _DTYPES:
+        if tensor.shape != shape or tensor.dtype not in DTYPES:
             raise fault(f"{name} is {tensor.dtype} {tensor.shape}, not a float array of {shape}")
         wanted[path, layer] = tensor
     if head := found.pop("lm_head.weight", None):  # Some tied checkpoints store a copy.
@@ -174,16 +178,7 @@ def _tensors(spec: ModelSpec) -> Iterator[tuple[str, str, int | None, tuple[int,
             yield path if path.startswith("lm_head.") else f"model.{path}", path, None, like.shape
 
 
-def _list_tensors(source: ModelFiles) -> dict[str, _Stored]:
-    found = {}
-    for file in source.weight_files:
-        try:
-            with safetensors.safe_open(file, "numpy") as stream:
-                for key in stream.keys():  # noqa: SIM118 (not iterable)
-                    view = stream.get_slice(key)
-                    # Multimodal Gemma 3 puts `language_model.` before or after `model.`.
-                    name = key.replace("language_model.", "")
-                    found[name] = _Stored(file, key, tuple(view.get_shape()), view.get_dtype())
-        except safetensors.SafetensorError as error:
-            raise UserError(f"{file} is damaged ({error}). Download or copy it again.") from None
-    return found
+def _list_tensors(source: ModelFiles) -> dict[str, Stored]:
+    """Multimodal Gemma 3 puts `language_model.` before or after `model.`."""
+    found = (each for file in source.weight_files for each in tensors_in(file))
+    return {each.key.replace("language_model.", ""): each for each in found}

@@ -188,6 +188,12 @@ class TrainOptions(ClusterOptions, ObjectiveOptions, TuningOptions, DataOptions,
         "Held-out sets, with commas: 'SOURCE', 'NAME=SOURCE', 'NAME=FILE.cfg' or '@mmlu[:100]'.",
         may_change=True,
     )
+    stream: str = option(
+        "auto",
+        "Leave the pairs on disk, and tokenise them as they come. auto does from 100,000 rows.",
+        one_of=("auto", "always", "never"),
+        may_change=True,  # A run that has begun keeps its way.
+    )
     held_out_share: float = option(
         0.0, "The share of --train_data to evaluate on, and not to train on.", at_least=0, below=1
     )

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import safetensors.numpy
 
-from catto_jax.runtime import files
+from catto_jax.runtime import files, hosts
 
 Arrays = dict[str, np.ndarray]
 
@@ -33,6 +33,11 @@ def load(path: Path) -> Arrays | None:
     _log.warning("%s is damaged. Its values are computed again.", path)
     files.remove(path)
     return None
+
+
+def from_leader(arrays: Arrays) -> Arrays:
+    """Those that the leader gives, in every process."""
+    return safetensors.numpy.load(hosts.leaders_bytes(safetensors.numpy.save(arrays)))
 
 
 def cached(folder: Path | None, name: str, compute: Callable[[], Arrays]) -> Arrays:

@@ -58,22 +58,12 @@ def copy(source: Path, target: Path) -> None:
         shutil.copyfileobj(reading, writing)
 
 
-@contextlib.contextmanager
-def on_disk(folder: Path) -> Iterator[Path]:
-    """The folder, or a local copy of it, for libraries that read nothing else."""
-    if not is_remote(folder):
-        yield folder
-        return
-    with tempfile.TemporaryDirectory() as scratch:
-        copy(folder, Path(scratch))
-        yield Path(scratch)
-
-
 def local_path(name: str) -> Path:
     """A path as the user typed it. A URL is refused: it would become a folder called `gs:`."""
     if "://" in name:
         raise UserError(
-            f"{name}: only run folders and caches may be gs:// paths. Use a local or mounted path."
+            f"{name}: only models, run folders and caches may be gs:// paths. "
+            "Use a local or mounted path."
         )
     return Path(name).expanduser()
 
@@ -195,6 +185,11 @@ def read_json(path: Path) -> dict[str, Any]:
         return dict(json.loads(read_text(path)))
     except (ValueError, TypeError) as error:
         raise UserError(f"{path} is not a JSON object ({error}). Restore the file.") from None
+
+
+def sha256(path: Path) -> str:
+    with path.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
 def digest(*parts: object) -> str:

@@ -16,6 +16,7 @@ from jax.experimental import multihost_utils
 from catto_jax.runtime.errors import Busy, UserError
 
 _LOST = re.compile("gloo|nccl|coordination.?service|barrier", re.IGNORECASE)
+_maximum = jax.jit(jax.numpy.max)
 _PIECE = 2**22  # Bytes that the leader sends at a time.
 
 
@@ -59,6 +60,14 @@ def on_leader(action: Callable[[], Any]) -> Any:
         return gather(action() if is_leader() else None)[0]
 
 
+@contextlib.contextmanager
+def held_by_leader(context: contextlib.AbstractContextManager[Any]) -> Iterator[None]:
+    """Only the leader enters the context, such as a folder's lock. Its refusal stops all."""
+    with contextlib.ExitStack() as held:
+        on_leader(lambda: bool(held.enter_context(context)))
+        yield
+
+
 def require_alike(values: Mapping[str, Any]) -> None:
     first, *others = gather(values)
     for number, theirs in enumerate(others, 1):
@@ -100,9 +109,17 @@ def leaders_bytes(data: bytes) -> bytes:
 
 
 def anyone(flag: bool) -> bool:
+    return bool(largest(flag)())
+
+
+def largest(number: int) -> Callable[[], int]:
+    """Of each process's number. Only the function that it returns waits for the devices."""
     if jax.process_count() == 1:
-        return flag
-    return bool(multihost_utils.process_allgather(np.int32(flag)).any())
+        return lambda: number
+    layout = jax.NamedSharding(jax.sharding.Mesh(jax.devices(), "all"), jax.P("all"))
+    own = np.full(jax.local_device_count(), number, np.int32)
+    found = _maximum(jax.make_array_from_process_local_data(layout, own))
+    return lambda: int(found)
 
 
 def to_numpy(array: jax.Array) -> np.ndarray:
@@ -110,6 +127,6 @@ def to_numpy(array: jax.Array) -> np.ndarray:
 
     In row-major order, whatever the device's layout: safetensors writes memory as it lies.
     """
-    if not array.is_fully_addressable:
+    if not (array.is_fully_addressable or array.is_fully_replicated):
         array = multihost_utils.process_allgather(array, tiled=True)
     return np.asarray(array, order="C")

@@ -13,7 +13,8 @@ from catto_jax.data.packing import Example, fingerprint
 from catto_jax.data.readers.slices import shuffled
 from catto_jax.data.readers.sources import Records, check_ids
 from catto_jax.data.readers.storage import InMemory, Source
-from catto_jax.data.records import OpenQuestion, Pair, Question, Request
+from catto_jax.data.records import OpenQuestion, Pair, Question, prompt_identity
+from catto_jax.data.streaming import StreamedRecords
 from catto_jax.inference.answering import ToAnswer
 from catto_jax.inference.loading import LanguageModel
 from catto_jax.inference.local_responses import prompt_tokens
@@ -108,8 +109,8 @@ def split_off_share(
     `--seed` has no part in it, so that the runs of a sweep are measured on the same rows.
     """
     count = round(options.held_out_share * len(records))
-    drawn = {_identity(records[i]) for i in shuffled(np.arange(len(records)))[:count]}
-    held_out = [record for record in records if _identity(record) in drawn]
+    drawn = {prompt_identity(records[i]) for i in shuffled(np.arange(len(records)))[:count]}
+    held_out = [record for record in records if prompt_identity(record) in drawn]
     if not 0 < len(held_out) < len(records):
         raise UserError(
             f"--held_out_share={options.held_out_share} holds out {len(held_out)} of the "
@@ -118,7 +119,7 @@ def split_off_share(
     check_ids(record for record in held_out if isinstance(record, Question))
     content = ToScore(options.as_(ScoreOptions, DataOptions), held_out, [{} for _ in held_out])
     title = f"The held-out share of {source}"
-    kept = [record for record in records if _identity(record) not in drawn]
+    kept = [record for record in records if prompt_identity(record) not in drawn]
     return kept, EvaluationSet(SHARE_NAME, InMemory(title, held_out), {}, content)
 
 
@@ -126,23 +127,21 @@ def overlap_warnings(trained: Records, sets: Sequence[EvaluationSet]) -> list[st
     """A row is known by its prompt or, since a set may word it otherwise, by its file and line."""
     if not sets:
         return []
-    prompts = set(map(_identity, trained))
-    places = {os.path.abspath(record.where) for record in trained}
+    held = () if isinstance(trained, StreamedRecords) else trained
+    prompts, places = set(map(prompt_identity, held)), {os.path.abspath(r.where) for r in held}
+
+    def is_trained(record: Pair | Question | OpenQuestion) -> bool:
+        if isinstance(trained, StreamedRecords):
+            return trained.has_prompt_of(record)
+        return prompt_identity(record) in prompts or os.path.abspath(record.where) in places
+
     warnings = []
     for each in sets:
         records = each.content.records
-        seen = [r for r in records if _identity(r) in prompts or os.path.abspath(r.where) in places]
-        if seen:
+        if seen := [record for record in records if is_trained(record)]:
             warnings.append(
                 f"The set {each.name!r}: {len(seen)} of its {len(records)} rows have a prompt that "
                 f"is also trained on (first: {seen[0].where}), so its figures are not those of "
                 "unseen data. Take slices that do not overlap, or use --held_out_share."
             )
     return warnings
-
-
-def _identity(record: Pair | Question | OpenQuestion) -> str:
-    prompt = record.prompt.text if isinstance(record.prompt, Request) else record.prompt
-    if isinstance(record, Pair):
-        return repr(prompt or record.responses)
-    return repr((prompt, record.replies if isinstance(record, Question) else record.options))

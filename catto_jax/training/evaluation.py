@@ -171,9 +171,9 @@ class Evaluations:
                 shape,
                 with_rejected=objective.reads_rejected,
                 answer_tokens_only=self._job.options.answer_tokens_only,
-                reference=self._reference.values(group, batches)
+                reference=self._reference.table(group, batches)
                 if objective.reads_reference
-                else (),
+                else None,
             )
             stats = [forward(*model, batch) for batch in batches]
             values = require_finite(list(map(stacked, stats)))

@@ -16,14 +16,16 @@ from catto_jax.benchmarks import (
     naming_set,
     read_set,
 )
-from catto_jax.data.examples import Tally, answer_of, usable_pairs, with_every_option
+from catto_jax.data.examples import answer_of, with_every_option
 from catto_jax.data.order import Order
-from catto_jax.data.packing import Example, Shape, fingerprint
-from catto_jax.data.readers.sources import Records, read_records
+from catto_jax.data.packing import Example, Shape
+from catto_jax.data.readers.sources import Records
 from catto_jax.data.readers.storage import Source
 from catto_jax.data.records import Pair, Question
+from catto_jax.data.streaming import StreamedRecords
 from catto_jax.inference.batching import choose_shape
 from catto_jax.inference.loading import LanguageModel
+from catto_jax.inference.state_cache import require_one_process
 from catto_jax.inference.trunk import trunk_layers
 from catto_jax.models.lora import trainable_shapes
 from catto_jax.models.sharding import device_bytes
@@ -39,6 +41,7 @@ from catto_jax.training.eval_sets import (
     prepare_set,
     split_off_share,
 )
+from catto_jax.training.feed import Feed, training_records
 from catto_jax.training.folder import Record, RunFolder
 from catto_jax.training.memory import needs_remat
 from catto_jax.training.objective import Objective
@@ -88,11 +91,10 @@ class Job:
     schedule: Schedule
     spec: ModelSpec
     shape: Shape
-    order: Order
+    feed: Feed
     eval_sets: list[EvalSet]
     cache: Path | None
     to_cache: list[Example]  # Of the training data, those whose frozen states are kept.
-    tallies: list[Tally]
     warnings: list[str]
     set_flags: dict[str, str]  # As flag files, of the sets that were given as settings.
 
@@ -101,13 +103,18 @@ class Job:
         return self.record.options
 
     @property
+    def order(self) -> Order:
+        return self.feed.order
+
+    @property
     def longest_pair(self) -> int:
         """The length limit of all that the reference model reads."""
         own = (each.limit for each in self.eval_sets if each.holds_pairs)
         return max([self.spec.max_length, *own])
 
 
-def read_inputs(setup: Setup) -> Inputs:
+def read_inputs(setup: Setup, old: Record | None = None) -> Inputs:
+    """`old` is the record of the run that is resumed."""
     options, model = setup.options, setup.model
     wandb_run.check_installed(options)
     signatures = {
@@ -115,7 +122,7 @@ def read_inputs(setup: Setup) -> Inputs:
         for term in setup.own.terms
         if term.is_used
     }
-    schedule, records = setup.schedule(), read_records(setup.train_data, options)
+    schedule, records = setup.schedule(), training_records(setup.train_data, options, old)
     if not any(objective.terms for objective in schedule.objectives.values()):
         _log.warning("Every term has the weight 0, so the model will learn nothing.")
     for stage, objective in schedule.objectives.items():
@@ -134,8 +141,8 @@ def read_inputs(setup: Setup) -> Inputs:
         _log.warning("--reference_model is not used: no term of this run reads a reference.")
     if isinstance(setup.optimizer, Custom):
         setup.optimizer.check(trainable_shapes(spec))
-    if options.cache_states and jax.process_count() > 1:
-        raise UserError("--cache_states is for runs of one process. Leave it out.")
+    if options.cache_states:
+        require_one_process()
     return Inputs(records, held_out, spec, reference, signatures)
 
 
@@ -143,12 +150,6 @@ def _read_held_out(setup: Setup, records: Records) -> tuple[Records, dict[str, E
     """The rows that are left to train on, and the sets."""
     reading = setup.options.as_(DataOptions).flags()
     sets = {name: read_set(name, each, reading) for name, each in setup.eval_data.items()}
-    for each in sets.values():
-        if each.generates and jax.process_count() > 1:
-            raise UserError(
-                f"The set {each.name!r} is generated, which a run of several processes cannot do. "
-                "Leave it out, and run `catto generate` on the trained model."
-            )
     if setup.options.held_out_share:
         if SHARE_NAME in sets:
             raise UserError(
@@ -160,7 +161,7 @@ def _read_held_out(setup: Setup, records: Records) -> tuple[Records, dict[str, E
 
 
 def _check_records(records: Records, objective: Objective) -> None:
-    for record in records:
+    for record in [records[0]] if isinstance(records, StreamedRecords) else records:
         if not isinstance(record, Pair):
             answer_of(cast(Question, record))
         elif record.rejected is None and objective.reads_rejected:
@@ -180,15 +181,12 @@ def prepare_job(setup: Setup, inputs: Inputs, folder: RunFolder | None, old: Rec
     cache = folder.path / "cache" if folder else None
     if options.cache_dir:
         cache = files.shared_path(options.cache_dir)
-    if jax.process_count() > 1:  # Each tokenises a share, so all must hold the same text.
-        hosts.require_alike({"The training data's hash": files.digest(inputs.records)})
-    pairs, tally = usable_pairs(
-        str(setup.train_data), inputs.records, model.encoder, spec.max_length, cache, options.seed
-    )
+    feed = Feed.of(setup.train_data, inputs.records, model, spec.max_length, cache, options)
+    order, pairs = feed.order, feed.order.examples
     sets = list(inputs.held_out.values())
     eval_sets = [prepare_set(each, model, spec.max_length, cache) for each in sets]
-    for examples in (pairs, *(each.examples for each in eval_sets)):
-        model.check_tokens(examples)
+    for held_out in eval_sets:
+        model.check_tokens(held_out.examples)
 
     steps = math.ceil(options.num_train_epochs * len(pairs) / options.batch_size)
     options = dataclasses.replace(options, max_steps=options.max_steps or steps)
@@ -196,12 +194,7 @@ def prepare_job(setup: Setup, inputs: Inputs, folder: RunFolder | None, old: Rec
     schedule.weights(options.max_steps)  # A user's schedule that ends too early fails here.
     for stage in schedule.objectives:
         stage.prepare(inputs.records, pairs, model.encoder, cache)
-    order = Order(pairs, options.batch_size, options.seed if options.shuffle else None)
-    # A whole epoch, so that the shape fits every pair and does not depend on the run's length.
-    groups = [
-        packed_sides(order.batch(step + 1), schedule.reads_rejected)
-        for step in range(order.steps_to_see_all)
-    ]
+    groups = [packed_sides(group, schedule.reads_rejected) for group in feed.groups()]
     shape = choose_shape(spec, groups, options.row_length)
     to_cache = []
     if options.cache_states:
@@ -217,7 +210,7 @@ def prepare_job(setup: Setup, inputs: Inputs, folder: RunFolder | None, old: Rec
     fingerprints = {
         "model": model.fingerprint if is_kept else None,
         "reference": reference.fingerprint if reference and is_kept else None,
-        "tokens": fingerprint(pairs),
+        "tokens": feed.fingerprint,
         "terms": setup.own.text and files.digest(setup.own.text),
     }
     hosts.require_alike(
@@ -240,11 +233,10 @@ def prepare_job(setup: Setup, inputs: Inputs, folder: RunFolder | None, old: Rec
         schedule=schedule,
         spec=dataclasses.replace(spec, remat=remat),
         shape=shape,
-        order=order,
+        feed=feed,
         eval_sets=eval_sets,
         cache=cache,
         to_cache=to_cache,
-        tallies=[tally, *(each.tally for each in eval_sets)],
         warnings=overlap_warnings(inputs.records, sets),
         set_flags={
             name: inputs.held_out[name].as_flag_file()

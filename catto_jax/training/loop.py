@@ -7,7 +7,7 @@ import itertools
 import logging
 import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -29,7 +29,7 @@ from catto_jax.training.evaluation import Evaluations
 from catto_jax.training.folder import RunFolder
 from catto_jax.training.job import Job
 from catto_jax.training.logs import Logs, open_logs
-from catto_jax.training.objective import Objective
+from catto_jax.training.objective import Metrics, Objective
 from catto_jax.training.optimizers import AdamW, Settings
 from catto_jax.training.reference import Reference
 from catto_jax.training.stages import Moment
@@ -45,6 +45,8 @@ from catto_jax.training.step import (
 from catto_jax.training.throughput import Meter
 from catto_jax.training.unpacking import packed_sides, tabulate
 
+Line = dict[str, Any]  # Of the log.
+
 _log = logging.getLogger(__name__)
 
 
@@ -57,12 +59,23 @@ class _Packed(NamedTuple):
     batches: list[Batch]
 
 
+class _Made(NamedTuple):
+    """An update that the devices have been given."""
+
+    step: int
+    packed: _Packed
+    metrics: Metrics
+    gradients: dict[str, Any]
+    began: float
+    ran_reference: bool
+
+
 class Trainer:
     """Takes a job from its latest checkpoint to its last update. Without a folder it saves none."""
 
     def __init__(self, job: Job, folder: RunFolder | None) -> None:
         self.job, self.folder, self.options = job, folder, job.options
-        self.history: list[dict[str, Any]] = []  # Of the updates that `run` made.
+        self.history: list[Line] = []  # Of the updates that `run` made.
         self.frozen = job.setup.model.borrowed_weights() if job.spec.lora_rank else {}
         hashes, dtype = job.record.fingerprints, job.spec.dtype
         self.reference = Reference(
@@ -89,9 +102,9 @@ class Trainer:
             self._precompute_reference(start)
 
         with contextlib.ExitStack() as held, contextlib.ExitStack() as profiler:
-            preempted, saver = preemption.never, None
+            ask, saver = preemption.never, None
             if folder:
-                preempted = held.enter_context(preemption.watch())
+                ask = held.enter_context(preemption.watch())
                 saver = Saver(folder.checkpoints, options.save_total_limit)
                 held.callback(saver.close)
             earlier = {step: self.evaluations.at(step) for step in self.evaluations.steps()}
@@ -99,10 +112,18 @@ class Trainer:
 
             if _due(start, options.eval_steps):  # A pre-emption skips it.
                 self._evaluate(state, start, logs)
+            # The host reads an update's metrics and signals while the devices make the next one.
+            unread: list[Callable[[], Line]] = []
+            preempted = preemption.never()
             for step, state, line in self._updates(state, start):  # noqa: B020
-                logs.update(line)
-                self._profile(profiler, step - start)
+                unread.append(line)
                 last, stop = step == options.max_steps, preempted()
+                waits = last or stop or self._waits_after(step, start)
+                while len(unread) > (0 if waits else 1):
+                    logs.update(unread.pop(0)())
+                self._profile(profiler, step - start)
+                preempted = ask()
+                stop = preempted() if waits else None
                 if last or step >= self.job.order.steps_to_see_all:
                     self.reference.release()
                 if not last and not stop and _due(step, options.eval_steps):
@@ -117,24 +138,44 @@ class Trainer:
                     break
             if saver:
                 saver.wait()  # So that the save's copy of the state is gone before more work.
-            if not preempted():
+            if not ask()():
                 self._evaluate(state, options.max_steps, logs)
-            if cause := preempted():
+            if cause := ask()():
                 raise Preempted(cause, int(state.step))
         self.history = logs.history
         return self._model(state.weights)
 
+    @property
+    def _runs_ahead(self) -> bool:
+        return not self.job.spec.on_cpu
+
+    def _waits_after(self, step: int, start: int) -> bool:
+        """Whether the host lets the devices finish that update before it gives them more."""
+        options = self.options
+        is_due = _due(step, options.eval_steps) or _due(step, options.save_steps)
+        return is_due or step - start <= 1 + options.profile_steps or not self._runs_ahead
+
     def _updates(
         self, state: TrainState, start: int
-    ) -> Iterator[tuple[int, TrainState, dict[str, Any]]]:
-        """Each step with the state after it and its line for the log."""
+    ) -> Iterator[tuple[int, TrainState, Callable[[], Line]]]:
+        """Each step with the state after it, and what fetches its line for the log."""
         job, options = self.job, self.options
         update = Update(job.spec, job.setup.optimizer)
         meter = Meter(job.spec, job.shape, options.peak_tflops)
-        upcoming = None
+        upcoming, finished = None, 0.0
+
+        def fetch(made: _Made) -> Line:
+            nonlocal finished
+            metrics = jax.device_get(made.metrics)
+            began, finished = max(made.began, finished), time.perf_counter()
+            examples, passes = made.packed.examples, len(made.packed.batches)
+            slots, seconds = float(metrics["slots"]), finished - began
+            speed = meter.read(examples, passes, slots, seconds, made.ran_reference)
+            return self._line(made._replace(metrics=metrics)) | speed
+
         for step in range(start + 1, options.max_steps + 1):
             began = time.perf_counter()
-            objective, pairs, examples, batches = upcoming or self._pack(step)
+            objective, pairs, examples, batches = packed = upcoming or self._pack(step)
             batches = list(map(self.trunk, batches))
             runs_reference = objective.reads_reference and self.reference.lacks(examples)
             stage, done = job.schedule.locate(step)
@@ -146,13 +187,15 @@ class Trainer:
                 job.shape,
                 with_rejected=objective.reads_rejected,
                 answer_tokens_only=options.answer_tokens_only,
-                reference=self.reference.values(examples, batches)
+                reference=self.reference.table(examples, batches)
                 if objective.reads_reference
-                else (),
+                else None,
                 inputs=stage.inputs(
                     Moment(step, done, pairs, logps, self.folder.path if self.folder else None)
                 ),
             )
+            if job.feed.streams and options.max_steps <= job.order.steps_to_see_all:
+                self.reference.forget_new()
             weights, rate = job.schedule.weights(step), job.schedule.learning_rate(step)
             work, gradients = Work(objective, self.frozen, batches, table), {}
             if _due(step, options.gradient_steps):
@@ -161,21 +204,24 @@ class Trainer:
             state, metrics = update(state, work, weights, Settings.of(options, rate))
             if step < options.max_steps:
                 upcoming = self._pack(step + 1)  # On the host, while the devices work.
-            metrics = jax.device_get(metrics)
-            line: dict[str, Any] = {"step": step, "loss": float(metrics["loss"])}
-            line |= objective.named(metrics)
-            line |= {k: float(metrics[k]) for k in (*TOKEN_FIGURES, "grad_norm")} | gradients
-            faulty = [name for name in weights if not math.isfinite(line[f"{name}_loss"])]
-            self._require_finite(step, "loss", line["loss"], faulty)
-            self._require_finite(step, "gradient", line["grad_norm"])
-            seconds, slots = time.perf_counter() - began, float(metrics["slots"])
-            line |= {
-                "learning_rate": rate if isinstance(job.setup.optimizer, AdamW) else None,
-                **{f"weights/{name}": weight for name, weight in weights.items()},
-                "epoch": step * len(pairs) / len(job.order.examples),
-                **meter.read(examples, len(batches), slots, seconds, runs_reference),
-            }
-            yield step, state, line
+            made = _Made(step, packed, metrics, gradients, began, runs_reference)
+            yield step, state, functools.partial(fetch, made)
+
+    def _line(self, made: _Made) -> Line:
+        """Raises if the update's loss or gradient was not finite."""
+        job, step, metrics = self.job, made.step, made.metrics
+        weights, rate = job.schedule.weights(step), job.schedule.learning_rate(step)
+        line: Line = {"step": step, "loss": float(metrics["loss"])}
+        line |= made.packed.objective.named(metrics)
+        line |= {k: float(metrics[k]) for k in (*TOKEN_FIGURES, "grad_norm")} | made.gradients
+        faulty = [name for name in weights if not math.isfinite(line[f"{name}_loss"])]
+        self._require_finite(step, "loss", line["loss"], faulty)
+        self._require_finite(step, "gradient", line["grad_norm"])
+        return line | {
+            "learning_rate": rate if isinstance(job.setup.optimizer, AdamW) else None,
+            **{f"weights/{name}": weight for name, weight in weights.items()},
+            "epoch": step * len(made.packed.pairs) / len(job.order.examples),
+        }
 
     def _profile(self, profiler: contextlib.ExitStack, made: int) -> None:
         """Traces the leader's updates after the first, which holds the compiling."""
@@ -226,7 +272,7 @@ class Trainer:
         for step in trange(start + 1, last + 1, desc="reference", disable=None, leave=False):
             objective, _, examples, batches = self._pack(step)
             if objective.reads_reference and self.reference.lacks(examples):
-                self.reference.values(examples, list(map(self.trunk, batches)))
+                self.reference.table(examples, list(map(self.trunk, batches)))
             if step == last or _due(step, self.options.save_steps):
                 self.reference.flush()
         self.reference.release()

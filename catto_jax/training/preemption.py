@@ -8,10 +8,12 @@ from typing import Any
 
 from catto_jax.runtime import hosts
 
+Answer = Callable[[], signal.Signals | None]  # Only a call of this waits for the devices.
+
 
 @contextlib.contextmanager
-def watch() -> Iterator[Callable[[], signal.Signals | None]]:
-    """Yields a function that says, in every process alike, which signal any has had.
+def watch() -> Iterator[Callable[[], Answer]]:
+    """Yields a function that asks which signal any process has had. All get the same answer.
 
     A second Ctrl-C interrupts at once.
     """
@@ -22,10 +24,9 @@ def watch() -> Iterator[Callable[[], signal.Signals | None]]:
             raise KeyboardInterrupt
         had.add(number)
 
-    def first_had() -> signal.Signals | None:
-        if not hosts.anyone(bool(had)):
-            return None
-        return signal.SIGTERM if hosts.anyone(signal.SIGTERM in had) else signal.SIGINT
+    def ask() -> Answer:
+        number = hosts.largest(max(had, default=0))  # SIGTERM comes before Ctrl-C.
+        return lambda: signal.Signals(number()) if number() else None
 
     listens = threading.current_thread() is threading.main_thread()
     # A launcher's children ignore Ctrl-C, as the launcher passes it on as SIGTERM.
@@ -33,12 +34,12 @@ def watch() -> Iterator[Callable[[], signal.Signals | None]]:
     numbers = [signal.SIGTERM] if deaf else [signal.SIGTERM, signal.SIGINT]
     before = {number: signal.signal(number, note) for number in numbers if listens}
     try:
-        yield first_had
+        yield ask
     finally:
         for number, handler in before.items():
             signal.signal(number, handler or signal.SIG_DFL)
 
 
-def never() -> signal.Signals | None:
+def never() -> Answer:
     """In place of `watch`'s function, for a run that has nowhere to save."""
-    return None
+    return lambda: None

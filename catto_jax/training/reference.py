@@ -1,20 +1,22 @@
 """The reference model's log-probabilities, computed on first use and cached by content."""
 
+import functools
 import uuid
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+import jax
+import jax.numpy as jnp
 import numpy as np
-import safetensors.numpy
-from jaxtyping import Float
+from jaxtyping import Array, Float, Int
 
 from catto_jax.data.packing import Batch, Example
-from catto_jax.inference.forward import (
-    by_response,
-    forward,
-)
+from catto_jax.inference.forward import target_logps
 from catto_jax.models.decoder import Model
+from catto_jax.models.sharding import constrain, on_every_device
+from catto_jax.models.spec import ModelSpec
 from catto_jax.runtime import caches, files, hosts
+from catto_jax.training.unpacking import Table, as_rows, spans
 
 _CACHE_VERSION = 3  # Raise it whenever the same weights and tokens would give other values.
 
@@ -34,23 +36,45 @@ class Reference:
         self._model: Model | None = None
         self._folder = cache and cache / "reference" / files.digest(_CACHE_VERSION, identity)
         # The leader reads for all: each process must find the same values missing.
-        own = safetensors.numpy.save(_as_arrays(self._read() if hosts.is_leader() else {}))
-        self._values = _from_arrays(safetensors.numpy.load(hosts.leaders_bytes(own)))
+        own = _as_arrays(self._read() if hosts.is_leader() else {})
+        self._values = _from_arrays(caches.from_leader(own))
         self._unsaved: list[bytes] = []
+        self._on_devices: tuple[Sequence[Example], Array] | None = None  # Not yet in `_values`.
 
-    def values(self, pairs: Sequence[Example], batches: Sequence[Batch]) -> list[Value]:
-        """Missing values come from the very batches that the policy sees, so they round alike."""
-        if self.lacks(pairs):
-            logps = [hosts.to_numpy(forward(*self._loaded(), b).target_logp) for b in batches]
-            found = by_response(pairs, batches, np.stack(logps))
-            for pair, responses in zip(pairs, found, strict=True):
-                if pair.key not in self._values:
-                    self._values[pair.key] = np.concatenate(responses)
-                    self._unsaved.append(pair.key)
-        return [self._values[pair.key] for pair in pairs]
+    def table(self, pairs: Sequence[Example], batches: Sequence[Batch]) -> Table:
+        """Missing values come from the very batches that the policy sees, so they round alike.
+
+        They stay on the devices, and are fetched only when the next pairs are asked for.
+        """
+        lacks = self.lacks(pairs)
+        table: Table = as_rows(
+            [self._values.get(pair.key, ()) for pair in pairs], batches[0].targets.shape[1]
+        )
+        if not lacks:
+            return table
+        firsts = {pair.key: i for i, pair in reversed([*enumerate(pairs)])}
+        origins = np.array([-1 if p.key in self._values else firsts[p.key] for p in pairs])
+        spec, weights = self._loaded()
+        table, sides = on_every_device(table, spec.mesh), len(pairs[0].responses)
+        for batch in batches:
+            logps = target_logps(spec, weights, batch)
+            table = _with_batch(spec, sides, table, logps, batch.owners, origins)
+            if spec.on_cpu:  # It allocates a call's scratch memory when the call is queued.
+                table.block_until_ready()
+        self._on_devices = pairs, table
+        return table
+
+    def lacks(self, pairs: Sequence[Example]) -> bool:
+        self._fetch()
+        return any(pair.key not in self._values for pair in pairs)
+
+    def forget_new(self) -> None:
+        """Keeps nothing of what the last `table` computed, which will not be needed again."""
+        self._on_devices = None
 
     def flush(self) -> None:
         """Saves the values computed since the last flush."""
+        self._fetch()
         if self._unsaved and self._folder and hosts.is_leader():
             arrays = _as_arrays({key: self._values[key] for key in self._unsaved})
             caches.save(self._folder, uuid.uuid4().hex, arrays)
@@ -72,8 +96,35 @@ class Reference:
         self._model = self._model or self._load()
         return self._model
 
-    def lacks(self, pairs: Sequence[Example]) -> bool:
-        return any(pair.key not in self._values for pair in pairs)
+    def _fetch(self) -> None:
+        if not self._on_devices:
+            return
+        (pairs, table), self._on_devices = self._on_devices, None
+        for pair, row in zip(pairs, hosts.to_numpy(table), strict=True):
+            if pair.key not in self._values:
+                self._values[pair.key] = row[: pair.targets].copy()
+                self._unsaved.append(pair.key)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _with_batch(
+    spec: ModelSpec,
+    sides: int,
+    table: Float[Array, "pairs targets"],
+    logps: Float[Array, "rows targets"],
+    owners: Int[Array, "rows targets"],
+    origins: Int[Array, " pairs"],
+) -> Float[Array, "pairs targets"]:
+    """Each pair takes the values of its origin, a pair, if the batch holds that. -1 takes none."""
+    logps, owners = (constrain(x, spec.mesh, None, None).ravel() for x in (logps, owners))
+    starts, lengths = spans(owners, len(table))
+    chosen, place = sides * origins[:, None], jnp.arange(table.shape[1])[None]
+    last = chosen + sides - 1
+    is_chosen = place < lengths[chosen]
+    within = jnp.where(is_chosen, place, place - lengths[chosen])
+    is_held = (chosen >= 0) & (is_chosen | ((sides > 1) & (within < lengths[last])))
+    found = logps[starts[jnp.where(is_chosen, chosen, last)] + within]
+    return constrain(jnp.where(is_held, found, table), spec.mesh, None, None)
 
 
 def _as_arrays(values: Values) -> caches.Arrays:

@@ -3,10 +3,11 @@
 import contextlib
 import dataclasses
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from catto_jax.benchmarks import named_entries
+from catto_jax.data.examples import Tally
 from catto_jax.inference.loading import LanguageModel
 from catto_jax.models import weights
 from catto_jax.models.attention.choice import checked_attention
@@ -58,7 +59,7 @@ def train(setup: Setup) -> Run:
             folder = RunFolder(name) if (name := setup.options.output_dir) else None
             old = folder.record() if folder else None
             setup = _in_dtype_of(old, setup)
-            inputs = read_inputs(setup)
+            inputs = read_inputs(setup, old)
             old = held.enter_context(folder.claimed()) if folder else None
             job = prepare_job(setup, inputs, folder, old)
         if folder and hosts.on_leader(lambda: _is_finished(job, folder, old)):
@@ -70,7 +71,7 @@ def train(setup: Setup) -> Run:
 def check_resume(setup: Setup, folder: RunFolder, old: Record) -> None:
     """Refuses what `train` would refuse of this folder, and trains nothing."""
     setup = _in_dtype_of(old, setup)
-    prepare_job(setup, read_inputs(setup), folder, old)
+    prepare_job(setup, read_inputs(setup, old), folder, old)
 
 
 def _in_dtype_of(old: Record | None, setup: Setup) -> Setup:
@@ -105,13 +106,15 @@ def _run(job: Job, folder: RunFolder | None, new: bool) -> Run:
     options, notes = job.options, _log_notes(job)
     trainer = Trainer(job, folder)
     model = trainer.run()
+    if job.feed.streams:
+        notes += _logged([_of_tally(job.feed.tally, "Read since this start, from ")])
     if not folder:
         trained = trained_model(job, None, model)
         return _result(job, None, trained, trainer.history, trainer.evaluations.results)
 
     if options.save_model:
-        with files.on_disk(folder.description) as description:
-            weights.export(model, open_files(str(description)), folder.model, options.export_dtype)
+        description = open_files(str(folder.description))
+        weights.export(model, description, folder.model, options.export_dtype)
     run = _result(job, folder, trained_model(job, folder, model), *_stored(job, folder))
     hosts.on_leader(
         lambda: write_report(
@@ -199,10 +202,23 @@ def _printed(summary: Summary) -> Summary:
 def _log_notes(job: Job) -> list[str]:
     """What the log and the report say of the run. A Python caller sees the warnings."""
     notes = [(logging.INFO, _describe(job))]
-    notes += [(logging.WARNING if each.places else logging.INFO, str(each)) for each in job.tallies]
+    if job.feed.streams:
+        count = len(job.order.examples)
+        notes += [(logging.INFO, f"{job.feed.tally.source}: {count:,} rows, streamed.")]
+    else:
+        notes += [_of_tally(job.feed.tally)]
+    notes += [_of_tally(each.tally) for each in job.eval_sets]
     notes += [(logging.WARNING, warning) for warning in job.warnings]
     if isinstance(job.setup.optimizer, AdamW):
         notes += [(logging.WARNING, warning) for warning in job.schedule.warnings()]
+    return _logged(notes)
+
+
+def _of_tally(tally: Tally, opening: str = "") -> tuple[int, str]:
+    return logging.WARNING if tally.places else logging.INFO, f"{opening}{tally}"
+
+
+def _logged(notes: Sequence[tuple[int, str]]) -> list[str]:
     for level, note in notes:
         if hosts.is_leader():
             _log.log(level, "%s", note)

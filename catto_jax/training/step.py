@@ -16,7 +16,7 @@ from jaxtyping import Array, Float, Int
 from catto_jax.data.packing import Batch
 from catto_jax.models.decoder import Decoder, Weights
 from catto_jax.models.lora import trainable_shapes
-from catto_jax.models.sharding import sharding_for
+from catto_jax.models.sharding import on_every_device, sharding_for
 from catto_jax.models.spec import ModelSpec
 from catto_jax.training.diagnostics import token_figures
 from catto_jax.training.objective import Coefficients, Metrics, Objective, Programs, pair_metrics
@@ -109,6 +109,7 @@ class Update:
 
     def __init__(self, spec: ModelSpec, optimizer: Optimizer) -> None:
         self._on_cpu, self._gradients = spec.on_cpu, compiled_gradients(spec)
+        self._mesh = spec.mesh
         self._apply = compiled_optimizer(spec, optimizer).apply
         self._grads: Weights = {}
 
@@ -131,6 +132,7 @@ class Update:
         self, state: TrainState, work: Work, weights: Mapping[str, float], anew: bool
     ) -> Metrics:
         objective, frozen, batches, table = work
+        table = table._replace(reference=on_every_device(table.reference, self._mesh))
         grads, shares = self._gradients.zeros(self._grads) if anew else self._grads, []
         coefficients = objective.coefficients(weights)
         for batch in batches:

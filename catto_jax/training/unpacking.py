@@ -15,6 +15,8 @@ from catto_jax.models.precision import product, soft_cap
 from catto_jax.models.sharding import constrain
 from catto_jax.training.pairs import Pairs, Responses
 
+Table = Float[Any, "pairs targets"]  # Of each chosen token, then of each rejected one.
+
 
 class StageInputs(NamedTuple):
     """What a stage hands to its terms in one update."""
@@ -29,10 +31,10 @@ NO_INPUTS = StageInputs()
 
 
 class PairTable(NamedTuple):
-    """What is known of an update's pairs before the policy runs. The arrays are NumPy's."""
+    """What is known of an update's pairs before the policy runs."""
 
     sides: int  # Responses that are packed for each pair: 2, or the chosen one alone.
-    reference: Float[Any, "pairs targets"]  # Of each chosen token, then of each rejected one.
+    reference: Table
     counted: Int[Any, "pairs 2 2"]  # For each response, the span of `Responses.counted`.
     answers: Int[Any, "pairs 2"]  # The span of the chosen response in which the two differ.
     inputs: StageInputs
@@ -45,22 +47,28 @@ def packed_sides(pairs: Sequence[Example], with_rejected: bool) -> list[Example]
     return [Example(pair.prompt, pair.responses[:1], pair.target_masks[:1]) for pair in pairs]
 
 
+def as_rows(values: Sequence[Any], width: int) -> Float[np.ndarray, "pairs width"]:
+    """Each pair's values, and then zeros."""
+    table = np.zeros((len(values), width), np.float32)
+    for row, own in zip(table, values, strict=True):
+        row[: len(own)] = own
+    return table
+
+
 def tabulate(
     pairs: Sequence[Example],
     shape: Shape,
     *,
     with_rejected: bool,
     answer_tokens_only: bool,
-    reference: Sequence[Float[np.ndarray, " tokens"]] = (),
+    reference: Table | None = None,
     inputs: StageInputs = NO_INPUTS,
 ) -> PairTable:
-    table = np.zeros((len(pairs), shape.targets), np.float32)
-    for row, values in zip(table, reference, strict=False):
-        row[: len(values)] = values
+    table = as_rows([()] * len(pairs), shape.targets) if reference is None else reference
     whole = [(0, shape.targets)] * 2
-    spans = np.array([_differing(x) if len(x.responses) == 2 else whole for x in pairs], np.int32)
-    counted = spans if answer_tokens_only else np.array([whole] * len(pairs), np.int32)
-    return PairTable(1 + with_rejected, table, counted, spans[:, 0], inputs)
+    parts = np.array([_differing(x) if len(x.responses) == 2 else whole for x in pairs], np.int32)
+    counted = parts if answer_tokens_only else np.array([whole] * len(pairs), np.int32)
+    return PairTable(1 + with_rejected, table, counted, parts[:, 0], inputs)
 
 
 def _differing(pair: Example) -> list[tuple[int, int]]:
@@ -105,9 +113,8 @@ def unpack(
     The row of a pair that is in another batch repeats one that is here. Its value is not used, and
     being that of a real pair it cannot put a NaN into the gradient.
     """
-    (count, width), owners = table.reference.shape, batch.owners.ravel()
-    lengths = jax.ops.segment_sum(jnp.ones_like(owners), owners, 2 * count)
-    starts = jax.ops.segment_min(jnp.arange(len(owners)), owners, 2 * count)
+    count, width = table.reference.shape
+    starts, lengths = spans(batch.owners.ravel(), count)
     present = lengths[table.sides * jnp.arange(count)] > 0
     pair = jnp.where(present, jnp.arange(count), present.argmax())
     chosen, place = table.sides * pair, jnp.arange(width)[None]
@@ -134,6 +141,12 @@ def unpack(
         of_options = option_probs[pair], jnp.asarray(table.inputs.options)[pair] >= 0
     own = {name: jnp.asarray(each)[pair] for name, each in table.inputs.per_pair.items()}
     return Pairs(responses(0), responses(1), *of_options, table.inputs.extra | own), present
+
+
+def spans(owners: Int[Array, " targets"], pairs: int) -> tuple[Array, Array]:
+    """Where each response's targets start, and how many it has."""
+    starts = jax.ops.segment_min(jnp.arange(len(owners)), owners, 2 * pairs)
+    return starts, jax.ops.segment_sum(jnp.ones_like(owners), owners, 2 * pairs)
 
 
 def _windows(

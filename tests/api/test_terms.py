@@ -94,7 +94,11 @@ def test_packing_never_shows():
     pairs = [Example(tokens[i], (tokens[i + 1], tokens[i + 2])) for i in (0, 3, 6)]
     shape, reference_values = Shape(1, 24, 16), [-np.concatenate(p.responses) for p in pairs]
     table = unpacking.tabulate(
-        pairs, shape, with_rejected=True, answer_tokens_only=False, reference=reference_values
+        pairs,
+        shape,
+        with_rejected=True,
+        answer_tokens_only=False,
+        reference=unpacking.as_rows(reference_values, shape.targets),
     )
     met = []
     for batch in pack(pairs, shape):

@@ -8,10 +8,12 @@ import http.server
 import json
 import os
 import resource
+import shutil
 import signal
 import subprocess
 import sys
 import threading
+import types
 
 import huggingface_hub
 import pytest
@@ -128,6 +130,24 @@ def test_a_gated_model_and_no_network(catto, run_flags, monkeypatch, tmp_path, a
             if answers:
                 hub.shutdown()
     assert words in message and not run_flags["output_dir"].exists()
+
+
+def test_a_disk_too_small_for_the_model_is_told_before_the_download(
+    catto, run_flags, monkeypatch, tmp_path
+):
+    snapshot, asked = tmp_path / "commit", []
+    shutil.copytree(run_flags["model"], snapshot, ignore=shutil.ignore_patterns("*.safetensors"))
+
+    def hub(repository, allow_patterns, dry_run=False, **_):
+        if dry_run:
+            return [types.SimpleNamespace(file_size=10**15, will_download=True)]
+        asked.extend(allow_patterns)
+        return snapshot
+
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", hub)
+    message = catto.refusal("train", **run_flags | {"model": "org/model"})
+    assert "needs 1000000.0 GB" in message and "hf://org/model" in message
+    assert asked and "model.safetensors" not in asked
 
 
 @pytest.mark.slow

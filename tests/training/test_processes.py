@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -139,3 +140,52 @@ def test_two_processes_check_their_devices(two, model, tmp_path):
     assert codes == [0, 0], logs
     result = json.loads(outputs[0].splitlines()[-1])
     assert result["passed"] and result["chips"] == 2 and result["training"]["tflops"] > 0
+    assert result["tests"]["sampling"]["passed"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("command", "more"),
+    [
+        ("score", {"mesh": "fsdp=2"}),
+        ("generate", {"mesh": "fsdp=2", "num_samples": 3, "max_new_tokens": 5}),
+        ("generate", {"mesh": "tensor=2", "num_beams": 2, "max_new_tokens": 5}),
+    ],
+)
+def test_two_processes_score_and_generate_what_one_does(
+    catto, two, model, file, tmp_path, command, more
+):
+    flags = {"model": model(), "data": file(tiny.questions(7)), "dtype": "float32"} | more
+    catto(command, **flags | {"mesh": "", "output": tmp_path / "one.jsonl"})
+    codes, printed, logs = two(flags | {"output": tmp_path / "two.jsonl"}, command=command)
+    assert codes == [0, 0] and "rows" in printed[0] and "{" not in printed[1], logs
+    ours, theirs = (tiny.read_jsonl(tmp_path / f"{name}.jsonl") for name in ("two", "one"))
+    numbers = "logits" if command == "score" else "confidence"
+    assert [line.get("text") for line in ours] == [line.get("text") for line in theirs]
+    np.testing.assert_allclose(*([x[numbers] for x in run] for run in (ours, theirs)), atol=1e-4)
+    assert not list(tmp_path.glob("*.journal"))
+
+
+@pytest.mark.slow
+def test_two_processes_fill_a_table_around_a_model_that_fails(catto, two, model, file, tmp_path):
+    flags = {"models": f"a={model()},b={tmp_path}", "eval_data": file(tiny.questions(7))}
+    flags |= {"dtype": "float32", "resamples": 0}
+    catto("table", **flags, output_dir=tmp_path / "one")
+    codes, printed, logs = two(flags | {"output_dir": tmp_path / "two"}, command="table")
+    assert codes == [0, 0] and json.loads(printed[0].splitlines()[-1])["finished"] == 1, logs
+    ours, theirs = ((tmp_path / name / "results.md").read_text() for name in ("two", "one"))
+    assert ours == theirs
+
+
+@pytest.mark.slow
+def test_two_processes_stream_the_run_of_one(catto, two, run_flags, tmp_path):
+    flags = run_flags | {"stream": "always", "max_length": 64, "calibration": "brier"}
+    catto("train", **flags | {"output_dir": tmp_path / "one"})
+    codes, _, logs = two(flags | {"max_steps": 2})
+    assert codes == [0, 0], logs
+    shutil.rmtree(flags["output_dir"] / "cache")
+    catto("train", **flags)
+    assert "Resuming after update 2" in catto.log
+    assert tiny.logged(flags["output_dir"]) == pytest.approx(
+        tiny.logged(tmp_path / "one"), abs=1e-4
+    )

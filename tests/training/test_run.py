@@ -1,6 +1,8 @@
 import json
 import math
+import os
 import shutil
+import signal
 
 import filelock
 import jax.numpy as jnp
@@ -9,6 +11,7 @@ import pytest
 from safetensors.numpy import load_file
 from tensorboardX.proto.event_pb2 import Event
 
+from catto_jax.cli.main import main
 from catto_jax.training import loop, reference
 
 import tiny
@@ -127,8 +130,8 @@ def test_after_a_resume_the_reference_is_still_the_starting_model(catto, run_fla
 
 
 def test_reference_values_are_cached_by_content(catto, run_flags, tmp_path, monkeypatch):
-    passes, forward = [], reference.forward
-    monkeypatch.setattr(reference, "forward", lambda *args: passes.append(1) or forward(*args))
+    passes, forward = [], reference.target_logps
+    monkeypatch.setattr(reference, "target_logps", lambda *args: passes.append(1) or forward(*args))
     base = tiny.write_model(tmp_path / "base", "llama3")
 
     def computes(name, **changes):
@@ -185,19 +188,46 @@ def test_two_runs_cannot_share_a_folder(catto, run_flags):
 def test_a_loss_that_is_not_finite_keeps_the_last_good_checkpoint(
     catto, run_flags, tmp_path, monkeypatch
 ):
-    run, values = run_flags["output_dir"], reference.Reference.values
+    run, values = run_flags["output_dir"], reference.Reference.table
     poison = iter([1, 1, 1, math.nan])
 
     def poisoned(*args):
-        factor = next(poison)
-        return [values * factor for values in values(*args)]
+        return values(*args) * next(poison)
 
-    monkeypatch.setattr(loop.Reference, "values", poisoned)
+    monkeypatch.setattr(loop.Reference, "table", poisoned)
     message = catto.refusal("train", **run_flags, save_steps=1, save_total_limit=1)
     assert "Stopped at update 4: the loss became nan" in message
     assert tiny.logged(run, "step") == [1, 2, 3] and not (run / "model").exists()
     assert catto("export", run_dir=run, output=tmp_path / "out")["step"] == 3
     assert all(np.isfinite(tensor).all() for tensor in weights_in(tmp_path / "out").values())
+
+
+def test_a_host_that_runs_ahead_logs_and_stops_as_one_that_waits(
+    catto, run_flags, tmp_path, monkeypatch
+):
+    flags = run_flags | {"max_steps": 9, "save_steps": 4}
+    catto("train", **flags | {"output_dir": tmp_path / "waiting"})
+    events, moment, update = [], loop.Moment, loop.Logs.update
+
+    def begun(step, *rest):
+        events.append(f"begin {step}")
+        if step == 5:
+            os.kill(os.getpid(), signal.SIGTERM)
+        return moment(step, *rest)
+
+    monkeypatch.setattr(loop.Trainer, "_runs_ahead", True)
+    monkeypatch.setattr(loop, "Moment", begun)
+    monkeypatch.setattr(
+        loop.Logs, "update", lambda s, line: events.append(f"log {line['step']}") or update(s, line)
+    )
+    assert main(["train", *tiny.flags(**flags)]) == 143
+    assert ", ".join(events) == (
+        "begin 1, log 1, begin 2, begin 3, log 2, begin 4, log 3, log 4, "
+        "begin 5, begin 6, log 5, log 6"
+    )
+    catto("train", **flags)
+    assert "Resuming after update 6" in catto.log
+    assert tiny.logged(flags["output_dir"]) == tiny.logged(tmp_path / "waiting")
 
 
 def test_a_damaged_checkpoint_is_named(catto, run_flags):

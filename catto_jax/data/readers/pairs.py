@@ -1,5 +1,6 @@
 """Preference pairs, and prompts with one response, from TRL's layouts, ShareGPT and Alpaca."""
 
+import collections
 import logging
 import os
 import re
@@ -22,6 +23,18 @@ FIELDS = {*_PROMPTS, *_SYSTEMS, "chosen", "rejected", "completion", "output", "h
 FIELDS |= {"tools", "chat_template_kwargs"}
 
 _ASSISTANT_MARK = "\n\nAssistant:"  # Opens a reply in HH-RLHF's transcripts.
+_UNUSED = (
+    "{count} row(s) have a prompt that is in no turn of their conversation (first: {where}). The "
+    "conversation is used. To add the prompt to it, write the prompt as messages."
+)
+_UNREAD = (
+    "{count} row(s) have a field, {field!r}, that the model is not shown (first: {where}). If it "
+    "should be, make it part of 'prompt', or pass --columns 'prompt={field}'."
+)
+_PARTED = (
+    "{count} pair(s) share only their system text, so their requests count as parts of the "
+    "responses (first: {where}). Give both conversations one request."
+)
 
 _log = logging.getLogger(__name__)
 
@@ -44,34 +57,34 @@ def read_pairs(rows: Sequence[tuple[Row, str | int]], as_chat: bool) -> list[Pai
     Either every row has a rejected response, or none has.
     """
     paired = any("rejected" in row.fields for row, _ in rows)
-    pairs = [_read_pair(row, row_id, as_chat, paired) for row, row_id in rows]
-    _warn_of_misreadings([(row, pair) for (row, _), pair in zip(rows, pairs, strict=True)])
+    pairs, misread = [read_pair(*each, as_chat, paired) for each in rows], Misreadings()
+    for (row, _), pair in zip(rows, pairs, strict=True):
+        misread.note(row, pair)
+    misread.warn()
     return pairs
 
 
-def _warn_of_misreadings(read: Sequence[tuple[Row, Pair]]) -> None:
-    if unused := [pair.where for row, pair in read if _prompt_unused(row, pair)]:
-        _log.warning(
-            "%d row(s) have a prompt that is in no turn of their conversation (first: %s). The "
-            "conversation is used. To add the prompt to it, write the prompt as messages.",
-            len(unused),
-            unused[0],
-        )
-    elif unread := [(name, pair.where) for row, pair in read if (name := _unread_field(row, pair))]:
-        _log.warning(
-            "%d row(s) have a field, %r, that the model is not shown (first: %s). If it should be, "
-            "make it part of 'prompt', or pass --columns 'prompt=%s'.",
-            *(len(unread), *unread[0], unread[0][0]),
-        )
-    if parted := [pair.where for _, pair in read if _parts_at_request(pair)]:
-        _log.warning(
-            "%d pair(s) share only their system text, so their requests count as parts of the "
-            "responses (first: %s). Give both conversations one request.",
-            *(len(parted), parted[0]),
-        )
+class Misreadings:
+    """Counts the rows that may not have been read as they were meant."""
+
+    def __init__(self) -> None:
+        self._counts: collections.Counter[str] = collections.Counter()
+        self._firsts: dict[str, dict[str, str]] = {}
+
+    def note(self, row: Row, pair: Pair) -> None:
+        found = {_UNUSED: _prompt_unused(row, pair), _PARTED: _parts_at_request(pair)}
+        found[_UNREAD] = bool(field := _unread_field(row, pair))
+        for warning in filter(found.get, found):
+            self._counts[warning] += 1
+            self._firsts.setdefault(warning, {"where": pair.where, "field": field})
+
+    def warn(self) -> None:
+        for warning in (_UNUSED if self._counts[_UNUSED] else _UNREAD, _PARTED):
+            if count := self._counts[warning]:
+                _log.warning("%s", warning.format(count=count, **self._firsts[warning]))
 
 
-def _read_pair(row: Row, row_id: str | int, as_chat: bool, paired: bool) -> Pair:
+def read_pair(row: Row, row_id: str | int, as_chat: bool, paired: bool) -> Pair:
     name = response_field(row) or "chosen"
     if not paired:
         _refuse_undesirable(row)
@@ -233,7 +246,7 @@ def _prompt_unused(row: Row, pair: Pair) -> bool:
 
 def _unread_field(row: Row, pair: Pair) -> str:
     """One that looks like a part of the prompt, and is not in it."""
-    if not pair.prompt:  # The row is left out.
+    if not pair.prompt or row.fields.keys().isdisjoint(_PROMPT_LIKE):
         return ""
     shown = [turn["content"].strip() for turn in _as_messages(pair.prompt)]
     for name in _PROMPT_LIKE:

@@ -146,13 +146,26 @@ def read_rows(
         columns: From some of those names to the ones in the source.
         strict: Whether a row must have the columns that `columns` names.
     """
-    if unknown := sorted(set(columns) - set(known)):
-        raise UserError(f"--columns: {unknown[0]!r} is none of {', '.join(sorted(known))}.")
+    check_columns(columns, known)
     theirs = {name for names in columns.values() for name in names}
     # Numbers count the columns of a file with no header; from 0, they are pandas' own header.
-    numbered, raw = any(map(str.isdigit, theirs)) and "0" not in theirs, None
+    numbered, row = any(map(str.isdigit, theirs)) and "0" not in theirs, None
     outermost = {name.partition(".")[0] for name in theirs}
-    for where, raw in _raw_rows(unsliced(source), {*known, *theirs, *outermost}, numbered):
+    raw = _raw_rows(unsliced(source), {*known, *theirs, *outermost}, numbered)
+    for row in named_rows(raw, columns, strict):
+        yield row
+    if row is None:
+        raise UserError(f"{source} has no rows. Give a file with at least one.")
+
+
+def check_columns(columns: Columns, known: Collection[str]) -> None:
+    if unknown := sorted(set(columns) - set(known)):
+        raise UserError(f"--columns: {unknown[0]!r} is none of {', '.join(sorted(known))}.")
+
+
+def named_rows(rows: Iterable[tuple[str, Any]], columns: Columns, strict: bool) -> Iterator[Row]:
+    """From raw rows, each after its place."""
+    for where, raw in rows:
         if not isinstance(raw, dict):
             raise UserError(f'{where}: not an object with named fields. Write {{"name": ...}}.')
         fields = dict(zip(map(field_name, raw), raw.values(), strict=True))
@@ -163,8 +176,6 @@ def read_rows(
         if None in fields.values():
             fields = {name: value for name, value in fields.items() if value is not None}
         yield Row(where, fields, raw)
-    if raw is None:
-        raise UserError(f"{source} has no rows. Give a file with at least one.")
 
 
 def _raw_rows(source: Source, names: set[str], numbered: bool) -> Iterator[tuple[str, Any]]:

@@ -20,8 +20,11 @@ def read_records(source: Source, options: DataOptions) -> Records:
 
 def source_rows(source: Source, options: DataOptions, also: Collection[str] = ()) -> list[Row]:
     """Of the whole source. `also` names further fields that the caller reads."""
-    known = {"id", *also} | pairs.FIELDS | QuestionReader(options).fields
-    return list(read_rows(source, known, parse_columns(options.columns)))
+    return list(read_rows(source, {*also, *known_fields(options)}, parse_columns(options.columns)))
+
+
+def known_fields(options: DataOptions) -> set[str]:
+    return {"id"} | pairs.FIELDS | QuestionReader(options).fields
 
 
 def to_records(rows: Sequence[Row], options: DataOptions, cape: bool = False) -> Records:

@@ -9,7 +9,7 @@ import functools
 import json
 import logging
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -46,10 +46,7 @@ def read_source(source: Source, names: set[str], numbered: bool) -> Iterator[tup
     if isinstance(source, InMemory):
         yield from ((f"{source}, row {n}", row) for n, row in enumerate(source.rows, 1))
         return
-    path, split = files.local_path(source), ""
-    if not path.exists() and ":" in source:
-        name, _, split = source.rpartition(":")
-        path = files.local_path(name)
+    path, split = path_and_split(source)
     if split and path.is_file() and path.suffix.lower() in (*_TABLES, *_JSON):
         _log.warning(
             "%s is one file, so ':%s' picks nothing and all of it is read. For some of its rows, "
@@ -57,21 +54,37 @@ def read_source(source: Source, names: set[str], numbered: bool) -> Iterator[tup
             *(path, split),
         )
     if path.is_file() and path.suffix.lower() in {*_TABLES, *_JSON} - {".json"}:
-        _check_lines(path)
-    if path.is_dir() and not is_saved_dataset(path):
+        check_lines(path)
+    if is_dataset(path):
+        for number, row in enumerate(load_dataset(path, split), 1):
+            yield f"{source}, row {number}", row
+    elif path.is_dir():
         for file in files_in(path, split, SUFFIXES):
             yield from read_source(str(file), names, numbered)
-    elif path.is_file() and path.suffix.lower() in _TABLES:
-        yield from read_table(path, names, numbered)
-    elif path.is_file() and path.suffix.lower() in _JSON:
-        yield from _read_json(path)
-    elif path.is_file() and path.suffix.lower() not in _ARROW:
-        raise UserError(f"{path}: unknown format. Use {', '.join(SUFFIXES)}.")
-    elif not path.exists() and (path.suffix.lower() in SUFFIXES or path.is_absolute()):
+    elif not path.is_file():
         raise UserError(f"{path} does not exist. Check the path.")
+    elif path.suffix.lower() in _TABLES:
+        yield from read_table(path, names, numbered)
+    elif path.suffix.lower() in _JSON:
+        yield from _read_json(path)
     else:
-        for number, row in enumerate(_load_dataset(path, split), 1):
-            yield f"{source}, row {number}", row
+        raise UserError(f"{path}: unknown format. Use {', '.join(SUFFIXES)}.")
+
+
+def path_and_split(source: str) -> tuple[Path, str]:
+    if (path := files.local_path(source)).exists() or ":" not in source:
+        return path, ""
+    name, _, split = source.rpartition(":")
+    return files.local_path(name), split
+
+
+def is_dataset(path: Path) -> bool:
+    """Whether it is for `datasets` to read: a file of Arrow's, a saved folder or a Hub name."""
+    if path.is_dir():
+        return is_saved_dataset(path)
+    if path.is_file():
+        return path.suffix.lower() in _ARROW
+    return path.exists() or not (path.suffix.lower() in SUFFIXES or path.is_absolute())
 
 
 def is_saved_dataset(path: Path) -> bool:
@@ -79,7 +92,7 @@ def is_saved_dataset(path: Path) -> bool:
     return any((path / name).exists() for name in ("state.json", "dataset_dict.json"))
 
 
-def _check_lines(path: Path) -> None:
+def check_lines(path: Path) -> None:
     """Before the file is held in memory. Not for a .json file, which is often one long line."""
     with path.open(encoding="utf-8", errors="replace") as stream:
         lengths = map(len, iter(functools.partial(stream.readline, MAX_LINE_CHARACTERS + 2), ""))
@@ -91,7 +104,7 @@ def _check_lines(path: Path) -> None:
                 )
 
 
-def _load_dataset(path: Path, split: str) -> Iterable[dict[str, Any]]:
+def load_dataset(path: Path, split: str) -> Any:
     import datasets  # Slow to import, and most runs read JSON.
 
     try:
@@ -118,6 +131,10 @@ def _load_dataset(path: Path, split: str) -> Iterable[dict[str, Any]]:
     raise UserError(f"{path} has the splits {', '.join(loaded)}. Name one, as in {path}:SPLIT.")
 
 
+def not_json(where: str, error: Exception) -> UserError:
+    return UserError(f"{where}: not valid JSON ({error}). Correct or remove that row.")
+
+
 def _read_json(path: Path) -> Iterator[tuple[str, Any]]:
     """Values one after another, as in JSON Lines; an array at the top holds rows too."""
     text, decoder, gap = files.read_text(path), json.JSONDecoder(), re.compile(r"\s*")
@@ -127,9 +144,7 @@ def _read_json(path: Path) -> Iterator[tuple[str, Any]]:
         try:
             value, end = decoder.raw_decode(text, start)
         except (ValueError, RecursionError) as error:
-            raise UserError(
-                f"{path}, line {line}: not valid JSON ({error}). Correct or remove that row."
-            ) from None
+            raise not_json(f"{path}, line {line}", error) from None
         if isinstance(value, list):
             yield from ((f"{path}, row {number}", row) for number, row in enumerate(value, 1))
         else:

@@ -23,6 +23,7 @@ from catto_jax.models.head import head_stats
 from catto_jax.models.sharding import shard_count
 from catto_jax.models.spec import ModelSpec
 from catto_jax.options import TrainOptions
+from catto_jax.runtime import hosts
 from catto_jax.training.step import compiled_gradients
 from catto_jax.training.unpacking import tabulate
 
@@ -109,7 +110,8 @@ def of_sampling(spec: ModelSpec) -> float:
         for each in samples
     ]
     sequences, logps = map(np.stack, zip(*drawn, strict=True))
-    wanted = jax.jit(plain.last_logps, static_argnums=(0, 3))(spec, weights, sequences, _RESPONSE)
+    plainly = jax.jit(plain.last_logps, static_argnums=(0, 3))
+    wanted = hosts.to_numpy(plainly(spec, weights, sequences, _RESPONSE))
     return float(_largest([logps - wanted.mean()], [wanted - wanted.mean()]))
 
 

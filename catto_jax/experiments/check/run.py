@@ -30,8 +30,7 @@ def check(options: CheckOptions) -> dict[str, Any]:
     """Writes the result, and then raises if a test failed."""
     with hosts.sharing_errors():
         output, spec = files.output_file(options.output), _spec(options)
-    alone = jax.process_count() == 1  # Several processes cannot sample.
-    tests = _tests(_first_layers(spec), with_sampling=alone)
+    tests = _tests(_first_layers(spec))
     failed = [name for name, each in tests.items() if not each["passed"]]
     result: dict[str, Any] = {
         "output": str(output),
@@ -59,9 +58,8 @@ def check(options: CheckOptions) -> dict[str, Any]:
     _log.info("Timing updates.")
     row_length = options.row_length or (512 if spec.on_cpu else 4096)
     result["training"] = speed.of_training(spec, row_length, options.peak_tflops)
-    if alone:
-        _log.info("Timing samples.")
-        result["sampling"] = speed.of_sampling(spec)
+    _log.info("Timing samples.")
+    result["sampling"] = speed.of_sampling(spec)
     save()
     return result
 
@@ -101,9 +99,9 @@ def _first_layers(spec: ModelSpec) -> ModelSpec:
     return dataclasses.replace(spec, architecture=short)
 
 
-def _tests(spec: ModelSpec, with_sampling: bool) -> dict[str, dict[str, Any]]:
+def _tests(spec: ModelSpec) -> dict[str, dict[str, Any]]:
     tests = {"attention": gaps.of_attention, "head": gaps.of_head, "update": gaps.of_update}
-    tests |= {"sampling": gaps.of_sampling} if with_sampling else {}
+    tests |= {"sampling": gaps.of_sampling}
     found: dict[str, dict[str, Any]] = {}
     for name, test in tests.items():
         _log.info("Testing: %s.", name)

@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from catto_jax.data.records import Pair, Question
 from catto_jax.experiments.sweep.grid import Run
@@ -80,9 +80,8 @@ class Reading(NamedTuple):
             has_rejected=any(
                 not isinstance(rows[0], Pair) or rows[0].rejected is not None for rows in sets
             ),
-            draws_wrong_options=any(
-                isinstance(row, Question) and len(row.replies) > 2 for row in records
-            ),
+            draws_wrong_options=isinstance(records[0], Question)
+            and any(len(cast(Question, row).replies) > 2 for row in records),
             dtype=inputs.spec.dtype,
             context=architecture.context_length,
             layers=architecture.layers,

@@ -16,7 +16,7 @@ from catto_jax.experiments.table.sets import about, question_sets
 from catto_jax.inference.loading import LanguageModel
 from catto_jax.options import ModelOptions, TableOptions
 from catto_jax.reports.model_table import Result
-from catto_jax.runtime import files, folders
+from catto_jax.runtime import files, folders, hosts
 from catto_jax.runtime.errors import OUT_OF_MEMORY, UserError
 
 # Part of each cell's key. Raise it when the same model and set would give other predictions.
@@ -26,13 +26,18 @@ _log = logging.getLogger(__name__)
 
 
 def table(options: TableOptions) -> dict[str, Any]:
-    models, sets = named_models(options.models), question_sets(options)
-    with folders.claimed(options.output_dir, "table") as folder:
+    """Of several processes, all ask the models. Only the leader has the files, and a result."""
+    with hosts.sharing_errors():
+        models, sets = named_models(options.models), question_sets(options)
+    folder = files.local_path(options.output_dir)
+    with hosts.held_by_leader(folders.claimed(options.output_dir, "table")):
         cells = {}
         for number, (name, source) in enumerate(models.items(), 1):
             _log.info("Model %d of %d: %s", number, len(models), name)
             cells[name] = _predict_all(source, sets, folder, options)
             gc.collect()  # Frees its weights before the next model's are read.
+        if not hosts.is_leader():
+            return {}
         _log.info("Measuring.")
         rows = figures.with_averages(_measure_all(cells, options), options.ks)
         summary = results.write_all(folder, rows, about(sets), options)
@@ -48,9 +53,10 @@ def _predict_all(
     """By set, the file of the model's predictions, or why there is none."""
     with contextlib.ExitStack() as held:
         try:
-            place = held.enter_context(model_source(source, folder))
-            model = LanguageModel(options.as_(ModelOptions, model=place))
-            identity = _identity(model)
+            with hosts.sharing_errors():
+                place = held.enter_context(model_source(source, folder))
+                model = LanguageModel(options.as_(ModelOptions, model=place))
+                identity = _identity(model)
         except (UserError, RuntimeError, OSError) as error:
             return dict.fromkeys(sets, _reason(error, source))
         cells: dict[str, Path | str] = {}
@@ -70,7 +76,7 @@ def _identity(model: LanguageModel) -> tuple[object, ...]:
 
 def _predict(model: LanguageModel, questions: EvaluationSet, path: Path) -> Path:
     """The weights are read for the first cell that needs them."""
-    if path.exists():
+    if hosts.on_leader(path.exists):
         _log.info("%s: reusing its predictions.", questions.name)
         return path
     _log.info("%s: asking its %d questions.", questions.name, len(questions.content.records))

@@ -7,6 +7,8 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+import jax
+
 from catto_jax.options import ExportOptions
 from catto_jax.runtime import files
 from catto_jax.runtime.errors import UserError
@@ -40,14 +42,15 @@ def model_source(source: str, scratch: Path) -> Iterator[str]:
     record, saved = folder.record(), folder.saved_step
     exported = record and record.options.save_model and folder.model.exists()
     if exported and (folder.report.exists() or not saved):  # The report is written last.
-        with files.on_disk(folder.model) as local:
-            yield str(local)
+        yield str(folder.model)
         return
     if not record or saved != record.options.max_steps:
         raise UserError(
             f"{source} is a run that has not finished, or that kept neither its model nor its last "
             "checkpoint. Finish it, or name a folder from `catto export`."
         )
+    if jax.process_count() > 1:
+        raise UserError(f"{source} saved no model. Name a folder from `catto export`.")
     with tempfile.TemporaryDirectory(".partial", ".model.", scratch) as temporary:
         output = str(Path(temporary, "model"))
         export(ExportOptions(run_dir=source, output=output))

@@ -1,0 +1,184 @@
+"""Pairs that are too many to hold: checked once, then read and tokenised as they are needed."""
+
+import functools
+import hashlib
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import UInt64
+
+from catto_jax.data import examples
+from catto_jax.data.packing import Example
+from catto_jax.data.readers import pairs
+from catto_jax.data.readers.on_disk import OnDisk, on_disk
+from catto_jax.data.readers.rows import Row, check_columns, named_rows, parse_columns
+from catto_jax.data.readers.slices import row_numbers
+from catto_jax.data.readers.sources import holds_responses, known_fields
+from catto_jax.data.readers.storage import Source
+from catto_jax.data.records import OpenQuestion, Pair, Question, prompt_identity
+from catto_jax.data.tokens import Encoder
+from catto_jax.options import DataOptions
+from catto_jax.runtime import caches, files, hosts
+from catto_jax.runtime.errors import UserError
+from catto_jax.runtime.progress import progress
+
+MANY = 100_000  # Rows.
+REFUSED = "left out, the tokenizer or its chat template refuses the text"
+
+_CACHE_VERSION = 1  # Raise it whenever the same file would give other records.
+_CHUNK = 1024
+_STAND_INS_TRIED = 1000
+
+_log = logging.getLogger(__name__)
+
+
+class StreamedRecords(Sequence[Pair]):
+    """The first rows decide whether there are rejected responses."""
+
+    def __init__(self, source: Source, stored: OnDisk, options: DataOptions) -> None:
+        self.source, self._stored, self._options = str(source), stored, options
+        self._columns = parse_columns(options.columns)
+        check_columns(self._columns, known_fields(options))
+        self._numbers = np.array(row_numbers(source, stored.rows))
+        self._paired = any("rejected" in row.fields for row in self._rows(0, _CHUNK))
+        self._hashes: caches.Arrays = {}
+
+    @classmethod
+    def of(cls, source: Source, options: DataOptions, least: int) -> "StreamedRecords | None":
+        """None unless the source has at least so many pairs, in a form that is read by number."""
+        if not (stored := on_disk(source)) or stored.rows < max(least, 1):
+            return None
+        records = cls(source, stored, options)
+        is_pairs = holds_responses(next(records._rows(0, 1)), options)
+        return records if is_pairs and len(records) >= least else None
+
+    def __len__(self) -> int:
+        return len(self._numbers)
+
+    def __getitem__(self, index: Any) -> Any:
+        place = range(len(self))[index]
+        return self._pair(next(self._rows(place, place + 1)))
+
+    def __repr__(self) -> str:
+        """Changes with the files and with how they are read, so it serves for a hash."""
+        return self._key
+
+    def check(self, cache: Path | None) -> None:
+        """Reads every row, so that no bad one ends a run days later. Each process takes a share."""
+        hosts.require_alike({"The training data's hash": self._key})
+        path = cache and cache / "rows" / f"{self._key}{caches.SUFFIX}"
+        found = caches.load(path) if path and hosts.is_leader() else None
+        self._hashes = caches.from_leader(found or {})
+        if self._hashes:
+            return
+        ends = np.linspace(0, len(self), jax.process_count() + 1).astype(int)
+        own = self._hashed(*ends[jax.process_index() :][:2])
+        shares = [np.frombuffer(each, "<u8") for each in hosts.gather_bytes(own.tobytes())]
+        prompts, contents = np.concatenate(shares).reshape(-1, 2).T
+        whole = np.frombuffer(hashlib.sha256(contents.tobytes()).digest(), np.uint8)
+        self._hashes = {"prompts": np.sort(prompts), "content": whole}
+        if path and hosts.is_leader():
+            caches.save(path.parent, path.stem, self._hashes)
+
+    @property
+    def content(self) -> str:
+        """A hash of the checked pairs in their order, whatever kind of file holds them."""
+        return self._hashes["content"].tobytes().hex()
+
+    def has_prompt_of(self, record: Pair | Question | OpenQuestion) -> bool:
+        prompts, own = self._hashes["prompts"], np.uint64(_hash(prompt_identity(record)))
+        return bool(prompts[np.searchsorted(prompts, own) % len(prompts)] == own)
+
+    @functools.cached_property
+    def _key(self) -> str:
+        hashes = list(map(files.sha256, self._stored.files))
+        taken = hashlib.sha256(self._numbers.astype("<i8").tobytes()).hexdigest()
+        reading = self._options.columns, self._options.as_chat
+        return files.digest(_CACHE_VERSION, hashes, taken, reading)
+
+    def _hashed(self, start: int, stop: int) -> UInt64[np.ndarray, "rows 2"]:
+        """Each row's prompt, and all of it."""
+        hashes, misread = np.empty((stop - start, 2), "<u8"), pairs.Misreadings()
+        with progress("checking", stop - start) as advance:
+            for first in range(start, stop, _CHUNK):
+                last = min(first + _CHUNK, stop)
+                for i, row in enumerate(self._rows(first, last), first - start):
+                    misread.note(row, pair := self._pair(row))
+                    hashes[i] = _hash(prompt_identity(pair)), _hash(repr(pair))
+                advance(last - first)
+        misread.warn()
+        return hashes
+
+    def _rows(self, start: int, stop: int) -> Iterator[Row]:
+        raw = self._stored.take(self._numbers[start:stop].tolist())
+        return named_rows(raw, self._columns, strict=True)
+
+    def _pair(self, row: Row) -> Pair:
+        if "rejected" in row.fields and not self._paired:
+            raise row.fault("a 'rejected' response, which the first rows lack. Give all rows one.")
+        return pairs.read_pair(row, "", self._options.as_chat, self._paired)
+
+
+class StreamedExamples(Sequence[Example]):
+    """An example for each row, since an order cannot skip rows that it has not seen.
+
+    In the place of a row that cannot be trained on stands one that its number draws.
+    """
+
+    def __init__(
+        self,
+        records: StreamedRecords,
+        encoder: Encoder,
+        max_length: int,
+        check_tokens: Callable[[Sequence[Example]], None],
+    ) -> None:
+        self._records, self._encoder, self._check_tokens = records, encoder, check_tokens
+        self._max_length, self._seen = max_length, np.zeros(len(records), bool)
+        self.tally = examples.Tally(records.source, 0)  # Of the rows that have been read.
+
+    @property
+    def fingerprint(self) -> str:
+        return files.digest(self._records.content, self._encoder.fingerprint, self._max_length)
+
+    @property
+    def longest(self) -> Example:
+        """As long as any can be."""
+        responses = range(len(self._records[0].responses))
+        whole = (np.full(self._max_length - 1, token, np.int32) for token in responses)
+        return Example(np.zeros(1, np.int32), tuple(whole))
+
+    def __len__(self) -> int:
+        return len(self._records)
+
+    def __getitem__(self, index: Any) -> Any:
+        if example := self._usable(index):
+            return example
+        for other in np.random.RandomState(index).randint(len(self), size=_STAND_INS_TRIED):
+            if example := self._usable(other):
+                return example
+        raise UserError(f"{self.tally} {examples.TOO_FEW}")
+
+    def _usable(self, index: int) -> Example | None:
+        (exchange,) = examples.as_pairs([self._records[index]], seed=0)
+        try:
+            (whole,) = examples.uncut_pairs([exchange], self._encoder, self._encoder.encode)
+        except UserError:
+            whole = REFUSED
+        example, note = examples.cut_pair(exchange, whole, self._max_length)
+        self._check_tokens([example] if example else [])
+        if not self._seen[index]:
+            self._seen[index] = True
+            self.tally.rows += 1
+            if note and note not in self.tally.places and hosts.is_leader():
+                _log.warning("%s: %s. More such rows are counted.", exchange.where, note)
+            if note:
+                self.tally.note(note, exchange.where)
+        return example
+
+
+def _hash(text: str) -> int:
+    return int.from_bytes(hashlib.sha256(text.encode()).digest()[:8], "little")

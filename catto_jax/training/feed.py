@@ -1,0 +1,82 @@
+"""A run's training pairs: all tokenised at the start or, if they are many, streamed."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import jax
+
+from catto_jax.data.examples import Tally, usable_pairs
+from catto_jax.data.order import Order
+from catto_jax.data.packing import Example, fingerprint
+from catto_jax.data.readers.sources import Records, read_records
+from catto_jax.data.readers.storage import Source
+from catto_jax.data.streaming import MANY, StreamedExamples, StreamedRecords
+from catto_jax.inference.batching import TRIAL_GROUPS
+from catto_jax.inference.loading import LanguageModel
+from catto_jax.options import TrainOptions
+from catto_jax.runtime import files, hosts
+from catto_jax.runtime.errors import UserError
+from catto_jax.training.folder import Record
+
+_STREAMED = "streamed:"  # Opens the fingerprint of such a run's tokens.
+
+
+def training_records(source: Source, options: TrainOptions, old: Record | None) -> Records:
+    """A run that has begun is read as it was, since the two ways give other updates."""
+    way = options.stream
+    if old:
+        way = "always" if str(old.fingerprints.get("tokens")).startswith(_STREAMED) else "never"
+    needs_all = options.held_out_share or options.cache_states or options.rcft_steps
+    least = MANY if way == "auto" else 1
+    if way != "never" and not needs_all and (found := StreamedRecords.of(source, options, least)):
+        return found
+    if way == "always":
+        raise UserError(
+            f"{source} cannot be streamed. That takes pairs in one JSON Lines, Parquet or Arrow "
+            "file or in a data set, and no --held_out_share, --cache_states or --rcft_steps."
+        )
+    return read_records(source, options)
+
+
+class Feed(NamedTuple):
+    order: Order
+    tally: Tally  # If they are streamed, it grows as rows are read.
+    fingerprint: str
+
+    @classmethod
+    def of(
+        cls,
+        source: Source,
+        records: Records,
+        model: LanguageModel,
+        limit: int,
+        cache: Path | None,
+        options: TrainOptions,
+    ) -> "Feed":
+        pairs: Sequence[Example]
+        if isinstance(records, StreamedRecords):
+            records.check(cache)
+            pairs = streamed = StreamedExamples(records, model.encoder, limit, model.check_tokens)
+            tally, tokens = streamed.tally, _STREAMED + streamed.fingerprint
+        else:
+            if jax.process_count() > 1:  # Each tokenises a share, so all must hold the same text.
+                hosts.require_alike({"The training data's hash": files.digest(records)})
+            pairs, tally = usable_pairs(
+                str(source), records, model.encoder, limit, cache, options.seed
+            )
+            model.check_tokens(pairs)
+            tokens = fingerprint(pairs)
+        order = Order(pairs, options.batch_size, options.seed if options.shuffle else None)
+        return cls(order, tally, tokens)
+
+    @property
+    def streams(self) -> bool:
+        return isinstance(self.order.examples, StreamedExamples)
+
+    def groups(self) -> list[list[Example]]:
+        """Updates whose shape fits every pair, however long the run is."""
+        pairs, steps = self.order.examples, range(1, self.order.steps_to_see_all + 1)
+        if isinstance(pairs, StreamedExamples):
+            return [*map(self.order.batch, steps[:TRIAL_GROUPS]), [pairs.longest]]
+        return list(map(self.order.batch, steps))
