@@ -19,6 +19,7 @@ REQUIRED = {
     "local": [],
     "tpu_vm": [*POD, "--runtime_version=r", "--poll_seconds=0"],
     "xpk": [*POD, "--cluster=c", "--image=i"],
+    "jobset": ["--name=pod", "--image=i", "--accelerator=tpu7x", "--topology=2x2x4"],
     "slurm": ["--gpus_per_node=2", "--time=60"],
 }
 

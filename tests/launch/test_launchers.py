@@ -5,6 +5,7 @@ import re
 import signal
 
 import pytest
+import yaml
 
 LAUNCHERS = ["local", "tpu_vm", "xpk", "slurm"]
 TOKEN = "hf_not_a_real_token"
@@ -37,7 +38,7 @@ def test_flags_reach_catto_byte_for_byte(stage, launcher):
     assert not [*stage.root.glob("tmp/*"), *stage.work.iterdir()]
 
 
-@pytest.mark.parametrize("launcher", LAUNCHERS)
+@pytest.mark.parametrize("launcher", [*LAUNCHERS, "jobset"])
 def test_dry_run_needs_no_tool_and_hides_the_token(stage, launcher):
     stage.environment |= {"HF_TOKEN": TOKEN, "PATH": str(stage.root / "bin")}
     assert stage.run(launcher, "--dry_run") == 0
@@ -47,7 +48,7 @@ def test_dry_run_needs_no_tool_and_hides_the_token(stage, launcher):
     assert not [*stage.root.glob("tmp/*"), *stage.work.iterdir()]
 
 
-@pytest.mark.parametrize("launcher", LAUNCHERS)
+@pytest.mark.parametrize("launcher", [*LAUNCHERS, "jobset"])
 def test_help_lists_every_option(stage, launcher):
     assert stage.run(launcher, "--help") == 0
     own = re.search(r'parse_options "(.*?)"', stage.read(f"the project/launch/{launcher}.sh"))[1]
@@ -221,6 +222,39 @@ def test_xpk_asks_for_restarts_and_lets_sigterm_reach_catto(stage):
     container.terminate()
     assert container.wait(60) == 143
     assert stage.calls("saved") == ["1-0"]
+
+
+def test_a_jobset_has_a_pod_for_each_host_and_no_token(stage):
+    stage.environment["HF_TOKEN"] = TOKEN
+    stage.write(plan="wait")
+    options = ["--num_slices=3", "--max_restarts=2", "--secret=hub", "--bucket=123"]
+    flags = ["--model=m", "--question_template=$(a): 'b'\n"]
+    assert stage.run("jobset", *options, "--extra=--namespace=n", flags=flags) == 0
+    assert stage.words("kubectl.arguments") == ["apply", "--namespace=n", "-f", "-"]
+    assert TOKEN not in stage.read("manifest")
+    spec = yaml.safe_load(stage.read("manifest"))["spec"]
+    (slices,) = spec["replicatedJobs"]
+    job = slices["template"]["spec"]
+    assert (slices["replicas"], job["parallelism"], job["completions"]) == (3, 4, 4)
+    assert spec["failurePolicy"]["maxRestarts"] == 2
+    pod = job["template"]["spec"]
+    assert job["template"]["metadata"]["annotations"] == {"gke-gcsfuse/volumes": "true"}
+    assert pod["volumes"][0]["csi"]["volumeAttributes"]["bucketName"] == "123"
+    (container,) = pod["containers"]
+    assert container["envFrom"] == [{"secretRef": {"name": "hub"}}]
+
+    shell, script, word = container["command"]
+    process = stage.spawn(shell, stage.root / "the project" / script, word)
+    stage.wait_for("1-0")
+    process.terminate()
+    assert process.wait(60) == 143 and stage.calls("saved") == ["1-0"]
+    assert stage.words("calls/1-0/arguments") == ["train", *flags, "--detect_cluster"]
+
+
+@pytest.mark.parametrize("option", ["--name=a'b", "--topology=4", "--chips_per_host=3"])
+def test_a_jobset_that_cannot_be_is_not_submitted(stage, option):
+    assert stage.run("jobset", option) == 1 and option.partition("=")[0] in stage.read("output")
+    assert not stage.read("manifest")
 
 
 @pytest.mark.parametrize("cancelled", [False, True])
