@@ -8,7 +8,15 @@ from catto_jax.options.inputs import AnswerOptions, ModelOptions, QuestionOption
 from catto_jax.options.training import TuningOptions
 from catto_jax.runtime.errors import UserError
 
-BASELINES = ("temperature", "p_ik", "self_consistency", "elicitation", "daca", "label_smoothing")
+BASELINES = (
+    "temperature",
+    "platt",
+    "p_ik",
+    "self_consistency",
+    "elicitation",
+    "daca",
+    "label_smoothing",
+)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -57,7 +65,7 @@ class LitcabOptions(MethodOptions, AnswerOptions, ModelOptions):
     greedy_right_only: bool = option(
         False, "Fit the layer only to questions whose greedy answer is right."
     )
-    fit_temperature: bool = option(False, "Give the layer a temperature too.")
+    platt: bool = option(False, "Follow the layer with Platt scaling, saved as calibrator.json.")
     loss: str = option(
         "margin",
         "The paper's, on confidences; or its code's, on cross-entropies.",

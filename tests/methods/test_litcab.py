@@ -2,6 +2,7 @@ import jax
 import numpy as np
 import pytest
 import scipy.special
+from catto_jax.methods.litcab.levels import with_temperature
 
 import catto_jax
 from catto_jax.data.packing import Example
@@ -11,7 +12,6 @@ from catto_jax.inference.rescoring import Rescorer
 from catto_jax.inference.responses import Responses
 from catto_jax.methods.litcab.fitting import Answer, Head
 from catto_jax.methods.litcab.graded_states import Answered, States
-from catto_jax.methods.litcab.temperature import with_temperature
 from catto_jax.models import litcab
 from catto_jax.options import AnswerOptions, LitcabOptions
 from catto_jax.predictions.grading import Grader
@@ -178,14 +178,16 @@ def test_answers_that_share_a_pass_get_their_own_states(model, tmp_path):
     assert counts == {"used": 1, "with_gold_as_right": 0, "no_wrong_sample": 0, "greedy_wrong": 2}
 
 
-def test_a_saved_layer_holds_its_temperature(catto, flags, tmp_path, monkeypatch):
-    flags |= {"tied": True, "rank": 2, "greedy_right_only": True, "fit_temperature": True}
+def test_the_saved_layer_and_map_give_the_same_confidences(catto, flags, tmp_path, monkeypatch):
+    flags |= {"tied": True, "rank": 2, "greedy_right_only": True, "platt": True}
     result = catto("litcab", **flags, baselines="none", num_train_epochs=1)
     assert result["after"]["top_brier"] < result["before"]["top_brier"] - 0.01
     using = {"model": flags["model"], "dtype": "float32", "temperature": 0, "max_new_tokens": 4}
     using |= {"data": flags["eval_data"], "output": tmp_path / "out.jsonl"}
+    using["calibrator"] = flags["output_dir"] / "calibrator.json"
     catto("generate", **using, litcab=flags["output_dir"])
     after = confidences(flags["output_dir"] / "after.jsonl")
     assert confidences(using["output"]) == pytest.approx(after, abs=1e-4)
+    assert "fitted on" not in catto.log
     monkeypatch.setattr("catto_jax.predictions.grading._is_phrase", lambda *_, **__: False)
     assert "none of the 16 questions has a right greedy" in catto.refusal("litcab", **flags)

@@ -22,7 +22,7 @@ from catto_jax.inference.local_scoring import Scorer
 from catto_jax.inference.responses import Responses, respond
 from catto_jax.methods.litcab.fitting import Head
 from catto_jax.methods.litcab.graded_states import Answered
-from catto_jax.methods.litcab.temperature import with_temperature
+from catto_jax.methods.litcab.levels import mapped, platt_map, with_temperature
 from catto_jax.methods.stages import SFT_ALONE, TextPair, train_stage
 from catto_jax.models.litcab import Layer
 from catto_jax.options import BASELINES, LitcabOptions
@@ -36,6 +36,7 @@ Lines = list[dict[str, Any]]
 NAMES = {
     "temperature": "Temperature scaling",
     "litcab_temperature": "LitCab, then temperature scaling",
+    "platt": "Platt scaling",
     "p_ik": "P(IK)",
     "self_consistency": "Self-consistency",
     "elicitation": "Elicitation",
@@ -116,6 +117,12 @@ def _temperature(context: Context) -> dict[str, Lines]:
         "litcab_temperature": with_temperature(head, context.layer, validation),
     }
     return {k: with_confidence(test, head.confidences(v, test.answers)) for k, v in layers.items()}
+
+
+def _platt(context: Context) -> dict[str, Lines]:
+    own = np.array([line["confidence"] for line in context.test.lines])
+    platt = platt_map(context.training, context.validation)
+    return {"platt": with_confidence(context.test, mapped(platt, own))}
 
 
 def _p_ik(context: Context) -> dict[str, Lines]:
@@ -245,6 +252,7 @@ def _about_answers(answered: Answered, request: str) -> list[OpenQuestion]:
 
 _BASELINES: dict[str, Callable[[Context], dict[str, Lines]]] = {
     "temperature": _temperature,
+    "platt": _platt,
     "p_ik": _p_ik,
     "self_consistency": _self_consistency,
     "elicitation": _elicitation,

@@ -69,7 +69,7 @@ class States:
         return self._answered(found, self._of(self._greedy_examples(found)))
 
     def for_fitting(self, found: Found, greedy_right_only: bool) -> Fitting:
-        wanted = [each for each in found if not greedy_right_only or self._is_right(*each)]
+        wanted = [each for each in found if not greedy_right_only or self.is_right(*each)]
         picks = [pick for each in wanted if (pick := self._pick(*each)).wrong]
         questions, samples = [p.question for p in picks], [p.right + p.wrong for p in picks]
         lacking = [pick.question for pick in picks if not pick.right]
@@ -87,7 +87,7 @@ class States:
         counts |= {"greedy_wrong": len(found) - len(wanted)} if greedy_right_only else {}
         return Fitting(greedy, groups, counts)
 
-    def _is_right(self, question: OpenQuestion, responses: Responses) -> bool:
+    def is_right(self, question: OpenQuestion, responses: Responses) -> bool:
         return bool(self._grader.grade(question, responses.samples["greedy"][0]).correct)
 
     def _greedy_examples(self, found: Found) -> list[Example]:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from catto_jax.calibrators import Calibrator
 from catto_jax.data.readers.open_questions import as_asked, require_answers, train_and_held_out
 from catto_jax.data.records import OpenQuestion
 from catto_jax.inference.decoding import Decoding
@@ -19,11 +20,12 @@ from catto_jax.inference.responses import Responses, respond, sampling, without_
 from catto_jax.methods.litcab import baselines
 from catto_jax.methods.litcab.fitting import Group, Head
 from catto_jax.methods.litcab.graded_states import Answered, States
-from catto_jax.methods.litcab.temperature import with_temperature
+from catto_jax.methods.litcab.levels import mapped, platt_map
 from catto_jax.models import litcab as layers
 from catto_jax.models.decoder import Decoder
 from catto_jax.options import LitcabOptions, flagfile
 from catto_jax.predictions.arrays import outcomes_of_answers
+from catto_jax.predictions.calibrator_files import FittedCalibrator
 from catto_jax.predictions.grading import Grader
 from catto_jax.reports import chance, page, sections
 from catto_jax.reports.summary import Summary, figures, summarize, with_auroc
@@ -50,10 +52,11 @@ def litcab(options: LitcabOptions) -> dict[str, Any]:
         if not fitting:
             raise UserError(f"{options.train_data} has one question. Give some hundreds.")
         sampled, notes = _sample(model, fitting, options, folder, with_samples=True)
-        warnings = _at_chance(sampled, grader)
+        states = States(Rescorer(model), grader, folder / "states")
+        right = np.array([states.is_right(*each) for each in sampled])
+        warnings = chance.of_answers(right, np.array([len(q.options) for q, _ in sampled]))
         for warning in warnings:
             _log.warning("Warning: %s", warning)
-        states = States(Rescorer(model), grader, folder / "states")
         training, groups, counts = states.for_fitting(sampled, options.greedy_right_only)
         if counts.get("greedy_wrong") == len(sampled):
             raise UserError(
@@ -71,9 +74,11 @@ def litcab(options: LitcabOptions) -> dict[str, Any]:
 
         matrix = Decoder(model.spec).bind(model.weights).output_matrix()
         head = Head(model.spec, matrix.astype("float32"))
-        layer, epochs = _layer(head, groups, training, validation, options, model, folder)
-        after = baselines.with_confidence(test, head.confidences(layer, test.answers))
-        methods = {"before": test.lines, "after": after}
+        platt = platt_map(training, validation) if options.platt else None
+        layer, epochs = _layer(head, groups, platt, validation, options, model, folder)
+        _save_map(folder / "calibrator.json", platt, model)
+        after = mapped(platt, head.confidences(layer, test.answers))
+        methods = {"before": test.lines, "after": baselines.with_confidence(test, after)}
         context = baselines.Context(
             model, options, folder, grader, head, layer, training, validation, test
         )
@@ -117,15 +122,10 @@ def _sample(
     return without_skipped(questions, responses)
 
 
-def _at_chance(found: Sequence[tuple[OpenQuestion, Responses]], grader: Grader) -> list[str]:
-    right = [grader.grade(question, own.samples["greedy"][0]).correct for question, own in found]
-    return chance.of_answers(np.array(right), np.array([len(q.options) for q, _ in found]))
-
-
 def _layer(
     head: Head,
     groups: Sequence[Group],
-    training: Answered,
+    platt: Calibrator | None,
     validation: Answered,
     options: LitcabOptions,
     model: LanguageModel,
@@ -138,25 +138,32 @@ def _layer(
     fit = files.digest(
         model.fingerprint,
         [getattr(options, name) for name in settings]
-        + [name for name in ("tied", "fit_temperature") if getattr(options, name)],
+        + ["tied"] * options.tied
+        + ([{name: float(x) for name, x in platt.params.items()}] if platt else []),
         [(answer.tokens.tolist(), float(answer.states[0, 0])) for answer in answers],
         validation.correct.tolist(),
     )
     if layers.describe(path).get("fit") == fit and scores_path.exists():
         return layers.load(str(path), model), files.read_json(scores_path)["validation_brier"]
     best = start = layers.new_layer(model.spec.architecture, options.rank, options.seed)
-    scale = with_temperature(head, {}, training, validation) if options.fit_temperature else {}
     scores: list[float] = []
     for layer, loss in itertools.chain([(start, 0.0)], head.epochs(start, groups, options)):
         if not math.isfinite(loss):
             raise UserError("The layer's loss is not finite. Lower --learning_rate.")
-        confidence = head.confidences(layer | scale, validation.answers)
+        confidence = mapped(platt, head.confidences(layer, validation.answers))
         scores.append(validation.brier(confidence))
         _log.info("Epoch %d: Brier score %.4f on validation.", len(scores) - 1, scores[-1])
-        best = layer | scale if np.argmin(scores) == len(scores) - 1 else best
+        best = layer if np.argmin(scores) == len(scores) - 1 else best
     files.write_json(scores_path, {"format_version": 1, "validation_brier": scores})
     layers.save(path, best, model, fit)
     return best, scores
+
+
+def _save_map(path: Path, platt: Calibrator | None, model: LanguageModel) -> None:
+    files.remove(path)
+    if platt:
+        about = {"models": [model.identity], "form": "confidence"}
+        FittedCalibrator(str(path), platt, about).save(path)
 
 
 def _in_order(questions: Sequence[OpenQuestion], lines: baselines.Lines) -> baselines.Lines:
@@ -176,8 +183,8 @@ def _describe(options: LitcabOptions, counts: dict[str, int], epochs: list[float
     best = int(np.argmin(epochs))
     kept = f"Epoch {best} of {len(epochs) - 1} was best on validation questions"
     if not best:
-        kept += f", so the layer changes nothing{' but the temperature' * options.fit_temperature}"
-        kept += ": try another --learning_rate"
+        kept += ", so the layer changes nothing: try another --learning_rate"
+    kept += ". Platt scaling follows it" * options.platt
     wrong = (
         f", as were {n:,} with a wrong greedy answer" if (n := counts.get("greedy_wrong")) else ""
     )
