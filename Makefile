@@ -5,7 +5,7 @@ VENV ?= .venv
 PEERS ?= .venv-peers
 BIN := $(VENV)/bin
 
-.PHONY: quickstart test test-slow lint plan plans install golden benchmark benchmark-calibration benchmark-generation
+.PHONY: quickstart test test-slow lint plan plans install golden benchmark benchmark-calibration benchmark-generation benchmark-scoring
 
 quickstart: install
 	$(BIN)/catto quickstart --output_dir=runs/quickstart
@@ -51,6 +51,9 @@ benchmark-calibration: install $(PEERS)/installed
 
 benchmark-generation: install $(PEERS)/installed
 	$(BIN)/python benchmarks/generation.py --peer_python=$(PEERS)/bin/python $(ARGS)
+
+benchmark-scoring: install $(PEERS)/installed
+	$(BIN)/python benchmarks/scoring.py --peer_python=$(PEERS)/bin/python $(ARGS)
 
 # dirichletcal needs Python 3.12 or later, so it gets an environment of its own.
 golden: install $(PEERS)/installed

@@ -1,15 +1,8 @@
-"""How training scales: full rows, memory against length, and the start on many pairs.
-
-See docs/speed.md.
-"""
+"""How training scales: full rows, and memory against length. See docs/speed.md."""
 
 import argparse
 import dataclasses
 import json
-import subprocess
-import sys
-import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
@@ -24,7 +17,7 @@ from catto_jax.inference.loading import LanguageModel, open_model
 from catto_jax.options import PlanOptions
 from catto_jax.training.step import compiled_gradients
 
-MAX_LENGTH, MANY_PAIRS = 512, 100_000
+MAX_LENGTH = 512
 
 
 def row_fill(model: LanguageModel, data: Path, options: PlanOptions) -> dict[int, float]:
@@ -58,25 +51,6 @@ def scratch_gb(model: LanguageModel, options: PlanOptions) -> dict[int, float]:
     return {length: of_length(length) for length in (512, 1024, 2048, 4096)}
 
 
-def seconds_to_start(data: Path, model: str) -> float:
-    """Until the command describes its run, which it does just before it reads the weights."""
-    lines = data.read_text(encoding="utf-8").strip().split("\n")
-    with tempfile.TemporaryDirectory() as scratch:
-        with Path(scratch, "pairs.jsonl").open("w") as many:
-            for number in range(MANY_PAIRS):
-                row = json.loads(lines[number % len(lines)])
-                row["prompt"][-1]["content"] += f" ({number})"
-                print(json.dumps(row), file=many)
-        command = [sys.executable, "-m", "catto_jax", "train", f"--model={model}"]
-        command += [f"--train_data={many.name}", f"--output_dir={scratch}/run"]
-        began = time.perf_counter()
-        with subprocess.Popen([*command, "--max_length=512"], stderr=subprocess.PIPE) as child:
-            started = any(b"rows used" in line for line in child.stderr)
-            seconds = time.perf_counter() - began
-            child.kill()
-    return seconds if started else sys.exit("catto train failed")
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True, help="chat pairs, as JSON Lines")
@@ -86,7 +60,6 @@ def main() -> None:
     model = open_model(options)
     result = {"row_fill": row_fill(model, args.data, options)}
     result["scratch_gb"] = scratch_gb(model, options)
-    result["seconds_to_start"] = seconds_to_start(args.data, args.model)
     print(json.dumps(result, indent=1))
 
 

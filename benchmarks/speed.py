@@ -25,8 +25,8 @@ MALLOCS = {
     "keep freed": process.tunables(process.KEEP_FREED),
     "default": "",
 }
-TARGETS = {"bfloat16": {"choice": 5.0, "chat": 3.0}, "float32": {"choice": 4.0, "chat": 2.2}}
-MOST_GB, MOST_TERM_COST = 4.0, 0.03
+TARGETS = {"bfloat16": {"choice": 5.0, "chat": 2.6}, "float32": {"choice": 4.0, "chat": 2.2}}
+MOST_GB, MOST_TERM_COST = 3.5, 0.03
 
 
 @dataclasses.dataclass(frozen=True)

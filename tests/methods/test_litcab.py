@@ -2,7 +2,6 @@ import jax
 import numpy as np
 import pytest
 import scipy.special
-from catto_jax.methods.litcab.levels import with_temperature
 
 import catto_jax
 from catto_jax.data.packing import Example
@@ -12,6 +11,7 @@ from catto_jax.inference.rescoring import Rescorer
 from catto_jax.inference.responses import Responses
 from catto_jax.methods.litcab.fitting import Answer, Head
 from catto_jax.methods.litcab.graded_states import Answered, States
+from catto_jax.methods.litcab.levels import with_temperature
 from catto_jax.models import litcab
 from catto_jax.options import AnswerOptions, LitcabOptions
 from catto_jax.predictions.grading import Grader
