@@ -65,8 +65,10 @@ def prefill(spec: ModelSpec, weights: Weights, prompts: Prompts, batch: Batch) -
     owners = jnp.where(batch.owners < 0, len(prompts.lengths), batch.owners)
 
     def stored(whole: Array, packed: Array) -> Array:
-        found = packed[:, rows[..., None], paths].swapaxes(3, 4).astype(whole.dtype)
-        return whole.at[:, owners].set(found, mode="drop")
+        # As whole numbers: to move bfloat16 values, a CPU would widen the whole cache to float32.
+        bits = jnp.dtype(f"uint{8 * whole.dtype.itemsize}")
+        found = packed.astype(whole.dtype).view(bits)[:, rows[..., None], paths].swapaxes(3, 4)
+        return whole.view(bits).at[:, owners].set(found, mode="drop").view(whole.dtype)
 
     filled = Prompts(
         stored(prompts.keys, keys),
