@@ -37,6 +37,7 @@ NAMES = {
     "temperature": "Temperature scaling",
     "litcab_temperature": "LitCab, then temperature scaling",
     "platt": "Platt scaling",
+    "whole_answer": "Platt scaling of the whole answer's probability",
     "p_ik": "P(IK)",
     "self_consistency": "Self-consistency",
     "elicitation": "Elicitation",
@@ -120,9 +121,11 @@ def _temperature(context: Context) -> dict[str, Lines]:
 
 
 def _platt(context: Context) -> dict[str, Lines]:
-    own = np.array([line["confidence"] for line in context.test.lines])
-    platt = platt_map(context.training, context.validation)
-    return {"platt": with_confidence(context.test, mapped(platt, own))}
+    def scaled(whole: bool) -> Lines:
+        platt = platt_map(context.training, context.validation, whole=whole)
+        return with_confidence(context.test, mapped(platt, context.test.confidence(whole)))
+
+    return {"platt": scaled(False), "whole_answer": scaled(True)}
 
 
 def _p_ik(context: Context) -> dict[str, Lines]:

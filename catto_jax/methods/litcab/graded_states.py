@@ -38,6 +38,11 @@ class Answered:
     def correct(self) -> np.ndarray:
         return np.array([line["correct"] for line in self.lines], int)
 
+    def confidence(self, whole: bool = False) -> Float[np.ndarray, " n"]:
+        """The model's own: the geometric mean of an answer's probabilities, or their product."""
+        means = np.array([line["confidence"] for line in self.lines])
+        return means ** [len(answer.tokens) for answer in self.answers] if whole else means
+
     def brier(self, confidence: Float[np.ndarray, " n"]) -> float:
         scores = metrics.top_brier_score(
             confidence=jnp.asarray(confidence), correct=jnp.asarray(self.correct)

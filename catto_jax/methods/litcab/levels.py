@@ -29,9 +29,9 @@ def with_temperature(head: Head, layer: Layer, *unseen: Answered) -> Layer:
     return scaled(found.x)
 
 
-def platt_map(*answered: Answered) -> calibrators.Calibrator:
+def platt_map(*answered: Answered, whole: bool = False) -> calibrators.Calibrator:
     """Fitted to the model's own confidences: a layer's would flatter its training answers."""
-    confidence = jnp.array([line["confidence"] for each in answered for line in each.lines])
+    confidence = jnp.concatenate([each.confidence(whole) for each in answered])
     correct = jnp.concatenate([each.correct for each in answered])
     return calibrators.fit("platt", confidence, labels=correct)
 
