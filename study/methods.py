@@ -26,7 +26,6 @@ DCA = {
 LITCAB = {
     "before": "The model's own",
     "paper": "The authors' layer and loss",
-    "no_temperature": "The config, less its temperature",
     "after": "**The config**",
 } | NAMES
 

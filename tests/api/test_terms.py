@@ -145,7 +145,7 @@ def test_a_term_of_weight_0_cannot_stop_a_run(loaded, quick):
 
 
 def test_sft_needs_no_reference_and_no_rejected_response(loaded, quick, monkeypatch, tmp_path):
-    monkeypatch.setattr(reference, "forward", None)
+    monkeypatch.setattr(reference, "target_logps", None)
     alone = [{"prompt": row["prompt"], "completion": row["chosen"]} for row in PAIRS]
     keywords = quick | SFT | {"batch_size": 20, "max_steps": 2}
     result = catto_jax.train(loaded, alone, eval_data=alone, **keywords, output_dir=tmp_path / "r")

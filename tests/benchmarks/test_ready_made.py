@@ -56,7 +56,7 @@ def hub(monkeypatch):
         (row,) = (row for name, row in ON_THE_HUB.items() if name[:3] in str(path).lower())
         return [row | {"question": f"S{i}?"} for i in range(9)] if split == "train" else [row]
 
-    monkeypatch.setattr(storage, "_load_dataset", load)
+    monkeypatch.setattr(storage, "load_dataset", load)
     return asked
 
 

@@ -3,19 +3,16 @@
 import json
 from pathlib import Path
 
-import jax
 import numpy as np
 import pytest
 
 import catto_jax
-from catto_jax.api.training import setup_for
 from catto_jax.benchmarks import resolve_sets
 from catto_jax.data.readers.sources import read_records
 from catto_jax.options import TrainOptions
 from catto_jax.runtime.errors import UserError
 from catto_jax.training.eval_sets import prepare_set, split_off_share
 from catto_jax.training.evaluation import stored_results
-from catto_jax.training.job import read_inputs
 
 import tiny
 
@@ -85,13 +82,6 @@ def test_changed_settings_are_measured_anew_and_a_sets_own_limit_skips_rows(run_
     limited = nll(max_length=30)
     assert (limited["n"], limited["skipped"]) == (4, 1)
     assert "skipped" in tiny.read_jsonl(run_flags["output_dir"] / "eval/q/0.jsonl")[-1]
-
-
-def test_several_processes_refuse_open_questions_before_the_model(monkeypatch):
-    monkeypatch.setattr(jax, "process_count", lambda: 2)
-    setup = setup_for("gone", tiny.PAIRS, eval_data={"sums": SUMS})
-    with pytest.raises(UserError, match="'sums' is generated"):
-        read_inputs(setup)
 
 
 def test_what_an_earlier_release_measured_is_still_valid(model, monkeypatch):

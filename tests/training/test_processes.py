@@ -178,6 +178,22 @@ def test_two_processes_fill_a_table_around_a_model_that_fails(catto, two, model,
 
 
 @pytest.mark.slow
+def test_two_processes_generate_a_held_out_set_while_they_train(
+    catto, two, run_flags, file, tmp_path
+):
+    sums = file([{"question": f"{i} + 1?", "answer": str(i + 1)} for i in range(5)], "sums.jsonl")
+    flags = run_flags | {"eval_data": sums, "max_steps": 1}
+    catto("train", **flags | {"output_dir": tmp_path / "one"})
+    codes, _, logs = two(flags)
+    assert codes == [0, 0], logs
+    ours, theirs = (
+        [line["text"] for line in tiny.read_jsonl(folder / "eval/sums/1.jsonl")]
+        for folder in (flags["output_dir"], tmp_path / "one")
+    )
+    assert ours == theirs and len(ours) == 5
+
+
+@pytest.mark.slow
 def test_two_processes_stream_the_run_of_one(catto, two, run_flags, tmp_path):
     flags = run_flags | {"stream": "always", "max_length": 64, "calibration": "brier"}
     catto("train", **flags | {"output_dir": tmp_path / "one"})

@@ -23,7 +23,8 @@ from catto_jax.methods.litcab.graded_states import Answered, States
 from catto_jax.methods.litcab.levels import mapped, platt_map
 from catto_jax.models import litcab as layers
 from catto_jax.models.decoder import Decoder
-from catto_jax.options import LitcabOptions, flagfile
+from catto_jax.options import GenerateOptions, LitcabOptions, flagfile
+from catto_jax.predictions import origins
 from catto_jax.predictions.arrays import outcomes_of_answers
 from catto_jax.predictions.calibrator_files import FittedCalibrator
 from catto_jax.predictions.grading import Grader
@@ -76,7 +77,10 @@ def litcab(options: LitcabOptions) -> dict[str, Any]:
         head = Head(model.spec, matrix.astype("float32"))
         platt = platt_map(training, validation) if options.platt else None
         layer, epochs = _layer(head, groups, platt, validation, options, model, folder)
-        _save_map(folder / "calibrator.json", platt, model)
+        files.remove(folder / "calibrator.json")
+        if platt:
+            about = _fitted_on(model, options, grader, fitting)
+            FittedCalibrator("platt", platt, about).save(folder / "calibrator.json")
         after = mapped(platt, head.confidences(layer, test.answers))
         methods = {"before": test.lines, "after": baselines.with_confidence(test, after)}
         context = baselines.Context(
@@ -159,11 +163,18 @@ def _layer(
     return best, scores
 
 
-def _save_map(path: Path, platt: Calibrator | None, model: LanguageModel) -> None:
-    files.remove(path)
-    if platt:
-        about = {"models": [model.identity], "form": "confidence"}
-        FittedCalibrator(str(path), platt, about).save(path)
+def _fitted_on(
+    model: LanguageModel, options: LitcabOptions, grader: Grader, questions: Sequence[OpenQuestion]
+) -> dict[str, Any]:
+    """What `generate` would say of greedy answers with the layer, which the map is for."""
+    shared = options.flags().keys() & {*origins.ASKING, *origins.DECODING, "shot_data"}
+    flags = {name: getattr(options, name) for name in shared}
+    flags |= {"num_samples": 1, "temperature": 0.0, "litcab": options.output_dir}
+    tally = origins.Tally()
+    found = origins.of_questions(model.identity, GenerateOptions(**flags), questions)
+    for question, origin in zip(questions, found, strict=True):
+        tally.add(origin | {"grade": grader.rule(question)})
+    return tally.summary() | {"form": "confidence"}
 
 
 def _in_order(questions: Sequence[OpenQuestion], lines: baselines.Lines) -> baselines.Lines:
