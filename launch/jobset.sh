@@ -11,7 +11,7 @@
 #   --bucket=NAME           Mount this bucket at /bucket, read-only, for the data.
 #   --secret=NAME           A Kubernetes secret whose keys, such as HF_TOKEN, become variables.
 #   --service_account=NAME  The pods' Kubernetes account, which must reach the buckets.
-#   --extra=FLAG            For `kubectl apply`. Repeatable.
+#   --extra=FLAG            For `kubectl create`. Repeatable.
 
 source "$(dirname "$0")/common.sh"
 name='' image='' accelerator='' topology='' chips_per_host=4 num_slices=1 bucket='' secret=''
@@ -78,4 +78,4 @@ spec:
                     volumeAttributes: {bucketName: '$bucket', mountOptions: implicit-dirs}"
 
 [[ ! $dry_run ]] || echo "$manifest"
-run kubectl apply "${extra[@]}" -f - <<<"$manifest"
+run kubectl create "${extra[@]}" -f - <<<"$manifest"

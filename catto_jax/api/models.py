@@ -66,7 +66,15 @@ def ready_together(model: LanguageModel | HostedModel, records: object) -> None:
     if isinstance(model, HostedModel):
         raise UserError("--base_url is for one process. Raise --concurrency for more at once.")
     model.open().check_weights()
-    hosts.require_alike({"The data's hash": files.digest(records), "--dtype": model.spec.dtype})
+    source = model.source
+    described = source.architecture.identity(), source.end_tokens, model.encoder.fingerprint
+    hosts.require_alike(
+        {
+            "The data's hash": files.digest(records),
+            "The hash of the model's config and tokenizer": files.digest(described),
+            "--dtype": model.spec.dtype,
+        }
+    )
 
 
 def second_model(keywords: dict[str, Any], name: str) -> str | LanguageModel:

@@ -20,7 +20,7 @@ from catto_jax.data.readers.slices import row_numbers
 from catto_jax.data.readers.sources import holds_responses, known_fields
 from catto_jax.data.readers.storage import Source
 from catto_jax.data.records import OpenQuestion, Pair, Question, prompt_identity
-from catto_jax.data.tokens import Encoder
+from catto_jax.data.tokens import Encoder, UnfitTokenizer
 from catto_jax.options import DataOptions
 from catto_jax.runtime import caches, files, hosts
 from catto_jax.runtime.errors import UserError
@@ -166,6 +166,8 @@ class StreamedExamples(Sequence[Example]):
         (exchange,) = examples.as_pairs([self._records[index]], seed=0)
         try:
             (whole,) = examples.uncut_pairs([exchange], self._encoder, self._encoder.encode)
+        except UnfitTokenizer:
+            raise
         except UserError:
             whole = REFUSED
         example, note = examples.cut_pair(exchange, whole, self._max_length)

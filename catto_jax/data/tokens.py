@@ -23,6 +23,10 @@ TEMPLATE_DEFAULTS = {"date_string": "26 Jul 2024", "enable_thinking": False}
 _log = logging.getLogger(__name__)
 
 
+class UnfitTokenizer(UserError):
+    """It can encode no row of this kind."""
+
+
 class Exchange(NamedTuple):
     """A prompt and its alternative responses, still as text."""
 
@@ -119,7 +123,9 @@ class Encoder:
                 prompt, spaced = prompt.as_text(), True
         if isinstance(prompt, str):
             if self.tokenizer.eos_token_id is None:
-                raise UserError("The tokenizer has no EOS token. Set its eos_token, and save it.")
+                raise UnfitTokenizer(
+                    "The tokenizer has no EOS token. Set its eos_token, and save it."
+                )
             gap = " " if spaced and prompt[-1:].strip() else ""
             texts = [prompt, *(f"{prompt}{gap}{response}" for response in exchange.responses)]
         else:
@@ -131,7 +137,7 @@ class Encoder:
     def render_chat(self, prompt: Messages, exchange: Exchange) -> list[str]:
         """The text of the prompt, ready for a reply, and then of the prompt with each response."""
         if not self.tokenizer.chat_template:
-            raise UserError(
+            raise UnfitTokenizer(
                 f"{exchange.where} holds messages, but the tokenizer has no chat template. "
                 "Name one that has with --tokenizer, such as the model's Instruct version."
             )

@@ -26,10 +26,10 @@ class Base(NamedTuple):
     def of(cls, source: ModelFiles) -> "Base":
         kind = files.read_json(source.folder / "config.json")["model_type"]
         is_multimodal = kind == FAMILIES[source.config.model_type].multimodal_type
-        if not source.is_downloaded:
+        if not source.repository:
             place = source.name if "://" in source.name else str(source.folder.absolute())
             return cls(place, None, is_multimodal)
-        return cls(source.name.partition("@")[0], source.folder.name, is_multimodal)
+        return cls(source.repository, source.folder.name, is_multimodal)
 
 
 def export(

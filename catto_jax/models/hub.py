@@ -22,7 +22,7 @@ from catto_jax.runtime import files, hosts
 from catto_jax.runtime.errors import UserError, first_line
 
 INDEX_FILE = "model.safetensors.index.json"
-_HUB = "hf://"
+HUB = "hf://"
 _SMALL_FILES = ["*.json", "*.jinja", "tokenizer.model", "merges.txt"]
 
 
@@ -64,10 +64,16 @@ class ModelFiles:
         """Whether its folder is in the Hub's cache."""
         return "://" not in self.name and not files.local_path(self.name).is_dir()
 
+    @property
+    def repository(self) -> str:
+        """Its name on the Hub, if it is from there. Its folder is then named for the commit."""
+        on_hub = self.is_downloaded or self.name.startswith(HUB)
+        return self.name.removeprefix(HUB).partition("@")[0] if on_hub else ""
+
     def _require_room(self, names: list[str]) -> None:
         with _asking_the_hub(self.name):
             listed = huggingface_hub.snapshot_download(
-                self.name.partition("@")[0],
+                self.repository,
                 revision=self.folder.name,
                 allow_patterns=names,
                 dry_run=True,
@@ -76,7 +82,7 @@ class ModelFiles:
         if needed > (free := shutil.disk_usage(self.folder).free):
             raise UserError(
                 f"{self.name} needs {needed / 1e9:.1f} GB, and the disk of {self.folder} has "
-                f"{free / 1e9:.1f}. Set HF_HOME to a larger disk. Or name it as {_HUB}{self.name}, "
+                f"{free / 1e9:.1f}. Set HF_HOME to a larger disk. Or name it as {HUB}{self.name}, "
                 "or a copy in a bucket: those are read in parts, and not stored."
             )
 
@@ -155,14 +161,14 @@ def has_tokenizer(folder: Path) -> bool:
 
 
 def _remote(name: str) -> Path | None:
-    if name.startswith(_HUB):
+    if name.startswith(HUB):
         return cast(Path, UPath(name))
     return files.shared_path(name) if "://" in name else None
 
 
 def _fetch(name: str, patterns: list[str], revision: str | None = None) -> Path:
     """A local folder with those of the model's files."""
-    if (remote := _remote(name)) and not name.startswith(_HUB):
+    if (remote := _remote(name)) and not name.startswith(HUB):
         folder = Path(tempfile.mkdtemp())
         atexit.register(shutil.rmtree, folder, ignore_errors=True)
         for path in (path for pattern in patterns for path in remote.glob(pattern)):
@@ -170,7 +176,7 @@ def _fetch(name: str, patterns: list[str], revision: str | None = None) -> Path:
         return folder
     if not remote and (folder := files.local_path(name)).is_dir():
         return folder
-    repository, _, asked = name.removeprefix(_HUB).partition("@")
+    repository, _, asked = name.removeprefix(HUB).partition("@")
     with _asking_the_hub(name):
         return Path(
             huggingface_hub.snapshot_download(
@@ -199,7 +205,7 @@ def _asking_the_hub(name: str) -> Iterator[None]:
 
 
 def sha256(path: Path) -> str:
-    if str(path).startswith(_HUB) and (large := cast(Any, path).fs.info(str(path))["lfs"]):
+    if str(path).startswith(HUB) and (large := cast(Any, path).fs.info(str(path))["lfs"]):
         return large.sha256
     # The Hub's cache names each large file after its SHA-256, which saves reading it.
     is_link = not files.is_remote(path) and path.is_symlink()

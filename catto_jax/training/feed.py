@@ -20,6 +20,7 @@ from catto_jax.runtime.errors import UserError
 from catto_jax.training.folder import Record
 
 _STREAMED = "streamed:"  # Opens the fingerprint of such a run's tokens.
+_MOST_SLOTS = 4096  # That `auto` gives a row for a pair which the data may not hold.
 
 
 def training_records(source: Source, options: TrainOptions, old: Record | None) -> Records:
@@ -27,6 +28,14 @@ def training_records(source: Source, options: TrainOptions, old: Record | None) 
     way = options.stream
     if old:
         way = "always" if str(old.fingerprints.get("tokens")).startswith(_STREAMED) else "never"
+    slots = 2 * options.max_length - 1  # Any row may be the longest, since none is tokenised yet.
+    if way == "auto" and slots > (options.row_length or _MOST_SLOTS):
+        way = "never"
+    if way == "always" and 0 < options.row_length < slots:
+        raise UserError(
+            f"Streamed rows must fit any pair within --max_length, which takes {slots} slots. "
+            "Raise --row_length, or leave it out."
+        )
     needs_all = options.held_out_share or options.cache_states or options.rcft_steps
     least = MANY if way == "auto" else 1
     if way != "never" and not needs_all and (found := StreamedRecords.of(source, options, least)):

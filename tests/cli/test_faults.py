@@ -19,6 +19,9 @@ import huggingface_hub
 import pytest
 
 from catto_jax.cli.main import main
+from catto_jax.experiments.table.models import model_source
+from catto_jax.models.adapters import Base
+from catto_jax.models.hub import open_files
 from catto_jax.training import loop
 
 import tiny
@@ -186,3 +189,11 @@ def test_a_truncated_checkpoint_is_described_in_words(catto, run_flags):
         path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
     message = catto.refusal("train", **run_flags)
     assert "checkpoints/2 cannot be read" in message and "<" not in message
+
+
+def test_a_model_read_in_parts_keeps_its_name_on_the_hub(run_flags, monkeypatch, tmp_path):
+    snapshot = shutil.copytree(run_flags["model"], tmp_path / "commit")
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", lambda *_, **__: snapshot)
+    assert Base.of(open_files("hf://org/model@v1"))[:2] == ("org/model", "commit")
+    with model_source("hf://org/model", tmp_path) as source:
+        assert source == "hf://org/model"

@@ -230,7 +230,7 @@ def test_a_jobset_has_a_pod_for_each_host_and_no_token(stage):
     options = ["--num_slices=3", "--max_restarts=2", "--secret=hub", "--bucket=123"]
     flags = ["--model=m", "--question_template=$(a): 'b'\n"]
     assert stage.run("jobset", *options, "--extra=--namespace=n", flags=flags) == 0
-    assert stage.words("kubectl.arguments") == ["apply", "--namespace=n", "-f", "-"]
+    assert stage.words("kubectl.arguments") == ["create", "--namespace=n", "-f", "-"]
     assert TOKEN not in stage.read("manifest")
     spec = yaml.safe_load(stage.read("manifest"))["spec"]
     (slices,) = spec["replicatedJobs"]

@@ -181,7 +181,9 @@ def test_two_processes_fill_a_table_around_a_model_that_fails(catto, two, model,
 def test_two_processes_generate_a_held_out_set_while_they_train(
     catto, two, run_flags, file, tmp_path
 ):
-    sums = file([{"question": f"{i} + 1?", "answer": str(i + 1)} for i in range(5)], "sums.jsonl")
+    sums = file(
+        [{"question": f"{i} + 1?", "answer": f"#### {i + 1}"} for i in range(5)], "sums.jsonl"
+    )
     flags = run_flags | {"eval_data": sums, "max_steps": 1}
     catto("train", **flags | {"output_dir": tmp_path / "one"})
     codes, _, logs = two(flags)

@@ -1,10 +1,13 @@
 import json
+import shutil
 
 import datasets
 import pytest
 
 from catto_jax.data import streaming
+from catto_jax.data.readers.on_disk import on_disk
 from catto_jax.data.tokens import Encoder
+from catto_jax.runtime.errors import UserError
 from catto_jax.training import feed
 
 import tiny
@@ -95,3 +98,28 @@ def test_changed_pairs_are_not_resumed(catto, run_flags):
 def test_what_cannot_be_streamed_is_refused_only_if_that_is_asked(catto, run_flags, file):
     for flags in ({"train_data": file(tiny.questions(4))}, {"held_out_share": 0.2}):
         assert "cannot be streamed" in catto.refusal("train", **run_flags | flags, stream="always")
+
+
+@pytest.mark.usefixtures("many")
+def test_rows_too_short_for_any_pair_hold_the_data(catto, run_flags):
+    flags = run_flags | {"max_length": 200, "row_length": 128, "max_steps": 1}
+    assert "takes 399 slots" in catto.refusal("train", **flags, stream="always")
+    catto("train", **flags)
+    assert "rows, streamed" not in catto.log
+
+
+def test_a_file_that_changes_is_not_read_on(file):
+    stored = on_disk(str(file(tiny.random_pairs(3))))
+    assert len([*stored.take([2])]) == 1
+    file(tiny.random_pairs(4))
+    with pytest.raises(UserError, match="changed while the run was reading it"):
+        next(stored.take([2]))
+
+
+def test_a_missing_chat_template_is_no_fault_of_the_rows(catto, run_flags, file, tmp_path):
+    bare = shutil.copytree(run_flags["model"], tmp_path / "bare")
+    config = bare / "tokenizer_config.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"chat_template": None}))
+    rows = [{"prompt": [{"role": "user", "content": "Hi"}], "chosen": "a", "rejected": "b"}]
+    flags = run_flags | {"model": bare, "train_data": file(rows), "stream": "always"}
+    assert "has no chat template" in catto.refusal("train", **flags)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from catto_jax.data.readers import storage
 from catto_jax.runtime.addresses import Address
+from catto_jax.runtime.errors import UserError
 
 
 class OnDisk(NamedTuple):
@@ -28,6 +29,7 @@ def on_disk(source: storage.Source) -> OnDisk | None:
 
 def _of_lines(path: Path) -> OnDisk | None:
     storage.check_lines(path)
+    stamp = _stamp(path)
     starts, numbers, start = array.array("q"), array.array("q"), 0
     with path.open("rb") as stream:
         for number, line in enumerate(stream, 1):
@@ -38,6 +40,11 @@ def _of_lines(path: Path) -> OnDisk | None:
     name = str(path)
 
     def take(rows: Sequence[int]) -> Iterator[tuple[str, Any]]:
+        if _stamp(path) != stamp:
+            raise UserError(
+                f"{name} changed while the run was reading it. Put it back as it was, and the "
+                "same command resumes."
+            )
         with path.open("rb") as stream:
             for row in rows:
                 where = f"{name}, line {numbers[row]}"
@@ -45,9 +52,15 @@ def _of_lines(path: Path) -> OnDisk | None:
                 try:
                     yield where, json.loads(stream.readline())
                 except (ValueError, RecursionError) as error:
-                    raise storage.not_json(where, error) from None
+                    hint = "If the file is not one row to a line, pass --stream=never."
+                    raise UserError(f"{storage.not_json(where, error)} {hint}") from None
 
     return OnDisk(len(starts), take, [path]) if starts and _opens_with_a_row(path) else None
+
+
+def _stamp(path: Path) -> tuple[int, int]:
+    status = path.stat()
+    return status.st_size, status.st_mtime_ns
 
 
 def _opens_with_a_row(path: Path) -> bool:

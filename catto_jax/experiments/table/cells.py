@@ -7,6 +7,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import jax
+
 from catto_jax.api.generation import generate
 from catto_jax.api.scoring import score
 from catto_jax.benchmarks import EvaluationSet
@@ -89,6 +91,8 @@ def _reason(error: Exception, subject: str) -> str:
     """Raises what is no fault of the model or its files."""
     if isinstance(error, RuntimeError) and "RESOURCE_EXHAUSTED" not in str(error):
         raise error
+    if jax.process_count() > 1 and not isinstance(error, hosts.SharedError):
+        raise error  # The others may not have met it, and would wait for ever.
     reason = OUT_OF_MEMORY if isinstance(error, RuntimeError) else str(error)
     _log.warning("%s failed: %s", subject, reason)
     return reason

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import jax
 
+from catto_jax.models.hub import HUB
 from catto_jax.options import ExportOptions
 from catto_jax.runtime import files
 from catto_jax.runtime.errors import UserError
@@ -35,7 +36,7 @@ def named_models(lists: Sequence[str]) -> dict[str, str]:
 @contextlib.contextmanager
 def model_source(source: str, scratch: Path) -> Iterator[str]:
     """What `--model` takes. A run that saved no model is exported to `scratch` for the while."""
-    if not (files.shared_path(source) / "run.json").exists():
+    if source.startswith(HUB) or not (files.shared_path(source) / "run.json").exists():
         yield source
         return
     folder = RunFolder(source)
