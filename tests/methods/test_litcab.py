@@ -73,7 +73,11 @@ def test_from_samples_to_a_layer_that_generate_and_score_use(catto, flags, tmp_p
     assert 0 < result["before"]["accuracy"] == result["after"]["accuracy"] < 1
     assert min(result["validation_brier"]) < result["validation_brier"][0]
     assert result["after"]["top_brier"] != result["before"]["top_brier"]
-    assert len(result["baselines"]) == 9 and result["baselines"]["elicitation"] == {"n": 0}
+    assert set(result["baselines"]) == {
+        *("temperature", "litcab_temperature", "platt", "whole_answer", "p_ik", "self_consistency"),
+        *("elicitation", "elicitation_ensemble", "yes_no", "daca", "label_smoothing"),
+    }
+    assert result["baselines"]["elicitation"] == {"n": 0}
     # A reference that is the model itself asks for no change.
     assert confidences(folder / "daca.jsonl") == pytest.approx(
         confidences(folder / "yes_no.jsonl"), abs=1e-4
