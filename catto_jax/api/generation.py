@@ -34,8 +34,7 @@ def generate(model: AnyModel, data: Data, **keywords: Any) -> Lines:
     """
     source, shots = as_source(data, "data"), second_source(keywords, "shot_data")
     amateur = second_model(keywords, "amateur_model")
-    with hosts.sharing_errors():
-        calibrator = given_calibrator(keywords)
+    calibrator = given_calibrator(keywords)
     named = {"model": name_of(model), "data": str(source)}
     options = from_keywords(
         GenerateOptions, with_ready_made_flags(GenerateOptions, named | keywords)

@@ -38,8 +38,7 @@ def score(model: AnyModel, data: Data, **keywords: Any) -> Lines:
         A dict for each row, in order. Those of questions are what `evaluate` takes.
     """
     source, shots = as_source(data, "data"), second_source(keywords, "shot_data")
-    with hosts.sharing_errors():
-        calibrator = given_calibrator(keywords)
+    calibrator = given_calibrator(keywords)
     named = {"model": name_of(model), "data": str(source)}
     options = from_keywords(ScoreOptions, with_ready_made_flags(ScoreOptions, named | keywords))
     shots = shots or options.shot_data

@@ -11,14 +11,16 @@ from catto_jax.inference.loading import HostedModel, LanguageModel
 from catto_jax.inference.scoring import ToScore
 from catto_jax.predictions import calibrator_files, origins
 from catto_jax.predictions.calibrator_files import FittedCalibrator
+from catto_jax.runtime import hosts
 
 
 def given_calibrator(keywords: dict[str, Any]) -> FittedCalibrator | None:
     """The one that the keyword gives, if any. Its name is left in the keywords in its place."""
-    if not (given := keywords.get("calibrator")):
-        return None
-    fitted = calibrator_files.load(given)
-    keywords["calibrator"] = fitted.name
+    with hosts.sharing_errors():
+        given = keywords.get("calibrator")
+        fitted = calibrator_files.load(given) if given else None
+    if fitted is not None:
+        keywords["calibrator"] = fitted.name
     return fitted
 
 

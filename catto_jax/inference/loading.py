@@ -16,6 +16,7 @@ from catto_jax.data.packing import Example
 from catto_jax.data.tokens import Encoder
 from catto_jax.models import identity
 from catto_jax.models import weights as weight_files
+from catto_jax.models.architecture import Architecture
 from catto_jax.models.attention.choice import checked_attention, with_attention
 from catto_jax.models.decoder import Decoder, Model, Weights
 from catto_jax.models.hub import ModelFiles, has_tokenizer, load_tokenizer, open_files
@@ -23,10 +24,18 @@ from catto_jax.models.precision import resolve_dtype
 from catto_jax.models.sharding import make_mesh
 from catto_jax.models.spec import ModelSpec
 from catto_jax.options import ExportOptions, HostedOptions, ModelOptions
+from catto_jax.options.inputs import DeviceOptions
 from catto_jax.runtime import files
 from catto_jax.runtime.errors import UserError
 
 _log = logging.getLogger(__name__)
+
+
+def spec_on_devices(arch: Architecture, options: DeviceOptions) -> ModelSpec:
+    """How a model of that shape runs on this job's devices."""
+    dtype, mesh = resolve_dtype(options.dtype), make_mesh(options.mesh, arch)
+    spec = ModelSpec(arch, mesh, dtype, max_length=arch.context_length)
+    return with_attention(spec, options.attention)
 
 
 class HostedModel(NamedTuple):
@@ -68,10 +77,7 @@ class LanguageModel:
 
     @functools.cached_property
     def spec(self) -> ModelSpec:
-        arch, dtype = self.source.architecture, resolve_dtype(self.options.dtype)
-        mesh = make_mesh(self.options.mesh, arch)
-        spec = ModelSpec(arch, mesh, dtype, max_length=arch.context_length)
-        return with_attention(spec, self.options.attention)
+        return spec_on_devices(self.source.architecture, self.options)
 
     @functools.cached_property
     def encoder(self) -> Encoder:

@@ -9,12 +9,11 @@ import jax
 import transformers
 
 from catto_jax.experiments.check import gaps, speed
+from catto_jax.inference.loading import spec_on_devices
 from catto_jax.models.architecture import Architecture, read_architecture
-from catto_jax.models.attention.choice import with_attention
 from catto_jax.models.decoder import Decoder
 from catto_jax.models.hub import architecture_of
-from catto_jax.models.precision import resolve_dtype
-from catto_jax.models.sharding import describe_mesh, make_mesh
+from catto_jax.models.sharding import describe_mesh
 from catto_jax.models.spec import ModelSpec
 from catto_jax.options import CheckOptions
 from catto_jax.runtime import files, hosts
@@ -66,9 +65,7 @@ def check(options: CheckOptions) -> dict[str, Any]:
 
 def _spec(options: CheckOptions) -> ModelSpec:
     arch = architecture_of(options.model) if options.model else _llama()
-    mesh, dtype = make_mesh(options.mesh, arch), resolve_dtype(options.dtype)
-    spec = ModelSpec(arch, mesh, dtype, max_length=arch.context_length)
-    return with_attention(spec, options.attention)
+    return spec_on_devices(arch, options)
 
 
 def _llama() -> Architecture:
