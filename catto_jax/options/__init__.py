@@ -1,5 +1,6 @@
 """Settings, as frozen dataclasses. Each field is both a flag and a Python keyword."""
 
+from catto_jax.options.answers import AnswerOptions
 from catto_jax.options.base import Options, flag_fields
 from catto_jax.options.inference import (
     ClaimsOptions,
@@ -10,7 +11,6 @@ from catto_jax.options.inference import (
     ScoreOptions,
 )
 from catto_jax.options.inputs import (
-    AnswerOptions,
     DataOptions,
     HostedOptions,
     ModelOptions,

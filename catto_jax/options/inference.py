@@ -3,10 +3,10 @@
 import dataclasses
 from typing import Any
 
+from catto_jax.options.answers import AnswerOptions
 from catto_jax.options.base import Options, option
 from catto_jax.options.inputs import (
     COLUMNS_HELP,
-    AnswerOptions,
     DataOptions,
     HostedOptions,
     ModelOptions,

@@ -100,15 +100,3 @@ class ShotOptions(Options):
             raise UserError("--shots and --shot_data go together: how many, and from which file.")
         if self.answer_cue != ANSWER_CUE and not self.plain:
             raise UserError("--answer_cue ends a question that is plain text. Add --plain.")
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class AnswerOptions(ShotOptions, QuestionOptions):
-    grade: str = option(
-        "auto",
-        "How an answer is matched. auto: letter with options, number for numbers, else contains.",
-        one_of=("auto", "letter", "number", "contains", "exact"),
-    )
-    answer_pattern: str = option(
-        "", "A regular expression whose first group, in its last match, is the answer."
-    )

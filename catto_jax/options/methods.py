@@ -2,9 +2,10 @@
 
 import dataclasses
 
+from catto_jax.options.answers import AnswerOptions
 from catto_jax.options.base import Options, option
 from catto_jax.options.inference import new_tokens_option, num_samples_option
-from catto_jax.options.inputs import AnswerOptions, ModelOptions, QuestionOptions
+from catto_jax.options.inputs import ModelOptions, QuestionOptions
 from catto_jax.options.training import TuningOptions
 from catto_jax.runtime.errors import UserError
 
