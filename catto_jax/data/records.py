@@ -87,9 +87,24 @@ class OpenQuestion:
     options: tuple[str, ...] = ()
     bare: Prompt = dataclasses.field(default="", repr=False)  # The prompt before any shots.
     shot_reply: str = dataclasses.field(default="", repr=False)  # Such as a worked solution.
+    unanswerable: bool = dataclasses.field(default=False, repr=False)  # It lists no right answer.
+
+    @property
+    def text(self) -> str:
+        """What is asked, without any shots."""
+        prompt = self.bare or self.prompt
+        if isinstance(prompt, list):
+            return "\n".join(turn["content"] for turn in prompt)
+        return prompt.text if isinstance(prompt, Request) else prompt
+
+    @property
+    def is_labelled(self) -> bool:
+        return bool(self.answers) or self.unanswerable
 
     @property
     def right_reply(self) -> str | None:
+        if self.unanswerable:
+            return self.shot_reply or "Unanswerable"
         return self.shot_reply or (self.answers[0] if self.answers else None)
 
 

@@ -53,7 +53,7 @@ def read_open_questions(
     found = choices.where_wanted(rows, has_options, shared)
     for (row, row_id), (texts, index) in zip(with_ids(rows), found, strict=True):
         if texts:
-            answers = [] if index is None else [choices.letters(row, len(texts))[index]]
+            answers = None if index is None else [choices.letters(row, len(texts))[index]]
         else:
             answers = _answers(row)
         prompt = (
@@ -62,8 +62,9 @@ def read_open_questions(
             else worded_prompt(row, with_options if texts else without, texts)
         )
         reply = row.text(row.fields.get("shot_reply", ""))
+        golds, unanswerable = tuple(answers or ()), answers == []
         questions.append(
-            OpenQuestion(row_id, row.where, prompt, (*answers,), (*texts,), prompt, reply)
+            OpenQuestion(row_id, row.where, prompt, golds, (*texts,), prompt, reply, unanswerable)
         )
     questions = sliced(source, questions)
     check_ids(questions)
@@ -109,7 +110,7 @@ def train_and_held_out(
 
 def require_answers(questions: Sequence[OpenQuestion], needer: str) -> None:
     for question in questions:
-        if not question.answers:
+        if not question.is_labelled:
             raise UserError(
                 f"{question.where}: no 'answer', which {needer} needs. Add it, or name your field "
                 "with --columns 'answer=YOUR_FIELD'."
@@ -126,10 +127,13 @@ def as_asked(
     return as_plain_text(questions, options)
 
 
-def _answers(row: Row) -> list[str]:
+def _answers(row: Row) -> list[str] | None:
+    """None if the row does not say. An empty list says that no answer is right, as in SQuAD 2."""
     given = from_cell(row.first("answers", "answer"))
     if isinstance(given, dict) and isinstance(given.get("clusters"), dict):  # ProtoQA.
         given = [text for cluster in given["clusters"].values() for text in cluster["answers"]]
+    elif isinstance(given, dict) and given.get("aliases") == []:  # TriviaQA hides its test answers.
+        return None
     elif isinstance(given, dict):  # TriviaQA and SQuAD on the Hub; When2Call.
         given = given.get("aliases", given.get("text", row.first("answer", "correct_answer")))
     elif isinstance(given, str) and given.lstrip().startswith("["):
@@ -137,8 +141,12 @@ def _answers(row: Row) -> list[str]:
             raise row.fault('the list of answers has no commas. Write it as ["a", "b"].')
         with contextlib.suppress(ValueError, SyntaxError, MemoryError, RecursionError):
             given = ast.literal_eval(given.strip())  # As pandas writes a list into a table.
-    texts = given if isinstance(given, list) else [] if given is None else [given]
+    if given == []:
+        given = row.first("answer")
+        if given in (None, "", "[]", []) or isinstance(given, dict):
+            return []
+    texts = given if isinstance(given, list) else [given]
     if any(isinstance(text, dict | list) for text in texts):
         raise row.fault("an answer is not text. Write 'answers' as a list of strings.")
     finals = (str(text).rpartition(_FINAL)[2].strip() for text in texts if text is not None)
-    return list(filter(None, finals))
+    return list(filter(None, finals)) or None
