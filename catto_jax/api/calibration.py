@@ -42,7 +42,9 @@ def calibrate(predictions: Data, **keywords: Any) -> FittedCalibrator:
     source, reference = as_source(predictions, "predictions"), second_source(keywords, "reference")
     options = from_keywords(CalibrateOptions, {"predictions": str(source), **keywords})
     output = files.output_file(options.output, source, reference) if options.output else None
-    rows = read_predictions(source, options.columns)
+    given = read_predictions(source, options.columns)
+    rows = given.with_confidence()
+    counts = {"no_confidence": len(given) - len(rows), "ungraded": int(rows.ungraded.sum())}
     method, labelled = options.method, rows.labels != NO_LABEL
     if method == "auto" and options.reference and not labelled.any():
         method = "label_free"
@@ -59,7 +61,7 @@ def calibrate(predictions: Data, **keywords: Any) -> FittedCalibrator:
     notes["warnings"] = [*notes.get("warnings", ()), *_warnings(calibrator, rows)]
     for warning in notes["warnings"]:
         _log.warning("Warning: %s", warning)
-    counts = {"skipped": len(rows.skipped), "missing_options": int(rows.bounded.sum())}
+    counts |= {"skipped": len(rows.skipped), "missing_options": int(rows.bounded.sum())}
     scalars = {name: float(value) for name, value in calibrator.params.items() if not value.ndim}
     result: dict[str, Any] = {
         "output": output and str(output),
@@ -86,7 +88,7 @@ def _fit_to_labels(method: str, given: Predictions, options: CalibrateOptions) -
         )
     if options.reference:
         _log.warning("--reference is not used: %s fits the labels. few_labels uses both.", method)
-    notes: dict[str, Any] = {"unlabelled": len(given) - len(rows)}
+    notes: dict[str, Any] = {"unlabelled": len(given) - len(rows) - int(given.ungraded.sum())}
     values, labels = inputs(rows), jnp.asarray(rows.labels)
     _refuse_masked_labels(rows, values)
     if method == "auto":

@@ -16,6 +16,7 @@ from catto_jax.predictions import calibrator_files
 from catto_jax.predictions.arrays import NO_LABEL, Predictions, match
 from catto_jax.predictions.calibrator_files import FittedCalibrator
 from catto_jax.predictions.reading import read_predictions
+from catto_jax.reports.abstention import with_abstention
 from catto_jax.reports.assessment import assess, breakdown
 from catto_jax.reports.intervals import intervals
 from catto_jax.reports.summary import Summary, figures
@@ -25,6 +26,8 @@ from catto_jax.runtime.errors import UserError
 _COUNTED = {
     "skipped": "were never scored, and are left out",
     "unlabelled": "have no label, and are left out",
+    "ungraded": "could not be graded, and are left out",
+    "no_confidence": "have no confidence: they count in accuracy, and in no other figure",
     "missing_options": "lack an option's probability, and hold an upper bound in its place",
 }
 
@@ -65,7 +68,7 @@ def evaluate(
     resampled = options.resamples and (last.labels != NO_LABEL).any()
     with ThreadPoolExecutor(1) as beside:  # Each half is mostly compiling, which takes one core.
         found = beside.submit(intervals, [*sets.values()][::-1], options) if resampled else None
-        summaries = {label: assess(each, options) for label, each in sets.items()}
+        summaries = {label: _summary(each, options) for label, each in sets.items()}
 
     *baselines, main = summaries.values()
     difference = _difference(main, baselines[0]) if baselines else {}
@@ -96,7 +99,7 @@ def _read(
     given = read_predictions(source, options.columns, by=options.by)
     if compare_to:
         given, other = match(given, read_predictions(compare_to, options.columns, strict=False))
-        given, other = _share_labels(given, other), _share_labels(other, given)
+        given, other = _aligned(given, other), _aligned(other, given)
         sets = {"baseline": dataclasses.replace(other, groups=given.groups), "predictions": given}
     else:
         sets = {"before": given, "after": given} if stored else {"predictions": given}
@@ -111,14 +114,28 @@ def _read(
     return sets
 
 
-def _share_labels(own: Predictions, other: Predictions) -> Predictions:
-    """A class is right for both models. Whether an answer is right, each must say for itself."""
-    lacking = (own.labels == NO_LABEL) & (other.labels != NO_LABEL)
+def _aligned(own: Predictions, other: Predictions) -> Predictions:
+    """So that each figure is of the same rows in both: what one leaves out, the other does too.
+
+    A class is right for both models. Whether an answer is right, each must say for itself.
+    """
+    ungraded = own.ungraded | other.ungraded
+    lacking = (own.labels == NO_LABEL) & (other.labels != NO_LABEL) & ~ungraded
     if "confidence" in (own.form, other.form):
         own.refuse(
             lacking, lambda _: f"no label, though {other.source} has one for this id. Add it."
         )
-    return dataclasses.replace(own, labels=np.where(lacking, other.labels, own.labels))
+    labels = np.where(ungraded, NO_LABEL, np.where(lacking, other.labels, own.labels))
+    in_both = own.has_confidence & other.has_confidence
+    return dataclasses.replace(own, labels=labels, has_confidence=in_both, ungraded=ungraded)
+
+
+def _summary(predictions: Predictions, options: EvaluateOptions) -> Summary:
+    summary = with_abstention(assess(predictions, options), predictions, options)
+    if ungraded := int(predictions.ungraded.sum()):
+        unlabelled = summary.pop("unlabelled", ungraded) - ungraded
+        summary |= {"ungraded": ungraded} | ({"unlabelled": unlabelled} if unlabelled else {})
+    return summary
 
 
 def _difference(main: Summary, baseline: Summary) -> Summary:

@@ -56,7 +56,7 @@ def _calibrated(lines: Sequence[Line], calibrator: FittedCalibrator) -> list[Lin
     field = "logits" if "logits" in lines[0] else "confidence"
     if all("skipped" in line for line in lines):
         return list(lines)
-    values = [{field: line[field], "skipped": line.get("skipped")} for line in lines]
+    values = [{name: x.get(name) for name in (field, "skipped", "no_confidence")} for x in lines]
     return [
         {"id": line["id"]}
         | {name: new[name] for name in ("probs", "confidence") if name in new}

@@ -15,4 +15,7 @@ def apply(options: ApplyOptions) -> dict[str, Any]:
     given = read_predictions(options.predictions, options.columns)
     files.write_jsonl(output, stored.lines(given, options.columns))
     skipped = len(given.skipped)
-    return {"output": str(output), "rows": len(given) + skipped, "skipped": skipped}
+    result = {"output": str(output), "rows": len(given) + skipped, "skipped": skipped}
+    if lacking := int((~given.has_confidence).sum()):
+        result["no_confidence"] = lacking
+    return result

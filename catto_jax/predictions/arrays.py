@@ -43,6 +43,8 @@ class Predictions:
     ids: np.ndarray  # Of strings, or of None.
     groups: np.ndarray  # Of strings: the field that the caller asked for.
     bounded: Bool[np.ndarray, " n"]  # An option's value is only an upper bound.
+    has_confidence: Bool[np.ndarray, " n"]  # A row without one counts in accuracy alone.
+    ungraded: Bool[np.ndarray, " n"]  # It has no label because the grader gave no verdict.
     numbers: Int[np.ndarray, " n"]  # Each one's place among `rows()`.
     rows: Callable[[], Iterator[Row]]  # Reads the source again, so that rows need not be held.
     skipped: tuple[str | None, ...]  # The ids of the rows that were never scored.
@@ -62,8 +64,17 @@ class Predictions:
             raise self.row(first).fault(message(first) + more)
 
     def take(self, rows: np.ndarray) -> "Predictions":
-        columns = ("values", "classes", "labels", "ids", "groups", "bounded", "numbers")
-        return dataclasses.replace(self, **{name: getattr(self, name)[rows] for name in columns})
+        columns = {name: x[rows] for name, x in vars(self).items() if isinstance(x, np.ndarray)}
+        return dataclasses.replace(self, **columns)
+
+    def with_confidence(self) -> "Predictions":
+        """The rows that a calibration figure, a fit or a decision can use: at least one."""
+        if not self.has_confidence.any():
+            raise UserError(
+                f"{self.source}: no row has a confidence. Its replies are empty, or their "
+                "'no_confidence' fields say why."
+            )
+        return self.take(self.has_confidence)
 
     def present(self) -> Bool[np.ndarray, "n classes"]:
         return np.arange(self.values.shape[1])[None] < self.classes[:, None]
@@ -74,10 +85,12 @@ class Predictions:
 
     def outcomes(self, positive_class: int = NO_LABEL) -> Outcomes:
         if self.form != "confidence":
-            return outcomes_of(self.log_probs(), self.labels, positive_class)
-        unknown = np.full(len(self), np.nan)
-        correct = np.where(self.labels == NO_LABEL, np.nan, self.labels)
-        return Outcomes(self.values.round(_DECIMALS), correct, unknown, unknown)
+            found = outcomes_of(self.log_probs(), self.labels, positive_class)
+        else:
+            unknown = np.full(len(self), np.nan)
+            correct = np.where(self.labels == NO_LABEL, np.nan, self.labels)
+            found = Outcomes(self.values.round(_DECIMALS), correct, unknown, unknown)
+        return found._replace(confidence=np.where(self.has_confidence, found.confidence, np.nan))
 
     def fingerprint(self) -> str:
         """Changes with any value, but not with the order of the rows."""
@@ -123,8 +136,9 @@ def outcomes_of_options(logits: Sequence[Sequence[float]], labels: Sequence[int]
 
 
 def outcomes_of_answers(lines: Sequence[Mapping[str, Any]]) -> Outcomes:
-    """Of lines that have a `confidence`, and say whether they are `correct`."""
-    confidence, correct = np.array([(x["confidence"], x["correct"]) for x in lines], float).T
+    """A `confidence` that is null, and a `correct` that is absent, become NaN."""
+    confidence = np.array([line["confidence"] for line in lines], float)
+    correct = np.array([line.get("correct") for line in lines], float)
     unknown = np.full(len(lines), np.nan)
     return Outcomes(confidence.round(_DECIMALS), correct, unknown, unknown)
 

@@ -90,12 +90,14 @@ class FittedCalibrator:
             lacking = classes - values.shape[1]
             values = jnp.pad(values, [(0, 0), (0, lacking)], constant_values=-np.inf)
         calibrated = np.asarray(calibrators.apply(self.calibrator, values))
+        usable = predictions.has_confidence
         predictions.refuse(
-            np.isnan(calibrated.reshape(len(values), -1)).any(axis=1),
+            np.isnan(calibrated.reshape(len(values), -1)).any(axis=1) & usable,
             lambda _: f"{self.name} gives no number for values this large. Score that row again.",
         )
-        form = "confidence" if predictions.form == "confidence" else "probs"
-        return dataclasses.replace(predictions, form=form, values=calibrated)
+        if predictions.form == "confidence":
+            return dataclasses.replace(predictions, values=np.where(usable, calibrated, np.nan))
+        return dataclasses.replace(predictions, form="probs", values=calibrated)
 
     def check_model(self, name: str, origin: origins.Origin) -> None:
         """Refuses a model that it was not fitted on, and warns of another way of asking."""

@@ -9,7 +9,7 @@ from catto_jax.data.readers.rows import Columns, read_id
 from catto_jax.data.readers.tables import field_name
 from catto_jax.predictions import origins
 from catto_jax.predictions.arrays import NO_LABEL, Predictions
-from catto_jax.predictions.reading import value_fields
+from catto_jax.predictions.reading import value_fields, why_no_confidence
 
 
 def prediction_lines(
@@ -25,6 +25,8 @@ def prediction_lines(
             if form != "confidence":
                 line["probs"] = probs[i, : calibrated.classes[i]].tolist()
             line["confidence"] = float(confidence[i])
+            if np.isnan(confidence[i]):
+                line |= {"confidence": None, "no_confidence": why_no_confidence(row, False)}
             if (label := int(calibrated.labels[i])) != NO_LABEL:
                 line |= {"correct": bool(label)} if form == "confidence" else {"label": label}
                 if "correct" in row.fields:  # The answer may have changed.

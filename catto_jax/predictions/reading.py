@@ -62,7 +62,7 @@ def read_predictions(
 
     flat = array.array("d")
     lengths, labels, numbers = (array.array("q") for _ in range(3))
-    ids, groups, bounded, skipped, form = [], [], [], {}, ""
+    ids, groups, bounded, ungraded, rated, skipped, form = [], [], [], [], [], {}, ""
     mapped = [name for name in _FORMS if name in mapping]
     names: tuple[str, ...] = ()  # Of the classes' columns.
     numeric = True  # Whether every label is a number of the user's own.
@@ -70,7 +70,9 @@ def read_predictions(
     for number, row in enumerate(rows()):
         makers.add(row.fields.get(origins.FIELD))
         row_id = None if (given := read_id(row)) is None else str(given)
-        row_form, values = _values(row, mapped if strict or _has(row, mapping, mapped) else [])
+        forms = mapped if strict or _has(row, mapping, mapped) else []
+        lacks_confidence = bool(why_no_confidence(row, bool(forms)))
+        row_form, values = ("confidence", [np.nan]) if lacks_confidence else _values(row, forms)
         if not values:
             skipped[number] = row_id
             continue
@@ -93,6 +95,8 @@ def read_predictions(
         ids.append(row_id)
         groups.append(_group(row, by) if by else "")
         bounded.append(row.fields.get("missing") not in (None, [], "", "[]"))
+        ungraded.append(labels[-1] == NO_LABEL and bool(row.fields.get("ungraded")))
+        rated.append(not lacks_confidence)
     if not form:
         raise UserError(f"{source}: every row was skipped. Its 'skipped' fields say why.")
     _refuse_totals(row)
@@ -112,6 +116,8 @@ def read_predictions(
         ids=np.array(ids, object),
         groups=np.array(groups, object),
         bounded=np.array(bounded),
+        has_confidence=np.array(rated),
+        ungraded=np.array(ungraded),
         numbers=np.asarray(numbers),
         rows=rows,
         skipped=tuple(skipped.values()),
@@ -143,6 +149,19 @@ def value_fields(row: Row, form: str, columns: Columns) -> set[str]:
     """The fields that hold a row's uncalibrated values."""
     series = series_names(tuple(row.raw), _STEMS.get(form, ()))
     return {*_FORMS, *series, *columns.get(form, ()), *harness.VALUE_FIELDS}
+
+
+def why_no_confidence(row: Row, is_mapped: bool) -> str:
+    """Empty unless the row is a reply that has none. `is_mapped`: --columns names the values."""
+    if row.fields.get("skipped"):
+        return ""
+    if row.fields.get("confidence", "") == "":
+        return str(row.fields.get("no_confidence", ""))
+    # Stored lines of `generate` may give an empty reply the probability of its end token.
+    is_reply = "text" in row.raw and "answer" in row.raw and not is_mapped
+    if is_reply and not any(str(row.fields.get(name, "")).strip() for name in ("text", "answer")):
+        return "the reply is empty"
+    return ""
 
 
 def _refuse_totals(last: Row) -> None:
@@ -295,7 +314,7 @@ def _check_values(predictions: Predictions) -> None:
     form, refuse = predictions.form, predictions.refuse
     values = predictions.values.reshape(len(predictions), -1)
     refuse(
-        np.isnan(values).any(axis=1),
+        np.isnan(values).any(axis=1) & predictions.has_confidence,
         lambda _: f"{form!r} holds NaN. Write a plain number, or score that row again.",
     )
     if form == "logits":

@@ -30,6 +30,8 @@ _CURVES = {
 _TOKEN_FIGURES = {"confidence": "confidence", "token_accuracy": "accuracy", "z": "z"}
 _MAIN = {
     "n": "n",
+    "no_confidence": "No confidence",
+    "ungraded": "Ungraded",
     "accuracy": "Accuracy",
     "mean_confidence": "Mean confidence",
     "ece": "ECE",
@@ -50,7 +52,7 @@ _FURTHER = {
     "aurc": "AURC",
 }
 _HEADINGS = _MAIN | _FURTHER | {"abstention": "The abstention threshold"}
-_COUNTS = ("n", "replies", "unread", "cut")
+_COUNTS = ("n", "no_confidence", "ungraded", "replies", "unread", "cut")
 
 
 class Table(NamedTuple):
@@ -163,6 +165,11 @@ def _evaluation(summaries: Mapping[str, Summary]) -> Iterator[Block]:
         yield more
     if first.get("ece") is not None:
         yield _explanation(has_brier, "intervals" in first)
+    if any(each.get("no_confidence") for each in summaries.values()):
+        yield (
+            "A reply has no confidence if it is empty, or if the server gave no true "
+            "log-probability for it. It counts in n and in accuracy, and in no other figure."
+        )
     yield from _left_out(summaries)
     yield from _replies(summaries)
     if "pairs" in first:
