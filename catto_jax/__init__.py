@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from catto_jax.training.pairs import Pairs
     from catto_jax.training.terms import Term
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "load",

@@ -72,13 +72,13 @@ def from_logits(scores, tokens, chosen, options):
 
 
 def loss(arch, weights, pairs, reference, answers, options, lora_scale=0.0):
-    """Every term but RCFT's, as a mean over pairs. `answers` has a slice for each response."""
+    """Every term but RCFT's, as a mean over pairs or tokens. `answers` slices each response."""
     sequences = [[*pair.prompt, *tokens] for pair in pairs for tokens in pair.responses]
     # One width and a vmap keep the compile short. No token sees what is added after it.
     width = max(map(len, sequences))
     padded = jnp.array([s + [5] * (width - len(s)) for s in sequences])
     scores = iter(jax.vmap(lambda row: logits(arch, weights, row, lora_scale))(padded))
-    total = 0
+    total, entropies = 0, []
     for pair, ref, spans in zip(pairs, reference, answers, strict=True):
         of_c, of_r = spans if options.answer_tokens_only else (slice(None),) * 2
         own = [next(scores)[len(pair.prompt) - 1 :][: len(r)] for r in pair.responses]
@@ -87,7 +87,7 @@ def loss(arch, weights, pairs, reference, answers, options, lora_scale=0.0):
         )
         labels = jax.nn.one_hot(pair.responses[0], arch.vocab_size)
         labels = optax.smooth_labels(labels, options.sft_smoothing)
-        total += options.sft_weight * optax.softmax_cross_entropy(own[0], labels)[of_c].mean()
+        entropies.append(optax.softmax_cross_entropy(own[0], labels)[of_c])
         ref_chosen, ref_rejected = np.split(ref, [len(chosen)])
         ratio = jnp.exp(ref_chosen) / jnp.exp(chosen)
         total += options.kl_weight * (ratio - 1 - jnp.log(ratio))[of_c].mean()
@@ -99,4 +99,4 @@ def loss(arch, weights, pairs, reference, answers, options, lora_scale=0.0):
         total += (
             options.calibration_weight * options.calibration_rejected_weight * term_r[of_r].mean()
         )
-    return total / len(pairs)
+    return total / len(pairs) + options.sft_weight * jnp.concatenate(entropies).mean()

@@ -53,7 +53,7 @@ def train(
         The trained `.model`, the `.history` of its updates, and its `.evaluations`.
     """
     given = {"eval_data": eval_data, "terms": terms, "optimizer": optimizer}
-    return run.train(setup_for(model, train_data, **given, **keywords))
+    return run.train(setup_for(model, train_data, **given, **keywords), read_model=True)
 
 
 def keywords_of(options: TrainOptions) -> dict[str, Any]:

@@ -58,10 +58,25 @@ class OtherWeights(NamedTuple):
     identity: Callable[[], str]
 
 
+class _Found(NamedTuple):
+    """A model's files, as they were when they were first read."""
+
+    stamps: list[tuple[int, int]]
+    fingerprint: str
+    identity: str
+
+
+def _stamps(source: ModelFiles) -> list[tuple[int, int]]:
+    """They change when a local file of weights is replaced."""
+    found = (path.stat() for path in source.weight_files if not files.is_remote(path))
+    return [(each.st_size, each.st_mtime_ns) for each in found]
+
+
 class LanguageModel:
     """What `catto.load` returns. Nothing that it is passed to changes it.
 
     Each part is read when it is first needed, so a command can check its inputs before any weight.
+    Its fingerprint and identity are fixed by the time that any weight is read.
     """
 
     def __init__(self, options: ModelOptions, other: OtherWeights | None = None) -> None:
@@ -86,18 +101,34 @@ class LanguageModel:
     @functools.cached_property
     def fingerprint(self) -> str:
         """Changes when the weights or the maths do."""
-        return self._other.fingerprint() if self._other else self.source.fingerprint
+        return self._other.fingerprint() if self._other else self._as_found.fingerprint
 
     @functools.cached_property
     def identity(self) -> str:
         """What predictions and calibrators call it. A run's model and its exports share one."""
-        return self._other.identity() if self._other else identity.of_files(self.source)
+        return self._other.identity() if self._other else self._as_found.identity
+
+    @functools.cached_property
+    def _as_found(self) -> _Found:
+        source = self.source
+        return _Found(_stamps(source), source.fingerprint, identity.of_files(source))
+
+    def _read_weights(self, trainable: bool = False) -> Weights:
+        """Refuses files that are no longer those of the fingerprint."""
+        found = self._as_found
+        weights = weight_files.load_weights(self.source, self.spec, trainable=trainable)
+        if _stamps(self.source) != found.stamps:
+            raise UserError(
+                f"The weights of {self.name} were replaced while they were in use. Wait until "
+                "nothing writes to that folder, or use a copy of it, and run this again."
+            )
+        return weights
 
     @functools.cached_property
     def weights(self) -> Weights:
         """By path. Those of the layers are stacked along a first axis."""
         if not self._other:
-            return weight_files.load_weights(self.source, self.spec)
+            return self._read_weights()
         layouts = {path: like.sharding for path, like in Decoder(self.spec).shapes().items()}
         weights = jax.device_put(self._other.read(), layouts)
         self._other = self._other._replace(read=dict)  # Frees what they were made from.
@@ -114,15 +145,13 @@ class LanguageModel:
 
     def borrowed_weights(self) -> Weights:
         """`weights`, but if they are read for this call, the model does not keep them."""
-        return (
-            self.weights if self._in_memory else weight_files.load_weights(self.source, self.spec)
-        )
+        return self.weights if self._in_memory else self._read_weights()
 
     def trainable_weights(self) -> Weights:
         """A float32 copy, which training may use up."""
         if self._in_memory:
             return {path: jnp.array(each, jnp.float32) for path, each in self.weights.items()}
-        return weight_files.load_weights(self.source, self.spec, trainable=True)
+        return self._read_weights(trainable=True)
 
     @property
     def _in_memory(self) -> bool:
@@ -155,7 +184,11 @@ class LanguageModel:
         same = OtherWeights(
             self.name, lambda: self.weights, lambda: self.fingerprint, lambda: self.identity
         )
-        return LanguageModel(options, same)
+        model = LanguageModel(options, same)
+        model.source = self.source  # Its folder may have changed since, or be gone.
+        if options.tokenizer == self.options.tokenizer:
+            model.encoder = self.encoder
+        return model
 
     def with_weights(self, other: OtherWeights) -> "LanguageModel":
         model = LanguageModel(self.options, other)

@@ -11,6 +11,7 @@ from catto_jax.runtime.errors import UserError
 
 _SCHEDULES = ("linear", "cosine", "constant")
 
+AUTO_WARMUP = -1
 
 TermWeights = tuple[tuple[str, float], ...]  # Of the user's own terms, by name.
 
@@ -57,7 +58,11 @@ class TuningOptions(Options):
 
     beta: float = option(0.1, "How strongly DPO ties the policy to the reference.", above=0)
     learning_rate: float = option(5e-7, "The rate at the end of warm-up.", at_least=0)
-    warmup_steps: int = option(150, "Updates over which the rate rises from 0.", at_least=0)
+    warmup_steps: int = option(
+        AUTO_WARMUP,
+        "Updates over which the rate rises from 0. -1 is a tenth of the run, and at most 150.",
+        at_least=AUTO_WARMUP,
+    )
     lr_scheduler_type: str = option(
         "linear", "How the rate falls after warm-up.", one_of=_SCHEDULES
     )
@@ -159,6 +164,11 @@ class ObjectiveOptions(Options):
     )
     sft_weight: float = option(0.0, "The weight of the chosen tokens' cross-entropy.", at_least=0)
     sft_smoothing: float = option(0.0, "That term's label smoothing.", at_least=0, below=1)
+    sft_mean: str = option(
+        "auto",
+        "What that term weighs equally. auto is tokens, or what a resumed run began with.",
+        one_of=("auto", "tokens", "responses"),
+    )
     kl_weight: float = option(0.0, "The weight of a KL-like penalty on chosen tokens.", at_least=0)
     rcft_steps: int = option(0, "The last so many updates are RCFT, a second stage.", at_least=0)
     rcft_weight: float = option(1.0, "The weight of RCFT's term beside its SFT.", at_least=0)

@@ -34,14 +34,22 @@ def is_unused(folder: Path) -> bool:
     return not folder.exists() or (folder.is_dir() and not set(folder.iterdir()) - ours)
 
 
-def stamp(folder: Path, command: str) -> None:
+def stamp(folder: Path, command: str, version: int = 1) -> None:
     """Takes a folder that is new, empty or this command's own, as its `COMMAND.json` shows."""
-    marker = folder / f"{command}.json"
-    content = {"format": f"catto {command}", "format_version": 1}
     if is_unused(folder):
-        files.write_json(marker, content)
-    elif not (marker.is_file() and files.read_json(marker) == content):
+        content = {"format": f"catto {command}", "format_version": version}
+        files.write_json(folder / f"{command}.json", content)
+    elif not (found := stamped_version(folder, command)):
         raise UserError(f"{folder} holds something else, and was left as it is. Name a new folder.")
+    elif found > version:
+        raise UserError(f"{folder} was written by a newer catto_jax. Upgrade to open it.")
+
+
+def stamped_version(folder: Path, command: str) -> int:
+    """The format in which the command began that folder, or 0 if it did not."""
+    marker = folder / f"{command}.json"
+    content = files.read_json(marker) if marker.is_file() else {}
+    return content["format_version"] if content.get("format") == f"catto {command}" else 0
 
 
 @contextlib.contextmanager

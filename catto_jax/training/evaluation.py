@@ -36,12 +36,10 @@ from catto_jax.training.job import Job
 from catto_jax.training.objective import Coefficients, Metrics, Programs, pair_metrics
 from catto_jax.training.reference import Reference
 from catto_jax.training.trained import merged_weights
-from catto_jax.training.unpacking import PairTable, packed_sides, tabulate, unpack
+from catto_jax.training.unpacking import PairTable, mean_counts, packed_sides, tabulate, unpack
 
 
-def stored_results(
-    folder: Path, sets: Sequence[EvalSet], last_step: int
-) -> dict[str, dict[int, Summary]]:
+def stored_results(folder: Path, job: Job, last_step: int) -> dict[str, dict[int, Summary]]:
     """By set and step. Those of a set whose content has changed are left out."""
 
     def of_set(each: EvalSet) -> dict[int, Summary]:
@@ -49,11 +47,10 @@ def stored_results(
             map(files.read_json, (folder / each.name).glob("[0-9]*.json")),
             each.fingerprint,
         )
-        return {
-            s["step"]: s["metrics"] for s in stored if s["step"] <= last_step and s["data"] == data
-        }
+        current = (s for s in stored if s["step"] <= last_step and s["data"] == data)
+        return {s["step"]: job.with_ties(s["metrics"], s["step"]) for s in current}
 
-    return {each.name: of_set(each) for each in sets}
+    return {each.name: of_set(each) for each in job.eval_sets}
 
 
 class Evaluations:
@@ -78,7 +75,7 @@ class Evaluations:
         """Takes up the results of these same sets, as far as the checkpoint."""
         if not (folder := self._folder):
             return
-        stored = hosts.on_leader(lambda: stored_results(folder, self._sets, last_step))
+        stored = hosts.on_leader(lambda: stored_results(folder, self._job, last_step))
         for name, by_step in stored.items():  # Between processes, keys become text.
             self.results[name] = {int(step): summary for step, summary in by_step.items()}
 
@@ -99,7 +96,7 @@ class Evaluations:
             if isinstance(each.content, ToAnswer):
                 lines, summary = self._measure_answers(model, each.content)
             elif each.holds_pairs:
-                summary = self._measure_pairs(model, each)
+                summary = self._job.with_ties(self._measure_pairs(model, each), step)
             else:
                 lines, summary = self._measure_options(model, each, each.content, step)
             if self._folder and lines:
@@ -163,18 +160,19 @@ class Evaluations:
         model, trunk = self._reaching(model, held_out)
         whole = iter(held_out.examples)
         packed = packed_sides(held_out.examples, objective.reads_rejected)
-        shares, chosen = [], []
+        answers_only, shares, chosen = self._job.options.answer_tokens_only, [], []
+        of_whole_set = mean_counts(held_out.examples, answers_only)
         for group, shape in in_groups(model.spec, packed, held_out.name):
             batches = list(map(trunk, device_batches(model.spec, group, shape)))
             table = tabulate(
                 list(itertools.islice(whole, len(group))),
                 shape,
                 with_rejected=objective.reads_rejected,
-                answer_tokens_only=self._job.options.answer_tokens_only,
+                answer_tokens_only=answers_only,
                 reference=self._reference.table(group, batches)
                 if objective.reads_reference
                 else None,
-            )
+            )._replace(mean_counts=of_whole_set)
             stats = [forward(*model, batch) for batch in batches]
             values = require_finite(list(map(stacked, stats)))
             chosen += [responses[0] for responses in by_response(group, batches, values)]

@@ -12,7 +12,10 @@ from catto_jax.runtime import files, folders, hosts
 from catto_jax.runtime.errors import UserError
 from catto_jax.training.checkpoints import saved_steps
 
-FORMAT_VERSION = 2  # Version 1 had no `terms` and no `optimizer`, and reads as a run without.
+# Version 1 had no `terms` and no `optimizer`, and version 2 no `programs` and no `sft_mean`.
+FORMAT_VERSION = 3
+# What runs were given by default until version 3. Such a run, or its sweep, goes on with these.
+FORMER_DEFAULTS: dict[str, Any] = {"warmup_steps": 150, "sft_mean": "responses"}
 
 
 class Record(NamedTuple):
@@ -22,6 +25,7 @@ class Record(NamedTuple):
     fingerprints: Mapping[str, str | None]  # None for what the run does not use.
     terms: Mapping[str, list[float]] = {}  # The user's own, each by its values on made-up pairs.
     optimizer: Mapping[str, Any] | None = None  # Likewise, if it is not the flags' AdamW.
+    programs: Mapping[str, Any] = {}  # Each of those terms again, as `probes.traced_form` gives it.
 
 
 class RunFolder:
@@ -61,9 +65,10 @@ class RunFolder:
             raise UserError(f"{self.path} was written by a newer catto_jax. Upgrade to open it.")
         if not self.saved_step and not (self.metrics.exists() and self.metrics.stat().st_size):
             return None
-        options = stored["options"] | {"eval_data": tuple(stored["options"]["eval_data"])}
+        options = FORMER_DEFAULTS | stored["options"]
+        options["eval_data"] = tuple(options["eval_data"])
         options["term_weights"] = tuple(map(tuple, options.get("term_weights", ())))
-        own = stored.get("terms", {}), stored.get("optimizer")
+        own = stored.get("terms", {}), stored.get("optimizer"), stored.get("programs", {})
         return Record(TrainOptions(**options), stored["fingerprints"], *own)
 
     @contextlib.contextmanager

@@ -5,7 +5,7 @@ import logging
 import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 import jax
 
@@ -47,7 +47,7 @@ from catto_jax.training.memory import needs_remat
 from catto_jax.training.objective import Objective
 from catto_jax.training.optimizers import AdamW, Custom, Optimizer
 from catto_jax.training.own_terms import OwnTerms
-from catto_jax.training.probes import Program, check_term
+from catto_jax.training.probes import Program, check_term, traced_form
 from catto_jax.training.stages import Schedule, Stage
 from catto_jax.training.unpacking import packed_sides
 
@@ -105,6 +105,24 @@ class Job:
     @property
     def order(self) -> Order:
         return self.feed.order
+
+    @property
+    def starts_as_reference(self) -> bool:
+        hashes = self.record.fingerprints  # Both are None if the two are one model, unhashed.
+        return self.reference is not None and hashes["model"] == hashes["reference"]
+
+    def with_ties(self, figures: dict[str, Any], done: int) -> dict[str, Any]:
+        """Until an update moves the model from its reference, every pair is a tie.
+
+        The two are computed by different programs, so their rounding would break the ties.
+        """
+        is_reference_free = self.options.loss_type == "simpo" and self.options.dpo_weight
+        if "rewards/accuracies" not in figures or is_reference_free:
+            return figures
+        has_rates = isinstance(self.setup.optimizer, AdamW)
+        rates = (self.schedule.learning_rate(n) if has_rates else 1 for n in range(1, done + 1))
+        is_tied = self.starts_as_reference and not any(rates)
+        return figures | {"rewards/accuracies": 0.5} if is_tied else figures
 
     @property
     def longest_pair(self) -> int:
@@ -176,6 +194,7 @@ def prepare_job(setup: Setup, inputs: Inputs, folder: RunFolder | None, old: Rec
     model, spec, reference = setup.model, inputs.spec, inputs.reference
     options = dataclasses.replace(setup.options, dtype=spec.dtype)
     if folder and old:
+        options = resuming.with_defaults(options, old.options.flags())
         resuming.check_flags(folder, old.options, options)
 
     cache = folder.path / "cache" if folder else None
@@ -190,6 +209,8 @@ def prepare_job(setup: Setup, inputs: Inputs, folder: RunFolder | None, old: Rec
 
     steps = math.ceil(options.num_train_epochs * len(pairs) / options.batch_size)
     options = dataclasses.replace(options, max_steps=options.max_steps or steps)
+    chosen = {"warmup_steps": setup.schedule(options).warmup_steps, "sft_mean": "tokens"}
+    options = resuming.with_defaults(options, chosen)
     schedule = setup.schedule(options)
     schedule.weights(options.max_steps)  # A user's schedule that ends too early fails here.
     for stage in schedule.objectives:
@@ -206,7 +227,8 @@ def prepare_job(setup: Setup, inputs: Inputs, folder: RunFolder | None, old: Rec
     if options.remat == "auto":
         remat = any(hosts.gather(needs_remat(spec, shape, device_bytes())))
 
-    is_kept = bool(cache) or jax.process_count() > 1  # Hashing the weights takes time.
+    # Hashing trained weights takes time.
+    is_kept = bool(cache) or jax.process_count() > 1 or reference not in (model, None)
     fingerprints = {
         "model": model.fingerprint if is_kept else None,
         "reference": reference.fingerprint if reference and is_kept else None,
@@ -221,7 +243,8 @@ def prepare_job(setup: Setup, inputs: Inputs, folder: RunFolder | None, old: Rec
     optimizer = None
     if folder and isinstance(setup.optimizer, Custom):
         optimizer = setup.optimizer.signature(trainable_shapes(spec), options.max_steps)
-    record = Record(options, fingerprints, inputs.signatures, optimizer)
+    programs = {term.name: traced_form(term) for term in setup.own.terms if term.is_used}
+    record = Record(options, fingerprints, inputs.signatures, optimizer, programs)
     for each in filter(None, (model, reference)):
         each.check_weights()
     if folder and old:

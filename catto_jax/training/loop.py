@@ -212,7 +212,7 @@ class Trainer:
         job, step, metrics = self.job, made.step, made.metrics
         weights, rate = job.schedule.weights(step), job.schedule.learning_rate(step)
         line: Line = {"step": step, "loss": float(metrics["loss"])}
-        line |= made.packed.objective.named(metrics)
+        line |= job.with_ties(made.packed.objective.named(metrics), step - 1)
         line |= {k: float(metrics[k]) for k in (*TOKEN_FIGURES, "grad_norm")} | made.gradients
         faulty = [name for name in weights if not math.isfinite(line[f"{name}_loss"])]
         self._require_finite(step, "loss", line["loss"], faulty)
@@ -253,10 +253,7 @@ class Trainer:
         """The starting weights or another model's, never a checkpoint's."""
         job, reference = self.job, self.job.reference
         assert reference
-        hashes = job.record.fingerprints
-        is_start = reference is job.setup.model or (
-            hashes["model"] is not None and hashes["model"] == hashes["reference"]
-        )
+        is_start = job.starts_as_reference
         spec = dataclasses.replace(
             reference.spec,
             max_length=job.longest_pair,

@@ -120,7 +120,7 @@ def pair_metrics(
         * jnp.where(coefficients.reference_free, side.logp / side.length, side.logp - side.ref_logp)
         for side in (pairs.chosen, pairs.rejected)
     )
-    rewards = (chosen, rejected, chosen - rejected, chosen > rejected)
+    rewards = (chosen, rejected, chosen - rejected, (1 + jnp.sign(chosen - rejected)) / 2)
     return {
         "loss": sum((w * terms[i] for i, w in enumerate(coefficients.weights)), jnp.float32(0)),
         "terms": terms,

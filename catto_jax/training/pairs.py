@@ -29,6 +29,7 @@ class Responses:
     token_ids: Int[Array, "pairs tokens"]
     mask: Bool[Array, "pairs tokens"]  # False for padding.
     counted: Bool[Array, "pairs tokens"]  # `mask`, less what --answer_tokens_only skips.
+    mean_count: PerPair  # Of `counted` tokens, over all the update's pairs. The same for each.
 
     @property
     def logp(self) -> PerPair:
@@ -67,6 +68,13 @@ class Responses:
     def mean(self, values: ArrayLike) -> PerPair:
         """From a value for each token to each response's mean."""
         return self.sum(values) / self.sum(1.0)
+
+    def token_mean(self, values: ArrayLike) -> PerPair:
+        """Each response's sum over the mean length, so the loss weighs an update's tokens equally.
+
+        With `mean`, a short response's tokens weigh more, so a likelihood favours short responses.
+        """
+        return self.sum(values) / self.mean_count
 
 
 @jax.tree_util.register_dataclass

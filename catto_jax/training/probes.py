@@ -1,6 +1,7 @@
 """Trying a term on made-up pairs: what it computes, what it reads, and whether it is sound."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -16,6 +17,7 @@ from catto_jax.training.terms import Term
 from catto_jax.training.unpacking import NO_INPUTS, StageInputs
 
 _PAIRS, _TOKENS, _VOCAB = 12, 19, 23  # Unequal, so that a wrong axis shows in the shape.
+_LONG = 4099  # Tokens in a program's pairs, so that a slice such as [:, :100] is part of it.
 _LEARNED = ("token_logp", "rival_logp", "sum_squared_probs", "mean_logp")
 _SIGNATURES: dict[object, list[float]] = {}  # So that a sweep checks each term once.
 
@@ -46,7 +48,8 @@ def program_of(term: Term, inputs: StageInputs = NO_INPUTS) -> Program:
             lambda pairs, settings: term.function(pairs, **settings), return_shape=True
         )(pairs, settings)
         if (shape := getattr(result, "shape", None)) == (_PAIRS,):
-            lowered = _with_gradient(term).trace(pairs, settings).lower(lowering_platforms=("cpu",))
+            long = _with_gradient(term).trace(_lengthened(pairs), settings)
+            lowered = long.lower(lowering_platforms=("cpu",))
     except Exception as error:  # The user's code may raise anything.
         raise term.fault(
             f"raised {type(error).__name__}: {first_line(error).rstrip('.')}. Correct its "
@@ -71,6 +74,33 @@ def program_of(term: Term, inputs: StageInputs = NO_INPUTS) -> Program:
         reads_rejected=any(path.startswith(".rejected") for path in read),
         reads_counted=any(path.endswith(".counted") for path in read),
     )
+
+
+def _lengthened(pairs: Pairs) -> Pairs:
+    def long(values: np.ndarray) -> jax.ShapeDtypeStruct:
+        return jax.ShapeDtypeStruct((_PAIRS, _LONG)[: values.ndim], values.dtype)
+
+    chosen, rejected = jax.tree.map(long, (pairs.chosen, pairs.rejected))
+    return dataclasses.replace(pairs, chosen=chosen, rejected=rejected)
+
+
+def traced_form(term: Term) -> dict[str, Any]:
+    """What a run stores of a term. `program` changes with any constant, but also with `tracer`."""
+    program = program_of(term)
+    tracer = _tracer(jax.config.jax_enable_x64, jax.config.jax_default_matmul_precision)
+    return {"program": program.digest, "settings": dict(program.settings), "tracer": tracer}
+
+
+@functools.cache
+def _tracer(*config: object) -> str:
+    """Changes with JAX, with its `config`, and with the code of `Responses`."""
+
+    def uses_all(pairs: Pairs) -> PerPair:
+        side = pairs.chosen
+        means = side.mean(side.confidence) + side.token_mean(side.correct)
+        return means + (side.logp - side.ref_logp) / side.length
+
+    return files.digest(jax.__version__, config, program_of(Term("all", uses_all)).digest)
 
 
 def check_term(term: Term, starts_as_reference: bool) -> list[float]:
@@ -171,6 +201,7 @@ def made_up_pairs(
             token_ids=padded(ids, np.int32),
             mask=mask,
             counted=mask,
+            mean_count=np.full(_PAIRS, _TOKENS / 2, np.float32),  # type: ignore[arg-type]
         )
 
     of_options: tuple[Any, Any] = (None, None)

@@ -1,12 +1,14 @@
 """Whether a command may go on with the run that a folder holds."""
 
-from collections.abc import Iterable, Iterator
+import dataclasses
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
 
 import numpy as np
 
 from catto_jax.options import TrainOptions, flag_fields
 from catto_jax.runtime.errors import Changed
-from catto_jax.training.folder import Record, RunFolder
+from catto_jax.training.folder import FORMER_DEFAULTS, Record, RunFolder
 from catto_jax.training.stages import Schedule
 
 # By fingerprint: what it is of, and the flags that name that. A resume compares the content.
@@ -24,6 +26,13 @@ CONTENTS = {
 }
 
 
+def with_defaults(options: TrainOptions, values: Mapping[str, Any]) -> TrainOptions:
+    """The settings that the command leaves open take those values, such as a begun run's."""
+    unset = TrainOptions().flags()
+    left = (name for name in FORMER_DEFAULTS if getattr(options, name) == unset[name])
+    return dataclasses.replace(options, **{name: values[name] for name in left})
+
+
 def check_flags(folder: RunFolder, old: TrainOptions, new: TrainOptions) -> None:
     """The part of `check_resume` that needs neither tokens nor weights."""
     free = {field.name for field in flag_fields(old) if field.metadata["may_change"]}
@@ -35,24 +44,31 @@ def check_resume(folder: RunFolder, old: Record, new: Record, schedule: Schedule
     """Refuses unless the updates already made are those that the new command would make."""
     check_flags(folder, old.options, new.options)
     done = folder.saved_step
-    differences = [*_of_contents(old, new), *_of_terms(old, new), *_of_optimizer(old, new, done)]
+    differences = [*changed_contents(old, new), *_of_optimizer(old, new, done)]
     _refuse(folder, differences or _of_schedule(folder, old, new, schedule))
 
 
-def _of_contents(old: Record, new: Record) -> Iterator[str]:
+def changed_contents(old: Record, new: Record) -> Iterator[str]:
+    """How the models, the training data and the user's terms differ."""
     for key, (what, names) in CONTENTS.items():
         before, after = old.fingerprints.get(key), new.fingerprints[key]
         if before and after and before != after:
             changes = "; ".join(filter(None, (_change(old.options, new.options, n) for n in names)))
             yield f"{what} ({changes or f'the content behind --{names[0]} changed'})"
-
-
-def _of_terms(old: Record, new: Record) -> Iterator[str]:
     for name in sorted({*old.terms, *new.terms}):
         if name not in old.terms or name not in new.terms:
             yield f"the term {name!r} is {'new' if name in new.terms else 'gone'}"
-        elif not np.allclose(old.terms[name], new.terms[name], rtol=1e-4, atol=1e-6):
+        elif not _is_same_term(old, new, name):
             yield f"the term {name!r} computes something else"
+
+
+def _is_same_term(old: Record, new: Record, name: str) -> bool:
+    """Its program shows every change, but only beside one that was traced in the same way."""
+    then, now = old.programs.get(name), new.programs[name]
+    if then and then["tracer"] == now["tracer"]:
+        return then == now
+    same_values = np.allclose(old.terms[name], new.terms[name], rtol=1e-4, atol=1e-6)
+    return same_values and (not then or then["settings"] == now["settings"])
 
 
 def _of_optimizer(old: Record, new: Record, done: int) -> Iterator[str]:

@@ -52,8 +52,12 @@ class Run:
         return f"Run(model={self.model.name!r}, updates={len(self.history)})"
 
 
-def train(setup: Setup) -> Run:
-    """Starts the run, or resumes the one in its folder."""
+def train(setup: Setup, *, read_model: bool = False) -> Run:
+    """Starts the run, or resumes the one in its folder.
+
+    A finished run's weights are read when they are used or, with `read_model`, at once: a caller
+    who keeps the result may later extend the run, which replaces them.
+    """
     with contextlib.ExitStack() as held:
         with hosts.sharing_errors():
             folder = RunFolder(name) if (name := setup.options.output_dir) else None
@@ -64,7 +68,10 @@ def train(setup: Setup) -> Run:
             job = prepare_job(setup, inputs, folder, old)
         if folder and hosts.on_leader(lambda: _is_finished(job, folder, old)):
             _log.info("%s is finished.", folder.path)
-            return _result(job, folder, trained_model(job, folder, None), *_stored(job, folder))
+            model = trained_model(job, folder, None)
+            if read_model:
+                _ = model.weights
+            return _result(job, folder, model, *_stored(job, folder))
         return _run(job, folder, new=not old)
 
 
@@ -87,7 +94,7 @@ def _is_finished(job: Job, folder: RunFolder, old: Record | None) -> bool:
     new, was, saved = job.options, old.options, folder.saved_step
     trained = new.max_steps == was.max_steps and saved in (0, new.max_steps)
     exported = was.save_model and was.export_dtype == new.export_dtype and folder.model.exists()
-    results = stored_results(folder.evaluations, job.eval_sets, new.max_steps)
+    results = stored_results(folder.evaluations, job, new.max_steps)
     measured = all({0, new.max_steps} <= each.keys() for each in results.values())
     if trained and measured and (exported or not new.save_model):
         return True
@@ -161,7 +168,7 @@ def _stored(
     if not hosts.is_leader():
         return [], {}
     steps = job.options.max_steps
-    return folder.history(steps), stored_results(folder.evaluations, job.eval_sets, steps)
+    return folder.history(steps), stored_results(folder.evaluations, job, steps)
 
 
 def _result(

@@ -10,6 +10,7 @@ from catto_jax.data.packing import Example
 from catto_jax.data.readers.sources import Records
 from catto_jax.data.tokens import Encoder
 from catto_jax.options import TrainOptions
+from catto_jax.options.training import AUTO_WARMUP
 from catto_jax.training.objective import Objective
 from catto_jax.training.probes import Program
 from catto_jax.training.standard_terms import standard_terms
@@ -17,6 +18,7 @@ from catto_jax.training.terms import Term
 from catto_jax.training.unpacking import NO_INPUTS, StageInputs
 
 _WEIGHTS_LOOKED_AT = 1000  # Of a stage's updates, to describe it.
+_LONGEST_WARMUP = 150  # Of one that follows from the run's length.
 
 
 class Moment(NamedTuple):
@@ -104,6 +106,13 @@ class Schedule:
     def reads_rejected(self) -> bool:
         return any(objective.reads_rejected for objective in self.objectives.values())
 
+    @property
+    def warmup_steps(self) -> int:
+        """Unless the options give it, every stage reaches the full rate within its first tenth."""
+        if self._options.warmup_steps != AUTO_WARMUP:
+            return self._options.warmup_steps
+        return min([_LONGEST_WARMUP, *(stage.steps // 10 for stage in self.stages if stage.steps)])
+
     def locate(self, step: int) -> tuple[Stage, int]:
         """The stage of an update, and how many of that stage's updates come before it."""
         done = step - 1
@@ -115,8 +124,8 @@ class Schedule:
 
     def learning_rate(self, step: int) -> float:
         options, (stage, done) = self._options, self.locate(step)
-        kind, warmup = options.lr_scheduler_type, options.warmup_steps
-        return float(options.learning_rate * _share(kind, warmup, stage.steps, done))
+        share = _share(options.lr_scheduler_type, self.warmup_steps, stage.steps, done)
+        return float(options.learning_rate * share)
 
     def weights(self, step: int) -> dict[str, float]:
         """Of the terms that the update uses."""
@@ -147,10 +156,10 @@ class Schedule:
         return ", then ".join(texts)
 
     def warnings(self) -> list[str]:
-        warmup = self._options.warmup_steps
+        warmup = self.warmup_steps
         return [
-            f"The warm-up ({warmup} updates) outlasts {stage.name} ({stage.steps}), so "
-            "the learning rate never reaches --learning_rate. --warmup_steps shortens it."
+            f"The warm-up ({warmup} updates) outlasts {stage.name} ({stage.steps}), so the "
+            "learning rate never reaches --learning_rate. Leave out --warmup_steps in a new run."
             for stage in self.stages
             if 0 < stage.steps <= warmup
         ]

@@ -67,13 +67,12 @@ def bce(pairs: Pairs) -> PerPair:
     return chosen.mean(losses.bce_loss(target_logp=chosen.token_logp, rival_logp=chosen.rival_logp))
 
 
-def sft(pairs: Pairs, smoothing: Scalar) -> PerPair:
+def sft(pairs: Pairs, smoothing: Scalar, by_response: Scalar | float = 0.0) -> PerPair:
     chosen = pairs.chosen
-    return chosen.mean(
-        losses.smoothed_cross_entropy(
-            target_logp=chosen.token_logp, mean_logp=chosen.mean_logp, smoothing=smoothing
-        )
+    entropies = losses.smoothed_cross_entropy(
+        target_logp=chosen.token_logp, mean_logp=chosen.mean_logp, smoothing=smoothing
     )
+    return jnp.where(by_response, chosen.mean(entropies), chosen.token_mean(entropies))
 
 
 def kl(pairs: Pairs) -> PerPair:
@@ -99,10 +98,11 @@ _OF_THE_CHOSEN = {"brier": brier, "bce": bce}
 
 def standard_terms(options: TrainOptions, ramp: Share, fade: Share) -> list[Term]:
     """With those of weight 0. `ramp` is λ's schedule, and `fade` the preference term's."""
+    of_sft = {"smoothing": options.sft_smoothing, "by_response": options.sft_mean == "responses"}
     return [
         _preference_term(options, fade),
         *_calibration_terms(options, ramp),
-        Term("sft", sft, options.sft_weight, {"smoothing": options.sft_smoothing}),
+        Term("sft", sft, options.sft_weight, of_sft),
         Term("kl", kl, options.kl_weight),
     ]
 

@@ -36,6 +36,7 @@ class PairTable(NamedTuple):
     sides: int  # Responses that are packed for each pair: 2, or the chosen one alone.
     reference: Table
     counted: Int[Any, "pairs 2 2"]  # For each response, the span of `Responses.counted`.
+    mean_counts: Float[Any, " 2"]  # `Responses.mean_count`, of the chosen and the rejected.
     answers: Int[Any, "pairs 2"]  # The span of the chosen response in which the two differ.
     inputs: StageInputs
 
@@ -65,10 +66,25 @@ def tabulate(
     inputs: StageInputs = NO_INPUTS,
 ) -> PairTable:
     table = as_rows([()] * len(pairs), shape.targets) if reference is None else reference
-    whole = [(0, shape.targets)] * 2
-    parts = np.array([_differing(x) if len(x.responses) == 2 else whole for x in pairs], np.int32)
-    counted = parts if answer_tokens_only else np.array([whole] * len(pairs), np.int32)
-    return PairTable(1 + with_rejected, table, counted, parts[:, 0], inputs)
+    counted, answers = _token_spans(pairs, answer_tokens_only), _token_spans(pairs, True)[:, 0]
+    means = mean_counts(pairs, answer_tokens_only)
+    return PairTable(1 + with_rejected, table, counted, means, answers, inputs)
+
+
+def mean_counts(pairs: Sequence[Example], answer_tokens_only: bool) -> Float[np.ndarray, " 2"]:
+    """How many tokens count in a chosen response, and in a rejected one, on average."""
+    return np.diff(_token_spans(pairs, answer_tokens_only)).mean(axis=(0, 2), dtype=np.float32)
+
+
+def _token_spans(pairs: Sequence[Example], answers_only: bool) -> Int[np.ndarray, "pairs 2 2"]:
+    """A pair with one response has its span twice."""
+
+    def of_pair(pair: Example) -> list[tuple[int, int]]:
+        if answers_only and len(pair.responses) == 2:
+            return _differing(pair)
+        return [(0, pair.target_counts[0]), (0, pair.target_counts[-1])]
+
+    return np.array([of_pair(pair) for pair in pairs], np.int32)
 
 
 def _differing(pair: Example) -> list[tuple[int, int]]:
@@ -134,6 +150,7 @@ def unpack(
             token_ids=_windows(batch.targets, starts[owner], mask),
             mask=mask,
             counted=mask & (first <= place) & (place < last),
+            mean_count=jnp.full(count, table.mean_counts[side]),
         )
 
     of_options: tuple[Any, Any] = (None, None)

@@ -1,4 +1,4 @@
-"""Runs that release 0.1.0 left half made go on to the losses that it gave unbroken."""
+"""Runs that a release left half made go on to the losses that it gave unbroken."""
 
 import json
 import shutil
@@ -8,20 +8,29 @@ import pytest
 
 import tiny
 
-STORED = Path(__file__).parent / "half_made_0.1.0"
-UNBROKEN = json.loads((STORED / "unbroken.json").read_text())
+UNBROKEN = {
+    path.parent.name: json.loads(path.read_text())
+    for path in sorted(Path(__file__).parent.glob("half_made_*/unbroken.json"))
+}
 
 
-@pytest.fixture(autouse=True)
-def _in_a_copy(tmp_path, monkeypatch):
-    monkeypatch.chdir(shutil.copytree(STORED, tmp_path / "stored"))
-    tiny.write_stater(Path("model"))
+@pytest.fixture
+def copy_of(tmp_path, monkeypatch):
+    """Makes a copy of a release's files the current folder, and returns what it gave."""
+
+    def enter(release):
+        monkeypatch.chdir(shutil.copytree(Path(__file__).with_name(release), tmp_path / "stored"))
+        tiny.write_stater(Path("model"))
+        return UNBROKEN[release]
+
+    return enter
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", UNBROKEN)
-def test_a_half_made_run_resumes_to_the_releases_losses(catto, name):
-    then = UNBROKEN[name]
+@pytest.mark.parametrize(("release", "name"), [(r, n) for r in UNBROKEN for n in UNBROKEN[r]])
+def test_a_half_made_run_resumes_to_the_releases_losses(catto, copy_of, release, name):
+    """Those of 0.2.0 leave the warm-up and the cross-entropy's mean to that release's defaults."""
+    then = copy_of(release)[name]
     printed = catto(then["command"], **then["flags"])
     assert "Resuming after update" in catto.log
     for run, losses in then["losses"].items():
@@ -39,10 +48,14 @@ def test_a_half_made_run_resumes_to_the_releases_losses(catto, name):
         ("dca_in_dpo", {"format_steps": 2}),
     ],
 )
-def test_the_releases_dca_folder_is_checked_before_anything_is_written(catto, name, change):
+def test_the_releases_dca_folder_is_checked_before_anything_is_written(
+    catto, copy_of, name, change
+):
+    flags = copy_of("half_made_0.1.0")[name]["flags"]
+
     def contents():
         return {p: p.read_bytes() for p in Path(name).rglob("[!.]*") if p.is_file()}
 
     before = contents()
-    assert f"--{min(change)} was" in catto.refusal("dca", **UNBROKEN[name]["flags"] | change)
+    assert f"--{min(change)} was" in catto.refusal("dca", **flags | change)
     assert contents() == before

@@ -12,6 +12,7 @@ import surface
 import tiny
 
 RUN = "sweep/seed=0"
+CHANGELOG = Path(__file__).parents[2] / "CHANGELOG.md"
 
 
 @pytest.fixture(params=sorted(Path(__file__).parent.glob("[0-9]*")), ids=lambda path: path.name)
@@ -72,11 +73,12 @@ def test_a_litcab_layer(catto, release):
     assert np.abs(then - column("predictions.jsonl", "logits")).max() > 0.01
 
 
-def test_flags_keep_their_defaults_and_values(release):
+def test_flags_keep_their_values_and_the_changelog_names_each_new_default(release):
     now = surface.flags()
     for command, flags in json.loads(Path("public.json").read_text())["flags"].items():
         for flag, (default, *values) in flags.items():
-            assert now[command][flag][0] == default and {*values} <= {*now[command][flag]}, flag
+            assert now[command][flag][0] == default or f"`--{flag}" in CHANGELOG.read_text(), flag
+            assert {*values} <= {*now[command][flag]} or not now[command][flag][1:], flag
 
 
 def test_names_keep_their_parameters(release):

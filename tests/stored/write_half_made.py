@@ -20,15 +20,14 @@ from catto_jax.training.logs import Logs
 import tiny
 
 SHARED = {"model": "model", "train_data": "questions.jsonl", "dtype": "float32", "batch_size": 6}
-TUNING = SHARED | {"lora_rank": 1, "learning_rate": 3e-3, "warmup_steps": 1, "max_steps": 4}
-SFT = {"dpo_weight": 0, "calibration": "none", "sft_weight": 1, "sft_smoothing": 0.1}
+TUNING = SHARED | {"lora_rank": 1, "learning_rate": 0.1, "max_steps": 4}
+PAIRS = TUNING | {"train_data": "pairs.jsonl", "calibration": "none", "sft_weight": 1}
 DCA = TUNING | {"eval_data": "held_out.jsonl", "max_new_tokens": 6}
 # The command, its flags, and the updates after which it is stopped.
 CASES = {
-    "sft": ("train", TUNING | SFT, 2),
-    "rcft": ("train", TUNING | {"max_steps": 6, "rcft_steps": 4}, 3),
-    "dca_in_format": ("dca", DCA | {"format_steps": 3, "format_learning_rate": 1e-3}, 2),
-    "dca_in_dpo": ("dca", DCA, 2),
+    "train": ("train", PAIRS, 2),
+    "sweep": ("sweep", PAIRS | {"grid": "seed=0,1,2", "save_model": False}, 6),
+    "dca": ("dca", DCA | {"format_steps": 3, "format_learning_rate": 1e-3}, 2),
 }
 
 
@@ -59,6 +58,7 @@ def write(cases):
     tiny.write_stater(Path("model"))
     tiny.write_jsonl(Path("questions.jsonl"), tiny.questions(18)[:12])
     tiny.write_jsonl(Path("held_out.jsonl"), tiny.questions(18)[12:])
+    tiny.write_jsonl(Path("pairs.jsonl"), tiny.random_pairs(12))
     unbroken = {}
     for name, (command, given, stop_after) in cases.items():
         flags = given | {"output_dir": name}
@@ -73,9 +73,10 @@ def write(cases):
 def tidy():
     for folder in ("model", *Path().rglob("cache"), *Path().rglob("tensorboard")):
         shutil.rmtree(folder)
-    for path in Path().rglob(".lock"):
-        path.unlink()
-    for pattern in ("run.json", "flags.cfg", "*.txt"):
+    for pattern in (".lock", "*.html", "*.csv", "results.*"):
+        for path in Path().rglob(pattern):
+            path.unlink()
+    for pattern in ("run.json", "*.cfg", "*.txt"):
         for path in Path().rglob(pattern):
             path.write_text(path.read_text().replace(f"{Path.cwd()}/", ""))
 

@@ -4,6 +4,8 @@ from catto_jax.api.training import setup_for
 from catto_jax.options import TrainOptions
 from catto_jax.training.stages import Schedule
 
+import tiny
+
 
 @pytest.mark.parametrize(
     ("kind", "warmup", "rates"),
@@ -38,3 +40,22 @@ def test_the_preference_terms_weight_fades_from_the_first_update():
     schedule = setup_for("m", "d", **how, max_steps=4).schedule()
     wanted = [{"dpo": weight, "sft": 1} for weight in (2, 1.5, 1, 0.5)]
     assert list(map(schedule.weights, range(1, 5))) == wanted
+
+
+@pytest.mark.parametrize(
+    ("steps", "rcft_steps", "warmup"),
+    [(1, 0, 0), (9, 0, 0), (30, 0, 3), (60, 20, 2), (9000, 0, 150)],
+)
+def test_by_default_every_stage_reaches_its_rate_in_a_tenth(steps, rcft_steps, warmup):
+    how = {"learning_rate": 1.0, "max_steps": steps, "rcft_steps": rcft_steps}
+    rates = list(map(setup_for("m", "d", **how).schedule().learning_rate, range(1, steps + 1)))
+    assert rates.index(1.0) == warmup and rates.count(1.0) == 1 + bool(rcft_steps)
+
+
+def test_a_run_keeps_the_warm_up_that_it_began_with(catto, run_flags):
+    del run_flags["warmup_steps"]
+    catto("train", **run_flags | {"max_steps": 20})
+    catto("train", **run_flags | {"max_steps": 30})
+    rates = tiny.logged(run_flags["output_dir"], "learning_rate")
+    assert rates == pytest.approx([0, 1.5e-3] + [3e-3] * 28)
+    assert "--warmup_steps=2\n" in (run_flags["output_dir"] / "flags.cfg").read_text()

@@ -40,7 +40,7 @@ _REASONS = {
     ): "only --calibration=absolute and expected have it, at a weight above 0",
     ("beta", "loss_type", "label_smoothing", "dpo_scheduler_type"): "no preference term runs",
     ("simpo_gamma",): "only --loss_type=simpo has it, at a --dpo_weight above 0",
-    ("sft_smoothing",): "no SFT term runs without --sft_weight or --rcft_steps",
+    ("sft_smoothing", "sft_mean"): "no SFT term runs without --sft_weight or --rcft_steps",
     ("rcft_weight", "rcft_rounds"): "RCFT's term needs --rcft_steps, with updates for each round",
     ("answer_tokens_only",): "a preference term does not read it, and it needs rejected responses",
     ("reference_model",): "no term reads another reference",

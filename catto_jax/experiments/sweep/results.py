@@ -13,22 +13,27 @@ from catto_jax.reports.page import write_report
 from catto_jax.reports.settings import Setting, over_seeds
 from catto_jax.runtime import files
 from catto_jax.runtime.errors import UserError
-from catto_jax.training.folder import RunFolder
+from catto_jax.training.folder import FORMER_DEFAULTS, RunFolder
 
-_FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # Of the folder, and of an outcome. Version 1 had no `contents`.
 
 
 def read_outcome(folder: Path, run: Run) -> dict[str, Any]:
     path = folder / "outcomes" / f"{run.name}.json"
-    if not path.exists():
-        return {"status": "pending"}
-    if (outcome := files.read_json(path)).get("format_version") != _FORMAT_VERSION:
+    return outcome_in(path) if path.exists() else {"status": "pending"}
+
+
+def outcome_in(path: Path) -> dict[str, Any]:
+    outcome = files.read_json(path)
+    if (version := outcome.get("format_version")) not in (1, FORMAT_VERSION):
         raise UserError(f"{path} was written by a newer catto_jax. Upgrade to open it.")
+    if version == 1 and "flags" in outcome:  # They leave out what was then the default.
+        outcome["flags"] = {k: as_text(v) for k, v in FORMER_DEFAULTS.items()} | outcome["flags"]
     return outcome
 
 
 def write_outcome(folder: Path, run: Run, **outcome: Any) -> None:
-    stored = {"format_version": _FORMAT_VERSION, **outcome}
+    stored = {"format_version": FORMAT_VERSION, **outcome}
     files.write_json(folder / "outcomes" / f"{run.name}.json", stored)
 
 

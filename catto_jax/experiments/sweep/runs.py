@@ -10,19 +10,17 @@ from typing import Any
 
 import jax
 
-from catto_jax.experiments.sweep import results
+from catto_jax.experiments.sweep import earlier, results
 from catto_jax.experiments.sweep.effects import Reading, check_effects
-from catto_jax.experiments.sweep.grid import NAMING, Run, runs_of
+from catto_jax.experiments.sweep.grid import Run, runs_of
 from catto_jax.experiments.sweep.measures import context, measures
 from catto_jax.inference.loading import LanguageModel
-from catto_jax.methods.stages import REMEDY
 from catto_jax.options import DataOptions, ModelOptions, SweepOptions, flagfile
 from catto_jax.runtime import files, folders, hosts
 from catto_jax.runtime.errors import (
     OUT_OF_MEMORY,
     Busy,
     CannotSave,
-    Changed,
     Diverged,
     LostProcess,
     Preempted,
@@ -31,8 +29,7 @@ from catto_jax.runtime.errors import (
 from catto_jax.training.folder import RunFolder
 from catto_jax.training.job import Setup, read_inputs
 from catto_jax.training.probes import Program
-from catto_jax.training.resuming import check_flags
-from catto_jax.training.run import check_resume, train
+from catto_jax.training.run import train
 from catto_jax.training.stages import Schedule
 
 _SECONDS_BETWEEN_TABLES = 60
@@ -55,11 +52,10 @@ _log = logging.getLogger(__name__)
 def sweep(options: SweepOptions) -> dict[str, Any]:
     folder, fit_on = files.shared_path(options.output_dir), options.fit_temperature_on
     with hosts.sharing_errors():
-        runs = _as_finished_before(runs_of(options), folder)
+        runs = earlier.as_begun(runs_of(options), folder)
         own = runs[options.shard_index :: options.num_shards]
         warnings = check_effects(runs, _check_inputs(runs, fit_on))
-        _check_folders(runs, {run.name for run in own}, folder)
-        _check_contents(own, folder)
+        warnings += earlier.check(runs, own, folder, fit_on)
         programs = _programs(runs)
     with contextlib.ExitStack() as locks:
         hosts.on_leader(lambda: _claim(folder, options, locks))
@@ -77,24 +73,6 @@ def sweep(options: SweepOptions) -> dict[str, Any]:
     if own and all(run.name in result["failed"] for run in own):
         raise UserError(f"Every run failed; {result['results']} says why.")
     return result
-
-
-def _as_finished_before(runs: Sequence[Run], folder: Path) -> list[Run]:
-    """A run that an earlier grid finished under another name keeps that name."""
-    names = {
-        files.digest(outcome["flags"]): path.stem
-        for path in sorted((folder / "outcomes").glob("*.json"), key=str)
-        if (outcome := files.read_json(path)).get("status") == "finished"
-    }
-    taken, renamed = {run.name for run in runs}, []
-    for run in runs:
-        name = names.get(files.digest(run.deciding), run.name)
-        if name not in taken and results.read_outcome(folder, run)["status"] == "pending":
-            taken.add(name)
-            options = dataclasses.replace(run.options, output_dir=str(folder / name))
-            run = run._replace(name=name, options=options)
-        renamed.append(run)
-    return renamed
 
 
 def _check_inputs(runs: Sequence[Run], fit_on: str) -> dict[str, Reading]:
@@ -131,42 +109,9 @@ def _programs(runs: Sequence[Run]) -> tuple[Program, ...]:
     return tuple({p for each in firsts for objective in each.values() for p in objective.programs})
 
 
-def _check_folders(runs: Sequence[Run], own: set[str], folder: Path) -> None:
-    """Refuses flags that differ from those with which a run was begun or finished."""
-    for run in runs:
-        place, outcome = RunFolder(run.options.output_dir), results.read_outcome(folder, run)
-        if outcome["status"] == "pending" and (old := place.record()):
-            dtype = old.options.dtype if run.options.dtype == "auto" else run.options.dtype
-            check_flags(place, old.options, dataclasses.replace(run.options, dtype=dtype))
-        if outcome["status"] == "finished":
-            differing = {name for name, _ in outcome["flags"].items() ^ run.deciding.items()}
-            if differing := differing - set(
-                NAMING if run.name in own and place.path.exists() else ()
-            ):
-                raise UserError(
-                    f"{place.path} was finished with another --{', --'.join(sorted(differing))}. "
-                    "Name a new --output_dir, or put that flag in the grid."
-                )
-
-
-def _check_contents(own: Sequence[Run], folder: Path) -> None:
-    """Refuses another model, other data or another length before any new run trains on them."""
-    distinct = {}
-    for run in own:
-        place = RunFolder(run.options.output_dir)
-        if results.read_outcome(folder, run)["status"] != "failed" and (old := place.record()):
-            named = [getattr(run.options, name) for name in (*NAMING, "max_steps")]
-            distinct[files.digest(old.fingerprints, named)] = run, place, old
-    for run, place, old in distinct.values():
-        try:
-            check_resume(run.setup(), place, old)
-        except Changed as error:
-            raise Changed(place.path, error.differences, REMEDY) from None
-
-
 def _claim(folder: Path, options: SweepOptions, locks: contextlib.ExitStack) -> None:
     """Shards share the folder, so each locks a name of its own."""
-    folders.stamp(folder, "sweep")
+    folders.stamp(folder, "sweep", results.FORMAT_VERSION)
     locks.enter_context(folders.locked(folder / ".shards" / str(options.shard_index), folder))
 
 
@@ -208,10 +153,15 @@ def _attempt(
         return
 
     def record() -> None:
-        measured = measures(finished, fit_on)
-        beside = context(RunFolder(run.options.output_dir), measured, fit_on)
+        place, measured = RunFolder(run.options.output_dir), measures(finished, fit_on)
         results.write_outcome(
-            folder, run, status="finished", flags=run.deciding, measures=measured, context=beside
+            folder,
+            run,
+            status="finished",
+            flags=run.deciding,
+            contents=earlier.contents_of(place, measured, fit_on),
+            measures=measured,
+            context=context(place, measured, fit_on),
         )
 
     hosts.on_leader(record)

@@ -22,7 +22,7 @@ from catto_jax.runtime import files, folders, hosts
 from catto_jax.runtime.errors import OUT_OF_MEMORY, UserError
 
 # Part of each cell's key. Raise it when the same model and set would give other predictions.
-_CELL_VERSION = 1
+_CELL_VERSION = 2
 
 _log = logging.getLogger(__name__)
 

@@ -1,8 +1,9 @@
 """Direct confidence alignment: ask, parse, build pairs, train, and ask again."""
 
+import dataclasses
 import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,11 +21,12 @@ from catto_jax.methods.dca.pairs import Aligning, aligning_pairs, format_example
 from catto_jax.methods.dca.soft_targets import SoftTargets
 from catto_jax.methods.stages import SFT_ALONE, begun_stages, check_stages, train_stage
 from catto_jax.options import DcaOptions, TuningOptions, flag_fields, flagfile
+from catto_jax.options.training import AUTO_WARMUP
 from catto_jax.reports import chance, page, sections
 from catto_jax.reports.summary import figures
 from catto_jax.runtime import files, folders
 from catto_jax.runtime.errors import UserError
-from catto_jax.training.folder import RunFolder
+from catto_jax.training.folder import FORMER_DEFAULTS, RunFolder
 from catto_jax.training.run import Run
 
 _LETTERED = "{question}\n{choices}"
@@ -49,6 +51,7 @@ def dca(options: DcaOptions) -> dict[str, Any]:
         begun = {stage: _SINCE_RELEASE | settings for stage, settings in begun.items()}
         for settings in begun.values() if options.dtype == "auto" else ():
             model = model.with_options(dtype=settings["--dtype"])
+        options = _with_begun_warmup(options, folder, begun)
         stages = _settings_of_stages(model, train, options)
         check_stages(folder, begun, stages)
         tuning = options.as_(TuningOptions).flags()
@@ -89,6 +92,7 @@ def dca(options: DcaOptions) -> dict[str, Any]:
 
         for name, each in ({"train_answers": answers} | lines).items():
             files.write_jsonl(folder / f"{name}.jsonl", each)
+        files.remove(folder / "calibrator.json")
         if calibrator:
             files.write_json(folder / "calibrator.json", calibrators.to_dict(calibrator))
         summaries = {when: alignment.summarize_stated(each) for when, each in lines.items()}
@@ -115,6 +119,19 @@ def dca(options: DcaOptions) -> dict[str, Any]:
         **{when: figures(summary) for when, summary in summaries.items()},
         "warnings": warnings,
     }
+
+
+def _with_begun_warmup(
+    options: DcaOptions, folder: Path, begun: Mapping[str, Mapping[str, Any]]
+) -> DcaOptions:
+    """Unless the command gives one. A format stage shows only which defaults it had."""
+    if options.warmup_steps != AUTO_WARMUP:
+        return options
+    taught = RunFolder(str(folder / "format")).record()
+    if taught and taught.options.sft_mean == FORMER_DEFAULTS["sft_mean"]:
+        options = dataclasses.replace(options, warmup_steps=FORMER_DEFAULTS["warmup_steps"])
+    noted = (begun[loss]["--warmup_steps"] for loss in _LOSSES if loss in begun)
+    return dataclasses.replace(options, warmup_steps=next(noted, options.warmup_steps))
 
 
 def _align(

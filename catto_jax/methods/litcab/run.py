@@ -35,6 +35,8 @@ from catto_jax.runtime.errors import UserError
 
 _VALIDATION = 5  # One training question in so many is held out for validation.
 _COLUMNS = ("n", "accuracy", "mean_confidence", "ece", "ece_noise_floor", "top_brier", "auroc")
+_METHODS = {"before": "The model's own", "after": "LitCab"} | baselines.NAMES
+_RESULTS = ("report.html", "calibrator.json", *(f"{name}.jsonl" for name in _METHODS))
 
 _log = logging.getLogger(__name__)
 
@@ -76,8 +78,9 @@ def litcab(options: LitcabOptions) -> dict[str, Any]:
         matrix = Decoder(model.spec).bind(model.weights).output_matrix()
         head = Head(model.spec, matrix.astype("float32"))
         platt = platt_map(training, validation) if options.platt else None
+        for name in _RESULTS:  # An earlier command's must not stand beside another layer.
+            files.remove(folder / name)
         layer, epochs = _layer(head, groups, platt, validation, options, model, folder)
-        files.remove(folder / "calibrator.json")
         if platt:
             about = _fitted_on(model, options, grader, fitting)
             FittedCalibrator("platt", platt, about).save(folder / "calibrator.json")
@@ -210,8 +213,7 @@ def _describe(options: LitcabOptions, counts: dict[str, int], epochs: list[float
 def _write_report(
     path: Path, options: LitcabOptions, notes: list[str], summaries: dict[str, Summary]
 ) -> None:
-    names = {"before": "The model's own", "after": "LitCab"} | baselines.NAMES
-    table = sections.table({names[name]: each for name, each in summaries.items()}, _COLUMNS)
+    table = sections.table({_METHODS[name]: each for name, each in summaries.items()}, _COLUMNS)
     note = (
         "Every method but label smoothing, which trains the model, rates the same greedy answers. "
         "Where n is lower, a stated confidence could not be read."
