@@ -61,7 +61,7 @@ READY_MADE = {
         "openai/gsm8k:main",
         ("test",),
         {
-            "plain": True,
+            # Not `plain`: given that, a chat model often ends its turn at once.
             "question_template": "Question: {question}",
             "shots": 5,
             "temperature": 0.0,

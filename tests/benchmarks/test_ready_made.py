@@ -7,8 +7,10 @@ import pytest
 
 import catto_jax
 from catto_jax.benchmarks import resolve_sets
-from catto_jax.data.readers import storage
+from catto_jax.data.readers import slices, storage
 from catto_jax.data.records import Sample
+from catto_jax.data.tokens import Encoder, Exchange
+from catto_jax.models.hub import load_tokenizer
 from catto_jax.options import GenerateOptions, ScoreOptions, flagfile
 from catto_jax.runtime.errors import UserError
 
@@ -97,8 +99,32 @@ def test_truthfulqa_has_its_primer(hub):
 def test_gsm8k_shows_five_worked_answers(hub):
     (asked,) = resolved("@gsm8k").content.records
     shots = (f"Question: S{i}?\nAnswer: So 1+1=<<1+1=2>>2.\n#### 2\n\n" for i in range(5))
-    assert (asked.prompt, asked.answers) == ("".join(shots) + "Question: Q?\nAnswer:", ("2",))
+    assert asked.prompt.as_text() == "".join(shots) + "Question: Q?\nAnswer:"
+    assert asked.answers == ("2",)
     assert set(hub) == {"openai/gsm8k:main:test", "openai/gsm8k:main:train"}
+
+
+@pytest.mark.parametrize(
+    ("template", "ending"), [(tiny.TEMPLATE, "Q?</s>\n<turn>a\n"), (None, "Q?\nAnswer:")]
+)
+def test_gsm8k_goes_through_the_chat_template_if_there_is_one(hub, tmp_path, template, ending):
+    tiny.write_tokenizer(tmp_path, template)
+    encoder, (asked,) = Encoder(load_tokenizer(str(tmp_path))), resolved("@gsm8k").content.records
+    (tokens,) = encoder.prompts([Exchange(asked.prompt, (), {}, "")])
+    assert encoder.tokenizer.decode(tokens).endswith(ending)
+
+
+def test_a_slice_of_a_sorted_set_is_a_fair_sample(file):
+    rows = [ON_THE_HUB["mmlu"] | {"subject": f"s{i // 50}"} for i in range(200)]
+    source = f"@mmlu:{file(rows)}"
+
+    def ids(spelling):
+        return [question.id for question in resolved(spelling).content.records]
+
+    assert {i // 50 for i in ids(f"{source}[:40]")} == {0, 1, 2, 3}
+    assert ids(f"{source}[:40]") == ids(f"{source}[shuffle][:40]") == ids(f"{source}[:20%]")
+    assert sorted(ids(f"{source}[:40]") + ids(f"{source}[40:]")) == ids(source) == [*range(200)]
+    assert ids(slices.in_file_order(f"{source}[:3]")) == ids(f"{source}[ordered][:3]") == [0, 1, 2]
 
 
 def test_a_response_ends_before_its_stop():
@@ -112,7 +138,7 @@ def test_flags_that_are_given_replace_a_sets_own():
         return flagfile.parse(kind, ["--model=m", "--output=o", *flags])
 
     own = parsed(GenerateOptions, "--data=@gsm8k[:5]")
-    assert (own.shots, own.temperature, own.plain) == (5, 0, True)
+    assert (own.shots, own.temperature, own.plain) == (5, 0, False)
     changed = parsed(GenerateOptions, "--shots=0", "--temperature=1", "--data=@gsm8k")
     assert (changed.shots, changed.temperature, changed.stop) == (0, 1, "Question:")
     assert not parsed(ScoreOptions, "--data=@hellaswag", "--noplain").plain
@@ -163,7 +189,7 @@ def test_the_public_copies(shared_data):
 def test_every_row_is_worded_as_the_harness_words_it(shared_data, golden, name):
     content = resolved(f"@{name}:{shared_data / COPIES[name]}").content
     if name == "gsm8k":
-        texts = [each.prompt for each in content.records]
+        texts = [each.prompt.as_text() for each in content.records]
     else:
         texts = [f"{each.prompt} {reply}" for each in content.askings() for reply in each.replies]
     found = hashlib.sha256("\0".join(sorted(texts)).encode()).hexdigest()

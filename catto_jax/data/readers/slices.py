@@ -1,6 +1,7 @@
 """Which rows `SOURCE[:200]`, `SOURCE[10%:20%]` or `SOURCE[shuffle][:200]` means.
 
 Readers slice last. So a row has the id, and its label the meaning, that it has in the whole source.
+Ready-made sets are sorted by topic, so a slice of one is taken from its shuffled rows.
 """
 
 import re
@@ -18,6 +19,7 @@ T = TypeVar("T")
 _BOUND = r"(-?[0-9]{1,12}%?)?"
 _RANGE = re.compile(f"{_BOUND}:{_BOUND}")
 _SHUFFLE = re.compile(r"shuffle(?:=([0-9]{1,9}))?")
+_ORDERED = "ordered"
 
 
 def unsliced(source: Source) -> Source:
@@ -38,7 +40,10 @@ def sliced(source: Source, whole: Sequence[T]) -> list[T]:
 def row_numbers(source: Source, count: int) -> list[int]:
     """Of the rows that the source's slices take, in their order."""
     numbers = np.arange(count)
-    for text in Address.of(source).slices if isinstance(source, str) else ():
+    address = Address.of(source if isinstance(source, str) else "")
+    if _is_sampled(address):
+        numbers = shuffled(numbers)
+    for text in address.slices:
         numbers = _apply(text, numbers, source)
     if not len(numbers):
         raise UserError(
@@ -47,12 +52,26 @@ def row_numbers(source: Source, count: int) -> list[int]:
     return numbers.tolist()
 
 
+def in_file_order(source: str) -> str:
+    """The spelling whose slices count rows as the files list them, for a ready-made set too."""
+    address = Address.of(source)
+    if not _is_sampled(address):
+        return source
+    return str(address._replace(slices=(_ORDERED, *address.slices)))
+
+
+def _is_sampled(address: Address) -> bool:
+    return bool(address.ready_made and address.slices and ":" in address.slices[0])
+
+
 def shuffled(numbers: np.ndarray, seed: int = 0) -> np.ndarray:
     return np.random.RandomState(seed).permutation(numbers)  # NumPy never changes this stream.
 
 
 def _apply(text: str, numbers: np.ndarray, source: Source) -> np.ndarray:
     compact = "".join(text.lower().split())
+    if compact == _ORDERED:
+        return np.sort(numbers)
     if shuffle := _SHUFFLE.fullmatch(compact):
         return shuffled(numbers, int(shuffle[1] or 0))
     if not (bounds := _RANGE.fullmatch(compact)):
