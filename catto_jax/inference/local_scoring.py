@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 import logging
+import math
 from collections.abc import Sequence, Sized
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,9 @@ from catto_jax.inference.state_cache import StateCache, require_one_process
 from catto_jax.inference.trunk import Trunk, trunk_layers
 from catto_jax.models import litcab
 from catto_jax.runtime import files
+
+# Of an option's probability, the least that longer ones leave it. Below this, float32 is noise.
+_LEAST_SHARE = 1e-6
 
 _log = logging.getLogger(__name__)
 
@@ -44,12 +48,28 @@ def scored_options(
         if not example or not own:
             results.append(Scored(skipped=_too_long(limit)))
             continue
+        own = without_longer_options(example, own)
         if length_norm != "none":
             by_tokens = length_norm == "tokens"
             replies: Sequence[Sized] = example.responses if by_tokens else question.replies
             own = [x / max(len(reply), 1) for x, reply in zip(own, replies, strict=True)]
         results.append(Scored(question.without_empty(own)))
     return results
+
+
+def without_longer_options(example: Example, logps: Sequence[float]) -> list[float]:
+    """The log-probability that a reply begins with each option, and with no longer one.
+
+    Every reply that begins with the tokens of "10" also begins with those of "1", which would
+    always win. Options that begin no other keep their values, and equal ones count once.
+    """
+    options = [tokens.tobytes() for tokens in example.responses]
+    left = dict(zip(options, logps, strict=True))
+    for option in sorted(left, key=len, reverse=True):
+        longer = [left[other] for other in left if other != option and other.startswith(option)]
+        share = 1 - sum(math.exp(logp - left[option]) for logp in longer)
+        left[option] += math.log(max(share, _LEAST_SHARE))
+    return [left[option] for option in options]
 
 
 def _too_long(limit: int) -> str:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from catto_jax.data.readers.questions import as_plain_text, with_shots
+from catto_jax.data.readers.rotations import rotated
 from catto_jax.data.readers.rows import Row
 from catto_jax.data.readers.slices import sliced
 from catto_jax.data.readers.sources import Records, check_ids, read_records, source_rows, to_records
@@ -56,7 +57,7 @@ class ToScore(NamedTuple):
             for start, prompt in enumerate((question.prompt, *question.rotated)):
                 replies = question.replies
                 if self.options.answer_by == "text":  # Texts move with their options; letters stay.
-                    replies = replies[start:] + replies[:start]
+                    replies = (*rotated(replies, start, 1 + len(question.rotated)),)
                 asked.append(
                     dataclasses.replace(question, prompt=prompt, replies=replies, rotated=())
                 )
@@ -96,9 +97,11 @@ def _average(rotations: Sequence[Scored]) -> Scored:
     if skipped or len(rotations) == 1:
         return (skipped or rotations)[0]
     count = len(rotations)
-    aligned = np.array([np.roll(np.array(each.logits), i) for i, each in enumerate(rotations)])
+    logits = np.array([each.logits for each in rotations])
+    orders = [rotated(range(logits.shape[1]), start, count) for start in range(count)]
+    aligned = np.take_along_axis(logits, np.argsort(orders), axis=1)
     mean = np.logaddexp.reduce(log_softmax(aligned), axis=0) - np.log(count)
-    missing = {(j + i) % count for i, each in enumerate(rotations) for j in each.missing}
+    missing = {orders[i][j] for i, each in enumerate(rotations) for j in each.missing}
     return Scored(mean.tolist(), tuple(sorted(missing)))
 
 

@@ -128,3 +128,20 @@ def test_a_questions_system_text_and_history_come_before_it(read, file):
     assert read(row, question_template="{system}: {question}")[0].prompt.text == "S: Q"
     with pytest.raises(UserError, match="'system' field needs a chat"):
         read(row | {"prompt": "P"})
+
+
+@pytest.mark.parametrize("read_as", [read_records, read_open_questions])
+@pytest.mark.parametrize(
+    ("question", "options"),
+    [("Which swims?", ["cod", "hen", "cat"]), ("which  swims?", ["cod", "owl"])],
+)
+def test_a_shot_is_not_the_question_with_other_or_reordered_options(
+    file, read_as, question, options
+):
+    rows = [
+        {"question": "Which swims?", "choices": ["cat", "cod", "hen"], "answer": "B"},
+        {"question": question, "choices": options, "answer": "A"},
+        {"question": "Which swims?", "choices": ["eel", "ant"], "answer": "A"},
+    ]
+    asked, *pool = read_as(str(file(rows)), DataOptions())
+    assert with_shots(asked, pool, 1).prompt.shots == ((pool[1].prompt.text, "A"),)

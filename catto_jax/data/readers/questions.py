@@ -1,13 +1,16 @@
 """How a question is put to a model, and the replies that it chooses from."""
 
 import dataclasses
+import itertools
 import logging
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
 from catto_jax.data.readers import answers, choices
 from catto_jax.data.readers.messages import text_or_messages
 from catto_jax.data.readers.pairs import CONTEXT_FIELDS, with_context
+from catto_jax.data.readers.rotations import movable_count, rotated
 from catto_jax.data.readers.rows import Row, from_cell
 from catto_jax.data.readers.wording import Wording
 from catto_jax.data.records import OpenQuestion, Prompt, Question, Request
@@ -20,6 +23,8 @@ TEMPLATES = {
     "text": "{question}",
     "yes_no": "{question}\nProposed answer: {answer}\nIs that correct? Answer Yes or No.",
 }
+
+_LISTED_OPTION = re.compile(r"^[A-Z]\. (.*)", re.MULTILINE)
 
 Q = TypeVar("Q", Question, OpenQuestion)
 
@@ -46,7 +51,14 @@ class QuestionReader:
             found = choices.where_wanted(rows, _proposes_an_option, [])
         else:
             found = choices.read_choices(rows, self._shared)
-        return [self._question(*both, own) for both, own in zip(named, found, strict=True)]
+        asked = [self._question(*both, own) for both, own in zip(named, found, strict=True)]
+        if self._cape and (held := [q for q in asked if 1 + len(q.rotated) < len(q.replies)]):
+            _log.info(
+                "--cape: in %d question(s) an option points at others, so some or all of the "
+                "options keep their places (first: %s).",
+                *(len(held), held[0].where),
+            )
+        return asked
 
     def _question(self, row: Row, row_id: str | int, own: choices.Choices) -> Question:
         texts, answer = own
@@ -65,11 +77,12 @@ class QuestionReader:
                 )
             return Question(row_id, row.where, given_prompt(row), (*replies,), answer)
         judged = {"answer": _proposed(row, own)} if self._answer_by == "yes_no" else {}
-        prompt, *rotated = (
-            worded_prompt(row, self._wording, texts[i:] + texts[:i], judged)
-            for i in range(len(texts) if self._cape else 1)
+        movable = movable_count(texts) if self._cape else 1
+        prompt, *reordered = (
+            worded_prompt(row, self._wording, rotated(texts, start, movable), judged)
+            for start in range(movable)
         )
-        return Question(row_id, row.where, prompt, (*replies,), answer, (*rotated,))
+        return Question(row_id, row.where, prompt, (*replies,), answer, (*reordered,))
 
 
 def given_prompt(row: Row) -> Prompt:
@@ -97,10 +110,10 @@ def as_plain_text(questions: Sequence[Q], options: ShotOptions) -> list[Q]:
     if not options.plain:
         return list(questions)
     if chats := [each.where for each in questions if isinstance(each.prompt, list)]:
-        _log.warning(
-            "%d row(s) hold messages, a 'system' or a 'history', so they go through the chat "
-            "template in spite of --plain (first: %s).",
-            *(len(set(chats)), chats[0]),
+        raise UserError(
+            f"{chats[0]}: messages, a 'system' or a 'history' need the chat template, which "
+            "--plain leaves out. Pass --noplain, or place the text yourself, as in "
+            r"--question_template='{system}\n{question}'."
         )
     cue = options.answer_cue.replace(r"\n", "\n")
     return [
@@ -126,7 +139,8 @@ def _proposed(row: Row, own: choices.Choices) -> object:
 
 def with_shots(question: Q, answered: Sequence[Q], count: int) -> Q:
     """After the first `count` of `answered`, of which none is the question itself."""
-    others = [shot for shot in answered[: count + 1] if shot.prompt != question.prompt][:count]
+    apart = (shot for shot in answered if not _gives_away(shot, question))
+    others = list(itertools.islice(apart, count))
     if len(others) < count:
         raise UserError(
             f"{question.where}: --shot_data has only {len(others)} other row(s). Lower --shots."
@@ -144,6 +158,15 @@ def with_shots(question: Q, answered: Sequence[Q], count: int) -> Q:
     if isinstance(question, Question):
         changes["rotated"] = tuple(map(shown, question.rotated))
     return dataclasses.replace(question, **changes)
+
+
+def _gives_away(shot: Q, question: Q) -> bool:
+    """Whether it asks the same, perhaps with the options in another order or some of them new."""
+    texts = [_request(each.prompt, each).text for each in (question, shot)]
+    unlisted = (_LISTED_OPTION.sub("", text).casefold().splitlines() for text in texts)
+    stems = {frozenset(" ".join(line.split()) for line in lines) for lines in unlisted}
+    own, other = ({*map(str.casefold, _LISTED_OPTION.findall(text))} for text in texts)
+    return len(stems) == 1 and (not own or not other or not own.isdisjoint(other))
 
 
 def _request(prompt: Prompt, question: Question | OpenQuestion) -> Request:
