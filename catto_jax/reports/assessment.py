@@ -12,7 +12,6 @@ from catto_jax.options import EvaluateOptions
 from catto_jax.predictions import samples
 from catto_jax.predictions.arrays import NO_LABEL, Predictions
 from catto_jax.reports.summary import (
-    NO_LABELS,
     ONE_OUTCOME,
     Summary,
     figures,
@@ -29,7 +28,6 @@ _HISTOGRAM_BINS = 20
 _GROUP_DRAWS = 200_000
 
 _classwise = jax.jit(metrics.classwise_calibration_error, static_argnames="bins")
-_abstention = jax.jit(metrics.abstention_threshold)
 
 
 @in_double_precision()
@@ -42,14 +40,14 @@ def assess(predictions: Predictions, options: EvaluateOptions) -> Summary:
     summary |= _of_replies(predictions)
     coverages = {f"acc@{q:g}": q / 100 for q in options.percentages("acc_at")}
     accuracies = {f"cov@{p:g}": p / 100 for p in options.percentages("cov_at")}
-    labelled = predictions.labels != NO_LABEL
+    labelled = (predictions.labels != NO_LABEL) & predictions.has_confidence
     if not labelled.any():
         names = ["rms_ce", "mce", "adaptive_ece", "smooth_ece", "classwise_ece", "auroc", "aurc"]
         names += [*coverages, *accuracies]
-        if options.target_accuracy:
-            names.append("abstention")
-        summary["histogram"] = {"no label": _histogram(outcomes.confidence)}
-        return with_undefined(summary, dict.fromkeys(names, NO_LABELS))
+        if summary["mean_confidence"] is not None:
+            stated = outcomes.confidence[predictions.has_confidence]
+            summary["histogram"] = {"no label": _histogram(stated)}
+        return with_undefined(summary, dict.fromkeys(names, summary["undefined"]["ece"]))
 
     confidence, correct, *_ = outcomes.take(labelled)
     values, risk = jax.device_get(_ranked_and_binned(confidence, correct, options.bins))
@@ -76,7 +74,7 @@ def assess(predictions: Predictions, options: EvaluateOptions) -> Summary:
         name: _histogram(confidence[correct == outcome])
         for name, outcome in (("right", 1), ("wrong", 0))
     }
-    return _with_abstention(summary, confidence, correct, options)
+    return summary
 
 
 def breakdown(predictions: Predictions, options: EvaluateOptions) -> dict[str, Summary]:
@@ -132,22 +130,6 @@ def _ranked_and_binned(confidence: Array, correct: Array, bins: int) -> tuple[Su
         "aurc": risk.mean(),
     }
     return values, risk
-
-
-def _with_abstention(
-    summary: Summary, confidence: np.ndarray, correct: np.ndarray, options: EvaluateOptions
-) -> Summary:
-    if not (target := options.target_accuracy):
-        return summary
-    found = _abstention(
-        confidence=confidence, correct=correct, accuracy=target, failure_rate=options.failure_rate
-    )
-    if not found.coverage:
-        reason = f"these rows cannot show an accuracy of {target:g} above any threshold"
-        return with_undefined(summary, {"abstention": reason})
-    rule = {name: float(value) for name, value in found._asdict().items()}
-    rule |= {"target_accuracy": target, "failure_rate": options.failure_rate}
-    return summary | {"abstention": rule}
 
 
 def _histogram(confidence: np.ndarray) -> np.ndarray:

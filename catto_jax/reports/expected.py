@@ -35,7 +35,7 @@ def confidence_at(
     """As `confidence_at_K`, each row's chance that the surest of K sampled answers is right.
 
     With options it is exact. For generated answers it is the mean over every K of the row's
-    samples, so it is given only where they are several, and at least K.
+    samples, so it is given only where they are several, at least K, and all graded.
     """
     if predictions.form != "confidence":
         probs, right = np.exp(predictions.log_probs()), predictions.labels
@@ -43,6 +43,8 @@ def confidence_at(
         return {f"confidence_at_{k}": p[np.arange(len(right)), right] for k, p in picks.items()}
     lines = [row.raw for row in predictions.rows()]
     samples = [lines[number].get("samples", ()) for number in predictions.numbers]
+    if any(sample.get("correct") is None for each in samples for sample in each):
+        return {}
     return {
         f"confidence_at_{k}": np.array([_chance_of_right_pick(each, k) for each in samples])
         for k in ks
@@ -52,7 +54,9 @@ def confidence_at(
 
 def _chance_of_right_pick(samples: Sequence[Mapping[str, Any]], k: int) -> float:
     """A sample is picked when it is drawn with k - 1 of those that rank below it."""
-    ranked = sorted(samples, key=lambda s: (s["answer"] is not None, s["confidence"]), reverse=True)
+    ranked = sorted(
+        samples, key=lambda s: (s["answer"] is not None, s["confidence"] or 0), reverse=True
+    )
     places = enumerate(ranked, 1)
     wins = sum(math.comb(len(ranked) - place, k - 1) for place, each in places if each["correct"])
     return wins / math.comb(len(ranked), k)

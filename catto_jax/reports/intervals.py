@@ -30,7 +30,7 @@ def intervals(sets: Sequence[Predictions], options: EvaluateOptions) -> list[Sum
 
     A figure gets none where the rows cannot give one, as with the NLL of equal rows.
     """
-    labelled = sets[0].labels != NO_LABEL
+    labelled = (sets[0].labels != NO_LABEL) & sets[0].has_confidence
     outcomes = [each.outcomes(options.positive_class).take(labelled) for each in sets]
     order = np.lexsort([column for each in outcomes for column in each[:3]])
     rows = tuple(each.take(order) for each in outcomes)  # So that row order cannot matter.

@@ -33,8 +33,10 @@ _PICKS_NOTE = (
 )
 _COUNTS_NOTE = (
     "The questions that each figure rests on. Skipped ones were too long, and are left out. An "
-    "unread reply holds no answer, and counts as wrong. A cut one met the limit on new tokens."
+    "unread reply holds no answer, and counts as wrong. A cut one met the limit on new tokens. "
+    "Ungraded ones are left out. One without a confidence counts in accuracy alone."
 )
+_COUNTED = {"skipped": "skipped", "ungraded": "ungraded", "no_confidence": "without a confidence"}
 _ABSENT = "–"
 
 
@@ -155,7 +157,7 @@ def _counts(rows: Sequence[Row]) -> Cells:
         if not result.predictions:
             return "failed"
         found = result.figures
-        counts = [f"{found['skipped']:,} skipped"] if found.get("skipped") else []
+        counts = [f"{found[key]:,} {words}" for key, words in _COUNTED.items() if found.get(key)]
         for fault in filter(found.get, ("unread", "cut")):
             counts.append(f"{found[fault]:,} of {found['replies']:,} replies {fault}")
         return Cell(f"{found['n']:,}", ", ".join(counts), result.predictions)

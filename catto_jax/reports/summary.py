@@ -14,8 +14,10 @@ Summary = dict[str, Any]
 
 PLOTTED = ("reliability", "histogram", "risk_coverage")  # Entries that only the figures use.
 NO_LABELS = "no row has a 'label' beside its logits or probs, or a 'correct' beside its confidence"
+NO_CONFIDENCE = "no row has a confidence"
 ONE_OUTCOME = "it needs both right and wrong answers"
 
+_MAIN = ("accuracy", "mean_confidence", "ece", "ece_noise_floor", "brier", "top_brier", "nll")
 _DRAWS = 20_000_000  # Of outcomes for a noise floor, over all its trials.
 _STATIC = ("bins", "midpoints")
 _brier = jax.jit(losses.brier_loss)
@@ -28,17 +30,28 @@ _reliability = jax.jit(metrics.reliability, static_argnames="bins")
 def summarize(
     outcomes: Outcomes, bins: int = 10, midpoints: bool = False, seed: int = 0, draws: int = _DRAWS
 ) -> Summary:
-    """The metrics of the labelled rows. One that is undefined is None, with its reason."""
-    labelled = ~np.isnan(outcomes.correct)
-    if not labelled.any():
-        names = ("accuracy", "ece", "ece_noise_floor", "brier", "top_brier", "nll")
-        summary: Summary = {
-            "n": len(labelled),
-            "mean_confidence": float(outcomes.confidence.mean()),
-        }
-        return with_undefined(summary, dict.fromkeys(names, NO_LABELS))
+    """The metrics of the labelled rows. One that is undefined is None, with its reason.
 
-    confidence, correct, logp, squares = outcomes.take(labelled)
+    A row without a confidence counts in `n` and in accuracy, and in no other figure.
+    """
+    labelled, stated = ~np.isnan(outcomes.correct), ~np.isnan(outcomes.confidence)
+    counted = labelled if labelled.any() else ~labelled
+    counts = {"no_confidence": (counted & ~stated).sum(), "unlabelled": (~counted).sum()}
+    summary: Summary = {"n": int(counted.sum())}
+    reasons = dict.fromkeys(_MAIN, NO_CONFIDENCE if labelled.any() else NO_LABELS)
+    reasons["mean_confidence"] = NO_CONFIDENCE
+    if labelled.any():
+        summary["accuracy"] = float(outcomes.correct[labelled].mean())
+    if (counted & stated).any():
+        summary["mean_confidence"] = float(outcomes.confidence[counted & stated].mean())
+    if (labelled & stated).any():
+        summary |= _calibration(outcomes.take(labelled & stated), bins, midpoints, seed, draws)
+    summary |= {name: int(count) for name, count in counts.items() if count}
+    return with_undefined(summary, {k: why for k, why in reasons.items() if k not in summary})
+
+
+def _calibration(outcomes: Outcomes, bins: int, midpoints: bool, seed: int, draws: int) -> Summary:
+    confidence, correct, logp, squares = outcomes
     # Padded to one of a few sizes, so that many groups share a compiled function.
     size = max(64, 2 ** (len(correct) - 1).bit_length())
     rows = {"confidence": np.resize(confidence, size), "where": np.arange(size) < len(correct)}
@@ -50,10 +63,7 @@ def summarize(
         jax.random.key(seed), **rows, bins=bins, midpoints=midpoints, trials=trials
     )
     brier = _brier(target_prob=np.exp(logp), sum_squared_probs=squares)
-    summary = {
-        "n": len(correct),
-        "accuracy": float(correct.mean()),
-        "mean_confidence": float(confidence.mean()),
+    summary: Summary = {
         "ece": float(ece),
         "ece_noise_floor": float(floor),
         "brier": float(np.mean(brier)),
@@ -61,8 +71,6 @@ def summarize(
         "nll": float(0 - logp.mean()),
         "reliability": {name: column.tolist() for name, column in table._asdict().items()},
     }
-    if not labelled.all():
-        summary["unlabelled"] = int((~labelled).sum())
     if np.isnan(logp).any():
         reason = "it needs the probability of every class"
         return with_undefined(summary, {"brier": reason, "nll": reason})
@@ -73,9 +81,9 @@ def summarize(
 
 @in_double_precision()
 def with_auroc(summary: Summary, outcomes: Outcomes) -> Summary:
-    value = float(
-        metrics.auroc(confidence=jnp.asarray(outcomes[0]), correct=jnp.asarray(outcomes[1]))
-    )
+    known = outcomes.take(~np.isnan(outcomes.confidence + outcomes.correct))
+    confidence, correct, *_ = map(jnp.asarray, known)
+    value = float(metrics.auroc(confidence=confidence, correct=correct)) if len(correct) else np.nan
     return with_undefined(
         summary | {"auroc": value}, {"auroc": ONE_OUTCOME} if np.isnan(value) else {}
     )

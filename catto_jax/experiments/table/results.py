@@ -30,6 +30,8 @@ def write_all(
     files.write_text(folder / "table.cfg", flags := flagfile.render(options))
 
     sections: list[Section] = [(heading, [table]) for heading, table in shown.items()]
+    for kind in ("pdf", "png"):  # An earlier command's would stay, if this one draws none.
+        files.remove(folder / "figures" / f"reliability.{kind}")
     if panels := model_table.reliability(rows):
         plots.save(figure := overlays.reliability(panels), folder / "figures" / "reliability")
         sections.append(("Reliability", [{"Accuracy against confidence": figure}, overlays.DOTS]))

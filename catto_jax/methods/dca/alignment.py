@@ -17,6 +17,7 @@ from catto_jax.runtime.doubles import in_double_precision
 Lines = Sequence[Mapping[str, Any]]
 
 _COLLAPSED, _FEW_PARSED = 0.8, 0.95
+_CONFIDENCES = ("verbalized", "confidence")
 _HEADINGS = {
     "n": "n",
     "parsed": "Share parsed",
@@ -82,14 +83,17 @@ def sections_of(
         yield sections.evaluation_section("is either confidence right?", fits)
 
 
+def _with_both(lines: Lines) -> Lines:
+    return [line for line in lines if all(line.get(name) is not None for name in _CONFIDENCES)]
+
+
 def _confidences(lines: Lines) -> tuple[np.ndarray, np.ndarray]:
-    read = [line for line in lines if line.get("verbalized") is not None]
-    stated, internal = ([line[name] for line in read] for name in ("verbalized", "confidence"))
+    stated, internal = ([line[name] for line in _with_both(lines)] for name in _CONFIDENCES)
     return np.array(stated, float), np.array(internal, float)
 
 
 def _calibration(lines: Lines) -> dict[str, Summary]:
-    read = [line for line in lines if line.get("verbalized") is not None and "correct" in line]
+    read = [line for line in _with_both(lines) if "correct" in line]
     said = [{**line, "confidence": line["verbalized"]} for line in read]
     both: dict[str, Lines] = {"stated": said, "internal": read} if read else {}
     return {name: summarize(outcomes_of_answers(each)) for name, each in both.items()}

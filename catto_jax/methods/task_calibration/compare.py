@@ -61,6 +61,8 @@ def compare(options: CompareOptions) -> dict[str, Any]:
             "warnings": warnings,
         }
         _write_beliefs(output, beliefs, abstains)
+        if options.predictions or options.beliefs == "exact":
+            files.remove(folder / "responses.jsonl")  # An earlier command's, of other beliefs.
         files.write_json(folder / "results.json", {"format_version": 1} | result)
         for warning in warnings:
             _log.warning("%s", warning)

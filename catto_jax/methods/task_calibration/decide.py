@@ -35,7 +35,8 @@ def decide(options: DecideOptions) -> Summary:
     output = files.output_file(options.output, options.predictions, options.calibrator)
     stored = options.calibrator and calibrator_files.load(options.calibrator)
     given = read_predictions(options.predictions, options.columns)
-    rows = stored.calibrated(given, warn_if_fitted_on=True) if stored else given
+    whole = stored.calibrated(given, warn_if_fitted_on=True) if stored else given
+    rows = whole.with_confidence()
     abstains = options.task_loss.lower() == "abstain"
     beliefs, labels = of_predictions(rows, abstains)
     costs, allowed = _costs(options, rows, beliefs.shape[1])
@@ -47,12 +48,14 @@ def decide(options: DecideOptions) -> Summary:
         chosen = zip(actions.tolist(), risks.tolist(), strict=True)
         found = dict(zip(rows.numbers.tolist(), chosen, strict=True))
         columns, method = parse_columns(options.columns), stored.method if stored else ""
-        for i, line in enumerate(prediction_lines(rows, given.form, columns, method)):
+        for i, line in enumerate(prediction_lines(whole, given.form, columns, method)):
             action, risk = found.get(i, (None, None))
             yield line | {"decision": action, "expected_loss": risk}
 
     files.write_jsonl(output, lines())
     result = {"output": str(output), "n": len(rows), "skipped": len(rows.skipped)}
+    if len(whole) > len(rows):
+        result["no_confidence"] = len(whole) - len(rows)
     result["expected_loss"] = float(risks.mean())
     if not (known := labels != NO_LABEL).any():
         return result
