@@ -8,7 +8,7 @@ from typing import Any
 from tqdm import tqdm
 
 from catto_jax.data.records import Prompt, Request
-from catto_jax.inference.hosted_endpoint import Endpoint, Json, Refusal, Reply
+from catto_jax.inference.hosted_endpoint import KEY_VARIABLE, Endpoint, Json, Refusal, Reply
 from catto_jax.inference.journal import Journal
 from catto_jax.options import HostedOptions
 from catto_jax.runtime import files
@@ -25,7 +25,13 @@ def prompt_fields(prompt: Prompt) -> Json:
 
 
 def send_all(
-    requests: Sequence[Json], read: Callable[[Reply], Any], options: HostedOptions, journal: Journal
+    requests: Sequence[Json],
+    read: Callable[[Reply], Any],
+    options: HostedOptions,
+    journal: Journal,
+    *,
+    key_variable: str = KEY_VARIABLE,
+    may_fail: bool = False,
 ) -> list[Any]:
     """For each request in order, `read(reply)` or a `Refusal`.
 
@@ -34,19 +40,36 @@ def send_all(
         read: Takes the JSON values that are needed from a reply, or gives a `Refusal`.
         options: The endpoint, and how hard to press it.
         journal: Gets each result as it comes. The results that it holds are not asked for again.
+        key_variable: The environment variable that holds the endpoint's key.
+        may_fail: A failure is a `Refusal` too, and no error. After many in a row, no more is sent.
     """
     keys = [files.digest(options.base_url.rstrip("/"), request) for request in requests]
     results = journal.read(set(keys))
     waiting = {
         key: request for key, request in zip(keys, requests, strict=True) if key not in results
     }
-    endpoint, refusals, lock, failed = Endpoint(options), {}, threading.Lock(), threading.Event()
+    endpoint, refusals = Endpoint(options, key_variable), {}
+    lock, failed = threading.Lock(), threading.Event()
+    failures: list[Refusal] = []  # Since the last reply.
+
+    def send(request: Json) -> Reply | Refusal:
+        if latest := failures[_MOST_REFUSALS - 1 :]:
+            return latest[-1]
+        try:
+            reply = endpoint.send(request)
+        except UserError as error:
+            if not may_fail:
+                raise
+            failures.append(failure := Refusal(str(error).rstrip(".")))
+            return failure
+        failures.clear()
+        return reply
 
     def ask(key: str) -> None:
         if failed.is_set():
             return
         try:
-            reply = endpoint.send(waiting[key])
+            reply = send(waiting[key])
             result = reply if isinstance(reply, Refusal) else read(reply)
             with lock:
                 if not isinstance(result, Refusal):
@@ -54,7 +77,8 @@ def send_all(
                     journal.add({key: result})
                     return
                 refusals[key] = result
-                if not results and len(refusals) >= min(_MOST_REFUSALS, len(waiting)):
+                is_hopeless = not results and len(refusals) >= min(_MOST_REFUSALS, len(waiting))
+                if is_hopeless and not may_fail:
                     raise UserError(f"No request was accepted: {result.reason}. Check the flags.")
         except BaseException:
             failed.set()

@@ -19,8 +19,8 @@ NO_PENALTY: Json = {"repetition_penalty": 1.0, "repeat_penalty": 1.0}  # vLLM's 
 
 _ROW_FAULTS = (400, 413, 422)  # Such as a prompt that is too long.
 _REMEDIES = {
-    401: f"Check the key in {KEY_VARIABLE}.",
-    403: f"Check the key in {KEY_VARIABLE}, and that it may use this model.",
+    401: "Check the key in {key_variable}.",
+    403: "Check the key in {key_variable}, and that it may use this model.",
     404: "Check --model, and that --base_url ends as the API's root does, often in /v1.",
     429: "Lower --concurrency, raise --max_retries, or check your quota.",
 }
@@ -53,12 +53,12 @@ class Reply(NamedTuple):
 class Endpoint:
     """The client retries rate limits, server errors and lost connections, with growing waits."""
 
-    def __init__(self, options: HostedOptions) -> None:
+    def __init__(self, options: HostedOptions, key_variable: str = KEY_VARIABLE) -> None:
         if not options.base_url.lower().startswith(("http://", "https://")):
             raise UserError("--base_url must begin with http:// or https://.")
-        self._key = os.environ.get(KEY_VARIABLE, "").strip()
+        self._key, self._key_variable = os.environ.get(key_variable, "").strip(), key_variable
         if not (self._key.isascii() and self._key.isprintable()):
-            raise UserError(f"{KEY_VARIABLE} holds characters that no key has. Set it again.")
+            raise UserError(f"{key_variable} holds characters that no key has. Set it again.")
         self._rewording: Json = {}  # That the server has needed so far; None leaves a field out.
         self._accepted: set[str] = set()
         try:
@@ -98,6 +98,7 @@ class Endpoint:
             status = error.response.headers.get(_TRUE_STATUS, error.status_code)
             is_json = _json_object(error.response.content) is not None
             remedy = _REMEDIES.get(error.status_code, "Try again later, or raise --max_retries.")
+            remedy = remedy.format(key_variable=self._key_variable)
             if not is_json and _TRUE_STATUS in error.response.headers:
                 raise UserError(
                     f"The endpoint's reply is not a JSON object. Check --base_url. {remedy}"
