@@ -5,7 +5,7 @@ VENV ?= .venv
 PEERS ?= .venv-peers
 BIN := $(VENV)/bin
 
-.PHONY: quickstart test test-slow lint plan plans install golden benchmark benchmark-calibration benchmark-generation benchmark-scoring
+.PHONY: quickstart test test-slow lint plan plans install golden check-exports benchmark benchmark-calibration benchmark-generation benchmark-scoring
 
 quickstart: install
 	$(BIN)/catto quickstart --output_dir=runs/quickstart
@@ -54,6 +54,11 @@ benchmark-generation: install $(PEERS)/installed
 
 benchmark-scoring: install $(PEERS)/installed
 	$(BIN)/python benchmarks/scoring.py --peer_python=$(PEERS)/bin/python $(ARGS)
+
+# transformers 4 goes in a folder that is put before the peers' own, which saves a second PyTorch.
+check-exports: install $(PEERS)/installed
+	$(PEERS)/bin/pip install --quiet --upgrade --target $(PEERS)/transformers4 transformers==4.57.6
+	$(BIN)/python tests/golden/write_exports.py $(PEERS)/bin/python $(PEERS)/transformers4
 
 # dirichletcal needs Python 3.12 or later, so it gets an environment of its own.
 golden: install $(PEERS)/installed

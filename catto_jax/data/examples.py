@@ -21,12 +21,12 @@ from catto_jax.runtime import caches, files, hosts
 from catto_jax.runtime.addresses import Address
 from catto_jax.runtime.errors import UserError
 
-_CACHE_VERSION = 2  # Raise it whenever the same text would give other tokens.
+_CACHE_VERSION = 3  # Raise it whenever the same text would give other tokens.
 _CHUNK = 512  # Rows that the tokenizer gets at once.
 _SHARE = 4096  # Rows in a cache file, and in one exchange between processes.
 
 EMPTY = "left out, a response is empty"
-TOOLS_UNWRITTEN = "left out, the chat template does not write its tool calls"
+TOOLS_UNWRITTEN = "left out, the chat template drops its tool calls or some of its text"
 IDENTICAL = "left out, the responses are identical"
 LONG_PROMPT = "left out, the prompt leaves no room within the length limit"
 ALIKE_WHEN_CUT = "left out, the responses differ only past the length limit"
@@ -233,7 +233,8 @@ def tokenize(exchanges: Sequence[Exchange], encoder: Encoder, cache: Path | None
 def _cached(exchanges: Sequence[Exchange], encoder: Encoder, cache: Path | None) -> bytes:
     """Tokenises, or reads the tokens that an equal text and tokenizer gave before."""
     content = [exchange._replace(where="") for exchange in exchanges]
-    name = files.digest(_CACHE_VERSION, encoder.fingerprint, content) if cache else ""
+    way = _CACHE_VERSION, encoder.verbatim
+    name = files.digest(way, encoder.fingerprint, content) if cache else ""
     arrays = caches.cached(cache and cache / "tokens", name, lambda: _encode(exchanges, encoder))
     return safetensors.numpy.save(arrays)
 

@@ -1,24 +1,31 @@
 """Text to tokens, as TRL does it: each response is tokenised together with its prompt."""
 
+import copy
+import datetime
 import functools
 import logging
+import re
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 import jinja2
 import numpy as np
 
+from catto_jax.data import replies
 from catto_jax.data.packing import Example, Tokens, common_prefix
 from catto_jax.data.records import Messages, Prompt, Request, Response
+from catto_jax.data.thought_tags import closing
 from catto_jax.runtime import files
 from catto_jax.runtime.errors import UserError, first_line
 
 MAX_TEXT_CHARACTERS = 2_000_000
 
-# Llama 3.2's template prints today's date unless it is given one, and a run resumed tomorrow would
-# then see other tokens. This is the date that Llama 3.1's template always prints.
+# Some templates print today's date, and tomorrow the same command would see other tokens.
+_DATE = datetime.datetime(2024, 7, 26)  # The one that Llama 3.1's template always prints.
 # Qwen 3 would answer only after a thought of its own, so its template is told to close one.
 TEMPLATE_DEFAULTS = {"date_string": "26 Jul 2024", "enable_thinking": False}
+# One of a tokenizer's settings, and saved with them: its model was never taught its template.
+BASE_MODEL = "is_base_model"
 
 _log = logging.getLogger(__name__)
 
@@ -38,10 +45,14 @@ class Exchange(NamedTuple):
 
 
 class Encoder:
-    """A transformers tokenizer with its chat template."""
+    """A transformers tokenizer with its chat template.
 
-    def __init__(self, tokenizer: Any) -> None:
-        self.tokenizer = tokenizer
+    With `verbatim`, chats are exactly as the template writes them, even where it loses a thought
+    or prints today's date. Runs in format 2 and earlier began so, and go on so.
+    """
+
+    def __init__(self, tokenizer: Any, verbatim: bool = False) -> None:
+        self.tokenizer, self.verbatim = tokenizer, verbatim
         self._told_of_system_turns = False
 
     @functools.cached_property
@@ -49,14 +60,42 @@ class Encoder:
         tokenizer = self.tokenizer
         backend = getattr(tokenizer, "backend_tokenizer", None)
         rules = backend.to_str() if backend else tokenizer.get_vocab()
-        return files.digest(rules, tokenizer.chat_template, tokenizer.special_tokens_map)
+        way = [BASE_MODEL] if tokenizer.chat_template and not self.takes_chats else []
+        return files.digest(rules, tokenizer.chat_template, tokenizer.special_tokens_map, *way)
+
+    @property
+    def takes_chats(self) -> bool:
+        """Whether a request becomes a chat. Messages go through any template that there is."""
+        is_base = self.tokenizer.init_kwargs.get(BASE_MODEL) and not self.verbatim
+        return bool(self.tokenizer.chat_template) and not is_base
+
+    def taught_chats(self) -> "Encoder":
+        """For the model that training on chats makes of this one."""
+        if not self.tokenizer.init_kwargs.get(BASE_MODEL):
+            return self
+        tokenizer = copy.deepcopy(self.tokenizer)
+        tokenizer.init_kwargs[BASE_MODEL] = False
+        return Encoder(tokenizer, self.verbatim)
+
+    @functools.cached_property
+    def turn_end(self) -> int | None:
+        """The token with which the chat template ends a reply, if it has one."""
+        request = [{"role": "user", "content": "?"}]
+        try:
+            _, whole = self.render_chat(request, Exchange(request, [replies.MARK], {}, ""))
+        except UserError:
+            return None
+        ending = self.tokenizer.encode(whole.partition(replies.MARK)[2], add_special_tokens=False)
+        added = self.tokenizer.added_tokens_decoder
+        return next((t for t in ending if t in added and added[t].content.strip()), None)
 
     def encode(self, exchanges: Sequence[Exchange]) -> list[Example]:
         return [self._split(*each) for each in self._sequences(exchanges)]
 
     def prompts(self, exchanges: Sequence[Exchange]) -> list[Tokens]:
         """Each prompt alone, for the model to continue."""
-        alone = (sequences[0] for sequences, _ in self._sequences(exchanges))
+        unanswered = [exchange._replace(responses=()) for exchange in exchanges]
+        alone = (sequences[0] for sequences, _ in self._sequences(unanswered))
         return [tokens if len(tokens) else self._opening() for tokens in alone]
 
     @functools.cached_property
@@ -117,7 +156,7 @@ class Encoder:
         """Whether the text is plain; and the prompt alone, then with each response."""
         prompt, spaced = exchange.prompt, exchange.spaced
         if isinstance(prompt, Request):
-            if self.tokenizer.chat_template:
+            if self.takes_chats:
                 prompt = prompt.as_messages()
             else:
                 prompt, spaced = prompt.as_text(), True
@@ -141,21 +180,13 @@ class Encoder:
                 f"{exchange.where} holds messages, but the tokenizer has no chat template. "
                 "Name one that has with --tokenizer, such as the model's Instruct version."
             )
-        args = TEMPLATE_DEFAULTS | exchange.template_args
-        render = functools.partial(self.tokenizer.apply_chat_template, tokenize=False, **args)
-        replies = [
-            [{"role": "assistant", "content": response}] if isinstance(response, str) else response
-            for response in exchange.responses
-        ]
         try:
-            alone = render(prompt, add_generation_prompt=True)
-            whole = [render(prompt + reply) for reply in replies]
-            if not all(text.startswith(alone) for text in whole):
-                # Mistral's puts the system text in the last turn, and loses it if a reply follows.
-                joined = _system_in_last_turn(prompt)
-                if render(joined, add_generation_prompt=True) == alone:
-                    whole = [render(joined + reply) for reply in replies]
-            return [alone, *whole]
+            return self._chat_texts(prompt, exchange)
+        except replies.UnwrittenReply:
+            raise replies.UnwrittenReply(
+                f"{exchange.where}: the chat template does not write all of a response's text. "
+                "Name a tokenizer with another template with --tokenizer."
+            ) from None
         except (jinja2.TemplateError, TypeError, ValueError) as error:
             if [turn["role"] for turn in prompt[:2]] != ["system", "user"]:
                 raise UserError(
@@ -167,6 +198,49 @@ class Encoder:
             self._told_of_system_turns = True
         opening = f"{prompt[0]['content']}\n\n{prompt[1]['content']}"
         return self.render_chat([prompt[1] | {"content": opening}, *prompt[2:]], exchange)
+
+    def _chat_texts(self, prompt: Messages, exchange: Exchange) -> list[str]:
+        args = TEMPLATE_DEFAULTS | exchange.template_args
+        template = self.tokenizer.get_chat_template(args.get("chat_template"), args.get("tools"))
+        args["chat_template"] = template if self.verbatim else fixed_date(template) + template
+        render = functools.partial(self.tokenizer.apply_chat_template, tokenize=False, **args)
+        alone, thinks = render(prompt, add_generation_prompt=True), bool(args["enable_thinking"])
+        responses = [
+            [{"role": "assistant", "content": response}] if isinstance(response, str) else response
+            for response in exchange.responses
+        ]
+
+        def after(prompt: Messages) -> list[str]:
+            def with_reply(reply: Messages) -> str:
+                return render(prompt + reply)
+
+            if self.verbatim:
+                return list(map(with_reply, responses))
+            return [replies.written(with_reply, alone, reply, thinks) for reply in responses]
+
+        wholes = after(prompt)
+        if not all(text.startswith(alone) for text in wholes):
+            # Mistral's puts the system text in the last turn, and loses it if a reply follows.
+            joined = _system_in_last_turn(prompt)
+            if render(joined, add_generation_prompt=True) == alone:
+                wholes = after(joined)
+        only_answers = responses and all(map(replies.is_bare_answer, responses))
+        if only_answers and not thinks and not self.verbatim:
+            alone += closing(alone)  # As a template that heeds `enable_thinking` would.
+        return [alone, *wholes]
+
+
+@functools.cache
+def fixed_date(template: str) -> str:
+    """What goes before a template to stop its clock, if it reads one.
+
+    transformers hands a template no function of ours, so this is a macro of the same name.
+    """
+    if "strftime_now" not in template:
+        return ""
+    codes = sorted(set(re.findall(r"%-?[aAbBcdDeFfHIjmMpSTwxXyYzZ]", template)))
+    filters = "".join(f" | replace('{code}', '{_DATE.strftime(code)}')" for code in codes)
+    return "{% macro strftime_now(form) %}{{ form" + filters + " }}{% endmacro %}\n"
 
 
 def _system_in_last_turn(prompt: Messages) -> Messages:

@@ -9,6 +9,7 @@ import numpy as np
 
 from catto_jax.data.packing import Example, common_prefix
 from catto_jax.data.records import TOOL_ROLES, Messages, Request, Response
+from catto_jax.data.replies import UnwrittenReply
 from catto_jax.data.tokens import Encoder, Exchange
 from catto_jax.runtime.errors import UserError
 
@@ -17,16 +18,18 @@ _CLOSING = 20  # The characters by which the end of a turn is found again.
 
 
 def are_written(exchange: Exchange, encoder: Encoder) -> bool:
-    """Whether the template writes every call and result. Many pass over them without a word."""
+    """Whether the template writes every call, every result and each turn's text. Many do not."""
     prompt = _turns(exchange.prompt)
     replies = list(map(_turns, exchange.responses))
-    if not encoder.tokenizer.chat_template or not any(map(_count, (prompt, *replies))):
+    has_turns = any(len(reply) > 1 for reply in replies)
+    has_tools = any(map(_count, (prompt, *replies)))
+    if not encoder.tokenizer.chat_template or not (has_tools or has_turns):
         return True
     marked = exchange._replace(responses=[[*map(_marked, reply)] for reply in replies])
     try:
         _, *texts = encoder.render_chat([*map(_marked, prompt)], marked)
-    except UserError:  # As from a template that wants the user and the assistant to alternate.
-        return False
+    except UserError as error:  # As from a template that wants user and assistant to alternate.
+        return not (has_tools or isinstance(error, UnwrittenReply))  # Else `encode` reports it.
     wanted = (_count(prompt + reply) for reply in replies)
     return all(text.count(_MARK) >= count for text, count in zip(texts, wanted, strict=True))
 

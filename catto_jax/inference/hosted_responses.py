@@ -6,13 +6,14 @@ import math
 from collections.abc import Sequence
 
 from catto_jax.data.records import OpenQuestion, Sample
+from catto_jax.data.thought_tags import CLOSING_TAG, OPENING_TAG
 from catto_jax.inference.decoding import Decoding
 from catto_jax.inference.hosted import prompt_fields, send_all
 from catto_jax.inference.hosted_endpoint import NO_PENALTY, NO_TRUNCATION, Json, Refusal, Reply
 from catto_jax.inference.hosted_tokens import ListedToken, match_tokens
 from catto_jax.inference.journal import Journal
 from catto_jax.inference.loading import HostedModel
-from catto_jax.predictions.thoughts import CLOSING_TAG, OPENING_TAG, as_begun_in_thought
+from catto_jax.predictions.thoughts import as_begun_in_thought
 from catto_jax.runtime import files
 from catto_jax.runtime.errors import UserError
 

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from catto_jax.data.records import Question, Scored
+from catto_jax.data.thought_tags import OPENING_TAG
 from catto_jax.inference.hosted import prompt_fields, send_all
 from catto_jax.inference.hosted_endpoint import Json, Refusal, Reply
 from catto_jax.inference.journal import Journal
 from catto_jax.inference.loading import HostedModel
-from catto_jax.predictions.thoughts import OPENING_TAG
 
 TopTokens = list[tuple[str, float]]
 

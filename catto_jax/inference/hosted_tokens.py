@@ -10,7 +10,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from catto_jax.predictions.thoughts import CLOSING_TAG
+from catto_jax.data.thought_tags import CLOSING_TAG
 
 _UNKNOWN = "\ufffd"
 _ESCAPED = re.compile(rb"\\x([89a-f][0-9a-f])|<0x([0-9A-F]{2})>")

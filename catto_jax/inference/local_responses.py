@@ -9,17 +9,13 @@ from jaxtyping import Bool
 
 from catto_jax.data.packing import Example, Tokens
 from catto_jax.data.records import OpenQuestion, Sample
+from catto_jax.data.thought_tags import ANY_TAG, opens_thought
 from catto_jax.data.tokens import Exchange
 from catto_jax.inference.decoding import Decoding
 from catto_jax.inference.journal import Journal
 from catto_jax.inference.loading import LanguageModel
 from catto_jax.inference.sampler import Continuation, Sampler
-from catto_jax.predictions.thoughts import (
-    CLOSING_TAG,
-    OPENING_TAG,
-    as_begun_in_thought,
-    opens_thought,
-)
+from catto_jax.predictions.thoughts import as_begun_in_thought
 from catto_jax.runtime import files
 from catto_jax.runtime.progress import progress
 
@@ -93,7 +89,7 @@ def prompt_tokens(model: LanguageModel, questions: Sequence[OpenQuestion]) -> li
 
 def stop_tokens(model: LanguageModel, one_line: bool) -> Bool[np.ndarray, " vocab"]:
     tokenizer, size = model.encoder.tokenizer, model.spec.architecture.vocab_size
-    ends = [*model.source.end_tokens, tokenizer.eos_token_id]
+    ends = [*model.source.end_tokens, tokenizer.eos_token_id, model.encoder.turn_end]
     if one_line:
         texts = tokenizer.batch_decode([[token] for token in range(min(size, len(tokenizer)))])
         ends += [token for token, text in enumerate(texts) if "\n" in text]
@@ -104,7 +100,7 @@ def _thought_tags(model: LanguageModel, tokens: Sequence[int]) -> set[int]:
     """Those that are special tokens. Without them in the text, a thought would pass for a reply."""
     special = model.encoder.special_tokens
     texts = {token: special[token] for token in tokens if token in special}
-    return {t for t, text in texts.items() if OPENING_TAG.match(text) or CLOSING_TAG.match(text)}
+    return {t for t, text in texts.items() if ANY_TAG.match(text)}
 
 
 def _stored(

@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from catto_jax.models import portable
 from catto_jax.models.decoder import Weights
 from catto_jax.models.families import FAMILIES
 from catto_jax.models.hub import ModelFiles
@@ -68,5 +69,6 @@ def export(
     with files.staged(folder) as scratch:
         left_out = shutil.ignore_patterns("config.json", "generation_config.json")
         shutil.copytree(description, scratch, ignore=left_out)
+        portable.rewrite_tokenizer(scratch)
         files.write_json(scratch / _CONFIG, config | targets)
         save_tensors(tensors, scratch / "adapter_model.safetensors", like=scratch / _CONFIG)

@@ -34,6 +34,7 @@ class Family(NamedTuple):
     model_class: str  # The one in transformers that loads an export.
     traits: Callable[[Any], Traits]  # From transformers' config of the text model.
     multimodal_type: str | None = None  # The `model_type` of checkpoints with this text model.
+    bases_have_templates: bool = False  # So a chat template is no proof of a chat model.
 
 
 # By `model_type`, as in config.json.
@@ -84,12 +85,14 @@ FAMILIES: dict[str, Family] = {
         lambda config: Traits(
             layer_types=config.layer_types, attention_bias=True, unbiased_output=True
         ),
+        bases_have_templates=True,
     ),
     "qwen3": Family(
         "Qwen3ForCausalLM",
         lambda config: Traits(
             layer_types=config.layer_types, attention_bias=config.attention_bias, qk_norms=True
         ),
+        bases_have_templates=True,
     ),
 }
 

@@ -16,12 +16,15 @@ import jax
 import transformers
 from upath import UPath
 
+from catto_jax.data.tokens import BASE_MODEL, Encoder
 from catto_jax.models.architecture import Architecture, read_architecture
-from catto_jax.models.families import check_family
+from catto_jax.models.families import FAMILIES, check_family
 from catto_jax.runtime import files, hosts
 from catto_jax.runtime.errors import UserError, first_line
 
 INDEX_FILE = "model.safetensors.index.json"
+GENERATION_FILE = "generation_config.json"
+NOTE_FILE = "catto.json"  # In every export.
 HUB = "hf://"
 _SMALL_FILES = ["*.json", "*.jinja", "tokenizer.model", "merges.txt"]
 
@@ -34,6 +37,7 @@ class ModelFiles:
     folder: Path  # On this machine. Of a remote model it holds all but the weights.
     config: Any  # transformers' config of the text model.
     architecture: Architecture
+    generation: dict[str, Any] = dataclasses.field(default_factory=dict)  # generation_config.json
 
     @functools.cached_property
     def weight_files(self) -> list[Path]:
@@ -89,10 +93,7 @@ class ModelFiles:
     @property
     def end_tokens(self) -> list[int]:
         """Those at which transformers' `generate` stops."""
-        path = self.folder / "generation_config.json"
-        given = files.read_json(path).get("eos_token_id") if path.exists() else None
-        given = self.config.eos_token_id if given is None else given
-        return [given] if isinstance(given, int) else list(given or ())
+        return _ids(self.generation.get("eos_token_id")) or _ids(self.config.eos_token_id)
 
     @functools.cached_property
     def fingerprint(self) -> str:
@@ -129,7 +130,8 @@ def open_files(name: str) -> ModelFiles:
     config = whole.get_text_config()
     if (ends := getattr(whole, "eos_token_id", None)) is not None:
         config.eos_token_id = ends  # Multimodal Gemma 3 names its end of turn in the outer config.
-    return ModelFiles(name, folder, config, read_architecture(config, name))
+    generation = _settings(folder / GENERATION_FILE)
+    return ModelFiles(name, folder, config, read_architecture(config, name), generation)
 
 
 def architecture_of(name: str) -> Architecture:
@@ -140,19 +142,52 @@ def architecture_of(name: str) -> Architecture:
     return open_files(name).architecture
 
 
-def load_tokenizer(name: str) -> Any:
+def load_tokenizer(name: str, verbatim: bool = False) -> Any:
+    """Older Mistral tokenizers split text otherwise than in training, unless they are mended.
+
+    `verbatim` leaves them so, as for the `Encoder` of that kind.
+    """
     folder = _fetch(name, _SMALL_FILES)
     remedy = "Name a model or folder that has one with --tokenizer."
     if not has_tokenizer(folder):
         raise UserError(f"{name} has no tokenizer files. {remedy}")
     try:
-        return transformers.AutoTokenizer.from_pretrained(
+        tokenizer = transformers.AutoTokenizer.from_pretrained(
             folder,
             trust_remote_code=False,
             mistral_format=False,  # Mistral's own tokenizer, if installed, has no chat template.
+            fix_mistral_regex=not verbatim,  # transformers knows which ones need it.
         )
     except Exception as error:  # The tokenizers library raises bare Exceptions.
         raise UserError(f"{name}: unreadable tokenizer ({first_line(error)}). {remedy}") from None
+    settings = tokenizer.init_kwargs
+    settings.pop("fix_mistral_regex", None)  # It is saved mended.
+    # An export that does not say may have been taught its template, and not to stop.
+    may_be_base = settings.pop(BASE_MODEL, not (folder / NOTE_FILE).exists())
+    if may_be_base and _has_untaught_template(folder, tokenizer):
+        settings[BASE_MODEL] = True
+    return tokenizer
+
+
+def _has_untaught_template(folder: Path, tokenizer: Any) -> bool:
+    """Qwen's base models ship a chat template, but do not stop where it ends a turn.
+
+    In other families that is no sign: Gemma's and Llama 3's chat models were published so too.
+    """
+    config, generation = _settings(folder / "config.json"), _settings(folder / GENERATION_FILE)
+    family = FAMILIES.get(str(config.get("model_type")))
+    if not (family and family.bases_have_templates) and tokenizer.eos_token != "<|endoftext|>":
+        return False
+    ends = (*_ids(config.get("eos_token_id")), *_ids(generation.get("eos_token_id")))
+    return Encoder(tokenizer).turn_end not in (None, tokenizer.eos_token_id, *ends)
+
+
+def _settings(path: Path) -> dict[str, Any]:
+    return files.read_json(path) if path.exists() else {}
+
+
+def _ids(given: int | list[int] | None) -> list[int]:
+    return [given] if isinstance(given, int) else list(given or ())
 
 
 def has_tokenizer(folder: Path) -> bool:

@@ -1,6 +1,5 @@
 """Safetensors to sharded arrays, and back to a folder that transformers loads."""
 
-import copy
 import dataclasses
 import functools
 import math
@@ -16,10 +15,9 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from catto_jax.models import identity
+from catto_jax.models import identity, portable
 from catto_jax.models.decoder import Decoder, Model, Weights
-from catto_jax.models.families import FAMILIES
-from catto_jax.models.hub import INDEX_FILE, ModelFiles, sha256
+from catto_jax.models.hub import GENERATION_FILE, INDEX_FILE, ModelFiles, sha256
 from catto_jax.models.lora import merged_weight
 from catto_jax.models.spec import ModelSpec
 from catto_jax.models.stored import DTYPES, Stored, tensors_in
@@ -100,8 +98,8 @@ def save_description(source: ModelFiles, tokenizer: Any, folder: Path) -> None:
         tokenizer.save_pretrained(folder)
     except Exception as error:  # The tokenizers library reports a full disk as a bare Exception.
         raise OSError(f"Could not write in {folder.parent} ({first_line(error)})") from None
-    if (generation := source.folder / "generation_config.json").exists():
-        shutil.copyfile(generation, folder / generation.name)
+    if source.generation:
+        files.write_json(folder / GENERATION_FILE, source.generation)
 
 
 def export(
@@ -135,9 +133,7 @@ def export(
         return
     with files.staged(folder) as scratch:
         shutil.copytree(description.folder, scratch)
-        config = copy.deepcopy(description.config)
-        config.architectures, config.dtype = [FAMILIES[config.model_type].model_class], dtype
-        config.save_pretrained(scratch)
+        portable.rewrite(description, scratch, dtype)
         weight_map: dict[str, str] = {}
         hashes = []
         for number, shard in enumerate(shards, 1):

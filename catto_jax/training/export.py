@@ -5,9 +5,9 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from catto_jax.models import adapters, identity, weights
+from catto_jax.models import adapters, identity, portable, weights
 from catto_jax.models.decoder import Model, Weights
-from catto_jax.models.hub import ModelFiles, load_tokenizer, open_files
+from catto_jax.models.hub import ModelFiles, open_files
 from catto_jax.models.sharding import make_mesh
 from catto_jax.models.spec import ModelSpec
 from catto_jax.options import ExportOptions
@@ -106,6 +106,8 @@ def _add_calibrator(
             options.export_dtype,
         )
     folder = description.folder
-    text = card.render(fitted, asked, load_tokenizer(str(folder)), description.end_tokens, base)
+    encoder = portable.saved_encoder(folder)
+    ends = portable.end_tokens(description, encoder)
+    text = card.render(fitted, asked, encoder.tokenizer, ends, base)
     files.write_text(folder / "README.md", text)
     files.write_json(folder / "calibrator.json", files.read_json(files.local_path(fitted.name)))

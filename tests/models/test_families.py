@@ -116,7 +116,7 @@ def test_what_is_not_implemented_is_refused_on_opening(tmp_path, config, named):
     [
         ({"eos_token_id": [2, 3]}, None, [2, 3]),
         ({"eos_token_id": [2, 3]}, {"do_sample": True}, [2, 3]),
-        ({"eos_token_id": [2, 3]}, {"eos_token_id": 5}, [5]),
+        ({"eos_token_id": [2, 3]}, {"eos_token_id": [5, 2]}, [5, 2]),
         ({}, None, [2]),
     ],
 )
