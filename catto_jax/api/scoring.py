@@ -45,7 +45,7 @@ def score(model: AnyModel, data: Data, **keywords: Any) -> Lines:
     inputs = source, shots, options.calibrator
     with hosts.sharing_errors():
         output = files.output_file(options.output, *inputs) if options.output else None
-        content = ToScore.read(source, shots, options)
+        content, ties = _without_ties(ToScore.read(source, shots, options))
         scorer = local_or_hosted(model, options, keywords)
         ready_together(scorer, content.records)
     journal = Journal.beside(output)
@@ -62,7 +62,24 @@ def score(model: AnyModel, data: Data, **keywords: Any) -> Lines:
     if not (options.base_url and counts["skipped"]):  # Else a second try need ask only for those.
         journal.remove()
     _report(records, lines)
+    counts |= {"ties": ties} if ties else {}
     return Lines(lines, {"output": output and str(output), "rows": len(lines), **counts})
+
+
+def _without_ties(content: ToScore) -> tuple[ToScore, int]:
+    """With their number. A tie has no chosen response."""
+    tied = [isinstance(record, Pair) and record.tied for record in content.records]
+    if not any(tied):
+        return content, 0
+    first = content.records[tied.index(True)].where
+    if all(tied):
+        raise UserError(f"{first} and all other rows are ties. Give rows that have a winner.")
+    _log.warning(
+        "%d of %d rows are ties, and are left out (first: %s).", sum(tied), len(tied), first
+    )
+    won = [i for i, is_tie in enumerate(tied) if not is_tie]
+    records, kept = [content.records[i] for i in won], [content.kept[i] for i in won]
+    return content._replace(records=records, kept=kept), sum(tied)
 
 
 def _lines(model: LanguageModel | HostedModel, content: ToScore, journal: Journal) -> list[Line]:

@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 import math
+import re
 import statistics
 import string
 from collections.abc import Sequence
@@ -11,6 +12,8 @@ from typing import Any
 LETTERS = string.ascii_uppercase
 NO_SCORE = -1e9  # The logit of an option that cannot be chosen. JSON has no infinity.
 TOOL_ROLES = ("tool", "function", "ipython")  # Of a turn that holds a tool's result.
+
+_LISTED_OPTION = re.compile(r"^[A-Z]\. (.*)", re.MULTILINE)
 
 Messages = list[dict[str, Any]]  # Each has a `role` and a `content`.
 
@@ -44,6 +47,7 @@ class Pair:
     chosen: Response
     rejected: Response | None  # None in data for supervised fine-tuning.
     template_args: dict[str, Any] = dataclasses.field(default_factory=dict)  # Such as `tools`.
+    tied: bool = dataclasses.field(default=False, repr=False)  # Its label prefers neither.
 
     @property
     def responses(self) -> tuple[Response, ...]:
@@ -92,10 +96,7 @@ class OpenQuestion:
     @property
     def text(self) -> str:
         """What is asked, without any shots."""
-        prompt = self.bare or self.prompt
-        if isinstance(prompt, list):
-            return "\n".join(turn["content"] for turn in prompt)
-        return prompt.text if isinstance(prompt, Request) else prompt
+        return _text_of(self.bare or self.prompt)
 
     @property
     def is_labelled(self) -> bool:
@@ -157,8 +158,23 @@ def is_blank(response: Response) -> bool:
 
 
 def prompt_identity(record: Pair | Question | OpenQuestion) -> str:
-    """Equal for rows that ask the same."""
-    prompt = record.prompt.text if isinstance(record.prompt, Request) else record.prompt
+    """Equal for rows that ask the same, in whatever order they list their options."""
     if isinstance(record, Pair):
+        prompt = record.prompt.text if isinstance(record.prompt, Request) else record.prompt
         return repr(prompt or record.responses)
-    return repr((prompt, record.replies if isinstance(record, Question) else record.options))
+    options = record.replies if isinstance(record, Question) else record.options
+    return repr((stem_and_options(record.prompt), sorted(options)))
+
+
+def stem_and_options(prompt: Prompt) -> tuple[list[str], list[str]]:
+    """Its other lines and its lettered options, each sorted, whatever their case and spacing."""
+    text = _text_of(prompt)
+    parts = _LISTED_OPTION.sub("", text).splitlines(), _LISTED_OPTION.findall(text)
+    stem, options = (sorted(" ".join(x.casefold().split()) for x in part) for part in parts)
+    return list(filter(None, stem)), options
+
+
+def _text_of(prompt: Prompt) -> str:
+    if isinstance(prompt, list):
+        return "\n".join(turn["content"] for turn in prompt)
+    return prompt.text if isinstance(prompt, Request) else prompt

@@ -19,6 +19,7 @@ from catto_jax.data.readers.rows import Row, check_columns, named_rows, parse_co
 from catto_jax.data.readers.slices import row_numbers
 from catto_jax.data.readers.sources import holds_responses, known_fields
 from catto_jax.data.readers.storage import Source
+from catto_jax.data.readers.winners import TIED
 from catto_jax.data.records import OpenQuestion, Pair, Question, prompt_identity
 from catto_jax.data.tokens import Encoder, UnfitTokenizer
 from catto_jax.options import DataOptions
@@ -29,7 +30,7 @@ from catto_jax.runtime.progress import progress
 MANY = 100_000  # Rows.
 REFUSED = "left out, the tokenizer or its chat template refuses the text"
 
-_CACHE_VERSION = 1  # Raise it whenever the same file would give other records.
+_CACHE_VERSION = 2  # Raise it whenever the same file would give other records.
 _CHUNK = 1024
 _STAND_INS_TRIED = 1000
 
@@ -37,14 +38,13 @@ _log = logging.getLogger(__name__)
 
 
 class StreamedRecords(Sequence[Pair]):
-    """The first rows decide whether there are rejected responses."""
+    """The first rows decide whether there are rejected responses, and how winners count."""
 
     def __init__(self, source: Source, stored: OnDisk, options: DataOptions) -> None:
         self.source, self._stored, self._options = str(source), stored, options
         self._columns = parse_columns(options.columns)
         check_columns(self._columns, known_fields(options))
         self._numbers = np.array(row_numbers(source, stored.rows))
-        self._paired = any("rejected" in row.fields for row in self._rows(0, _CHUNK))
         self._hashes: caches.Arrays = {}
 
     @classmethod
@@ -61,7 +61,7 @@ class StreamedRecords(Sequence[Pair]):
 
     def __getitem__(self, index: Any) -> Any:
         place = range(len(self))[index]
-        return self._pair(next(self._rows(place, place + 1)))
+        return self._reader.read(next(self._rows(place, place + 1)), "")
 
     def __repr__(self) -> str:
         """Changes with the files and with how they are read, so it serves for a hash."""
@@ -102,25 +102,23 @@ class StreamedRecords(Sequence[Pair]):
 
     def _hashed(self, start: int, stop: int) -> UInt64[np.ndarray, "rows 2"]:
         """Each row's prompt, and all of it."""
-        hashes, misread = np.empty((stop - start, 2), "<u8"), pairs.Misreadings()
+        hashes = np.empty((stop - start, 2), "<u8")
         with progress("checking", stop - start) as advance:
             for first in range(start, stop, _CHUNK):
                 last = min(first + _CHUNK, stop)
                 for i, row in enumerate(self._rows(first, last), first - start):
-                    misread.note(row, pair := self._pair(row))
+                    pair = self._reader.read(row, "")
                     hashes[i] = _hash(prompt_identity(pair)), _hash(repr(pair))
                 advance(last - first)
-        misread.warn()
         return hashes
 
     def _rows(self, start: int, stop: int) -> Iterator[Row]:
         raw = self._stored.take(self._numbers[start:stop].tolist())
         return named_rows(raw, self._columns, strict=True)
 
-    def _pair(self, row: Row) -> Pair:
-        if "rejected" in row.fields and not self._paired:
-            raise row.fault("a 'rejected' response, which the first rows lack. Give all rows one.")
-        return pairs.read_pair(row, "", self._options.as_chat, self._paired)
+    @functools.cached_property
+    def _reader(self) -> pairs.PairReader:
+        return pairs.PairReader([*self._rows(0, _CHUNK)], self._options.as_chat)
 
 
 class StreamedExamples(Sequence[Example]):
@@ -163,14 +161,14 @@ class StreamedExamples(Sequence[Example]):
         raise UserError(f"{self.tally} {examples.TOO_FEW}")
 
     def _usable(self, index: int) -> Example | None:
-        (exchange,) = examples.as_pairs([self._records[index]], seed=0)
+        (exchange,) = examples.as_pairs([pair := self._records[index]], seed=0)
         try:
             (whole,) = examples.uncut_pairs([exchange], self._encoder, self._encoder.encode)
         except UnfitTokenizer:
             raise
         except UserError:
             whole = REFUSED
-        example, note = examples.cut_pair(exchange, whole, self._max_length)
+        example, note = examples.cut_pair(exchange, TIED if pair.tied else whole, self._max_length)
         self._check_tokens([example] if example else [])
         if not self._seen[index]:
             self._seen[index] = True

@@ -9,7 +9,7 @@ import numpy as np
 
 from catto_jax.data.readers.questions import as_plain_text, with_shots
 from catto_jax.data.readers.rotations import rotated
-from catto_jax.data.readers.rows import Row
+from catto_jax.data.readers.rows import IGNORE, Row
 from catto_jax.data.readers.slices import sliced
 from catto_jax.data.readers.sources import Records, check_ids, read_records, source_rows, to_records
 from catto_jax.data.readers.storage import Source
@@ -85,7 +85,7 @@ def _with_shots(
 ) -> Iterator[Question]:
     if not options.shots:
         return iter(questions)
-    answered = read_records(shots, options)
+    answered = read_records(shots, options, [*map(field_name, options.keep)])
     if isinstance(answered[0], Pair):
         raise UserError(f"--shot_data: {shots} holds pairs. Give questions.")
     return (with_shots(each, cast(list[Question], answered), options.shots) for each in questions)
@@ -120,11 +120,18 @@ def _check_flags(options: ScoreOptions, pairs: bool) -> None:
 
 
 def _kept(rows: Sequence[Row], names: Sequence[str]) -> list[dict[str, Any]]:
+    given = [_with_ignored(row) for row in rows]
     for name in names:
         if name in _WRITTEN:
             raise UserError(
                 f"--keep: `score` writes its own {name!r}. Rename yours with --columns."
             )
-        if not any(name in row.fields for row in rows):
+        if not any(name in fields for fields in given):
             raise rows[0].missing(name)
-    return [{name: row.fields.get(name) for name in names} for row in rows]
+    return [{name: fields.get(name) for name in names} for fields in given]
+
+
+def _with_ignored(row: Row) -> dict[str, Any]:
+    """A field that the model is not to see can still be kept."""
+    ignored = row.columns.get(IGNORE, ())
+    return {field_name(k): v for k, v in row.raw.items() if field_name(k) in ignored} | row.fields

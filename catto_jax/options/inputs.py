@@ -8,7 +8,7 @@ from catto_jax.runtime.errors import UserError
 ANSWER_CUE = r"\nAnswer:"
 COLUMNS_HELP = (
     "Your field names, as 'ours=theirs,ours=a+b,ours=outer.inner'. "
-    "With no header, number them from 1."
+    "With no header, number them from 1. 'ignore=a+b' leaves fields unread."
 )
 
 

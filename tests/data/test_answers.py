@@ -78,6 +78,18 @@ def test_an_ambiguous_file_is_refused_with_the_flags_that_settle_it(read, given,
         assert read(given, f"{field}=answer") == wanted
 
 
+@pytest.mark.parametrize(
+    ("options", "other", "wanted"),
+    [(WORDS, "answer_from_1", [0, 1, 2]), (DIGITS[::-1], "answer_text", [3, 2, 1])],
+)
+def test_many_numbers_that_may_not_count_from_0_are_refused(read, options, other, wanted):
+    given = rows(options, 1, 2, 3) * 3
+    with pytest.raises(UserError, match=f"'{other}=answer'.*'answer_from_0=answer'"):
+        read(given)
+    assert read(given, f"{other}=answer") == wanted * 3
+    assert read(given, "answer_from_0=answer") == [1, 2, 3] * 3
+
+
 @pytest.mark.parametrize("given", [rows(WORDS, 0, 4), rows(WORDS, 4, 5), rows(DIGITS, "0", "4")])
 def test_numbers_that_count_in_no_one_way_are_refused(given):
     with pytest.raises(UserError, match="row 2: .* names none of the 4"):
@@ -128,6 +140,6 @@ def test_a_text_that_two_options_have_names_the_first():
     assert as_scored(rows(["B", "C", "B"], "B") + rows(BLOOD, "O")) == [0, 0]
 
 
-def test_a_template_with_no_field_is_warned_of(caplog):
-    read_records(InMemory("rows", rows(WORDS, 0)), DataOptions(question_template="Exercise"))
-    assert "every row is asked the same" in caplog.text
+def test_a_template_with_no_field_is_refused():
+    with pytest.raises(UserError, match="would ask every row the same"):
+        read_records(InMemory("rows", rows(WORDS, 0)), DataOptions(question_template="Exercise"))

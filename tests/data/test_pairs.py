@@ -125,11 +125,12 @@ def test_two_system_texts_are_both_kept():
     assert pair.prompt == [turn("system", "Kind.\n\nBrief."), ASK]
 
 
-def test_a_prompt_that_the_conversation_lacks_is_reported(caplog):
-    read({"prompt": "Who?", **after(ASK)})
-    assert not caplog.text
-    read({"prompt": "In French.", **after(ASK)})
-    assert "a prompt that is in no turn" in caplog.text
+def test_a_prompt_that_the_conversation_lacks_is_refused():
+    row = {"prompt": "In French.", **after(ASK)}
+    with pytest.raises(UserError, match="'prompt' is in no turn"):
+        read(row)
+    assert read(row, columns="ignore=prompt")[0].prompt == [ASK]
+    assert read(row, columns="context=prompt")[0].prompt == [turn("user", "In French.\nWho?")]
 
 
 def write_table(path, row):
@@ -229,17 +230,15 @@ def test_other_names_for_the_two_roles():
     assert (pair.prompt, pair.chosen) == ([ASK], [YES])
 
 
-@pytest.mark.parametrize(
-    ("row", "said"),
-    [
-        ({"instruction": "Who?", "context": "I am Al.", **REPLIES}, "'context'"),
-        ({"prompt": "Who?", "input": "I am Al.", **REPLIES}, "'input'"),
-        ({"query": "Who?", "chosen": "It is Al.", "rejected": "It is not."}, "'query'"),
-        ({"context": [ASK], "chosen": "It is Al.", "rejected": "It is not."}, "'context'"),
-        ({"chosen": [BRIEF, ASK, YES], "rejected": [BRIEF, TOLD, NO]}, "only their system text"),
-        ({"instruction": "Who?", "input": "I am Al.", "context": "", **REPLIES}, ""),
-    ],
-)
-def test_a_prompt_that_is_read_in_part_is_warned_of(row, said, caplog):
-    read(row)
-    assert said in caplog.text if said else not caplog.text
+def test_conversations_that_share_only_their_system_text_are_refused():
+    with pytest.raises(UserError, match="part at a user's turn"):
+        read({"chosen": [BRIEF, ASK, YES], "rejected": [BRIEF, TOLD, NO]})
+
+
+def test_thoughts_in_a_field_of_their_own_stay_with_their_reply():
+    thinking = YES | {"reasoning_content": "Hm."}
+    assert read(ORDINARY | {"chosen": [thinking]})[0].chosen == [thinking]
+    beside = {"instruction": "Who?", "output": "Al.", "reasoning_content": "Hm."}
+    assert read(beside)[0].chosen == [thinking]
+    with pytest.raises(UserError, match="'reasoning_content' belongs to no one reply"):
+        read(ORDINARY | {"reasoning_content": "Hm."})

@@ -32,7 +32,7 @@ def pick(tmp_path):
         (SHARDS, ["train_prefs-00000-of-00001", "pre_train", "test"], "train"),
         (["train_prefs-00000-of-00001"], [*SHARDS, "test_prefs"], "train_prefs"),
         (["train_1"], ["train_2", "train_11"], "train_1"),
-        (["train1", "train2"], ["test1"], "train"),
+        (["train", "train1", "train2"], ["test1"], "train"),
         (["ARC-Easy-train", "ARC-Hard-train"], ["ARC-Easy-train_small"], "train"),
         (["test_prefs-0", "test_prefs-1"], ["train_prefs"], "test"),
         (["test/law_x"], ["dev/law_x", "test/art_x"], "law-test"),
@@ -58,17 +58,17 @@ def test_a_folder_says_how_to_pick(pick, names, split, named):
         pick(names, split)
 
 
-@pytest.mark.parametrize(
-    ("other", "warns"), [("train.csv", True), ("train_100.jsonl", True), ("train2.jsonl", False)]
-)
-def test_a_likely_copy_of_a_split_is_warned_of(tmp_path, caplog, other, warns):
+@pytest.mark.parametrize("other", ["train.csv", "train_100.jsonl"])
+def test_a_likely_copy_of_a_split_is_read_only_if_asked_for(tmp_path, other):
     for name in ("train.jsonl", other):
         (tmp_path / name).touch()
-    assert len(files_in(tmp_path, "train", [".jsonl", ".csv"])) == 2
-    assert ("name one file" in caplog.text) == warns
+    with pytest.raises(UserError, match=r"may repeat the other's rows.*:\*train\*"):
+        files_in(tmp_path, "train", [".jsonl", ".csv"])
+    assert len(files_in(tmp_path, "*train*", [".jsonl", ".csv"])) == 2
 
 
-def test_a_split_of_one_file_is_warned_of(tmp_path, caplog):
-    (tmp_path / "rows.jsonl").write_text("{}")
-    assert len(list(read_source(f"{tmp_path}/rows.jsonl:200", set(), False))) == 1
-    assert "':200' picks nothing" in caplog.text
+def test_a_split_of_one_file_is_refused_unless_it_is_that_file(tmp_path):
+    (tmp_path / "test.jsonl").write_text("{}")
+    assert len(list(read_source(f"{tmp_path}/test.jsonl:test", set(), False))) == 1
+    with pytest.raises(UserError, match="':200' picks nothing"):
+        list(read_source(f"{tmp_path}/test.jsonl:200", set(), False))

@@ -18,6 +18,8 @@ _MEANINGS = {
     FROM_1: "a number counted from 1",
 }
 _UNMARKED = ("answer", "answerkey", "label", "correct_answer")
+# Numbers count from 0. A few rows may by chance fit another reading too; so many hardly do.
+_ENOUGH_TO_TELL = 8
 FIELDS = (*_MEANINGS, *_UNMARKED)
 
 _log = logging.getLogger(__name__)
@@ -140,18 +142,21 @@ def _tell_of_counting(answers: Sequence[Answer], ways: set[str], indices: list[i
     if ways != {FROM_0}:
         return
     as_texts = [answer.readings.get(TEXT) for answer in answers]
-    if 0 not in indices and as_texts != indices:
-        _log.warning(
-            "%s and on: no answer is 0, but they are read as counting from 0. If they count from "
-            "1, pass --columns '%s=%s'.",
-            *(where, FROM_1, field),
+    if as_texts == indices:
+        return
+    if None not in as_texts:
+        doubt, other = "each answer is also an option's text", TEXT
+    elif 0 not in indices:
+        doubt, other = "no answer is 0", FROM_1
+    else:
+        return
+    remedy = f"If each is {_MEANINGS[other]}, pass --columns '{other}={field}'"
+    if len(answers) >= _ENOUGH_TO_TELL and len(set(indices)) > 1:
+        raise UserError(
+            f"{where} and on: {doubt}, so they may not count from 0. {remedy}; if they do count "
+            f"from 0, --columns '{FROM_0}={field}'."
         )
-    if None not in as_texts and as_texts != indices:
-        _log.warning(
-            "%s and on: the answers are read as counting from 0, though each is also an option's "
-            "text. If that is meant, pass --columns '%s=%s'.",
-            *(where, TEXT, field),
-        )
+    _log.warning("%s and on: %s, but they are read as counting from 0. %s.", where, doubt, remedy)
 
 
 def _only(readings: dict[str, int], *ways: str) -> dict[str, int]:

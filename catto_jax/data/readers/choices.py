@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from catto_jax.data.readers import answers
 from catto_jax.data.readers.answers import Option
-from catto_jax.data.readers.rows import Row, parse_cell, plain_label
+from catto_jax.data.readers.rows import Row, is_null, parse_cell, plain_label
 from catto_jax.data.readers.tables import field_name
 from catto_jax.data.records import LETTERS
 from catto_jax.runtime import files
@@ -101,6 +101,11 @@ def _read_row(row: Row, shared: list[Option]) -> tuple[list[str], int | answers.
     return [option.text for option in options], answers.read_answer(row, options)
 
 
+def lettered_fields(row: Row) -> str:
+    """The names of the columns `a`, `b`, ... if they hold the row's options."""
+    return LETTERS[: len(_lettered(row))].lower()
+
+
 def _lettered(row: Row) -> list[Any]:
     """The options of a `question,A,B,C,D,answer` table."""
     if "question" not in row.fields or "a" not in row.fields:
@@ -130,6 +135,8 @@ def _labelled(row: Row, listed: Any) -> list[Option]:
         else:
             listed, labels = list(listed.values()), list(listed)
     values = row.items("choices", listed)
+    while labels is None and values and is_null(values[-1]):  # Options that this row lacks.
+        values = values[:-1]
     if values and all(isinstance(value, dict) for value in values):  # AI2's own files.
         parts = [{field_name(key): part for key, part in value.items()} for value in values]
         values = [part.get("text") for part in parts]
@@ -146,7 +153,12 @@ def _labelled(row: Row, listed: Any) -> list[Option]:
 def _texts(row: Row, values: list[Any]) -> list[str]:
     if not 2 <= len(values) <= MAX_OPTIONS:
         raise row.fault(f"{len(values)} option(s). A question needs 2 to {MAX_OPTIONS:,}.")
-    if any(value is None or isinstance(value, dict | list) for value in values):
+    if any(map(is_null, values)):
+        raise row.fault(
+            "an option is missing, and later ones are not. Write it. pandas takes texts such as "
+            "None and NA for empty cells, unless it reads with keep_default_na=False."
+        )
+    if any(isinstance(value, dict | list) for value in values):
         raise row.fault("an option in 'choices' is not text. Write each as a string.")
     return list(map(row.text, values))
 

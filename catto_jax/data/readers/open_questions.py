@@ -12,18 +12,18 @@ import numpy as np
 from catto_jax.data.readers import choices, pairs
 from catto_jax.data.readers.questions import (
     TEMPLATES,
-    QuestionReader,
     as_plain_text,
     given_prompt,
+    has_own_prompt,
     with_shots,
     worded_prompt,
 )
 from catto_jax.data.readers.rows import Row, from_cell, parse_columns, read_rows
 from catto_jax.data.readers.slices import sliced
-from catto_jax.data.readers.sources import check_ids, holds_responses, with_ids
+from catto_jax.data.readers.sources import check_ids, holds_responses, known_fields, with_ids
 from catto_jax.data.readers.storage import Source
 from catto_jax.data.readers.wording import Wording
-from catto_jax.data.records import OpenQuestion
+from catto_jax.data.records import OpenQuestion, prompt_identity
 from catto_jax.options import AnswerOptions, DataOptions, MethodOptions, QuestionOptions
 from catto_jax.runtime.errors import UserError
 
@@ -58,7 +58,7 @@ def read_open_questions(
             answers = _answers(row)
         prompt = (
             given_prompt(row)
-            if row.fields.get("prompt")
+            if has_own_prompt(row)
             else worded_prompt(row, with_options if texts else without, texts)
         )
         reply = row.text(row.fields.get("shot_reply", ""))
@@ -75,7 +75,7 @@ def holds_open_questions(source: Source, options: DataOptions) -> bool:
     """Whether the first row is neither a pair nor a question with options."""
     if options.choices or options.answer_by == "yes_no":
         return False
-    known = {*_FIELDS, *pairs.FIELDS, *QuestionReader(options).fields}
+    known = _FIELDS | known_fields(options)
     row = next(read_rows(source, known, parse_columns(options.columns)))
     is_answered = row.first("answers", "answer") is not None
     return is_answered and not holds_responses(row, options) and not choices.has_choices(row)
@@ -96,8 +96,8 @@ def train_and_held_out(
         for source in (options.train_data, options.eval_data)
     )
     held_out = some_of(held_out, options.max_eval_rows, options.seed)
-    prompts = {repr(question.prompt) for question in held_out}
-    apart = [question for question in train if repr(question.prompt) not in prompts]
+    prompts = {prompt_identity(question) for question in held_out}
+    apart = [question for question in train if prompt_identity(question) not in prompts]
     if not apart:
         raise UserError(
             f"Every question of {options.train_data} is also held out. Give --eval_data other "

@@ -1,47 +1,33 @@
 """Preference pairs, and prompts with one response, from TRL's layouts, ShareGPT and Alpaca."""
 
-import collections
-import logging
 import os
 import re
 from collections.abc import Sequence
 from typing import Any
 
+from catto_jax.data.readers import background, winners
 from catto_jax.data.readers.messages import holds_messages, read_history, text_or_messages
 from catto_jax.data.readers.rows import Row
-from catto_jax.data.readers.tables import field_name
+from catto_jax.data.readers.unread import refuse_unread
 from catto_jax.data.records import Messages, Pair, Prompt, Request, Response, is_blank
 
 _CONVERSATIONS = ("conversations", "messages")
 _REQUESTS = ("instruction", "question", "input")
 _PROMPTS = ("prompt", *_CONVERSATIONS, *_REQUESTS)
-_PROMPT_LIKE = (*_REQUESTS, "context", "query", "problem")
+_LAST_RESORTS = ("query", "problem", *background.FIELDS)  # The request, in a row with no other.
 _OPENING_ROLES = ("system", "developer", "user")
 _SYSTEMS = ("system", "system_prompt")
 CONTEXT_FIELDS = (*_SYSTEMS, "history", "chat_history")
-FIELDS = {*_PROMPTS, *_SYSTEMS, "chosen", "rejected", "completion", "output", "history"}
-FIELDS |= {"tools", "chat_template_kwargs"}
+_READ = {"prompt", *_CONVERSATIONS, *CONTEXT_FIELDS, "chosen", "rejected", "completion", "output"}
+_READ |= {"tools", "chat_template_kwargs", "reasoning_content"}
+FIELDS = {*_READ, *_REQUESTS, *_LAST_RESORTS, *winners.FIELDS}
 
 _ASSISTANT_MARK = "\n\nAssistant:"  # Opens a reply in HH-RLHF's transcripts.
-_UNUSED = (
-    "{count} row(s) have a prompt that is in no turn of their conversation (first: {where}). The "
-    "conversation is used. To add the prompt to it, write the prompt as messages."
-)
-_UNREAD = (
-    "{count} row(s) have a field, {field!r}, that the model is not shown (first: {where}). If it "
-    "should be, make it part of 'prompt', or pass --columns 'prompt={field}'."
-)
-_PARTED = (
-    "{count} pair(s) share only their system text, so their requests count as parts of the "
-    "responses (first: {where}). Give both conversations one request."
-)
-
-_log = logging.getLogger(__name__)
 
 
 def response_field(row: Row) -> str | None:
     """Where the row's chosen or only response is."""
-    names = set(map(field_name, row.raw)) | set(row.fields)
+    names = row.names | row.fields.keys()
     if names & {"chosen", "rejected"}:
         return "chosen"
     if "completion" in names:
@@ -51,60 +37,51 @@ def response_field(row: Row) -> str | None:
     return next((name for name in _CONVERSATIONS if holds_messages(row, name)), None)
 
 
-def read_pairs(rows: Sequence[tuple[Row, str | int]], as_chat: bool) -> list[Pair]:
-    """With `as_chat`, plain strings become a user's request and the assistant's replies.
+class PairReader:
+    """The given rows decide whether there are rejected responses, and how winners are numbered.
 
-    Either every row has a rejected response, or none has.
+    With `as_chat`, plain strings become a user's request and the assistant's replies.
     """
-    paired = any("rejected" in row.fields for row, _ in rows)
-    pairs, misread = [read_pair(*each, as_chat, paired) for each in rows], Misreadings()
-    for (row, _), pair in zip(rows, pairs, strict=True):
-        misread.note(row, pair)
-    misread.warn()
-    return pairs
+
+    def __init__(self, rows: Sequence[Row], as_chat: bool) -> None:
+        self._as_chat = as_chat
+        self._winners = winners.Winners(rows) if winners.is_contest(rows[0]) else None
+        if not self._winners:
+            winners.refuse_unnamed(rows[0], response_field(rows[0]) is not None)
+        self._paired = bool(self._winners) or any("rejected" in row.fields for row in rows)
+
+    def read(self, row: Row, row_id: str | int) -> Pair:
+        row, tied = self._winners.decided(row) if self._winners else (row, False)
+        if "rejected" in row.fields and not self._paired:
+            raise row.fault("a 'rejected' response, which the first rows lack. Give all rows one.")
+        prompt, responses = _prompt_and_responses(row, self._as_chat, self._paired)
+        if prompt or not any(map(is_blank, responses)):
+            prompt = with_context(row, _without_own_reply(prompt, responses[0]))
+            prompt = background.with_background(row, prompt)
+            _refuse_unused_prompt(row, prompt)
+            refuse_unread(row, [prompt, responses], _READ)
+        chosen, rejected, *_ = [*_with_thoughts(row, prompt, responses), None]
+        assert chosen is not None
+        return Pair(row_id, row.where, prompt, chosen, rejected, _template_args(row), tied)
 
 
-class Misreadings:
-    """Counts the rows that may not have been read as they were meant."""
-
-    def __init__(self) -> None:
-        self._counts: collections.Counter[str] = collections.Counter()
-        self._firsts: dict[str, dict[str, str]] = {}
-
-    def note(self, row: Row, pair: Pair) -> None:
-        found = {_UNUSED: _prompt_unused(row, pair), _PARTED: _parts_at_request(pair)}
-        found[_UNREAD] = bool(field := _unread_field(row, pair))
-        for warning in filter(found.get, found):
-            self._counts[warning] += 1
-            self._firsts.setdefault(warning, {"where": pair.where, "field": field})
-
-    def warn(self) -> None:
-        for warning in (_UNUSED if self._counts[_UNUSED] else _UNREAD, _PARTED):
-            if count := self._counts[warning]:
-                _log.warning("%s", warning.format(count=count, **self._firsts[warning]))
-
-
-def read_pair(row: Row, row_id: str | int, as_chat: bool, paired: bool) -> Pair:
+def _prompt_and_responses(row: Row, as_chat: bool, paired: bool) -> tuple[Prompt, list[Response]]:
     name = response_field(row) or "chosen"
     if not paired:
         _refuse_undesirable(row)
     responses = [_response(row, name)]
     if paired:
         responses.append(_response(row, "rejected"))
-    prompt = None if name in _CONVERSATIONS else _prompt(row, as_chat)
+    prompt = None if name in _CONVERSATIONS else _prompt(row, responses[0], as_chat)
 
     if any(isinstance(response, list) for response in responses):
         if any(isinstance(response, str) and response.strip() for response in responses):
             raise row.fault("one response is text and the other messages. Write both the same way.")
         chats = [response if isinstance(response, list) else [] for response in responses]
-        prompt, responses = _split_chats(row, prompt, chats)
-    elif prompt is None:
-        prompt, responses = _split_text(row, list(map(str, responses)))
-
-    if prompt or not any(map(is_blank, responses)):
-        prompt = with_context(row, _without_own_reply(prompt, responses[0]))
-    rejected = responses[1] if paired else None
-    return Pair(row_id, row.where, prompt, responses[0], rejected, _template_args(row))
+        return _split_chats(row, prompt, chats)
+    if prompt is None:
+        return _split_text(row, list(map(str, responses)))
+    return prompt, responses
 
 
 def with_context(row: Row, prompt: Prompt) -> Prompt:
@@ -133,23 +110,34 @@ def _refuse_undesirable(row: Row) -> None:
 
 def _response(row: Row, name: str) -> Response:
     """A null is an empty response."""
-    if name not in row.fields and name in map(field_name, row.raw):
+    if name not in row.fields and name in row.names:
         return ""
     return text_or_messages(row, name)
 
 
-def _prompt(row: Row, as_chat: bool) -> Prompt | None:
-    name = next((name for name in _PROMPTS if name in row.fields), None)
+def _prompt(row: Row, chosen: Response, as_chat: bool) -> Prompt | None:
+    given = (name for name in _PROMPTS if name in row.fields and name not in row.renamed)
+    name = next(given, None)
     if name is None or (name == "input" and not row.fields[name]):
-        return None
+        return _last_resort(row, chosen)
     prompt = text_or_messages(row, name)
     if isinstance(prompt, list):
         return prompt or None
-    if name == "instruction" and row.fields.get("input"):
+    if name == "instruction" and row.fields.get("input") and "input" not in row.renamed:
         prompt = f"{prompt}\n\n{row.fields['input']}"
     if conversation := _conversation_up_to(row, prompt):
         return conversation
     return Request(prompt) if as_chat or name in _REQUESTS else prompt
+
+
+def _last_resort(row: Row, chosen: Response) -> Prompt | None:
+    """None if the response begins with it."""
+    name = next((n for n in _LAST_RESORTS if row.fields.get(n) and n not in row.renamed), "")
+    if holds_messages(row, name):
+        return text_or_messages(row, name)
+    if not isinstance(text := row.fields.get(name), str):
+        return None
+    return None if isinstance(chosen, str) and chosen.startswith(text.strip()) else Request(text)
 
 
 def _conversation_up_to(row: Row, request: str) -> Messages:
@@ -180,6 +168,8 @@ def _split_chats(
     replies: list[Response] = [
         chat[shared:] if repeated else chat for chat, repeated in zip(chats, repeats, strict=True)
     ]
+    if any(isinstance(reply, list) and reply and reply[0]["role"] == "user" for reply in replies):
+        raise row.fault("the conversations part at a user's turn. Give both the same request.")
     return _joined(prompt, opening) if isinstance(prompt, list) else opening, replies
 
 
@@ -234,37 +224,30 @@ def _without_own_reply(prompt: Prompt, chosen: Response) -> Prompt:
     return prompt
 
 
-def _prompt_unused(row: Row, pair: Pair) -> bool:
-    given = row.first("prompt", *_REQUESTS)
-    if not isinstance(given, str) or not isinstance(pair.prompt, list):
-        return False
-    if holds_messages(row, "prompt"):
-        return False
-    texts = [turn["content"].strip() for turn in pair.prompt]
-    return not any(given.strip() in text or (text and text in given) for text in texts)
+def _refuse_unused_prompt(row: Row, prompt: Prompt) -> None:
+    """Beside whole conversations, a prompt as text should be one of their turns."""
+    given = row.first("prompt")
+    if not isinstance(given, str) or not isinstance(prompt, list) or holds_messages(row, "prompt"):
+        return
+    texts = [turn["content"].strip() for turn in prompt]
+    if not any(background.is_within(given, text) or (text and text in given) for text in texts):
+        raise row.fault(
+            "the field 'prompt' is in no turn of the conversation. To add it to the last request, "
+            "pass --columns 'context=prompt'; to leave it out, --columns 'ignore=prompt'."
+        )
 
 
-def _unread_field(row: Row, pair: Pair) -> str:
-    """One that looks like a part of the prompt, and is not in it."""
-    if not pair.prompt or row.fields.keys().isdisjoint(_PROMPT_LIKE):
-        return ""
-    shown = [turn["content"].strip() for turn in _as_messages(pair.prompt)]
-    for name in _PROMPT_LIKE:
-        given = row.fields.get(name)
-        if isinstance(given, list) and given and isinstance(given[-1], dict):  # Messages.
-            given = given[-1].get("content")
-        elif holds_messages(row, name):
-            continue
-        if isinstance(given, str) and not any(given.strip() in text for text in shown):
-            return name
-    return ""
-
-
-def _parts_at_request(pair: Pair) -> bool:
-    return any(
-        isinstance(reply, list) and reply[:1] and reply[0]["role"] == "user"
-        for reply in pair.responses
-    )
+def _with_thoughts(row: Row, prompt: Prompt, responses: list[Response]) -> list[Response]:
+    """A `reasoning_content` beside the one response belongs in its message."""
+    if not (thoughts := row.fields.get("reasoning_content")):
+        return responses
+    turns = [_turn("assistant", responses[0])] if isinstance(responses[0], str) else responses[0]
+    if len(responses) > 1 or len(turns) != 1 or isinstance(prompt, str):
+        raise row.fault(
+            "the field 'reasoning_content' belongs to no one reply of a chat. Put it in the "
+            "message whose thoughts it holds, or pass --columns 'ignore=reasoning_content'."
+        )
+    return [[{"reasoning_content": str(thoughts)} | turns[0]]]
 
 
 def _split_text(row: Row, texts: list[str]) -> tuple[str, list[Response]]:

@@ -3,17 +3,17 @@
 import dataclasses
 import itertools
 import logging
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
-from catto_jax.data.readers import answers, choices
+from catto_jax.data.readers import answers, background, choices
 from catto_jax.data.readers.messages import text_or_messages
 from catto_jax.data.readers.pairs import CONTEXT_FIELDS, with_context
 from catto_jax.data.readers.rotations import movable_count, rotated
 from catto_jax.data.readers.rows import Row, from_cell
+from catto_jax.data.readers.unread import refuse_unread
 from catto_jax.data.readers.wording import Wording
-from catto_jax.data.records import OpenQuestion, Prompt, Question, Request
+from catto_jax.data.records import OpenQuestion, Prompt, Question, Request, stem_and_options
 from catto_jax.options import DataOptions
 from catto_jax.options.inputs import ShotOptions
 from catto_jax.runtime.errors import UserError
@@ -23,8 +23,6 @@ TEMPLATES = {
     "text": "{question}",
     "yes_no": "{question}\nProposed answer: {answer}\nIs that correct? Answer Yes or No.",
 }
-
-_LISTED_OPTION = re.compile(r"^[A-Z]\. (.*)", re.MULTILINE)
 
 Q = TypeVar("Q", Question, OpenQuestion)
 
@@ -70,7 +68,7 @@ class QuestionReader:
             raise row.fault("the right option is empty, so it has no text to score. Write it.")
         else:
             replies = texts
-        if row.fields.get("prompt"):
+        if has_own_prompt(row):
             if self._cape:
                 raise row.fault(
                     "--cape cannot reorder the options in a 'prompt'. Give a 'question'."
@@ -85,8 +83,13 @@ class QuestionReader:
         return Question(row_id, row.where, prompt, (*replies,), answer, (*reordered,))
 
 
+def has_own_prompt(row: Row) -> bool:
+    """Not if --columns makes something else of it, as `question=prompt` does."""
+    return bool(row.fields.get("prompt")) and "prompt" not in row.renamed
+
+
 def given_prompt(row: Row) -> Prompt:
-    """The row's `prompt`, after its system text and earlier turns."""
+    """The row's `prompt` with its passages, after its system text and earlier turns."""
     prompt = text_or_messages(row, "prompt")
     named = [name for name in CONTEXT_FIELDS if from_cell(row.fields.get(name))]
     if named and isinstance(prompt, str):
@@ -94,7 +97,9 @@ def given_prompt(row: Row) -> Prompt:
             f"a {named[0]!r} field needs a chat, and this 'prompt' is plain text. Call it "
             "'question', write it as messages, or remove that field."
         )
-    return with_context(row, prompt)
+    whole = background.with_background(row, with_context(row, prompt))
+    refuse_unread(row, whole, {"prompt", *CONTEXT_FIELDS, *choices.lettered_fields(row)})
+    return whole
 
 
 def worded_prompt(
@@ -102,7 +107,15 @@ def worded_prompt(
 ) -> Prompt:
     """The row's question, after its system text and earlier turns unless the template has them."""
     request = Request(wording.fill(row, options, more))
-    return request if wording.places_context else with_context(row, request)
+    prompt = request if wording.places_context else with_context(row, request)
+    read = {*wording.named - {"question"}, *choices.lettered_fields(row)}
+    if not wording.places_context:
+        read |= {*CONTEXT_FIELDS}
+    read.add("tools" if "question" in wording.named else "question")  # A template may omit it.
+    if "answer" in more and "answer" not in row.fields:
+        read.add("text")  # It is the answer to judge.
+    refuse_unread(row, prompt, read)
+    return prompt
 
 
 def as_plain_text(questions: Sequence[Q], options: ShotOptions) -> list[Q]:
@@ -125,7 +138,7 @@ def as_plain_text(questions: Sequence[Q], options: ShotOptions) -> list[Q]:
 
 
 def _proposes_an_option(row: Row) -> bool:
-    if row.fields.get("prompt") or ("text" in row.fields and "answer" not in row.fields):
+    if has_own_prompt(row) or ("text" in row.fields and "answer" not in row.fields):
         return False
     return row.first(*answers.FIELDS) is not None and bool(choices.listed_in(row))
 
@@ -162,11 +175,8 @@ def with_shots(question: Q, answered: Sequence[Q], count: int) -> Q:
 
 def _gives_away(shot: Q, question: Q) -> bool:
     """Whether it asks the same, perhaps with the options in another order or some of them new."""
-    texts = [_request(each.prompt, each).text for each in (question, shot)]
-    unlisted = (_LISTED_OPTION.sub("", text).casefold().splitlines() for text in texts)
-    stems = {frozenset(" ".join(line.split()) for line in lines) for lines in unlisted}
-    own, other = ({*map(str.casefold, _LISTED_OPTION.findall(text))} for text in texts)
-    return len(stems) == 1 and (not own or not other or not own.isdisjoint(other))
+    (stem, own), (shots_stem, other) = (stem_and_options(each.prompt) for each in (question, shot))
+    return stem == shots_stem and (not own or not other or not {*own}.isdisjoint(other))
 
 
 def _request(prompt: Prompt, question: Question | OpenQuestion) -> Request:

@@ -6,6 +6,7 @@ import dataclasses
 import functools
 import itertools
 import json
+import math
 import re
 import string
 import unicodedata
@@ -27,6 +28,10 @@ _DECIMAL = re.compile(r"\d{1,9}(?!,\d{3}$)(?:[.,]\d+)?(?:e\+0\d)?", re.ASCII)
 
 _ABSENT = object()
 
+IGNORE = "ignore"  # In --columns, it takes the fields that are not to be read.
+# Some rows may lack the field that --columns names for it, since not every question has a passage.
+_OPTIONAL = "context"
+
 Columns = Mapping[str, tuple[str, ...]]  # For one of our fields, the columns that hold it.
 
 
@@ -35,6 +40,23 @@ class Row:
     where: str
     fields: dict[str, Any]  # By normalised name, without those that are null.
     raw: dict[str, Any]  # As the source has them.
+    columns: Columns = dataclasses.field(default_factory=dict)
+    kept: Collection[str] = ()  # The fields that are copied to the output.
+
+    @property
+    def names(self) -> set[str]:
+        """Of its fields, with those that are null."""
+        return {*map(field_name, self.raw), *self.columns} - {*self.columns.get(IGNORE, ())}
+
+    @property
+    def renamed(self) -> set[str]:
+        """The source's fields and paths that --columns puts to another use, or ignores."""
+        theirs = {name for names in self.columns.values() for name in names}
+        return theirs - self.columns.keys()
+
+    @property
+    def is_ready_made(self) -> bool:
+        return isinstance(self.raw, Verbatim)
 
     @property
     def in_table(self) -> bool:
@@ -42,7 +64,7 @@ class Row:
 
     def text(self, value: Any) -> str:
         """One of its values as the model is to see it."""
-        return str(value) if isinstance(self.raw, Verbatim) else str(value).strip()
+        return str(value) if self.is_ready_made else str(value).strip()
 
     def fault(self, message: str) -> UserError:
         return UserError(f"{self.where}: {message}")
@@ -122,7 +144,7 @@ def plain_label(value: Any) -> str:
 
 def parse_columns(text: str) -> Columns:
     """`--columns 'ours=theirs,...'` as a mapping. `a+b` makes a list, and `a.b` looks inside a."""
-    columns = {}
+    columns: dict[str, tuple[str, ...]] = {}
     for part in filter(str.strip, text.split(",")):
         ours, _, theirs = part.partition("=")
         names = tuple(map(field_name, theirs.split("+")))
@@ -131,7 +153,9 @@ def parse_columns(text: str) -> Columns:
                 f"--columns: cannot read {part!r}. Write ours=theirs, as in question=text; "
                 "in a file with no header, theirs is the column's number, from 1."
             )
-        columns[field_name(ours)] = names
+        if (ours := field_name(ours)) == IGNORE:
+            names = (*columns.get(IGNORE, ()), *names)
+        columns[ours] = names
     return columns
 
 
@@ -147,19 +171,23 @@ def read_rows(
         strict: Whether a row must have the columns that `columns` names.
     """
     check_columns(columns, known)
-    theirs = {name for names in columns.values() for name in names}
+    theirs = {name for ours, names in columns.items() if ours != IGNORE for name in names}
     # Numbers count the columns of a file with no header; from 0, they are pandas' own header.
     numbered, row = any(map(str.isdigit, theirs)) and "0" not in theirs, None
     outermost = {name.partition(".")[0] for name in theirs}
     raw = _raw_rows(unsliced(source), {*known, *theirs, *outermost}, numbered)
+    is_found = not strict or _OPTIONAL not in columns
     for row in named_rows(raw, columns, strict):
+        is_found = is_found or _OPTIONAL in row.fields
         yield row
     if row is None:
         raise UserError(f"{source} has no rows. Give a file with at least one.")
+    if not is_found:
+        raise _no_column(row, columns[_OPTIONAL][0])
 
 
 def check_columns(columns: Columns, known: Collection[str]) -> None:
-    if unknown := sorted(set(columns) - set(known)):
+    if unknown := sorted(set(columns) - {*known, IGNORE}):
         raise UserError(f"--columns: {unknown[0]!r} is none of {', '.join(sorted(known))}.")
 
 
@@ -173,9 +201,14 @@ def named_rows(rows: Iterable[tuple[str, Any]], columns: Columns, strict: bool) 
             raise UserError(f"{where}: two field names differ only in case or spacing. Rename one.")
         if columns:
             fields |= _mapped(Row(where, fields, raw), columns, strict)
-        if None in fields.values():
-            fields = {name: value for name, value in fields.items() if value is not None}
-        yield Row(where, fields, raw)
+            fields |= dict.fromkeys(set(columns.get(IGNORE, ())) - columns.keys())
+        fields = {name: value for name, value in fields.items() if not is_null(value)}
+        yield Row(where, fields, raw, columns)
+
+
+def is_null(value: Any) -> bool:
+    """pandas has NaN for an empty cell."""
+    return value is None or (type(value) is float and math.isnan(value))
 
 
 def _raw_rows(source: Source, names: set[str], numbered: bool) -> Iterator[tuple[str, Any]]:
@@ -189,6 +222,8 @@ def read_id(row: Row) -> str | int | None:
     value = row.fields.get("id")
     if value is None or type(value) is int:
         return value
+    if type(value) is float and value.is_integer():
+        return int(value)
     return ("/".join(map(str, value)) if isinstance(value, list) else str(value)).strip() or None
 
 
@@ -208,7 +243,7 @@ def series_names(names: tuple[str, ...], stems: tuple[str, ...]) -> tuple[str, .
 def _as_list(values: Iterable[Any]) -> list[Any]:
     """Empty cells at the end are options that this row lacks."""
     items = list(values)
-    while items and (items[-1] is None or isinstance(items[-1], str) and not items[-1].strip()):
+    while items and (is_null(items[-1]) or isinstance(items[-1], str) and not items[-1].strip()):
         items.pop()
     return items
 
@@ -216,16 +251,26 @@ def _as_list(values: Iterable[Any]) -> list[Any]:
 def _mapped(row: Row, columns: Columns, strict: bool) -> dict[str, Any]:
     mapped = {}
     for ours, theirs in columns.items():
+        if ours == IGNORE:
+            continue
         values = [
             row.fields[name] if name in row.fields else _follow(row.fields, name.split("."))
             for name in theirs
         ]
         absent = [name for name, value in zip(theirs, values, strict=True) if value is _ABSENT]
-        if not absent:
+        if ours == _OPTIONAL and len(theirs) > 1:
+            parts = (value if isinstance(value, list) else [value] for value in values)
+            found = [str(x) for x in itertools.chain(*parts) if x is not _ABSENT and not is_null(x)]
+            mapped[ours] = found or None
+        elif not absent:
             mapped[ours] = values[0] if len(values) == 1 else _as_list(values)
-        elif strict and ours not in row.fields:
-            raise row.fault(f"no {absent[0]!r} field, which --columns names. Check the name.")
+        elif strict and ours not in row.fields and ours != _OPTIONAL:
+            raise _no_column(row, absent[0])
     return mapped
+
+
+def _no_column(row: Row, name: str) -> UserError:
+    return row.fault(f"no {name!r} field, which --columns names. Check the name.")
 
 
 def _follow(value: Any, path: list[str]) -> Any:

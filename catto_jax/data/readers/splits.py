@@ -31,7 +31,8 @@ def files_in(folder: Path, split: str, suffixes: Collection[str]) -> list[Path]:
     if not found:
         raise UserError(f"{folder} has no {split or 'data'} files. Name a file.")
     _refuse_reruns(folder, found)
-    _warn_of_copies(folder, found)
+    if "*" not in split:
+        _refuse_copies(folder, found, split)
     if len(found) > 1:
         shown = ", ".join(map(str, found[:5])) + (", ..." if len(found) > 5 else "")
         _log.info("%s: reading %d files (%s).", folder, len(found), shown)
@@ -101,17 +102,16 @@ def _names(file: Path) -> set[str]:
     return names | {_SHARD.sub("", name) for name in names}
 
 
-def _warn_of_copies(folder: Path, files: list[Path]) -> None:
+def _refuse_copies(folder: Path, files: list[Path], split: str) -> None:
     """Beside train.jsonl, train.csv and train_100.jsonl are more likely copies than shards."""
     whole = {(file.parent, _name(file.stem)): file for file in files}
     for file in files:
         other = whole.get((file.parent, _SHARD.sub("", _name(file.stem))), file)
         if other != file:
-            _log.warning(
-                "%s: both %s and %s are read. If one repeats the other's rows, name one file.",
-                *(folder, other, file),
+            raise UserError(
+                f"{folder} has both {other} and {file}, and one may repeat the other's rows. Name "
+                f"one file, or read them all with '{folder}:*{split and f'{split}*'}'."
             )
-            return
 
 
 def _refuse_reruns(folder: Path, files: list[Path]) -> None:

@@ -7,13 +7,12 @@ and leaves values as they were typed. All else goes through `datasets`.
 import dataclasses
 import functools
 import json
-import logging
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from catto_jax.data.readers.splits import files_in
+from catto_jax.data.readers.splits import files_in, words_in
 from catto_jax.data.readers.tables import read_table
 from catto_jax.runtime import files
 from catto_jax.runtime.errors import UserError, first_line
@@ -24,8 +23,6 @@ _JSON = (".jsonl", ".json", ".ndjson")
 _TABLES = (".csv", ".tsv", ".txt")
 _ARROW = (".parquet", ".arrow")
 SUFFIXES = _JSON + _TABLES + _ARROW
-
-_log = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -47,11 +44,11 @@ def read_source(source: Source, names: set[str], numbered: bool) -> Iterator[tup
         yield from ((f"{source}, row {n}", row) for n, row in enumerate(source.rows, 1))
         return
     path, split = path_and_split(source)
-    if split and path.is_file() and path.suffix.lower() in (*_TABLES, *_JSON):
-        _log.warning(
-            "%s is one file, so ':%s' picks nothing and all of it is read. For some of its rows, "
-            "write a slice such as [:200].",
-            *(path, split),
+    is_text = path.is_file() and path.suffix.lower() in (*_TABLES, *_JSON)
+    if is_text and split and split.lower() not in words_in(Path(path.name)):
+        raise UserError(
+            f"{path} is one file, so ':{split}' picks nothing. Leave that out or, for some of its "
+            "rows, write a slice such as [:200]."
         )
     if path.is_file() and path.suffix.lower() in {*_TABLES, *_JSON} - {".json"}:
         check_lines(path)

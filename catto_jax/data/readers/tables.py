@@ -23,6 +23,8 @@ _TITLE_LINES = 20
 class Cells(dict[str, Any]):
     """A table's row. Its values are all text, whatever they stand for."""
 
+    index: str | None = None  # A first cell under no name, as pandas and R write a row's label.
+
 
 @functools.lru_cache(maxsize=2**16)
 def field_name(name: str) -> str:
@@ -56,7 +58,8 @@ def read_table(path: Path, names: set[str], numbered: bool) -> Iterator[tuple[st
                 f"Put quotes around any cell that holds {delimiter!r}."
             )
         named = Cells(zip(header, cells, strict=False))
-        named.pop("", None)  # Such as the index that pandas writes.
+        named.pop("", None)
+        named.index = None if header[0] else cells[0].strip()
         yield where, named
 
 
