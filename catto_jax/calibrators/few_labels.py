@@ -5,17 +5,23 @@ theirs))`, a mix of the two models' logits. A mix says how accurate each model i
 The reference is roughly calibrated, so mixes in which its accuracy is near its confidence are the
 likely ones, and the labels choose among those. The temperature then makes the model's mean
 confidence equal its accuracy.
+
+No mix need be true, so the posterior's own spread is too narrow. The interval rests on the labels
+alone: it is the exact binomial one for the model's accuracy (Clopper and Pearson, 1934), and the
+estimate is held inside it.
 """
 
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax.scipy.special import betainc
 from jaxtyping import Array, Float, Int
 
 from catto_jax.calibrators.confidence import LOG_OF_ZERO
 from catto_jax.calibrators.label_free import mean_confidence, temperature_for
-from catto_jax.calibrators.scaling import Logits, Params
+from catto_jax.calibrators.scaling import Logits, Params, with_temperature
+from catto_jax.calibrators.solvers import solve_temperature
 
 # The reference's accuracy less its mean confidence has a Cauchy prior with this quartile. Its
 # heavy tails let the labels overrule a reference that is far off.
@@ -23,7 +29,7 @@ _QUARTILE = 0.03
 _LEAST_SHARPNESS, _MOST_SHARPNESS = 0.01, 100.0
 _CELLS, _ZOOMS = 24, 3  # Along each side of the grid, which closes in on the posterior.
 _NEGLIGIBLE = 1e-5  # Of the posterior, in one line of the grid.
-_QUANTILES = {"temperature": 0.5, "temperature_low": 0.975, "temperature_high": 0.025}
+_TAIL = 0.025
 
 Span = Float[Array, "2"]
 
@@ -36,7 +42,7 @@ class _Mix(NamedTuple):
 
 @jax.jit
 def fit(logits: Logits, reference: Logits, labels: Int[Array, " n"]) -> Params:
-    """The posterior's median, and the ends of its 95% interval. A negative label is none."""
+    """The posterior's median, and the ends of a 95% interval. A negative label is none."""
     ours, theirs = _in_margins(logits), _in_margins(reference)
     picks = jnp.stack([logits.argmax(axis=1), reference.argmax(axis=1), labels.clip(0)], axis=1)
     confidence = mean_confidence(reference)
@@ -62,10 +68,24 @@ def fit(logits: Logits, reference: Logits, labels: Int[Array, " n"]) -> Params:
     accuracy, posterior = (each[-1] for each in jax.lax.scan(zoom, whole, length=_ZOOMS)[1])
     order = accuracy.argsort()
     reached = posterior[order].cumsum() - posterior[order] / 2
-    return {
-        name: temperature_for(logits, jnp.interp(quantile, reached, accuracy[order]))
-        for name, quantile in _QUANTILES.items()
-    }
+    median = temperature_for(logits, jnp.interp(0.5, reached, accuracy[order]))
+    low, high = _interval(logits, labels)
+    return {"temperature": median.clip(low, high), "temperature_low": low, "temperature_high": high}
+
+
+def _interval(logits: Logits, labels: Int[Array, " n"]) -> tuple[Array, Array]:
+    """The temperatures whose mean confidence the count of right answers does not rule out."""
+    right = jnp.sum(logits.argmax(axis=1) == labels)
+    wrong = jnp.sum(labels >= 0) - right
+
+    def at_least(hits: Array, misses: Array, chance: Array) -> Array:
+        return jnp.where(hits > 0, betainc(jnp.maximum(hits, 1), misses + 1, chance), 1)
+
+    def accuracy(temperature: Array) -> Array:
+        return mean_confidence(with_temperature(logits, temperature))
+
+    low = solve_temperature(lambda tau: at_least(wrong, right, 1 - accuracy(tau)) - _TAIL)
+    return low, solve_temperature(lambda tau: _TAIL - at_least(right, wrong, accuracy(tau)))
 
 
 def _in_margins(logits: Logits) -> Logits:
