@@ -29,6 +29,7 @@ ADAPTERS = [(family, 2) for family in tiny.FAMILIES] + [("llama3", tiny.LAYERS)]
 
 _DRAW = np.random.RandomState(0)
 PARAMS = {
+    "none": {},
     "temperature": {"temperature": 2.5},
     "platt": {"slope": 0.6, "intercept": 0.9},
     "isotonic": {"knots": [0, 0.5, 1], "values": [0.4, 0.5, 0.8]},
@@ -48,6 +49,7 @@ GREEDY = {"temperature": 0.0, "max_new_tokens": 6}
 CARDS = {method: (method, "score", {}) for method in PARAMS} | {
     "by_text": ("temperature", "score", {"answer_by": "text", "length_norm": "tokens"}),
     "yes_no": ("platt", "score", {"answer_by": "yes_no"}),
+    "positive_class": ("isotonic", "score", {}),
     "shots_and_cape": ("vector", "score", {"shots": 2, "cape": True}),
     "plain": (
         "matrix",
@@ -58,6 +60,7 @@ CARDS = {method: (method, "score", {}) for method in PARAMS} | {
     "generated": ("platt", "generate", GREEDY),
     "generated_plain": ("temperature", "generate", GREEDY | {"plain": True, "shots": 1}),
 }
+_POSITIVE_CLASSES = {"yes_no": 1, "positive_class": 2}
 _QUESTION = {"question": "What is 2 + 2?", "topic name": "Your topic_name"}
 
 
@@ -113,6 +116,8 @@ def write_card(model, folder, name):
         "params": {key: np.asarray(value).tolist() for key, value in PARAMS[method].items()},
         "fitted_on": {"form": "confidence", "models": [model.identity], "asked": asked} | fitted_on,
     }
+    if name in _POSITIVE_CLASSES:
+        stored |= {"format_version": 2, "positive_class": _POSITIVE_CLASSES[name]}
     (folder / "calibrator.json").write_text(json.dumps(stored))
     fitted = calibrator_files.load(folder / "calibrator.json")
     tokenizer = load_tokenizer(model.name)

@@ -8,20 +8,21 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from catto_jax import calibrators
+from catto_jax.calibrators.calibrator import CONFIDENCE_MAPS
+from catto_jax.calibrators.choosing import MAX_MATRIX_CLASSES
+from catto_jax.calibrators.fitting import brier_scores
+from catto_jax.calibrators.label_free import mean_confidence
 from catto_jax.calibrators.solvers import MAX_TEMPERATURE
 from catto_jax.data.readers.python_rows import Data, as_source, second_source
-from catto_jax.data.readers.storage import Source
 from catto_jax.options import CalibrateOptions
 from catto_jax.options.keywords import from_keywords
-from catto_jax.predictions.arrays import NO_LABEL, Predictions, match
+from catto_jax.predictions.arrays import NO_LABEL, Predictions
 from catto_jax.predictions.calibrator_files import FittedCalibrator, description_of, inputs
-from catto_jax.predictions.reading import read_predictions
+from catto_jax.predictions.reading import read_matched, read_predictions
 from catto_jax.reports import chance
 from catto_jax.runtime import files
 from catto_jax.runtime.doubles import in_double_precision
 from catto_jax.runtime.errors import UserError
-
-MAX_MATRIX_CLASSES = 100
 
 _FEW_ROWS = 100
 
@@ -30,7 +31,7 @@ _log = logging.getLogger(__name__)
 
 @in_double_precision()
 def calibrate(predictions: Data, **keywords: Any) -> FittedCalibrator:
-    """Fits a calibrator to the labels, or without them to a base model's predictions.
+    """Fits a calibrator to the labels or, by a method that you name, to a base model.
 
     Args:
         predictions: What `score` or `generate` returned, other rows of that form, or a file.
@@ -42,17 +43,14 @@ def calibrate(predictions: Data, **keywords: Any) -> FittedCalibrator:
     source, reference = as_source(predictions, "predictions"), second_source(keywords, "reference")
     options = from_keywords(CalibrateOptions, {"predictions": str(source), **keywords})
     output = files.output_file(options.output, source, reference) if options.output else None
-    given = read_predictions(source, options.columns)
+    if reference:
+        given, base = read_matched(source, reference, options.columns)
+    else:
+        given, base = read_predictions(source, options.columns), None
     rows = given.with_confidence()
     counts = {"no_confidence": len(given) - len(rows), "ungraded": int(rows.ungraded.sum())}
-    method, labelled = options.method, rows.labels != NO_LABEL
-    if method == "auto" and options.reference and not labelled.any():
-        method = "label_free"
     try:
-        if method != "auto" and calibrators.METHODS[method].needs != "labels":
-            calibrator, rows, notes = _fit_to_reference(method, rows, reference, options.columns)
-        else:
-            calibrator, rows, notes = _fit_to_labels(method, rows, options)
+        calibrator, rows, notes = _fit(rows, base, options)
     except ValueError as error:
         raise UserError(
             f"{options.predictions}: {error}. Give more rows, or choose another --method."
@@ -68,6 +66,8 @@ def calibrate(predictions: Data, **keywords: Any) -> FittedCalibrator:
         "method": calibrator.method,
         "params": scalars,
     }
+    if calibrator.positive_class is not None:
+        result["positive_class"] = calibrator.positive_class
     result |= {"n": len(rows)} | {name: value for name, value in (counts | notes).items() if value}
     name = options.output or "The calibrator"
     fitted = FittedCalibrator(name, calibrator, description_of(rows), notes, result)
@@ -79,32 +79,54 @@ def calibrate(predictions: Data, **keywords: Any) -> FittedCalibrator:
 Fitted = tuple[calibrators.Calibrator, Predictions, dict[str, Any]]  # With the rows that it used.
 
 
+def _fit(rows: Predictions, reference: Predictions | None, options: CalibrateOptions) -> Fitted:
+    method = options.method
+    if options.positive_class != NO_LABEL:
+        rows.check_class(options.positive_class)
+        if method != "auto" and method not in CONFIDENCE_MAPS:
+            _log.warning("--positive_class is not used: %s treats all classes alike.", method)
+    if method != "auto" and calibrators.METHODS[method].needs != "labels":
+        if reference is None:
+            raise UserError(f"--method={method} needs --reference, the base model's predictions.")
+        return _fit_to_reference(method, rows, reference)
+    calibrator, labelled, notes = _fit_to_labels(method, rows, options)
+    if reference is None:
+        return calibrator, labelled, notes
+    # The labels have shown that a temperature is wanted. While they are few, the reference helps.
+    has_options = "confidence" not in (rows.form, reference.form)
+    wants_temperature = method == "auto" and calibrator.method == "temperature"
+    if wants_temperature and has_options and len(labelled) < min(len(rows), _FEW_ROWS):
+        return _fit_to_reference("few_labels", rows, reference)
+    _log.warning("--reference is not used: the labels alone give %s.", calibrator.method)
+    return calibrator, labelled, notes
+
+
 def _fit_to_labels(method: str, given: Predictions, options: CalibrateOptions) -> Fitted:
-    rows = given.take(given.labels != NO_LABEL)
+    rows = given if method == "none" else given.take(given.labels != NO_LABEL)
     if not len(rows):
         raise UserError(
-            f"{given.source} has no labels, which {method} needs. Add 'label' (or 'correct'), or "
-            "give a base model's predictions with --reference and --method=label_free."
+            f"{given.source} has no labels, which {method} needs. Add 'label' (or 'correct') to "
+            "some 30 rows that you draw at random. Or ask for --method=label_free or daca, with a "
+            "base model's predictions as --reference: those can make a calibrated model worse."
         )
-    if options.reference:
-        _log.warning("--reference is not used: %s fits the labels. few_labels uses both.", method)
-    notes: dict[str, Any] = {"unlabelled": len(given) - len(rows) - int(given.ungraded.sum())}
+    notes: dict[str, Any] = {
+        "unlabelled": int(np.sum((given.labels == NO_LABEL) & ~given.ungraded))
+    }
     values, labels = inputs(rows), jnp.asarray(rows.labels)
     _refuse_masked_labels(rows, values)
+    positive = None if options.positive_class == NO_LABEL else options.positive_class
+    settings: dict[str, Any] = {"bins": options.bins, "positive_class": positive}
     if method == "auto":
-        methods = [name for name, kind in calibrators.METHODS.items() if kind.needs == "labels"]
-        methods = [name for name in methods if name != "decision" and _can_fit(name, rows)]
-        scores = calibrators.cross_validate(methods, values, labels, bins=options.bins)
-        method, notes["held_out_brier"] = min(scores, key=scores.__getitem__), scores
+        calibrator, notes["held_out_brier"] = calibrators.choose(values, labels, **settings)
+        if calibrator.method == "none":
+            _log.info("These labels show no fault in the confidence, so it is left as it is.")
+        return calibrator, rows, notes
     _check_size(method, rows)
-    return calibrators.fit(method, values, labels=labels, bins=options.bins), rows, notes
+    return calibrators.fit(method, values, labels=labels, **settings), rows, notes
 
 
-def _fit_to_reference(method: str, rows: Predictions, source: Source, columns: str) -> Fitted:
-    if not source:
-        raise UserError(f"--method={method} needs --reference, the base model's predictions.")
+def _fit_to_reference(method: str, rows: Predictions, reference: Predictions) -> Fitted:
     _check_size(method, rows)
-    rows, reference = match(rows, read_predictions(source, columns, strict=False))
     for each in (rows, reference):
         if each.form == "confidence":
             raise each.row(0).fault(f"{method} needs 'logits' or 'probs', not a confidence alone.")
@@ -120,35 +142,57 @@ def _fit_to_reference(method: str, rows: Predictions, source: Source, columns: s
             f"neither here nor in any other row does {reference.source} pick the same option, and "
             f"{method} needs rows that agree. Check that both list the options in one order."
         )
-    notes = {"agreeing": agreeing, "warnings": calibrators.reference_warnings(logits, targets)}
+    warnings = calibrators.reference_warnings(logits, targets)
+    notes = {"agreeing": agreeing, "warnings": warnings}
     if calibrators.METHODS[method].needs == "reference":
-        return calibrators.fit(method, logits, reference=targets), rows, notes
+        calibrator = calibrators.fit(method, logits, reference=targets)
+        warnings += _signs_of_harm(calibrator, logits, rows.labels)
+        return calibrator, rows, notes
 
     if not (labelled := rows.labels != NO_LABEL).any():
         raise UserError(
-            f"{rows.source} has no labels. Add 'label' to some 30 rows that you draw at random, or "
-            "use --method=label_free."
+            f"{rows.source} has no labels. Add 'label' to some 30 rows that you draw at random."
         )
-    _refuse_masked_labels(rows.take(labelled), logits[labelled])
+    _refuse_masked_labels(rows, logits)
     calibrator = calibrators.fit(method, logits, labels=jnp.asarray(rows.labels), reference=targets)
     return calibrator, rows, notes | {"labelled": int(labelled.sum())}
 
 
+def _signs_of_harm(
+    calibrator: calibrators.Calibrator, logits: Float[Array, "n classes"], labels: np.ndarray
+) -> list[str]:
+    """Of a fit that used no labels. Any that the rows do have can check it."""
+    both = calibrators.Calibrator("none", {}), calibrator
+    method, known = calibrator.method, labels != NO_LABEL
+    if known.any():
+        before, after = (brier_scores(x, logits[known], labels[known]).mean() for x in both)
+        if after > before:
+            return [
+                f"{method} makes the {known.sum():,} labelled row(s) worse: their Brier score "
+                f"rises from {before:.3f} to {after:.3f}. Use --method=auto, which fits the labels."
+            ]
+    if known.sum() >= _FEW_ROWS:
+        return []
+    before, after = (mean_confidence(calibrators.apply(each, logits)) for each in both)
+    return [
+        f"{method} moves mean confidence from {before:.0%} to {after:.0%} on the reference's word "
+        f"alone. If the model's accuracy is nearer {before:.0%}, that does harm. Label some 30 "
+        "random rows, and use --method=auto."
+    ]
+
+
 def _refuse_masked_labels(rows: Predictions, values: Float[Array, "n ..."]) -> None:
     if values.ndim == 2:
+        masked = np.isneginf(np.asarray(values)[np.arange(len(rows)), rows.labels])
         rows.refuse(
-            np.isneginf(np.asarray(values)[np.arange(len(rows)), rows.labels]),
+            masked & (rows.labels != NO_LABEL),
             lambda _: "the label's logit masks it out. Correct the label, or score the row again.",
         )
 
 
-def _can_fit(method: str, rows: Predictions) -> bool:
-    squared = calibrators.METHODS[method].form in ("matrix", "dirichlet", "decision")
-    return not squared or rows.classes.max() <= MAX_MATRIX_CLASSES
-
-
 def _check_size(method: str, rows: Predictions) -> None:
-    if not _can_fit(method, rows):
+    squared = calibrators.METHODS[method].form in ("matrix", "dirichlet", "decision")
+    if squared and rows.classes.max() > MAX_MATRIX_CLASSES:
         raise UserError(
             f"{rows.source} has {rows.classes.max()} classes, over {method}'s limit of "
             f"{MAX_MATRIX_CLASSES}. Use --method=vector or temperature."
@@ -163,7 +207,10 @@ def _warnings(calibrator: calibrators.Calibrator, rows: Predictions) -> list[str
     if temperature < 1.01 / MAX_TEMPERATURE:
         found.append("The temperature is at its lower limit: every answer becomes certain.")
     if len(rows) < _FEW_ROWS:
-        found.append(f"{len(rows)} rows are few: the fit may not hold on others.")
+        doubt = "the fit may not hold on others"
+        if calibrator.method == "none":
+            doubt = "they can show only a large fault"
+        found.append(f"{len(rows)} rows are few: {doubt}.")
     labelled = rows.take(rows.labels != NO_LABEL)
     if rows.form == "confidence":
         return [*found, *chance.of_answers(labelled.labels)]

@@ -1,6 +1,7 @@
 """`evaluate`: predictions to metrics and a report."""
 
 import dataclasses
+import logging
 import os
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -8,20 +9,20 @@ from typing import Any
 
 import numpy as np
 
+from catto_jax.calibrators.calibrator import CONFIDENCE_MAPS
 from catto_jax.data.readers.python_rows import Data, as_source, second_source
 from catto_jax.data.readers.storage import Source
 from catto_jax.options import EvaluateOptions
 from catto_jax.options.keywords import from_keywords
 from catto_jax.predictions import calibrator_files
-from catto_jax.predictions.arrays import NO_LABEL, Predictions, match
+from catto_jax.predictions.arrays import NO_LABEL, Predictions
 from catto_jax.predictions.calibrator_files import FittedCalibrator
-from catto_jax.predictions.reading import read_predictions
+from catto_jax.predictions.reading import read_matched, read_predictions
 from catto_jax.reports.abstention import with_abstention
 from catto_jax.reports.assessment import assess, breakdown
 from catto_jax.reports.intervals import intervals
 from catto_jax.reports.summary import Summary, figures
 from catto_jax.runtime import files
-from catto_jax.runtime.errors import UserError
 
 _COUNTED = {
     "skipped": "were never scored, and are left out",
@@ -30,6 +31,8 @@ _COUNTED = {
     "no_confidence": "have no confidence: they count in accuracy, and in no other figure",
     "missing_options": "lack an option's probability, and hold an upper bound in its place",
 }
+
+_log = logging.getLogger(__name__)
 
 
 class Evaluation(dict[str, Any]):
@@ -62,9 +65,9 @@ def evaluate(
     report = options.report and files.output_file(options.report, source, other, options.calibrator)
     options.percentages("acc_at"), options.percentages("cov_at")
     sets = _read(source, other, fitted, options)
-    mismatch = fitted.mismatch([*sets.values()][-1]) if fitted else ""
-    groups = {label: breakdown(each, options) for label, each in sets.items() if options.by}
     *_, last = sets.values()
+    warnings = _warnings(fitted, last, options) if fitted else []
+    groups = {label: breakdown(each, options) for label, each in sets.items() if options.by}
     resampled = options.resamples and (last.labels != NO_LABEL).any()
     with ThreadPoolExecutor(1) as beside:  # Each half is mostly compiling, which takes one core.
         found = beside.submit(intervals, [*sets.values()][::-1], options) if resampled else None
@@ -78,15 +81,15 @@ def evaluate(
         summary["intervals"] = {key: ends[key] for key in summary if key in ends}
 
     if report or options.figures:
-        _draw(options, summaries, difference, groups, mismatch)
+        _draw(options, summaries, difference, groups, warnings)
     *others, result = (
         figures(summary) | ({"groups": groups[label]} if groups else {})
         for label, summary in summaries.items()
     )
     if others:
         result |= {"baseline": others[0], "difference": difference}
-    if mismatch:
-        result["warnings"] = [mismatch]
+    if warnings:
+        result["warnings"] = warnings
     evaluation = Evaluation(result)
     evaluation.reliability = main.get("reliability")
     return evaluation
@@ -96,21 +99,17 @@ def _read(
     source: Source, compare_to: Source, stored: FittedCalibrator | None, options: EvaluateOptions
 ) -> dict[str, Predictions]:
     """By label, with any baseline first."""
-    given = read_predictions(source, options.columns, by=options.by)
     if compare_to:
-        given, other = match(given, read_predictions(compare_to, options.columns, strict=False))
+        given, other = read_matched(source, compare_to, options.columns, by=options.by)
         given, other = _aligned(given, other), _aligned(other, given)
-        sets = {"baseline": dataclasses.replace(other, groups=given.groups), "predictions": given}
+        sets = {"baseline": other, "predictions": given}
     else:
+        given = read_predictions(source, options.columns, by=options.by)
         sets = {"before": given, "after": given} if stored else {"predictions": given}
     if stored:
         sets[list(sets)[-1]] = stored.calibrated(given, warn_if_fitted_on=True)
     for each in sets.values() if options.positive_class != NO_LABEL else ():
-        if each.form == "confidence" or each.classes.min() <= options.positive_class:
-            raise UserError(
-                f"--positive_class={options.positive_class}: not every row of {each.source} has "
-                "that class. Count classes from 0."
-            )
+        each.check_class(options.positive_class)
     return sets
 
 
@@ -128,6 +127,21 @@ def _aligned(own: Predictions, other: Predictions) -> Predictions:
     labels = np.where(ungraded, NO_LABEL, np.where(lacking, other.labels, own.labels))
     in_both = own.has_confidence & other.has_confidence
     return dataclasses.replace(own, labels=labels, has_confidence=in_both, ungraded=ungraded)
+
+
+def _warnings(fitted: FittedCalibrator, rows: Predictions, options: EvaluateOptions) -> list[str]:
+    found = [mismatch] if (mismatch := fitted.mismatch(rows)) else []  # Logged as it was applied.
+    if fitted.method in CONFIDENCE_MAPS and rows.form != "confidence":
+        mapped, judged = fitted.calibrator.positive_class, options.positive_class
+        is_binary = mapped is not None and rows.classes.max() == 2
+        if not is_binary and judged != (NO_LABEL if mapped is None else mapped):
+            what = "the top class" if mapped is None else f"class {mapped}"
+            found.append(
+                f"{fitted.name} calibrates the probability of {what}, which is not the one judged "
+                f"here. Fit it with --positive_class={judged}."
+            )
+            _log.warning("%s", found[-1])
+    return found
 
 
 def _summary(predictions: Predictions, options: EvaluateOptions) -> Summary:
@@ -148,7 +162,7 @@ def _draw(
     summaries: Mapping[str, Summary],
     difference: Summary,
     groups: Mapping[str, Mapping[str, Summary]],
-    warning: str,
+    warnings: list[str],
 ) -> None:
     from catto_jax.reports import page, plots, sections  # Matplotlib is slow to import.
 
@@ -162,7 +176,7 @@ def _draw(
         page.write_report(
             files.local_path(options.report),
             title="Calibration report",
-            notes=[*filter(None, [warning]), *_notes(options, summaries)],
+            notes=[*warnings, *_notes(options, summaries)],
             evaluations={options.predictions: summaries},
             runs={},
             more=more,

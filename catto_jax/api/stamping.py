@@ -11,6 +11,7 @@ from catto_jax.inference.loading import HostedModel, LanguageModel
 from catto_jax.inference.scoring import ToScore
 from catto_jax.predictions import calibrator_files, origins
 from catto_jax.predictions.calibrator_files import FittedCalibrator
+from catto_jax.predictions.reading import SEEN_FIELD
 from catto_jax.runtime import hosts
 
 
@@ -56,10 +57,11 @@ def _calibrated(lines: Sequence[Line], calibrator: FittedCalibrator) -> list[Lin
     field = "logits" if "logits" in lines[0] else "confidence"
     if all("skipped" in line for line in lines):
         return list(lines)
-    values = [{name: x.get(name) for name in (field, "skipped", "no_confidence")} for x in lines]
+    read = ("id", field, "skipped", "no_confidence")
+    values = [{name: line.get(name) for name in read} for line in lines]
     return [
         {"id": line["id"]}
-        | {name: new[name] for name in ("probs", "confidence") if name in new}
+        | {name: new[name] for name in ("probs", "confidence", SEEN_FIELD) if name in new}
         | {name: value for name, value in line.items() if name != field}
         for line, new in zip(lines, calibrator.mapped(values), strict=True)
     ]

@@ -1,6 +1,7 @@
-"""Calibrators: `fit` one by its method's name, `apply` it, and store it with `to_dict`."""
+"""Calibrators: `fit` one by name or `choose` one, `apply` it, and store it with `to_dict`."""
 
 from catto_jax.calibrators.calibrator import METHODS, Calibrator, apply, from_dict, to_dict
+from catto_jax.calibrators.choosing import choose
 from catto_jax.calibrators.fitting import cross_validate, fit
 from catto_jax.calibrators.label_free import reference_warnings
 
@@ -8,6 +9,7 @@ __all__ = [
     "METHODS",
     "Calibrator",
     "apply",
+    "choose",
     "cross_validate",
     "fit",
     "from_dict",

@@ -11,8 +11,6 @@ from jaxtyping import Array, Float
 
 from catto_jax.calibrators import confidence, decision, scaling
 
-FORMAT_VERSION = 1
-
 # Logits, with `-inf` for a class that a row lacks; or only each answer's confidence.
 Predictions = Float[Array, "n classes"] | Float[Array, " n"]
 
@@ -27,6 +25,7 @@ METHODS = {
     **{
         name: Method(name, "labels")
         for name in (
+            "none",
             "temperature",
             "platt",
             "histogram",
@@ -52,7 +51,8 @@ CONFIDENCE_MAPS = {
     "histogram": confidence.histogram,
 }
 # The parameters of each form, with their numbers of axes. The last two axes have one length.
-_RANKS = {
+_RANKS: dict[str, dict[str, int]] = {
+    "none": {},
     "temperature": {"temperature": 0},
     "platt": {"slope": 0, "intercept": 0},
     "isotonic": {"knots": 1, "values": 1},
@@ -69,6 +69,8 @@ _RANKS = {
 class Calibrator:
     method: str = dataclasses.field(metadata={"static": True})
     params: dict[str, Array]
+    # The class whose probability a map of one confidence calibrates. None for the answer's.
+    positive_class: int | None = dataclasses.field(default=None, metadata={"static": True})
 
     @property
     def classes(self) -> int | None:
@@ -81,6 +83,13 @@ class Calibrator:
 def apply(calibrator: Calibrator, predictions: Predictions) -> Predictions:
     """Logits to calibrated log-probabilities, or confidences to calibrated confidences."""
     form, params = METHODS[calibrator.method].form, calibrator.params
+    if form == "none":
+        return predictions if predictions.ndim == 1 else jax.nn.log_softmax(predictions)
+    if (positive := calibrator.positive_class) is not None:
+        if predictions.ndim == 1 or predictions.shape[1] <= positive:
+            raise ValueError(f"the calibrator is for class {positive}, which these rows lack")
+        mapped = CONFIDENCE_MAPS[form](jax.nn.softmax(predictions)[:, positive], params)
+        return confidence.with_probability(predictions, positive, mapped)
     if predictions.ndim == 1:
         if form in CONFIDENCE_MAPS:
             return CONFIDENCE_MAPS[form](predictions, params)
@@ -101,17 +110,25 @@ def apply(calibrator: Calibrator, predictions: Predictions) -> Predictions:
 def to_dict(calibrator: Calibrator) -> dict[str, Any]:
     """What `json.dump` stores."""
     params = {name: np.asarray(value).tolist() for name, value in calibrator.params.items()}
-    return {"format_version": FORMAT_VERSION, "method": calibrator.method, "params": params}
+    method, positive = calibrator.method, calibrator.positive_class
+    stored = {"format_version": _version(positive), "method": method, "params": params}
+    return stored | ({"positive_class": positive} if method in CONFIDENCE_MAPS else {})
 
 
 def from_dict(stored: Mapping[str, Any]) -> Calibrator:
     """The inverse of `to_dict`. Raises `ValueError` for anything that it could not have given."""
-    if (version := stored.get("format_version")) != FORMAT_VERSION:
+    positive = stored.get("positive_class")
+    if (version := stored.get("format_version")) != _version(positive):
         raise ValueError(
-            f"its format_version is {version!r}, and this release reads {FORMAT_VERSION}"
+            f"its format_version is {version!r}, and this release reads 1, or 2 with a "
+            "positive_class"
         )
     if (method := str(stored.get("method"))) not in METHODS:
         raise ValueError(f"its method {method!r} is none of {', '.join(METHODS)}")
+    if positive is not None and not (
+        method in CONFIDENCE_MAPS and type(positive) is int and positive >= 0
+    ):
+        raise ValueError(f"{method} cannot have the positive_class {positive!r}")
     ranks = _RANKS[METHODS[method].form] | dict.fromkeys(METHODS[method].notes, 0)
     try:
         params = {name: np.array(stored["params"][name], float) for name in ranks}
@@ -133,4 +150,9 @@ def from_dict(stored: Mapping[str, Any]) -> Calibrator:
         and np.all(np.diff(params.get("knots", [])) > 0)
     ):
         raise ValueError("one of its params is out of range")
-    return Calibrator(method, {name: jnp.asarray(value) for name, value in params.items()})
+    return Calibrator(method, {name: jnp.asarray(x) for name, x in params.items()}, positive)
+
+
+def _version(positive_class: int | None) -> int:
+    """A reader of version 1 would apply a class's map to the answer, so it must refuse it."""
+    return 1 if positive_class is None else 2

@@ -1,4 +1,4 @@
-"""Maps of the answer's confidence alone. They never change which answer is given."""
+"""Maps of one probability: that of the answer, which then stays the answer, or of one class."""
 
 import functools
 import math
@@ -10,13 +10,15 @@ import optax
 from jaxtyping import Array, Bool, Float
 
 from catto_jax.calibrators.scaling import Logits, Params
-from catto_jax.calibrators.solvers import minimize
+from catto_jax.calibrators.solvers import minimize, solve_temperature
 from catto_jax.metrics.binned import bin_centres, bin_index, reliability
 
 Column = Float[Array, " n"]
 
 LOG_OF_ZERO = math.log(1e-12)  # Stands for a probability of 0, which no scaling could move.
 _LEAD = 1e-4  # By which the answer stays ahead of the other classes.
+_LEAST_SLOPE = 0.01
+_EVIDENCE = 4.0  # Nats. By chance a free slope gains as much once in 200 fits.
 
 
 def as_logits(confidence: Column) -> Float[Array, "n 2"]:
@@ -38,14 +40,25 @@ def histogram(confidence: Column, params: Params) -> Column:
 
 @jax.jit
 def fit_platt(confidence: Column, correct: Column) -> Params:
-    """With Platt's softened targets, which keep the fit finite where the rows are separable."""
+    """With Platt's softened targets, which keep the fit finite where the rows are separable.
+
+    A falling line would reverse the order of the confidences, which few rows often suggest by
+    chance. So the slope is held at a small positive one, unless the rows show that it is negative.
+    """
     right, log_odds = correct.sum(), _log_odds(confidence)
     targets = jnp.where(correct > 0, (right + 1) / (right + 2), 1 / (len(correct) - right + 2))
 
     def loss(line: Array) -> Array:
         return optax.sigmoid_binary_cross_entropy(line[0] * log_odds + line[1], targets).mean()
 
-    slope, intercept = minimize(loss, jnp.zeros(2))
+    free = minimize(loss, jnp.zeros(2))
+
+    def with_least_slope(odds: Array) -> Array:
+        return jnp.stack([_LEAST_SLOPE, jnp.log(odds)])
+
+    held = with_least_slope(solve_temperature(jax.grad(lambda x: loss(with_least_slope(x)))))
+    is_shown = len(correct) * (loss(held) - loss(free)) > _EVIDENCE
+    slope, intercept = jnp.where((free[0] >= _LEAST_SLOPE) | is_shown, free, held)
     return {"slope": slope, "intercept": intercept}
 
 
@@ -81,6 +94,17 @@ def with_confidence(logits: Logits, confidence: Column) -> Logits:
     blend = jnp.where(largest > allowed, (largest - allowed) / (largest - even), 0)
     rest = jnp.where(others, (1 - kept) * (shares + blend * (even - shares)), 0)
     return jnp.log(jnp.where(top, kept, rest))
+
+
+def with_probability(logits: Logits, positive_class: int, probability: Column) -> Logits:
+    """Log-probabilities that give one class this probability. The others keep their proportions."""
+    is_positive = (jnp.arange(logits.shape[1]) == positive_class)[None]
+    others = jnp.where(is_positive, -jnp.inf, logits)
+    has_others = ~jnp.isneginf(others).all(axis=1, keepdims=True)
+    kept = jnp.where(has_others, probability[:, None], 1)
+    kept = jnp.where(jnp.isneginf(logits[:, positive_class, None]), 0, kept)
+    rest = jnp.where(has_others, jnp.log1p(-kept) + jax.nn.log_softmax(others), -jnp.inf)
+    return jnp.where(is_positive, jnp.log(kept), rest)
 
 
 def _log_odds(confidence: Column) -> Column:

@@ -1,6 +1,8 @@
-"""Fitting a calibrator by its method's name, and choosing between methods."""
+"""Fitting a calibrator by its method's name, and scoring methods on held-out rows."""
 
+import functools
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +18,7 @@ from catto_jax.calibrators.calibrator import (
     Predictions,
     apply,
 )
+from catto_jax.calibrators.confidence import Column
 from catto_jax.calibrators.scaling import Logits, Params
 
 Labels = Int[Array, " n"]
@@ -33,6 +36,7 @@ def fit(
     reference: Logits | None = None,
     bins: int = 10,
     penalty: float | None = None,
+    positive_class: int | None = None,
 ) -> Calibrator:
     """Raises `ValueError` where the rows cannot give a calibrator.
 
@@ -44,6 +48,9 @@ def fit(
         reference: For the methods that use one, the base model's logits for the same rows.
         bins: For `histogram`.
         penalty: For `dirichlet`, which otherwise chooses it by cross-validation.
+        positive_class: For `platt`, `isotonic` and `histogram`, the class whose probability is
+            mapped. Of two classes it is class 1, which sets both probabilities. Of more, without
+            it, the answer's confidence is mapped.
     """
     if method not in METHODS:
         raise ValueError(f"the method {method!r} is none of {', '.join(METHODS)}")
@@ -52,7 +59,15 @@ def fit(
     alike = reference is not None and reference.shape == predictions.shape
     if needs != "labels" and not (alike and predictions.ndim == 2):
         raise ValueError(f"{method} needs logits, and a reference of the same shape")
-    if needs == "reference":
+    if method not in CONFIDENCE_MAPS:
+        positive_class = None
+    elif positive_class is None:
+        positive_class = 1 if predictions.shape[1:] == (2,) else None
+    elif predictions.ndim == 1 or not 0 <= positive_class < predictions.shape[1]:
+        raise ValueError(f"the predictions have no class {positive_class}")
+    if method == "none":
+        params = {}
+    elif needs == "reference":
         params = _fit_to_reference(method, predictions, jnp.asarray(reference, float))
     elif labels is None:
         raise ValueError(f"{method} needs labels")
@@ -61,12 +76,13 @@ def fit(
             predictions, jnp.asarray(reference, float), jnp.asarray(labels, int)
         )
     elif method in CONFIDENCE_MAPS:
-        params = _fit_confidence_map(method, predictions, jnp.asarray(labels, int), bins)
+        judged = judged_outcomes(predictions, jnp.asarray(labels, int), positive_class)
+        params = _fit_confidence_map(method, *judged, bins)
     else:
         params = _fit_to_labels(method, predictions, jnp.asarray(labels, int), penalty)
     if not all(jnp.isfinite(value).all() for value in params.values()):
         raise ValueError("the fit is not finite")
-    return Calibrator(method, params)
+    return Calibrator(method, params, positive_class)
 
 
 def cross_validate(
@@ -76,17 +92,40 @@ def cross_validate(
 
     Unlike NLL it is finite for the maps that can give a confidence of exactly 1.
     """
-    scores: dict[str, list[Array]] = {method: [] for method in methods}
+    return {x: float(held_out_brier(x, predictions, labels, bins=bins).mean()) for x in methods}
+
+
+def held_out_brier(
+    method: str, predictions: Predictions, labels: Labels, **settings: Any
+) -> Float[np.ndarray, " held"]:
+    """Of each held-out row, in an order that is the same for every method."""
+    scores = []
     for fitting, held in _folds(len(labels)):
-        for method in methods:
-            calibrator = fit(method, predictions[fitting], labels=labels[fitting], bins=bins)
-            calibrated = apply(calibrator, predictions[held])
-            if calibrated.ndim == 1:
-                score = metrics.top_brier_score(confidence=calibrated, correct=labels[held])
-            else:
-                score = metrics.brier_score(probs=jnp.exp(calibrated), labels=labels[held])
-            scores[method].append(score.mean())
-    return {method: float(np.mean(values)) for method, values in scores.items()}
+        calibrator = fit(method, predictions[fitting], labels=labels[fitting], **settings)
+        scores.append(brier_scores(calibrator, predictions[held], labels[held]))
+    return np.concatenate(scores)
+
+
+@jax.jit
+def brier_scores(calibrator: Calibrator, predictions: Predictions, labels: Labels) -> Column:
+    """Of each row, once calibrated. Confidences get the top Brier score."""
+    calibrated = apply(calibrator, predictions)
+    if calibrated.ndim == 1:
+        return metrics.top_brier_score(confidence=calibrated, correct=labels)
+    return metrics.brier_score(probs=jnp.exp(calibrated), labels=labels)
+
+
+@functools.partial(jax.jit, static_argnums=2)
+def judged_outcomes(
+    predictions: Predictions, labels: Labels, positive_class: int | None
+) -> tuple[Column, Column]:
+    """The probability of that class, or else of the answer, and whether it was the right one."""
+    if predictions.ndim == 1:
+        return predictions, labels.astype(float)
+    probs = jax.nn.softmax(predictions)
+    if positive_class is None:
+        return probs.max(axis=1), (predictions.argmax(axis=1) == labels).astype(float)
+    return probs[:, positive_class], (labels == positive_class).astype(float)
 
 
 def _fit_to_reference(method: str, logits: Logits, reference: Logits) -> Params:
@@ -99,11 +138,7 @@ def _fit_to_reference(method: str, logits: Logits, reference: Logits) -> Params:
     return _fit_scaling(METHODS[method].form, logits, reference, counted)
 
 
-def _fit_confidence_map(method: str, predictions: Predictions, labels: Labels, bins: int) -> Params:
-    top, correct = predictions, labels.astype(float)
-    if predictions.ndim == 2:
-        top = jax.nn.softmax(predictions).max(axis=1)
-        correct = (predictions.argmax(axis=1) == labels).astype(float)
+def _fit_confidence_map(method: str, top: Column, correct: Column, bins: int) -> Params:
     if method == "histogram":
         return confidence.fit_histogram(top, correct, bins)
     return (confidence.fit_platt if method == "platt" else confidence.fit_isotonic)(top, correct)

@@ -64,10 +64,16 @@ class CalibrateOptions(PredictionOptions):
     output: str = option("", "The JSON file to write.", required=True)
     method: str = option(
         "auto",
-        "auto cross-validates the methods that use labels. Those from kl on use --reference.",
-        one_of=("auto", *_LABELLED, "decision", *_UNLABELLED, "few_labels"),
+        "auto changes only what the labels show to be wrong. Those from kl on use --reference.",
+        one_of=("auto", "none", *_LABELLED, "decision", *_UNLABELLED, "few_labels"),
     )
     reference: str = option("", "The base model's predictions for the same ids.")
+    positive_class: int = option(
+        -1,
+        "The class whose probability platt, isotonic and histogram map; -1 is the top class, or "
+        "both of two.",
+        at_least=-1,
+    )
     bins: int = _bins()
 
 

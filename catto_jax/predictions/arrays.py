@@ -1,6 +1,7 @@
 """Any model's predictions as arrays, and what the metrics need of them."""
 
 import dataclasses
+import enum
 import hashlib
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -16,6 +17,14 @@ NO_LABEL = -1
 
 # Confidences that are equal but for rounding must tie, or their order would depend on the form.
 _DECIMALS = 12
+
+
+class Seen(enum.IntEnum):
+    """Whether the calibrator of a row was fitted on that row. Of several, the highest holds."""
+
+    NO = 0
+    UNKNOWN = 1
+    YES = 2
 
 
 class Outcomes(NamedTuple):
@@ -45,6 +54,7 @@ class Predictions:
     bounded: Bool[np.ndarray, " n"]  # An option's value is only an upper bound.
     has_confidence: Bool[np.ndarray, " n"]  # A row without one counts in accuracy alone.
     ungraded: Bool[np.ndarray, " n"]  # It has no label because the grader gave no verdict.
+    seen: Int[np.ndarray, " n"]  # A `Seen`; NO for a row that is not calibrated.
     numbers: Int[np.ndarray, " n"]  # Each one's place among `rows()`.
     rows: Callable[[], Iterator[Row]]  # Reads the source again, so that rows need not be held.
     skipped: tuple[str | None, ...]  # The ids of the rows that were never scored.
@@ -62,6 +72,13 @@ class Predictions:
             first = int(faulty.argmax())
             more = f" ({count - 1:,} more row(s) are like it.)" if count > 1 else ""
             raise self.row(first).fault(message(first) + more)
+
+    def check_class(self, positive_class: int) -> None:
+        if self.form == "confidence" or self.classes.min() <= positive_class:
+            raise UserError(
+                f"--positive_class={positive_class}: not every row of {self.source} has that "
+                "class. Count classes from 0."
+            )
 
     def take(self, rows: np.ndarray) -> "Predictions":
         columns = {name: x[rows] for name, x in vars(self).items() if isinstance(x, np.ndarray)}

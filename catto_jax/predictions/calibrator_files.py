@@ -15,10 +15,10 @@ from catto_jax.calibrators.calibrator import CONFIDENCE_MAPS, METHODS
 from catto_jax.calibrators.confidence import LOG_OF_ZERO
 from catto_jax.data.readers.python_rows import Data, as_source
 from catto_jax.data.readers.rows import parse_columns
-from catto_jax.predictions import origins
-from catto_jax.predictions.arrays import Predictions
+from catto_jax.predictions import fitted_rows, origins
+from catto_jax.predictions.arrays import NO_LABEL, Predictions, Seen
 from catto_jax.predictions.lines import prediction_lines
-from catto_jax.predictions.reading import read_predictions
+from catto_jax.predictions.reading import SEEN_FIELD, read_predictions
 from catto_jax.runtime import files
 from catto_jax.runtime.doubles import in_double_precision
 from catto_jax.runtime.errors import BadKeyword, UserError
@@ -62,12 +62,20 @@ class FittedCalibrator:
 
     def lines(self, given: Predictions, columns: str) -> Iterator[dict[str, Any]]:
         calibrated = self.calibrated(given)
-        return prediction_lines(calibrated, given.form, parse_columns(columns), self.method)
+        lines = prediction_lines(calibrated, given.form, parse_columns(columns), self.method)
+        return map(self._finished, lines)
 
     def mapped(self, rows: Data) -> Iterator[dict[str, Any]]:
         """`apply`, for rows whose form and numbers of classes have passed `check_rows`."""
         given = read_predictions(as_source(rows, "predictions"), "")
-        return prediction_lines(self._mapped(given), given.form, {})
+        lines = prediction_lines(self._mapped(given), given.form, {}, self.method)
+        return map(self._finished, lines)
+
+    def _finished(self, line: dict[str, Any]) -> dict[str, Any]:
+        """A file that was written by hand tells of no fit, so its lines do not either."""
+        if "form" not in self.fitted_on and line.get(SEEN_FIELD) == "unknown":
+            del line[SEEN_FIELD]
+        return line
 
     @in_double_precision()
     def save(self, output: str | os.PathLike[str]) -> None:
@@ -79,12 +87,29 @@ class FittedCalibrator:
         self.check_rows(predictions.form, predictions.classes, lambda i: predictions.row(i).where)
         if warning := self.mismatch(predictions):
             _log.warning("%s", warning)
-        if warn_if_fitted_on and self.fitted_on.get("fingerprint") == predictions.fingerprint():
-            _log.warning("%s was fitted on these same rows, which flatters it.", self.name)
-        return self._mapped(predictions)
+        calibrated = self._mapped(predictions)
+        if warn_if_fitted_on and (count := np.sum(calibrated.seen == Seen.YES)):
+            _log.warning(
+                "%s was fitted on %d of these same rows, which flatters it.", self.name, count
+            )
+        return calibrated
+
+    def _seen(self, predictions: Predictions) -> Int[np.ndarray, " n"]:
+        """The fingerprint knows the rows only if they are all there, and no others."""
+        rows = predictions.take(predictions.has_confidence)
+        for some in (rows, rows.take(rows.labels != NO_LABEL)):
+            if len(some) and some.fingerprint() == self.fitted_on.get("fingerprint"):
+                return np.where(np.isin(predictions.numbers, some.numbers), Seen.YES, Seen.NO)
+        if marks := self.fitted_on.get("row_marks"):
+            return fitted_rows.recognize(marks, predictions)
+        return np.full(len(predictions), Seen.UNKNOWN)
 
     @in_double_precision()
     def _mapped(self, predictions: Predictions) -> Predictions:
+        seen = np.maximum(predictions.seen, self._seen(predictions))
+        predictions = dataclasses.replace(predictions, seen=seen)
+        if self.method == "none":  # Even a probability of 0 stays as it is.
+            return predictions
         values, classes = inputs(predictions), self.calibrator.classes
         if classes and values.ndim == 2:
             lacking = classes - values.shape[1]
@@ -145,10 +170,14 @@ class FittedCalibrator:
         self, form: str, counts: Int[np.ndarray, " n"], where: Callable[[int], str]
     ) -> None:
         """Refuses a form, or a number of classes, that it cannot map. `where` names a row."""
+        if self.method == "none":
+            return
         kind, fitted = METHODS[self.method].form, self.fitted_on.get("form") or form
         # Vector and matrix scaling see an offset of the logits, which probabilities have lost.
         minds = kind in ("vector", "matrix")
-        minds |= "confidence" in (fitted, form) and kind not in CONFIDENCE_MAPS
+        positive = self.calibrator.positive_class
+        maps_answer = kind in CONFIDENCE_MAPS and positive is None
+        minds |= "confidence" in (fitted, form) and not maps_answer
         if minds and fitted != form:
             raise UserError(
                 f"{where(0)}: the row has {form!r}, but {self.name} was fitted on {fitted!r}. "
@@ -157,6 +186,13 @@ class FittedCalibrator:
         classes, seen = self.calibrator.classes, self.fitted_on.get("classes")
         if form == "confidence":
             counts, seen = np.full(len(counts), 2), None
+        if positive is not None:
+            if (faulty := (counts <= positive) | (form == "confidence")).any():
+                raise UserError(
+                    f"{where(int(faulty.argmax()))}: {self.name} calibrates the probability of "
+                    f"class {positive}, which the row lacks. Fit it on rows like this one."
+                )
+            classes = max(seen) if seen else None
         if classes is None:
             if seen and (unseen := ~np.isin(counts, seen)).any():
                 _log.warning(
@@ -199,7 +235,7 @@ def description_of(rows: Predictions) -> dict[str, Any]:
     found = {"form": rows.form, "rows": len(rows), "fingerprint": rows.fingerprint()}
     if rows.form != "confidence":
         found["classes"] = np.unique(rows.classes).tolist()
-    return found | dict(rows.origins)
+    return found | dict(rows.origins) | {"row_marks": fitted_rows.encode(rows)}
 
 
 @in_double_precision()
@@ -216,6 +252,8 @@ def load(given: str | os.PathLike[str] | FittedCalibrator) -> FittedCalibrator:
         fitted_on = fitted_on | {"classes": list(map(int, fitted_on.get("classes", ())))}
         if "models" in fitted_on:
             fitted_on["models"] = list(map(str, fitted_on["models"]))
+        if "row_marks" in fitted_on:
+            fitted_rows.decode(fitted_on["row_marks"])
         fitted_on["asked"] = dict(fitted_on.get("asked", {}))
     except (ValueError, TypeError, AttributeError) as error:
         raise UserError(

@@ -8,8 +8,8 @@ import numpy as np
 from catto_jax.data.readers.rows import Columns, read_id
 from catto_jax.data.readers.tables import field_name
 from catto_jax.predictions import origins
-from catto_jax.predictions.arrays import NO_LABEL, Predictions
-from catto_jax.predictions.reading import value_fields, why_no_confidence
+from catto_jax.predictions.arrays import NO_LABEL, Predictions, Seen
+from catto_jax.predictions.reading import SEEN_FIELD, value_fields, why_no_confidence
 
 
 def prediction_lines(
@@ -31,6 +31,8 @@ def prediction_lines(
                 line |= {"correct": bool(label)} if form == "confidence" else {"label": label}
                 if "correct" in row.fields:  # The answer may have changed.
                     line["correct"] = bool(correct[i])
+            if method:
+                line[SEEN_FIELD] = Seen(calibrated.seen[i]).name.lower()
         replaced = value_fields(row, form, columns) | line.keys()
         line |= {k: value for k, value in row.raw.items() if field_name(k) not in replaced}
         if method and (origin := origins.parse(line.get(origins.FIELD))):

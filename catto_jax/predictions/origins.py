@@ -64,6 +64,8 @@ def parse(value: Any) -> Origin:
 
 
 def calibrated(origin: Origin, method: str) -> Origin:
+    if method == "none":
+        return origin
     earlier = f"{origin['calibrator']}, " if "calibrator" in origin else ""
     return origin | {"calibrator": earlier + method}
 
@@ -73,12 +75,14 @@ class Tally:
 
     def __init__(self) -> None:
         self._counts: collections.Counter[str] = collections.Counter()
-        self._last: Any = None
+        self.last: Origin = {}
+        self._given: Any = None
         self._key = "{}"
 
     def add(self, value: Any) -> None:
-        if value != self._last:
-            self._last, self._key = value, json.dumps(parse(value), default=str)
+        if value != self._given:
+            self._given, self.last = value, parse(value)
+            self._key = json.dumps(self.last, default=str)
         self._counts[self._key] += 1
 
     def summary(self) -> dict[str, Any]:

@@ -27,9 +27,11 @@ from catto_jax.data.readers.storage import Source
 from catto_jax.data.readers.tables import field_name
 from catto_jax.data.records import LETTERS
 from catto_jax.predictions import harness, origins
-from catto_jax.predictions.arrays import NO_LABEL, Predictions, padded
+from catto_jax.predictions.arrays import NO_LABEL, Predictions, Seen, match, padded
+from catto_jax.predictions.columns import columns_of_each, without_replaced
 from catto_jax.runtime.errors import UserError
 
+SEEN_FIELD = "calibrator_saw_row"
 MAX_CLASSES = 10_000
 MAX_CELLS = 100_000_000  # Rows times the most classes of any row.
 
@@ -46,22 +48,37 @@ _ROUNDING = 1e-6  # By which float32 arithmetic may pass 1.
 _log = logging.getLogger(__name__)
 
 
-def read_predictions(
-    source: Source, columns: str, *, by: str = "", strict: bool = True
-) -> Predictions:
-    """`by` names the field to keep as groups. Unless `strict`, `columns` applies where it can."""
-    mapping, by = parse_columns(columns), field_name(by)
+def read_predictions(source: Source, columns: str, *, by: str = "") -> Predictions:
+    """`by` names the field to keep as groups."""
+    (mapping,) = columns_of_each([source], parse_columns(columns), _known(by))
+    return _read(source, mapping, field_name(by))
 
-    as_written = functools.partial(
-        read_rows, source, _FIELDS | {by or "id"}, mapping, strict=strict
-    )
+
+def read_matched(
+    first: Source, second: Source, columns: str, *, by: str = ""
+) -> tuple[Predictions, Predictions]:
+    """The rows of both, paired by id. The groups are the first's."""
+    ours, theirs = columns_of_each([first, second], parse_columns(columns), _known(by))
+    own, other = match(_read(first, ours, field_name(by)), _read(second, theirs, ""))
+    return own, dataclasses.replace(other, groups=own.groups)
+
+
+def _known(by: str) -> set[str]:
+    return _FIELDS | {field_name(by) or "id"}
+
+
+def _read(source: Source, mapping: Columns, by: str) -> Predictions:
+    def as_written() -> Iterator[Row]:
+        found = read_rows(source, _known(by), mapping)
+        return (without_replaced(row, mapping) for row in found)
+
     log = harness.Log(str(unsliced(source)), as_written)
 
     def rows() -> Iterator[Row]:
         return (log.as_prediction(r) if harness.FIELD in r.fields else r for r in as_written())
 
     flat = array.array("d")
-    lengths, labels, numbers = (array.array("q") for _ in range(3))
+    lengths, labels, numbers, seen = (array.array("q") for _ in range(4))
     ids, groups, bounded, ungraded, rated, skipped, form = [], [], [], [], [], {}, ""
     mapped = [name for name in _FORMS if name in mapping]
     names: tuple[str, ...] = ()  # Of the classes' columns.
@@ -70,9 +87,8 @@ def read_predictions(
     for number, row in enumerate(rows()):
         makers.add(row.fields.get(origins.FIELD))
         row_id = None if (given := read_id(row)) is None else str(given)
-        forms = mapped if strict or _has(row, mapping, mapped) else []
-        lacks_confidence = bool(why_no_confidence(row, bool(forms)))
-        row_form, values = ("confidence", [np.nan]) if lacks_confidence else _values(row, forms)
+        lacks_confidence = bool(why_no_confidence(row, bool(mapped)))
+        row_form, values = ("confidence", [np.nan]) if lacks_confidence else _values(row, mapped)
         if not values:
             skipped[number] = row_id
             continue
@@ -87,7 +103,7 @@ def read_predictions(
         if form == "confidence":
             labels.append(_outcome(row))
         else:
-            label, is_number = _label(row, len(values), names)
+            label, is_number = _label(row, len(values), names, "label" in mapping)
             labels.append(label)
             numeric &= is_number and harness.FIELD not in row.fields
         lengths.append(len(values))
@@ -96,6 +112,7 @@ def read_predictions(
         groups.append(_group(row, by) if by else "")
         bounded.append(row.fields.get("missing") not in (None, [], "", "[]"))
         ungraded.append(labels[-1] == NO_LABEL and bool(row.fields.get("ungraded")))
+        seen.append(_seen(row, makers.last))
         rated.append(not lacks_confidence)
     if not form:
         raise UserError(f"{source}: every row was skipped. Its 'skipped' fields say why.")
@@ -118,6 +135,7 @@ def read_predictions(
         bounded=np.array(bounded),
         has_confidence=np.array(rated),
         ungraded=np.array(ungraded),
+        seen=np.asarray(seen),
         numbers=np.asarray(numbers),
         rows=rows,
         skipped=tuple(skipped.values()),
@@ -164,16 +182,19 @@ def why_no_confidence(row: Row, is_mapped: bool) -> str:
     return ""
 
 
+def _seen(row: Row, origin: origins.Origin) -> Seen:
+    """A calibrated row that does not say may have been fitted on."""
+    if not (given := row.fields.get(SEEN_FIELD)):
+        return Seen.UNKNOWN if "calibrator" in origin else Seen.NO
+    return Seen.__members__.get(str(given).upper(), Seen.UNKNOWN)
+
+
 def _refuse_totals(last: Row) -> None:
     """A spreadsheet's closing row of sums or means can pass for a prediction."""
     title = str(next(iter(last.raw.values()), "")).strip()
     is_label = title == str(last.first("label", "answer")).strip()
     if last.in_table and not is_label and _TOTALS.fullmatch(title):
         raise last.fault(f"{title!r} looks like a row of totals. Remove it, or rename it.")
-
-
-def _has(row: Row, mapping: Columns, forms: list[str]) -> bool:
-    return bool(forms) and mapping[forms[0]][0] in row.fields
 
 
 def _values(row: Row, mapped: list[str]) -> tuple[str, list[Any]]:
@@ -196,6 +217,8 @@ def _values(row: Row, mapped: list[str]) -> tuple[str, list[Any]]:
         return form, values
     if row.fields.get("skipped"):
         return form, []
+    if mapped:
+        raise row.fault(f"no value in the field that --columns names for {mapped[0]!r}. Add one.")
     raise row.fault(
         f"no value for 'logits', 'probs' or 'confidence' (the row has: "
         f"{', '.join(row.fields)[:300]}). Score questions, not pairs, or name your fields, as in "
@@ -212,11 +235,11 @@ def _outcome(row: Row) -> int:
     return NO_LABEL if truth is None else truth
 
 
-def _label(row: Row, classes: int, names: tuple[str, ...]) -> tuple[int, bool]:
+def _label(row: Row, classes: int, names: tuple[str, ...], is_mapped: bool) -> tuple[int, bool]:
     """With whether it may count from 1, as a letter or a name does not."""
     given = row.fields.get("label")
     # Beside `correct`, an `answer` is likely the model's own.
-    if given is None and "label" not in row.raw and "correct" not in row.fields:
+    if given is None and not (is_mapped or "label" in row.raw or "correct" in row.fields):
         given = row.fields.get("answer")
     label = given if type(given) is int else _parse_label(str(given), names)
     if given is None or label == "":

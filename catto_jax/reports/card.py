@@ -7,10 +7,12 @@ from typing import Any
 import jinja2
 
 from catto_jax.calibrators.calibrator import CONFIDENCE_MAPS, METHODS
+from catto_jax.data.readers import rotations
 from catto_jax.data.readers.questions import TEMPLATES
 from catto_jax.data.readers.tables import field_name
 from catto_jax.data.readers.wording import PLACEHOLDER
-from catto_jax.data.tokens import TEMPLATE_DEFAULTS
+from catto_jax.data.thought_tags import ANY_TAG, closing
+from catto_jax.data.tokens import TEMPLATE_DEFAULTS, Encoder, Exchange, fixed_date
 from catto_jax.models.adapters import Base
 from catto_jax.options import GenerateOptions, ScoreOptions
 from catto_jax.predictions import origins
@@ -60,7 +62,7 @@ def render(
         template = flags["question_template"] or TEMPLATES[flags["answer_by"]]
     template = PLACEHOLDER.sub(lambda m: f"{{{field_name(m[1])}}}", template.replace(r"\n", "\n"))
     named = set(PLACEHOLDER.findall(template))
-    is_plain = flags["plain"] or not tokenizer.chat_template
+    is_plain = flags["plain"] or not Encoder(tokenizer).takes_chats
     kind = METHODS[fitted.method].form
     counts = fitted.fitted_on.get("classes") or [fitted.calibrator.classes or 4]
 
@@ -77,11 +79,13 @@ def render(
         method=fitted.method,
         kind=kind,
         maps_confidence=kind in CONFIDENCE_MAPS,
+        positive_class=fitted.calibrator.positive_class,
         form=fitted.fitted_on.get("form"),
         is_known=bool(fitted.fitted_on.get("models")),
         counts=counts,
         is_counted=bool(fitted.fitted_on.get("classes") or fitted.calibrator.classes),
-        is_per_class=bool(fitted.calibrator.classes),
+        is_per_class=bool(fitted.calibrator.classes)
+        or fitted.calibrator.positive_class is not None,
         generates=generates,
         template=template,
         lists_options="choices" in named,
@@ -91,6 +95,10 @@ def render(
         ending=flags["stop"].replace(r"\n", "\n"),
         worked=asked.get("worked", []),
         template_args=TEMPLATE_DEFAULTS,
+        clock=fixed_date(tokenizer.get_chat_template()) if tokenizer.chat_template else "",
+        no_thought=None if generates else _no_thought(tokenizer),
+        names_options=rotations.NAMES_OPTIONS.pattern,
+        above=rotations.ABOVE.pattern,
         end_tokens=sorted({*end_tokens, tokenizer.eos_token_id} - {None}),
         pattern=_ANSWERS.get(str(asked.get("grade")), _ANSWERS["contains"]),
         example=_example(named),
@@ -113,6 +121,18 @@ def _checked_flags(name: str, asked: origins.Origin) -> dict[str, Any]:
             "predictions, which holds the shots for the model card. Fit it on rows with that line."
         )
     return flags
+
+
+def _no_thought(tokenizer: Any) -> str | None:
+    """What we put between the prompt and an answer, if the template would put something else."""
+    if not tokenizer.chat_template:
+        return None
+    request = [{"role": "user", "content": "?"}]
+    probe = Exchange(request, ["A"], {}, "")
+    ours, verbatim = (
+        Encoder(tokenizer, each).render_chat(request, probe) for each in (False, True)
+    )
+    return closing(verbatim[0]) if ours != verbatim and ANY_TAG.search("".join(verbatim)) else None
 
 
 def _example(named: set[str]) -> dict[str, str]:

@@ -193,13 +193,23 @@ def _evaluation(summaries: Mapping[str, Summary]) -> Iterator[Block]:
         )
     for label, summary in summaries.items():
         if rule := summary.get("abstention"):
-            yield (
-                f"Abstention, {label}: answering only above a confidence of "
-                f"{rule['threshold']} keeps {rule['coverage']:.1%} of these rows, "
-                f"{rule['accuracy']:.1%} of them right. On new rows like these, accuracy is at "
-                f"least {rule['target_accuracy']:.1%}, with {1 - rule['failure_rate']:.1%} "
-                "confidence."
-            )
+            yield f"Abstention, {label}: {_abstention(rule)}"
+
+
+def _abstention(rule: Summary) -> str:
+    rows = "these rows"
+    if "fitted_rows_left_out" in rule:
+        rows = f"the {rule['n']:,} rows that the calibrator was not fitted on"
+    text = (
+        f"answering only above a confidence of {rule['threshold']} keeps {rule['coverage']:.1%} of "
+        f"{rows}, {rule['accuracy']:.1%} of them right."
+    )
+    if "no_guarantee" in rule:
+        return f"{text} There is no guarantee for new rows, since {rule['no_guarantee']}."
+    return (
+        f"{text} On new rows like these, accuracy is at least {rule['target_accuracy']:.1%}, with "
+        f"{1 - rule['failure_rate']:.1%} confidence."
+    )
 
 
 def _explanation(has_brier: bool, has_intervals: bool) -> str:

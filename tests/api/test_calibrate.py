@@ -69,11 +69,11 @@ def test_applying_and_then_evaluating_is_evaluating_with_it(catto, file, apply, 
     assert in_two == pytest.approx({name: direct[name] for name in in_two}, abs=1e-9)
 
 
-def test_auto_picks_the_best_held_out_score(catto, file, output):
+def test_auto_takes_a_flexible_map_where_the_rows_show_a_bias(catto, file, output):
     rows = simulated.lines(*simulated.predictions(300, bias=(5, 0, -5, 0)))
     result = catto("calibrate", predictions=file(rows), output=output)
     scores = result["held_out_brier"]
-    assert len(scores) == 7 and scores[result["method"]] == min(scores.values())
+    assert scores[result["method"]] < scores["temperature"] < scores["none"]
     assert result["method"] in ("vector", "matrix", "dirichlet")
 
 
@@ -123,7 +123,8 @@ def test_a_calibrator_for_other_rows_is_refused(catto, file, output, rows, named
         ("few_labels", simulated.lines(LOGITS), ROWS, "has no labels"),
         ("platt", simulated.lines(LOGITS), None, "has no labels"),
         ("temperature", [{"logits": [0, -1e9], "label": 1}], None, "line 1: the label's logit"),
-        ("auto", ROWS[:3], None, "3 row(s) for 5 folds"),
+        ("dirichlet", ROWS[:3], None, "3 row(s) for 5 folds"),
+        ("auto", simulated.lines(LOGITS), simulated.lines(LOGITS / 3), "some 30 rows"),
         ("matrix", [{"logits": [0] * 101, "label": 0}], None, "limit of 100"),
     ],
 )

@@ -60,7 +60,7 @@ def test_maps_of_confidence_agree_with_the_peers(golden, library, name, confiden
     np.testing.assert_allclose(found, golden(library)[name], atol=2e-5)
 
 
-@pytest.mark.parametrize("method", calibrators.METHODS)
+@pytest.mark.parametrize("method", [name for name in calibrators.METHODS if name != "none"])
 def test_each_method_fits_ragged_rows_and_survives_json(method):
     logits = np.where((np.arange(2000) % 2 * (LABELS < 3))[:, None] * [0, 0, 0, 1], -np.inf, LOGITS)
     reference = (logits - [0.8, 0, -0.5, 0]) / 2.5
@@ -105,6 +105,8 @@ def test_cross_validation_sees_a_bias_that_temperature_cannot_remove():
     ("change", "named"),
     [
         ({"format_version": 2}, "format_version is 2"),
+        ({"format_version": 2, "positive_class": 1}, "daca cannot have"),
+        ({"method": "platt", "positive_class": 1}, "format_version is 1"),
         ({"method": "magic"}, "none of"),
         ({"params": {}}, "must hold numbers"),
         ({"params": {"temperature": 0}}, "out of range"),
