@@ -1,7 +1,7 @@
 """Per-token calibration terms.
 
 They take a few statistics of the next-token distribution, so no caller has to hold its logits.
-docs/methods.md says which formulas are the CATTO paper's and which are ours.
+docs/methods.md says how each formula is known, and which are ours.
 """
 
 import jax
@@ -22,7 +22,7 @@ def correctness_surrogate(
     Args:
         target_prob: The probability of the token that came next.
         rival_prob: The largest probability among all other tokens.
-        scale: Multiplies the margin, which widens that range. The paper has none.
+        scale: Multiplies the margin, which widens that range. That is our own addition.
     """
     return jax.nn.sigmoid(scale * (target_prob - rival_prob))
 

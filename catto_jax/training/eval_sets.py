@@ -1,6 +1,7 @@
 """A run's held-out sets: split off its training data if need be, and tokenised."""
 
 import dataclasses
+import itertools
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -58,9 +59,16 @@ class EvalSet:
             options = content.options
             grading = options.grade, options.answer_pattern, options.stop, options.one_line
             return files.digest(tokens, content.records, content.decodings, grading, options.seed)
+        if not content.holds_pairs and any(map(_has_nested_options, self.examples)):
+            tokens = files.digest(tokens, "an option without the longer ones that it begins")
         if content.holds_pairs or (content.options.length_norm == "none" and not any(content.kept)):
             return files.digest(tokens, content.questions)
         return files.digest(tokens, content.questions, content.options.length_norm, content.kept)
+
+
+def _has_nested_options(question: Example) -> bool:
+    options = sorted({tokens.tobytes() for tokens in question.responses})
+    return any(later.startswith(option) for option, later in itertools.pairwise(options))
 
 
 def prepare_set(

@@ -7,6 +7,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from catto_jax import __version__
+from catto_jax.benchmarks import named_entries
+from catto_jax.data.readers.slices import in_file_order
 from catto_jax.options import TrainOptions, flagfile
 from catto_jax.runtime import files, folders, hosts
 from catto_jax.runtime.errors import UserError
@@ -16,6 +18,14 @@ from catto_jax.training.checkpoints import saved_steps
 FORMAT_VERSION = 3
 # What runs were given by default until version 3. Such a run, or its sweep, goes on with these.
 FORMER_DEFAULTS: dict[str, Any] = {"warmup_steps": 150, "sft_mean": "responses"}
+
+
+def with_former_slices(options: TrainOptions) -> TrainOptions:
+    """Until version 3, a slice of a ready-made set took its rows in their order."""
+    sets = named_entries(options.eval_data).items()
+    entries = tuple(f"{name}={in_file_order(source)}" for name, source in sets)
+    train_data = in_file_order(options.train_data)
+    return dataclasses.replace(options, train_data=train_data, eval_data=entries)
 
 
 class Record(NamedTuple):
@@ -69,7 +79,9 @@ class RunFolder:
         options["eval_data"] = tuple(options["eval_data"])
         options["term_weights"] = tuple(map(tuple, options.get("term_weights", ())))
         own = stored.get("terms", {}), stored.get("optimizer"), stored.get("programs", {})
-        return Record(TrainOptions(**options), stored["fingerprints"], *own)
+        begun = TrainOptions(**options)
+        begun = with_former_slices(begun) if stored["format_version"] < 3 else begun
+        return Record(begun, stored["fingerprints"], *own)
 
     @contextlib.contextmanager
     def claimed(self) -> Iterator[Record | None]:

@@ -19,7 +19,7 @@ from catto_jax.reports.summary import Summary, figures
 from catto_jax.runtime import files, hosts
 from catto_jax.runtime.errors import UserError
 from catto_jax.training.evaluation import stored_results
-from catto_jax.training.folder import Record, RunFolder
+from catto_jax.training.folder import Record, RunFolder, with_former_slices
 from catto_jax.training.job import Job, Setup, prepare_job, read_inputs
 from catto_jax.training.loop import Trainer
 from catto_jax.training.optimizers import AdamW
@@ -62,7 +62,7 @@ def train(setup: Setup, *, read_model: bool = False) -> Run:
         with hosts.sharing_errors():
             folder = RunFolder(name) if (name := setup.options.output_dir) else None
             old = folder.record() if folder else None
-            setup = _in_dtype_of(old, setup)
+            setup = _as_begun(old, setup)
             inputs = read_inputs(setup, old)
             old = held.enter_context(folder.claimed()) if folder else None
             job = prepare_job(setup, inputs, folder, old)
@@ -77,14 +77,29 @@ def train(setup: Setup, *, read_model: bool = False) -> Run:
 
 def check_resume(setup: Setup, folder: RunFolder, old: Record) -> None:
     """Refuses what `train` would refuse of this folder, and trains nothing."""
-    setup = _in_dtype_of(old, setup)
+    setup = _as_begun(old, setup)
     prepare_job(setup, read_inputs(setup, old), folder, old)
 
 
-def _in_dtype_of(old: Record | None, setup: Setup) -> Setup:
-    if not old or setup.model.options.dtype != "auto":
+def _as_begun(old: Record | None, setup: Setup) -> Setup:
+    """With the run's own dtype, and its own reading of a ready-made set's slices."""
+    if not old:
         return setup
-    return dataclasses.replace(setup, model=setup.model.with_options(dtype=old.options.dtype))
+    model, options, former = setup.model, setup.options, with_former_slices(setup.options)
+    if model.options.dtype == "auto":
+        model = model.with_options(dtype=old.options.dtype)
+    train_data, sets = setup.train_data, dict(setup.eval_data)
+    if options.train_data != former.train_data == old.options.train_data:
+        train_data = former.train_data
+        options = dataclasses.replace(options, train_data=train_data)
+    entries = list(options.eval_data)
+    for i, (name, entry) in enumerate(zip(sets, former.eval_data, strict=True)):
+        if entries[i] != entry and entry in old.options.eval_data and isinstance(sets[name], str):
+            entries[i], sets[name] = entry, entry.partition("=")[2]
+    options = dataclasses.replace(options, eval_data=tuple(entries))
+    return dataclasses.replace(
+        setup, model=model, options=options, train_data=train_data, eval_data=sets
+    )
 
 
 def _is_finished(job: Job, folder: RunFolder, old: Record | None) -> bool:

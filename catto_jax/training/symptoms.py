@@ -38,7 +38,7 @@ def _runaway(window: History, options: TrainOptions) -> str:
         return ""
     if gaps.mean() - 2 * gaps.std(ddof=1) / math.sqrt(len(gaps)) <= _GAP:
         return ""
-    remedy = "Cross-entropy holds it: try --sft_weight=1 --answer_tokens_only."
+    remedy = "On questions, cross-entropy holds it: try --sft_weight=1 --answer_tokens_only."
     if options.sft_weight:
         can_fade = options.dpo_weight and options.dpo_scheduler_type == "constant"
         fade = " or try --dpo_scheduler_type=linear" if can_fade else ""

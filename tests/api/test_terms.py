@@ -150,7 +150,7 @@ def test_sft_needs_no_reference_and_no_rejected_response(loaded, quick, monkeypa
     keywords = quick | SFT | {"batch_size": 20, "max_steps": 2}
     result = catto_jax.train(loaded, alone, eval_data=alone, **keywords, output_dir=tmp_path / "r")
     lines = catto_jax.score(loaded, alone)
-    wanted = np.mean([-line["chosen_logp"] / line["chosen_tokens"] for line in lines])
+    wanted = -sum(x["chosen_logp"] for x in lines) / sum(x["chosen_tokens"] for x in lines)
     assert result.history[0]["loss"] == pytest.approx(wanted, abs=1e-5)
     assert result.evaluations["eval"]["before"]["sft_loss"] == pytest.approx(wanted, abs=1e-5)
     page = (tmp_path / "r/report.html").read_text()

@@ -205,9 +205,7 @@ def test_a_finished_run_is_known_by_its_flags_whatever_is_left_of_it(catto, run_
 
     shutil.rmtree(folder / "seed=0")
     for change in ({"learning_rate": 1}, {"train_data": file(tiny.random_pairs(9))}):
-        assert f"another --{min(change)}" in catto.refusal(
-            "sweep", **run_flags | change, grid="seed=0"
-        )
+        assert f"--{min(change)}" in catto.refusal("sweep", **run_flags | change, grid="seed=0")
 
 
 def test_a_flag_that_a_swept_file_replaces_gets_a_column(tmp_path):

@@ -87,3 +87,21 @@ def test_names_keep_their_parameters(release):
         assert now[name][: len(parameters)] == parameters, name
         added = now[name][len(parameters) :]
         assert name.split(".")[1].isupper() or all("=" in each for each in added), name
+
+
+@pytest.mark.parametrize("command", ["train", "sweep"])
+def test_an_earlier_run_keeps_the_first_rows_of_a_ready_made_set(catto, run_flags, file, command):
+    """Version 2 read `[:6]` as today's `[ordered][:6]`."""
+    rows = [row | {"choices": [*"wxyz"], "subject": "law"} for row in tiny.random_questions(12)]
+    source, folder = f"@mmlu:{file(rows)}", run_flags["output_dir"]
+    flags = run_flags | {"max_steps": 1} | ({"grid": "seed=0"} if command == "sweep" else {})
+    data = {"train_data": f"{source}[ordered][:6]", "eval_data": f"{source}[ordered][6:]"}
+    catto(command, **flags | data | {"sft_mean": "responses"})
+    for path in folder.rglob("*.json"):
+        if path.name in ("run.json", "sweep.json"):
+            stored = json.loads(path.read_text().replace("[ordered]", ""))
+            path.write_text(json.dumps(stored | {"format_version": stored["format_version"] - 1}))
+    (start,) = folder.rglob("0.jsonl")
+    then = start.read_text()
+    catto(command, **flags | {name: each.replace("[ordered]", "") for name, each in data.items()})
+    assert start.read_text() == then

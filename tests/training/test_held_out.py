@@ -12,7 +12,6 @@ from catto_jax.data.readers.sources import read_records
 from catto_jax.options import TrainOptions
 from catto_jax.runtime.errors import UserError
 from catto_jax.training.eval_sets import prepare_set, split_off_share
-from catto_jax.training.evaluation import stored_results
 
 import tiny
 
@@ -89,7 +88,8 @@ def test_what_an_earlier_release_measured_is_still_valid(model, monkeypatch):
     monkeypatch.chdir(stored)
     (found,) = resolve_sets(["questions.jsonl"]).values()
     prepared = prepare_set(found, catto_jax.load(model()), 1024, None)
-    assert stored_results(stored / "sweep/seed=0/eval", [prepared], 2)["questions"].keys() == {0, 2}
+    then = json.loads((stored / "sweep/seed=0/eval/questions/2.json").read_text())
+    assert prepared.fingerprint == then["data"]
 
 
 def share_of(path, share, **flags):

@@ -11,7 +11,7 @@ from catto_jax.methods.stages import REMEDY
 from catto_jax.runtime import files, folders
 from catto_jax.runtime.errors import Changed, UserError
 from catto_jax.training import resuming
-from catto_jax.training.folder import FORMER_DEFAULTS, Record, RunFolder
+from catto_jax.training.folder import FORMER_DEFAULTS, Record, RunFolder, with_former_slices
 from catto_jax.training.job import prepare_job, read_inputs
 from catto_jax.training.run import check_resume
 
@@ -21,9 +21,9 @@ _OF_THE_RECORD = ("fingerprints", "terms", "programs")
 def as_begun(runs: Sequence[Run], folder: Path) -> list[Run]:
     """With the defaults that the sweep began with, and the names that earlier grids gave them."""
     if folders.stamped_version(folder, "sweep") == 1:
-        runs = [
-            r._replace(options=resuming.with_defaults(r.options, FORMER_DEFAULTS)) for r in runs
-        ]
+        former = (resuming.with_defaults(run.options, FORMER_DEFAULTS) for run in runs)
+        both = zip(runs, map(with_former_slices, former), strict=True)
+        runs = [run._replace(options=options) for run, options in both]
     names = {
         files.digest(outcome["flags"]): path.stem
         for path in sorted((folder / "outcomes").glob("*.json"), key=str)
@@ -115,7 +115,7 @@ def _check_outcome(run: Run, contents: Mapping[str, Any], folder: Path, fit_on: 
     place, setup = RunFolder(run.options.output_dir), run.setup()
     then = Record(setup.options, **{name: contents[name] for name in _OF_THE_RECORD})
     job = prepare_job(setup, read_inputs(setup, then), None, None)
-    differences = list(resuming.changed_contents(then._replace(options=job.options), job.record))
+    differences = list(resuming.changed_contents(then, job.record))
     if not place.path.exists():  # Otherwise its own shard measures it again.
         now = {each.name: each.fingerprint for each in job.eval_sets}
         changed = [name for name, data in contents["sets"].items() if now.get(name, data) != data]

@@ -33,6 +33,8 @@ _OF_A_SET = (
     "skipped",
     "unread",
     "cut",
+    "no_confidence",
+    "ungraded",
 )
 _SCALED = ("mean_confidence", "ece", "brier", "nll")
 # Without these an option's logit is one token's log-probability, over the whole vocabulary.

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from catto_jax.data.readers.slices import in_file_order
 from catto_jax.experiments.sweep.grid import Run
 from catto_jax.experiments.sweep.measures import context
 from catto_jax.options.flagfile import as_text
@@ -29,6 +30,7 @@ def outcome_in(path: Path) -> dict[str, Any]:
         raise UserError(f"{path} was written by a newer catto_jax. Upgrade to open it.")
     if version == 1 and "flags" in outcome:  # They leave out what was then the default.
         outcome["flags"] = {k: as_text(v) for k, v in FORMER_DEFAULTS.items()} | outcome["flags"]
+        outcome["flags"]["train_data"] = in_file_order(outcome["flags"]["train_data"])
     return outcome
 
 
