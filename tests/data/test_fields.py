@@ -181,3 +181,15 @@ def test_plain_is_refused_where_it_cannot_hold():
     rows = InMemory("rows", [QUESTION | {"system": "Brief."}])
     with pytest.raises(UserError, match="row 1: .*need the chat template"):
         ToScore.read(rows, "", ScoreOptions(plain=True)).askings()
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("graded_replies/mmlu_pro.jsonl", "graded_replies/triviaqa.jsonl"),
+        *("sampled_answers/llama2_7b_triviaqa.jsonl", "simpleqa/simple_qa_test_set.csv"),
+        *("protoqa/dev.crowdsourced.jsonl", "litcab/factuality_prompt/test.jsonl"),
+    ],
+)
+def test_public_files_with_further_fields_need_no_flag(shared_data, name):
+    assert len(read_open_questions(str(shared_data / name), DataOptions())) > 50

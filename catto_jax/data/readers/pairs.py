@@ -131,13 +131,15 @@ def _prompt(row: Row, chosen: Response, as_chat: bool) -> Prompt | None:
 
 
 def _last_resort(row: Row, chosen: Response) -> Prompt | None:
-    """None if the response begins with it."""
+    """None if the response holds its own prompt."""
     name = next((n for n in _LAST_RESORTS if row.fields.get(n) and n not in row.renamed), "")
     if holds_messages(row, name):
         return text_or_messages(row, name)
     if not isinstance(text := row.fields.get(name), str):
         return None
-    return None if isinstance(chosen, str) and chosen.startswith(text.strip()) else Request(text)
+    if isinstance(chosen, str) and (chosen.startswith(text.strip()) or _ASSISTANT_MARK in chosen):
+        return None
+    return Request(text)
 
 
 def _conversation_up_to(row: Row, request: str) -> Messages:
