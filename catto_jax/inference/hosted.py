@@ -14,6 +14,7 @@ from catto_jax.options import HostedOptions
 from catto_jax.runtime import files
 from catto_jax.runtime.errors import UserError
 
+_JOURNAL_VERSION = 2  # Raise it whenever the same reply would be stored otherwise.
 _MOST_REFUSALS = 20  # Before any reply: then the fault is in the flags, not in the rows.
 
 
@@ -43,7 +44,8 @@ def send_all(
         key_variable: The environment variable that holds the endpoint's key.
         may_fail: A failure is a `Refusal` too, and no error. After many in a row, no more is sent.
     """
-    keys = [files.digest(options.base_url.rstrip("/"), request) for request in requests]
+    server = options.base_url.rstrip("/")
+    keys = [files.digest(_JOURNAL_VERSION, server, request) for request in requests]
     results = journal.read(set(keys))
     waiting = {
         key: request for key, request in zip(keys, requests, strict=True) if key not in results

@@ -5,8 +5,11 @@ import logging
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
 from catto_jax.data.records import OpenQuestion, Sample
-from catto_jax.data.thought_tags import CLOSING_TAG, OPENING_TAG
+from catto_jax.data.thought_tags import ANY_TAG, CLOSING_TAG, OPENING_TAG
+from catto_jax.inference import hosted_listing
 from catto_jax.inference.decoding import Decoding
 from catto_jax.inference.hosted import prompt_fields, send_all
 from catto_jax.inference.hosted_endpoint import NO_PENALTY, NO_TRUNCATION, Json, Refusal, Reply
@@ -18,6 +21,10 @@ from catto_jax.runtime import files
 from catto_jax.runtime.errors import UserError
 
 _NEVER = -9999.0  # A log-probability whose probability is 0, and which JSON can hold.
+
+_PROBES = 4  # Questions on which a server's values at two temperatures are compared.
+_PROBED_TOKENS = 5  # The most that every server lists.
+_THOUGHT_TOKENS = 4096  # Enough to end a thought about an easy question.
 
 _log = logging.getLogger(__name__)
 
@@ -33,6 +40,8 @@ def respond(
     """For each question, each decoding's samples; or why it was skipped."""
     if any(decoding.beams > 1 or decoding.contrastive for decoding in decodings):
         raise UserError("An endpoint can only sample. Leave out --num_beams and --contrastive.")
+    for temperature in sorted({decoding.temperature for decoding in decodings} - {0, 1}):
+        _refuse_tempered_values(model, questions, journal, temperature)
     stop = {"stop": ["\n"]} if one_line else {}
     requests = [
         _request(model.name, question, decoding, number, seed) | stop
@@ -44,7 +53,7 @@ def respond(
     if any(decoding.temperature for decoding in decodings):
         _warn_of_truncation([each for each in results if not isinstance(each, Refusal)])
     samples = [each if isinstance(each, Refusal) else Sample(*each["sample"]) for each in results]
-    replies = iter(_with_open_thoughts_marked(samples))
+    replies = iter(_with_open_thoughts_marked(model, requests, samples, journal))
 
     def of_question() -> list[list[Sample]] | str:
         found = [list(itertools.islice(replies, decoding.samples)) for decoding in decodings]
@@ -130,15 +139,61 @@ def _warn_of_truncation(results: Sequence[Json]) -> None:
         )
 
 
-def _with_open_thoughts_marked(samples: list[Sample | Refusal]) -> list[Sample | Refusal]:
+def _refuse_tempered_values(
+    model: HostedModel, questions: Sequence[OpenQuestion], journal: Journal, temperature: float
+) -> None:
+    """SGLang lists log-probabilities after the temperature, which divides the gaps between them."""
+    requests = [
+        hosted_listing.request(model.name, question.prompt, _PROBED_TOKENS, each)
+        for question in questions[:_PROBES]
+        for each in (1, temperature)
+    ]
+    found, gaps = hosted_listing.listings(model, requests, journal, may_fail=True), np.zeros(2)
+    for plain, heated in zip(found[::2], found[1::2], strict=True):
+        if not (isinstance(plain, Refusal) or isinstance(heated, Refusal)):
+            other = dict(heated.top)
+            values = [
+                (logp, other[text]) for text, logp in dict(plain.top).items() if text in other
+            ]
+            gaps += np.ptp(values, axis=0) if values else 0
+    if abs(gaps[1] - gaps[0] / temperature) < abs(gaps[0] - gaps[0] / temperature) / 3:
+        raise UserError(
+            f"The endpoint lists log-probabilities after --temperature={temperature}, so they are "
+            "not the model's confidence. Use --temperature=1 or 0, or have the server list the "
+            "original ones: SGLang does with SGLANG_RETURN_ORIGINAL_LOGPROB=1."
+        )
+
+
+def _with_open_thoughts_marked(
+    model: HostedModel, requests: Sequence[Json], samples: list[Sample | Refusal], journal: Journal
+) -> list[Sample | Refusal]:
     """Some chat templates open a thought in the prompt, which shows in the replies that close one.
 
-    Then a reply that was cut before any tag is all thought, and it gets the opening tag.
+    Then a reply that was stopped before any tag is all thought, and it gets the opening tag.
+    If all were stopped, the model is let run on twice, to see.
     """
+    stopped = [
+        isinstance(sample, Sample) and (sample.cut or "stop" in request)
+        for request, sample in zip(requests, samples, strict=True)
+    ]
     texts = [each.text for each in samples if isinstance(each, Sample)]
+    are_all_stopped = texts and sum(stopped) == len(texts)
+    if are_all_stopped and "messages" in requests[0] and not any(map(ANY_TAG.search, texts)):
+        body = {"model": model.name, "max_tokens": _THOUGHT_TOKENS}
+        chats = requests[0]["messages"], [{"role": "user", "content": "What is 1 + 1?"}]
+        probes = [body | {"messages": chat} for chat in chats]
+        found = send_all(probes, _content, model.options, journal, may_fail=True)
+        texts = [each for each in found if isinstance(each, str)]
     if not any(CLOSING_TAG.search(text) and not OPENING_TAG.search(text) for text in texts):
         return samples
     return [
-        as_begun_in_thought(each) if isinstance(each, Sample) and each.cut else each
-        for each in samples
+        as_begun_in_thought(each) if isinstance(each, Sample) and is_stopped else each
+        for each, is_stopped in zip(samples, stopped, strict=True)
     ]
+
+
+def _content(reply: Reply) -> str:
+    match reply.body:
+        case {"choices": [{"message": {"content": str(text)}}, *_]}:
+            return text
+    return ""

@@ -15,7 +15,7 @@ from catto_jax.data.thought_tags import CLOSING_TAG
 _UNKNOWN = "\ufffd"
 _ESCAPED = re.compile(rb"\\x([89a-f][0-9a-f])|<0x([0-9A-F]{2})>")
 _SPECIAL = re.compile(r"<[|｜][^<>]{1,40}[|｜]>|</?(?:s|eos|bos|pad|end_of_turn)>")
-_SPACES = str.maketrans("▁ĠĊ", "  \n")  # As vocabularies write them.
+SPACES = str.maketrans("▁ĠĊ", "  \n")  # As vocabularies write them.
 _NOT_ASCII = re.compile(r"[^\x00-\x7f]*")
 _KNOWN_NOT_ASCII = re.compile(r"\ufffd*+([^\x00-\x7f\ufffd]*)")
 _STOPPED = re.compile(r"[\s!-/:-@\[-`{-~]*")  # Servers unlist a token such as ".\n" at a stop.
@@ -60,7 +60,7 @@ def _pieces(text: str, tokens: Sequence[ListedToken]) -> list[str]:
                 lambda byte: bytes([int(byte[1] or byte[2], 16)]), utf8.removeprefix(b"bytes:")
             )
         piece = decoder.decode(utf8)
-        pieces.append(piece if has_marks else piece.translate(_SPACES))
+        pieces.append(piece if has_marks else piece.translate(SPACES))
     return pieces
 
 

@@ -198,3 +198,50 @@ def test_the_judges_thoughts_are_neither_claims_nor_verdicts(server, tmp_path):
         step([long], options, Journal(tmp_path / "journal"))
     assert long.claims == [Claim("Ada wrote.", "Ada wrote", True)]
     assert find_span(text, long.claims[0])[0] == text.rindex("Ada")
+
+
+RANKED = [("A", 0.6), ("B", 0.1), ("x", 0.1), ("B", 0.05), ("C", 0.03), ("A", 0.002)]
+RANKED += [(f"w{i}", 0.001 - i * 1e-5) for i in range(30)]
+
+
+def keyed(request, drawn):
+    """As vLLM: the token that it wrote, and then the top ones, in a dict by their text."""
+    count = request.get("top_logprobs") or request["logprobs"]
+    written = drawn if request["temperature"] else 0
+    ranks = dict.fromkeys([written, *range(count)])
+    top = {RANKED[rank][0]: np.log(RANKED[rank][1]) for rank in ranks}
+    text, p = RANKED[written]
+    if "messages" in request:  # As SGLang.
+        status, reply = chat_reply({text: np.exp(logp) for text, logp in top.items()})
+        return status, {"choices": [reply["choices"][0] | {"matched_stop": None}]}
+    listed = {"tokens": [text], "token_logprobs": [np.log(p)], "top_logprobs": [top]}
+    return 200, {"choices": [{"text": text, "logprobs": listed}]}
+
+
+@pytest.mark.parametrize(("plain", "drawn"), [(True, 0), (True, 5), (True, 30), (False, 0)])
+def test_tokens_that_share_a_text_add_up_though_one_overwrites_the_other(
+    catto, server, flags, plain, drawn
+):
+    server.answer = lambda request: keyed(request, drawn)
+    catto("score", plain=plain, **flags)
+    for line in tiny.read_jsonl(flags["output"]):
+        assert np.exp(line["logits"]).tolist() == pytest.approx([0.602, 0.15, 0.03])
+    assert len(server.requests) == 6 * (1 + 6)  # The last option's token is the sixth.
+
+
+def test_an_overwritten_option_that_cannot_be_found_again_is_not_scored(catto, server, flags):
+    server.answer = lambda request: keyed(
+        request | {"logprobs": 5 if number(request) else 20, "temperature": 1}, 1
+    )
+    catto("score", plain=True, **flags)
+    first, second, *_ = tiny.read_jsonl(flags["output"])
+    assert "two tokens under one text" in first["skipped"]
+    assert np.exp(second["logits"]).tolist() == pytest.approx([0.6, 0.15, 0.03])
+
+
+@pytest.mark.parametrize("space", "▁Ġ")
+def test_a_vocabularys_own_spelling_of_a_space_is_read(catto, server, flags, space):
+    server.answer = lambda _: chat_reply({f"{space}A": 0.7, f"{space}B": 0.2, "A": 0.05, "C": 0.01})
+    catto("score", **flags)
+    logits = tiny.read_jsonl(flags["output"])[0]["logits"]
+    assert np.exp(logits).tolist() == pytest.approx([0.75, 0.2, 0.01])

@@ -6,7 +6,7 @@ from catto_jax.data.records import Sample
 from catto_jax.inference.hosted_tokens import ListedToken, match_tokens
 
 import tiny
-from endpoint import failure, written
+from endpoint import chat_reply, failure, written
 
 EXTRAS = {"top_k", "min_p", "repetition_penalty", "repeat_penalty"}
 
@@ -129,3 +129,34 @@ def test_ollamas_limits_are_named(catto, server, flags):
     server.answer = lambda _: (200, {"choices": [{"text": "B"}]} | mark)
     for command in ("generate", "score"):
         assert "Ollama lists no log-probabilities" in catto.refusal(command, **flags, plain=True)
+
+
+@pytest.mark.parametrize("limit", [{"max_new_tokens": 4}, {"one_line": True}])
+@pytest.mark.parametrize(("ending", "unread"), [("</think>A", 2), (".", 0)])
+def test_if_every_reply_is_stopped_a_longer_one_shows_whether_they_were_thoughts(
+    catto, server, flags, limit, ending, unread
+):
+    def answer(request):
+        if request["max_tokens"] > 1000:
+            return written(("Answer: B\n", 0.9), (ending, 0.9))
+        return written(("Answer: B", 0.9), reason="stop" if "stop" in request else "length")
+
+    server.answer = answer
+    assert catto("generate", **flags | limit).get("unread", 0) == unread
+
+
+@pytest.mark.parametrize("temperature", [0.7, 1.5])
+@pytest.mark.parametrize("is_tempered", [True, False])
+def test_probabilities_after_the_temperature_are_no_confidence(
+    catto, server, flags, temperature, is_tempered
+):
+    def answer(request):
+        power = 1 / (request["temperature"] or 1) if is_tempered else 1
+        a, b = 0.2**power, 0.8**power
+        return chat_reply({"B": b / (a + b), "A": a / (a + b)})
+
+    server.answer = answer
+    if is_tempered:
+        assert "SGLANG_RETURN" in catto.refusal("generate", **flags | {"temperature": temperature})
+    catto("generate", **flags | {"temperature": 1 if is_tempered else temperature})
+    assert tiny.read_jsonl(flags["output"])[0]["confidence"] == pytest.approx(0.8)

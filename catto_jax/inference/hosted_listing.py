@@ -1,0 +1,146 @@
+"""The top tokens that an endpoint lists for the first token of a reply.
+
+vLLM and SGLang key their lists by a token's text. Two tokens may have one text, as `▁A` and `A`
+do, and then the rarer overwrites the likelier. Shorter lists show what was overwritten.
+"""
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from catto_jax.data.records import Prompt
+from catto_jax.inference.hosted import prompt_fields, send_all
+from catto_jax.inference.hosted_endpoint import Json, Refusal, Reply
+from catto_jax.inference.journal import Journal
+from catto_jax.inference.loading import HostedModel
+
+TopTokens = list[tuple[str, float]]
+
+THINKS = (
+    "the model begins with a thought, so its first token is no answer. Turn thinking off on the "
+    "server, or use `catto generate`"
+)
+ROUNDING = 1e-4  # By which listed values may be off.
+_UNLIKELY = -9999  # OpenAI's stand-in for a value that it does not give.
+_OVERWRITTEN = Refusal(
+    "the server lists two tokens under one text, and so loses the likelier. Upgrade it, or ask "
+    "through the chat API"
+)
+
+
+class Listing(NamedTuple):
+    top: TopTokens  # In the server's order.
+    is_keyed: bool
+    sampled: TopTokens  # The token that was written, if the server gives its value apart.
+
+
+def request(model: str, prompt: Prompt, count: int, temperature: float = 1) -> Json:
+    """Some servers list probabilities after the temperature, unless it is 1 or 0."""
+    body = {"model": model, "max_tokens": 1, "temperature": temperature}
+    if "prompt" in (asked := prompt_fields(prompt)):
+        return body | asked | {"logprobs": count}
+    return body | asked | {"logprobs": True, "top_logprobs": count}
+
+
+def listings(
+    model: HostedModel, requests: Sequence[Json], journal: Journal, may_fail: bool = False
+) -> list[Listing | Refusal]:
+    results = send_all(requests, _listing, model.options, journal, may_fail=may_fail)
+    return [each if isinstance(each, Refusal) else Listing(*each) for each in results]
+
+
+def top_tokens(
+    model: HostedModel,
+    prompts: Sequence[Prompt],
+    journal: Journal,
+    count: int,
+    matters: Callable[[int, str], bool],
+) -> list[TopTokens | Refusal]:
+    """For each prompt. `matters(its index, text)` says whose overwritten tokens must be found."""
+    found = listings(model, [request(model.name, each, count) for each in prompts], journal)
+    results = [each if isinstance(each, Refusal) else each.top for each in found]
+    waiting = {
+        i: each
+        for i, each in enumerate(found)
+        if isinstance(each, Listing) and _may_hide_tokens(each, count)
+    }
+    ranked: dict[int, TopTokens] = {i: [] for i in waiting}
+    for length in range(1, count + 1):
+        if not waiting:
+            break
+        # Greedy, since vLLM adds the token that it writes to the list.
+        requests = [request(model.name, prompts[i], length, temperature=0) for i in waiting]
+        for i, short in zip([*waiting], listings(model, requests, journal), strict=True):
+            if isinstance(short, Refusal):
+                results[i] = short
+            elif len(short.top) > length:  # The server lists as many as it likes.
+                results[i] = _from_one_list(waiting[i])
+            else:
+                ranked[i].append(_last_ranked(dict(short.top), dict(ranked[i])))
+                whole, seen = waiting[i], dict(ranked[i])
+                results[i] = ranked[i] + [token for token in whole.top if token[0] not in seen]
+                wanted = (token for token in whole.top + whole.sampled if matters(i, token[0]))
+                if not all(_is_among(ranked[i], *token) for token in wanted):
+                    continue
+            del waiting[i]
+    return results
+
+
+def _may_hide_tokens(listing: Listing, count: int) -> bool:
+    logps = [logp for _, logp in listing.top]
+    has_extra = logps[0] < logps[-1]  # vLLM puts the written token first, even an unlikely one.
+    is_short = len(logps) < count + has_extra
+    return listing.is_keyed and is_short and math.fsum(map(math.exp, logps)) < 1 - ROUNDING
+
+
+def _is_among(tokens: TopTokens, text: str, logp: float) -> bool:
+    return any(text == other and abs(logp - value) <= ROUNDING for other, value in tokens)
+
+
+def _last_ranked(listed: dict[str, float], shorter: dict[str, float]) -> tuple[str, float]:
+    """The token that one more place adds to a list: a new text, or a new value of an old one."""
+    least = min(listed.values())
+    texts = [t for t in listed if t not in shorter] or [t for t in listed if listed[t] == least]
+    text = max(texts, key=lambda each: shorter.get(each, 0) - listed[each])
+    return text, listed[text]
+
+
+def _from_one_list(listing: Listing) -> TopTokens | Refusal:
+    """An overwritten token keeps its place in the order. Only the written one can be restored."""
+    listed, written = dict(listing.top), dict(listing.sampled)
+    others = [logp for text, logp in listing.top if text not in written]
+    if written and any(a < b for a, b in itertools.pairwise(others)):
+        return _OVERWRITTEN
+    lost = [(text, logp) for text, logp in written.items() if logp > listed.get(text, 0) + ROUNDING]
+    return lost + listing.top
+
+
+def _listing(reply: Reply) -> Listing | Refusal:
+    """From the chat API's form, which llama.cpp also gives for completions, or from theirs."""
+    listing = None
+    try:
+        choice = reply.body["choices"][0]
+        message = choice.get("message") or {}
+        if message.get("reasoning_content") or message.get("reasoning"):
+            return Refusal(THINKS)
+        logprobs = choice.get("logprobs") or {}
+        if logprobs.get("content"):
+            listed = [(t["token"], t["logprob"]) for t in logprobs["content"][0]["top_logprobs"]]
+            is_sglang = "matched_stop" in choice  # It makes this form from the keyed one.
+            listing = Listing(_known(listed), is_sglang, [])
+        elif logprobs.get("top_logprobs"):
+            written = (logprobs.get(name) or () for name in ("tokens", "token_logprobs"))
+            sampled = _known([*zip(*written, strict=False)][:1])
+            listing = Listing(_known(logprobs["top_logprobs"][0].items()), True, sampled)
+        elif not (choice.get("text") or message.get("content")):
+            return Refusal("the model wrote no token, as when it first thinks, so none is listed")
+    except (AttributeError, LookupError, TypeError, ValueError):
+        pass
+    return listing if listing and listing.top else reply.lacks_logprobs("top log-probabilities")
+
+
+def _known(listed: Sequence[tuple[str, float | None]]) -> TopTokens:
+    """JSON has no -inf, and servers write null for it."""
+    values = ((str(text), min(float(logp), 0.0)) for text, logp in listed if logp is not None)
+    return [(text, logp) for text, logp in values if logp > _UNLIKELY]
