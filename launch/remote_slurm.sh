@@ -13,7 +13,8 @@ job() {
   failures=$(mktemp "$PWD/.catto-failures.XXXXXX")
   trap 'rm -f "$failures"' EXIT
   trap 'ending=yes' TERM # Slurm is cancelling the job, or requeues it by itself.
-  srun --kill-on-bad-exit=0 "--wait=$3" \
+  # In Slurm 22.05 and 23.02, srun does not inherit the job's --cpus-per-task.
+  srun --kill-on-bad-exit=0 "--wait=$3" ${SLURM_CPUS_PER_TASK:+"--cpus-per-task=$SLURM_CPUS_PER_TASK"} \
     bash "$launch/remote_slurm.sh" "$launch" task "$1" "$failures" || code=$?
   [[ ! -s $failures ]] || read -r code <"$failures"
   [[ ! $ending ]] || exit "$code"

@@ -11,6 +11,12 @@ from catto_jax.runtime import hosts
 from catto_jax.runtime.errors import LostProcess, UserError, first_line
 
 
+class NotJoined(UserError):
+    """The others may be there at the next start, so a launcher tries again."""
+
+    exit_code = LostProcess.exit_code
+
+
 def run_together(options: ClusterOptions, work: Callable[[], dict[str, Any]]) -> dict[str, Any]:
     """Joins the other processes, all with the same flags. Only the leader gets the result."""
     if options.detect_cluster or options.num_processes > 1:
@@ -57,4 +63,9 @@ def _connect(options: ClusterOptions) -> None:
         raise UserError(
             f"Found no cluster ({first_line(error)}) Give --coordinator_address, --num_processes "
             "and --process_id in place of --detect_cluster."
+        ) from None
+    except (RuntimeError, OSError) as error:  # After a pre-emption, DNS may not know a host yet.
+        raise NotJoined(
+            f"Could not join the other processes ({first_line(error)[-200:]}). Start them all "
+            "again. If this repeats, check the coordinator's address and the network."
         ) from None

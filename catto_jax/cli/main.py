@@ -70,15 +70,17 @@ def main(argv: Sequence[str] | None = None) -> int:
     else:
         if argv is None:
             process.restart_with_tuned_malloc()
-            process.keep_compiled_code()
+            process.drop_deprecated_memory_share()
             process.hide_repeated_errors()
-        return _run(COMMANDS[name], flags)
+        return _run(COMMANDS[name], flags, owns_process=argv is None)
     return 0
 
 
-def _run(command: Any, flags: Sequence[str]) -> int:
+def _run(command: Any, flags: Sequence[str], owns_process: bool) -> int:
     try:
         options = flagfile.parse(command.OPTIONS, flags)
+        if owns_process:
+            process.keep_compiled_code(options)
         process.set_up_logs()
         result = command.run(options)
     except UserError as error:

@@ -11,6 +11,8 @@ import warnings
 from pathlib import Path
 from typing import Any
 
+from catto_jax.options import ClusterOptions
+
 # On a CPU, XLA allocates its scratch memory anew for each call, and faulting that in takes a fifth
 # of an update. Huge pages make the faults cheap. Without them malloc has to keep what is freed,
 # which is as fast but lets the heap grow by fragmentation.
@@ -47,10 +49,24 @@ def return_compiler_memory() -> None:
         jax.monitoring.register_event_duration_secs_listener(trim)
 
 
-def keep_compiled_code() -> None:
-    """So that a restart compiles nothing. The variable is JAX's own; an empty one turns it off."""
+def keep_compiled_code(options: object) -> None:
+    """So that a restart compiles nothing. The variable is JAX's own; an empty one turns it off.
+
+    Of several processes only the first would write to it, on its own disk. One that then loads a
+    program while the others compile it may hang on GPUs, so there the user must name a shared one.
+    """
+    if isinstance(options, ClusterOptions) and (
+        options.detect_cluster or options.num_processes > 1
+    ):
+        return
     home = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(home / "catto_jax" / "compiled"))
+
+
+def drop_deprecated_memory_share() -> None:
+    """With both variables, JAX would not start its GPUs. An image often sets the old one."""
+    if os.environ.get("XLA_CLIENT_MEM_FRACTION"):
+        os.environ.pop("XLA_PYTHON_CLIENT_MEM_FRACTION", None)
 
 
 def hide_repeated_errors() -> None:

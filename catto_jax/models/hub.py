@@ -99,8 +99,12 @@ class ModelFiles:
     def fingerprint(self) -> str:
         """Changes when the weights or the maths do, wherever the files are."""
         count, paths = jax.process_count(), self.weight_files
-        shares = hosts.gather(list(map(sha256, paths[jax.process_index() :: count])))
-        hashes = [shares[i % count][i // count] for i in range(len(paths))]
+        stamps = hosts.gather(list(map(_stamp, paths)))
+        if all(each == stamps[0] for each in stamps):  # One copy, so the hosts share the reading.
+            shares = hosts.gather(list(map(sha256, paths[jax.process_index() :: count])))
+            return self.fingerprint_with([shares[i % count][i // count] for i in range(len(paths))])
+        hashes = list(map(sha256, paths))
+        hosts.require_alike({"The hash of the model's weights": files.digest(hashes)})
         return self.fingerprint_with(hashes)
 
     def fingerprint_with(self, hashes: list[str]) -> str:
@@ -237,6 +241,14 @@ def _asking_the_hub(name: str) -> Iterator[None]:
             f"{name} is not a folder, and the Hub did not give it ({first_line(error)}). "
             "Check the name and the network; a private model needs `hf auth login`."
         ) from None
+
+
+def _stamp(path: Path) -> object:
+    """Equal on two hosts only if they see the very same file."""
+    if files.is_remote(path):
+        return str(path)
+    status = path.stat()
+    return status.st_ino, status.st_size, status.st_ctime_ns
 
 
 def sha256(path: Path) -> str:

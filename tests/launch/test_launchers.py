@@ -270,3 +270,10 @@ def test_slurm_saves_on_sigterm_and_requeues_unless_cancelled(stage, cancelled):
     assert len(stage.calls()) == (2 if cancelled else 4)
     asked = {"--requeue", "--signal=TERM@90", "--ntasks-per-node=2", "--gpus-per-node=2"}
     assert asked <= set(stage.words("sbatch.arguments"))
+
+
+@pytest.mark.parametrize("asked", [[], ["--cpus-per-task=8"]])
+def test_slurms_tasks_get_the_cores_that_the_job_asked_for(stage, asked):
+    stage.write(plan="0 0")
+    assert stage.run("slurm", *(f"--extra={flag}" for flag in asked)) == 0
+    assert [word for word in stage.words("srun.arguments") if "cpus" in word[:6]] == asked

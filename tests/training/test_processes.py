@@ -45,19 +45,21 @@ def two():
     """Trains in two processes. The second may get a signal, or other flags."""
     env = os.environ | {"JAX_PLATFORMS": "cpu"}
 
-    def run(flags, signal_at=(0, 0), second=None, command="train"):
+    def run(flags, signal_at=(0, 0), second=None, command="train", homes=(None, None)):
         with socket.create_server(("127.0.0.1", 0)) as free:
             address = f"127.0.0.1:{free.getsockname()[1]}"
         flags = flags | {"coordinator_address": address, "num_processes": 2, "peer_timeout": 30}
+        signals, owns = ((0, 0), map(int, signal_at)), ({}, {"process_id": 1} | (second or {}))
         children = [
             subprocess.Popen(
                 [sys.executable, "-c", SCRIPT, *map(str, at), command, *tiny.flags(**flags | own)],
                 env=env,
+                cwd=folder,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
                 text=True,
             )
-            for at, own in (((0, 0), {}), (map(int, signal_at), {"process_id": 1} | (second or {})))
+            for at, own, folder in zip(signals, owns, homes, strict=True)
         ]
         try:
             outputs = [child.communicate(timeout=300) for child in children]
@@ -207,3 +209,13 @@ def test_two_processes_stream_the_run_of_one(catto, two, run_flags, tmp_path):
     assert tiny.logged(flags["output_dir"]) == pytest.approx(
         tiny.logged(tmp_path / "one"), abs=1e-4
     )
+
+
+@pytest.mark.slow
+def test_hosts_that_hold_other_weights_under_one_name_are_stopped(two, file, tmp_path):
+    homes = [tmp_path / name for name in "ab"]
+    for seed, folder in enumerate(homes):
+        tiny.write_model(folder / "m", "llama3", seed=seed)
+    flags = {"model": "./m", "data": file(tiny.questions(2)), "output": tmp_path / "out.jsonl"}
+    codes, _, logs = two(flags, command="score", homes=homes)
+    assert codes == [1, 1] and all("hash of the model's weights" in log for log in logs), logs

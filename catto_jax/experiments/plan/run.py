@@ -123,7 +123,7 @@ def _remedies(
     """The least drastic first."""
     state, room = memory["total"] - memory["scratch"], memory["available"]
     if isinstance(wanted.kind, Gpu) and memory["total"] <= 0.9 * wanted.kind.gib * GIB:
-        yield "Set XLA_PYTHON_CLIENT_MEM_FRACTION=0.9: JAX takes only 75% of a GPU by default."
+        yield "Set XLA_CLIENT_MEM_FRACTION=0.9: JAX takes only 75% of a GPU by default."
     if spec.mesh.shape["data"] > 1:
         yield "Move --mesh's data to fsdp, which splits the weights where data copies them."
     if memory["reference"]:

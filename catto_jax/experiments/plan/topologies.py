@@ -73,7 +73,8 @@ class Topology(NamedTuple):
         """JAX takes only a share of a GPU's memory."""
         if isinstance(self.kind, Tpu):
             return self.kind.gib * GIB
-        return self.kind.gib * GIB * float(os.environ.get("XLA_PYTHON_CLIENT_MEM_FRACTION", 0.75))
+        share = os.getenv("XLA_CLIENT_MEM_FRACTION") or os.getenv("XLA_PYTHON_CLIENT_MEM_FRACTION")
+        return self.kind.gib * GIB * float(share or 0.75)
 
     def larger(self) -> list["Topology"]:
         """Those of its kind with more chips, and a power of two of them, from the smallest."""
