@@ -13,7 +13,8 @@ LETTERS = string.ascii_uppercase
 NO_SCORE = -1e9  # The logit of an option that cannot be chosen. JSON has no infinity.
 TOOL_ROLES = ("tool", "function", "ipython")  # Of a turn that holds a tool's result.
 
-_LISTED_OPTION = re.compile(r"^[A-Z]\. (.*)", re.MULTILINE)
+# A template may have text before the first.
+_LISTED_OPTION = re.compile(r"(?:^[A-Z]|\bA)\. (.*)", re.MULTILINE)
 
 Messages = list[dict[str, Any]]  # Each has a `role` and a `content`.
 

@@ -2,9 +2,11 @@
 
 import dataclasses
 import hashlib
+import itertools
 import logging
 import math
 from collections.abc import Sequence, Sized
+from operator import methodcaller
 from pathlib import Path
 from typing import Any
 
@@ -65,9 +67,10 @@ def without_longer_options(example: Example, logps: Sequence[float]) -> list[flo
     """
     options = [tokens.tobytes() for tokens in example.responses]
     left = dict(zip(options, logps, strict=True))
-    for option in sorted(left, key=len, reverse=True):
-        longer = [left[other] for other in left if other != option and other.startswith(option)]
-        share = 1 - sum(math.exp(logp - left[option]) for logp in longer)
+    ordered = sorted(left)  # Those that an option begins come right after it.
+    for place, option in reversed([*enumerate(ordered)]):
+        longer = itertools.takewhile(methodcaller("startswith", option), ordered[place + 1 :])
+        share = 1 - sum(math.exp(left[other] - left[option]) for other in longer)
         left[option] += math.log(max(share, _LEAST_SHARE))
     return [left[option] for option in options]
 

@@ -76,6 +76,7 @@ def test_a_passage_reaches_the_prompt_once(prompt_with):
         ({"notes": TEXT}, "notes"),
         ({"text": TEXT}, "text"),
         ({"hypothesis": "It is full."}, "hypothesis"),
+        ({"sentence2": "Mills turn"}, "sentence2"),
         ({"gold_passage": TEXT}, "gold_passage"),
         ({"source": TEXT}, "source"),
         ({"clue": "池の水がいっぱいの時だけ回る"}, "clue"),
@@ -172,7 +173,7 @@ def test_evaluation_sets_and_streamed_pairs_are_read_alike(file):
 
 def test_a_question_is_known_again_with_its_options_reordered():
     reordered, other = QUESTION | {"choices": ["full", "dry"]}, QUESTION | {"choices": [*"ab"]}
-    for flags in ({}, {"answer_by": "text"}):
+    for flags in ({}, {"answer_by": "text"}, {"question_template": "{question} Pick: {choices}"}):
         first, *rest = (prompt_identity(one(x, **flags)) for x in (QUESTION, reordered, other))
         assert [each == first for each in rest] == [True, False]
 

@@ -32,6 +32,9 @@ _LABEL_WORDS = {
     *("type", "label", "tag", "task", "skill", "level", "title", "name", "author", "model"),
     *("source", "src", "dataset", "split", "subset", "license"),
 }
+# A name that ends in one of these holds text, however short.
+_TEXT_WORDS = {"sentence", "hypothesis", "statement", "claim", "hint", "evidence", "word", "phrase"}
+_TEXT_WORDS |= {"expression", "equation", "passage"}
 _LONGEST_LABEL, _LONGEST_OTHER = 15, 4  # Words.
 _UNSPACED_LETTER = re.compile("[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]")  # Two make a word.
 
@@ -79,7 +82,7 @@ def _prose(row: Row, path: str, value: Any) -> Iterator[tuple[str, str]]:
 def _words(name: str) -> tuple[str, ...]:
     """In the singular, and without what counts: `Model_A` and `models2` give `model`."""
     words = re.findall("[a-z]{2,}", name)
-    known = _ANSWER_WORDS | _LABEL_WORDS
+    known = _ANSWER_WORDS | _LABEL_WORDS | _TEXT_WORDS
     return tuple(word if word in known else word.removesuffix("s") for word in words)
 
 
@@ -96,7 +99,9 @@ def _is_prose(name: str, text: str) -> bool:
     if not _LABEL_WORDS.isdisjoint(_words(name)[-1:]):
         # In data for translation, the source is the sentence to translate.
         return count > _LONGEST_LABEL or (is_sentence and name in ("source", "src"))
-    return count > _LONGEST_OTHER or is_sentence
+    if not _TEXT_WORDS.isdisjoint(_words(name)[-1:]):
+        return bool(count)
+    return count > _LONGEST_OTHER or is_sentence or "\n" in text.strip()
 
 
 def _remedy(row: Row, path: str, text: str) -> str:

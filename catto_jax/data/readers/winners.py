@@ -80,7 +80,7 @@ class Winners:
             return None if first == second else int(second > first)
         if label in self._numbers:
             return self._numbers[label]
-        if label in names:
+        if label in names and not label.isdigit():
             return names.index(label)
         if _TIE.fullmatch(label):
             return None
@@ -97,7 +97,7 @@ def _counting(row: Row, numbers: set[str]) -> dict[str, int | None]:
     if (field := _label_field(row)) in _COUNTINGS:
         return _COUNTINGS[field]
     names = _response_fields(row)
-    ends = "".join(sorted(name[-1] for name in names))
+    ends = "".join(sorted(_ends(names)))
     if ends == "01" and numbers <= {"0", "1"}:
         return {n: _place(names, n, "01") for n in "01"}
     if ends == "12" and numbers & {"2"} and len(numbers - {"1", "2"}) < 2:
@@ -114,8 +114,13 @@ def _counting(row: Row, numbers: set[str]) -> dict[str, int | None]:
 
 def _place(names: Sequence[str], mark: str, marks: str) -> int:
     """`responses=answer_b+answer_a` does not change which of them is A."""
-    ends = [name[-1] for name in names]
+    ends = _ends(names)
     return ends.index(mark) if sorted(ends) == [*marks] else marks.index(mark)
+
+
+def _ends(names: Sequence[str]) -> list[str]:
+    """The number of a column with no header says nothing."""
+    return [name[-1] for name in names if not name.isdigit()]
 
 
 def _response_fields(row: Row) -> tuple[str, ...]:
