@@ -55,9 +55,8 @@ def keep_compiled_code(options: object) -> None:
     Of several processes only the first would write to it, on its own disk. One that then loads a
     program while the others compile it may hang on GPUs, so there the user must name a shared one.
     """
-    if isinstance(options, ClusterOptions) and (
-        options.detect_cluster or options.num_processes > 1
-    ):
+    cluster = options if isinstance(options, ClusterOptions) else ClusterOptions()
+    if cluster.detect_cluster or cluster.num_processes > 1:
         return
     home = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(home / "catto_jax" / "compiled"))

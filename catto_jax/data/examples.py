@@ -15,6 +15,7 @@ from tqdm import tqdm
 from catto_jax.data import tool_turns
 from catto_jax.data.packing import Example, Tokens, common_prefix
 from catto_jax.data.readers.sources import Records
+from catto_jax.data.readers.winners import TIED
 from catto_jax.data.records import Pair, Question, Response, is_blank
 from catto_jax.data.tokens import Encoder, Exchange
 from catto_jax.runtime import caches, files, hosts
@@ -131,8 +132,10 @@ def usable_pairs(
     """
     exchanges = as_pairs(records, seed)
     kept, tally = [], Tally(source, len(records))
-    for exchange, whole in zip(exchanges, pair_examples(exchanges, encoder, cache), strict=True):
-        example, note = cut_pair(exchange, whole, max_length)
+    wholes = pair_examples(exchanges, encoder, cache)
+    for record, exchange, whole in zip(records, exchanges, wholes, strict=True):
+        is_tie = isinstance(record, Pair) and record.tied
+        example, note = cut_pair(exchange, TIED if is_tie else whole, max_length)
         kept += [example] if example else []
         if note:
             tally.note(note, exchange.where)

@@ -151,10 +151,8 @@ def _refuse_tempered_values(
     found, gaps = hosted_listing.listings(model, requests, journal, may_fail=True), np.zeros(2)
     for plain, heated in zip(found[::2], found[1::2], strict=True):
         if not (isinstance(plain, Refusal) or isinstance(heated, Refusal)):
-            other = dict(heated.top)
-            values = [
-                (logp, other[text]) for text, logp in dict(plain.top).items() if text in other
-            ]
+            before, after = dict(plain.top), dict(heated.top)
+            values = [(before[text], after[text]) for text in before if text in after]
             gaps += np.ptp(values, axis=0) if values else 0
     if abs(gaps[1] - gaps[0] / temperature) < abs(gaps[0] - gaps[0] / temperature) / 3:
         raise UserError(

@@ -1,5 +1,6 @@
 """A model with its tokenizer, as the Python interface hands it round."""
 
+import copy
 import dataclasses
 import functools
 import logging
@@ -188,6 +189,13 @@ class LanguageModel:
         model.source = self.source  # Its folder may have changed since, or be gone.
         if options.tokenizer == self.options.tokenizer:
             model.encoder = self.encoder
+        return model
+
+    def with_encoder(self, encoder: Encoder) -> "LanguageModel":
+        if encoder is self.encoder:
+            return self
+        model = copy.copy(self)
+        model.encoder = encoder
         return model
 
     def with_weights(self, other: OtherWeights) -> "LanguageModel":

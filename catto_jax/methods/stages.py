@@ -65,7 +65,7 @@ def train_stage(
     last updates are those of the method's `own` stages of terms.
     """
     place, path = folder / stage, folder / f"{stage}_pairs.jsonl"
-    rows = [_row(pair, chats=bool(model.encoder.tokenizer.chat_template)) for pair in pairs]
+    rows = [_row(pair, chats=model.encoder.takes_chats) for pair in pairs]
 
     def write_inputs() -> None:
         files.write_jsonl(path, rows)

@@ -11,11 +11,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, UInt32
 
 from catto_jax.models.decoder import Model, Weights
-from catto_jax.models.hub import ModelFiles
+from catto_jax.models.hub import NOTE_FILE, ModelFiles
 from catto_jax.models.lora import trainable_shapes
 from catto_jax.runtime import files, hosts
-
-NOTE = "catto.json"
 
 
 def of_weights(trained: Weights) -> str:
@@ -29,7 +27,7 @@ def of_trained(model: Model) -> str:
 
 def of_files(source: ModelFiles) -> str:
     """An export's note counts only beside the very weights that it was written for."""
-    path = source.folder / NOTE
+    path = source.folder / NOTE_FILE
     note = files.read_json(path) if path.exists() else {}
     is_current = note.get("fingerprint") == source.fingerprint and "model" in note
     return str(note["model"]) if is_current else source.fingerprint
@@ -37,7 +35,7 @@ def of_files(source: ModelFiles) -> str:
 
 def write_note(folder: Path, identity: str, fingerprint: str) -> None:
     note = {"format_version": 1, "model": identity, "fingerprint": fingerprint}
-    files.write_json(folder / NOTE, note)
+    files.write_json(folder / NOTE_FILE, note)
 
 
 @jax.jit

@@ -7,7 +7,7 @@ from typing import Any
 
 from catto_jax.models import adapters, identity, portable, weights
 from catto_jax.models.decoder import Model, Weights
-from catto_jax.models.hub import ModelFiles, open_files
+from catto_jax.models.hub import NOTE_FILE, ModelFiles, open_files
 from catto_jax.models.sharding import make_mesh
 from catto_jax.models.spec import ModelSpec
 from catto_jax.options import ExportOptions
@@ -71,7 +71,7 @@ def _identity(folder: RunFolder, record: Record, step: int, trained: Weights) ->
     """The first release left no note in a run's model/, so predictions know it by its files."""
     is_exported = record.options.save_model and step == record.options.max_steps
     if is_exported and folder.report.exists() and not files.is_remote(folder.path):
-        is_unnoted = folder.model.exists() and not (folder.model / identity.NOTE).exists()
+        is_unnoted = folder.model.exists() and not (folder.model / NOTE_FILE).exists()
         if is_unnoted:
             return open_files(str(folder.model)).fingerprint
     return identity.of_weights(trained)

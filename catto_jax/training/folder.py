@@ -36,6 +36,7 @@ class Record(NamedTuple):
     terms: Mapping[str, list[float]] = {}  # The user's own, each by its values on made-up pairs.
     optimizer: Mapping[str, Any] | None = None  # Likewise, if it is not the flags' AdamW.
     programs: Mapping[str, Any] = {}  # Each of those terms again, as `probes.traced_form` gives it.
+    verbatim_chats: bool = False  # As in an `Encoder`. So began the runs before version 3.
 
 
 class RunFolder:
@@ -80,8 +81,9 @@ class RunFolder:
         options["term_weights"] = tuple(map(tuple, options.get("term_weights", ())))
         own = stored.get("terms", {}), stored.get("optimizer"), stored.get("programs", {})
         begun = TrainOptions(**options)
-        begun = with_former_slices(begun) if stored["format_version"] < 3 else begun
-        return Record(begun, stored["fingerprints"], *own)
+        is_former = stored["format_version"] < 3
+        begun = with_former_slices(begun) if is_former else begun
+        return Record(begun, stored["fingerprints"], *own, stored.get("verbatim_chats", is_former))
 
     @contextlib.contextmanager
     def claimed(self) -> Iterator[Record | None]:

@@ -23,10 +23,12 @@ from catto_jax.data.readers.sources import Records
 from catto_jax.data.readers.storage import Source
 from catto_jax.data.records import Pair, Question
 from catto_jax.data.streaming import StreamedRecords
+from catto_jax.data.tokens import Encoder
 from catto_jax.inference.batching import choose_shape
 from catto_jax.inference.loading import LanguageModel
 from catto_jax.inference.state_cache import require_one_process
 from catto_jax.inference.trunk import trunk_layers
+from catto_jax.models.hub import load_tokenizer
 from catto_jax.models.lora import trainable_shapes
 from catto_jax.models.sharding import device_bytes
 from catto_jax.models.spec import ModelSpec
@@ -78,6 +80,7 @@ class Inputs:
 
     records: Records
     held_out: dict[str, EvaluationSet]
+    model: LanguageModel  # The setup's, as this run gives it text.
     spec: ModelSpec
     reference: LanguageModel | None  # None if no term reads it.
     signatures: dict[str, list[float]]  # Of the user's terms.
@@ -133,7 +136,7 @@ class Job:
 
 def read_inputs(setup: Setup, old: Record | None = None) -> Inputs:
     """`old` is the record of the run that is resumed."""
-    options, model = setup.options, setup.model
+    options = setup.options
     wandb_run.check_installed(options)
     signatures = {
         term.name: check_term(term, starts_as_reference=not setup.reference)
@@ -152,7 +155,9 @@ def read_inputs(setup: Setup, old: Record | None = None) -> Inputs:
             with naming_set(each.name):
                 _check_records(cast(Records, each.content.records), schedule.held_out_objective)
 
-    spec, reference = with_lora(model.open().limited_to(options.max_length), options), None
+    model = setup.model.open()
+    model = model.with_encoder(_encoder(model, records, options, old))
+    spec, reference = with_lora(model.limited_to(options.max_length), options), None
     if schedule.reads_reference:
         reference = model.partner(setup.reference, "reference_model") if setup.reference else model
     elif setup.reference:
@@ -161,7 +166,25 @@ def read_inputs(setup: Setup, old: Record | None = None) -> Inputs:
         setup.optimizer.check(trainable_shapes(spec))
     if options.cache_states:
         require_one_process()
-    return Inputs(records, held_out, spec, reference, signatures)
+    return Inputs(records, held_out, model, spec, reference, signatures)
+
+
+def _encoder(
+    model: LanguageModel, records: Records, options: TrainOptions, old: Record | None
+) -> Encoder:
+    """A run goes on with the tokens that it began with. Chats make a chat model of a base model."""
+    encoder = model.encoder
+    if old and old.verbatim_chats:
+        tokenizer = encoder.tokenizer
+        if getattr(tokenizer, "fix_mistral_regex", False):
+            tokenizer = load_tokenizer(model.options.tokenizer or model.options.model, True)
+        return Encoder(tokenizer, verbatim=True).taught_chats()
+    has_chats = any(isinstance(record.prompt, list) for record in _at_hand(records))
+    return encoder.taught_chats() if options.as_chat or has_chats else encoder
+
+
+def _at_hand(records: Records) -> Records:
+    return [records[0]] if isinstance(records, StreamedRecords) else records
 
 
 def _read_held_out(setup: Setup, records: Records) -> tuple[Records, dict[str, EvaluationSet]]:
@@ -179,7 +202,7 @@ def _read_held_out(setup: Setup, records: Records) -> tuple[Records, dict[str, E
 
 
 def _check_records(records: Records, objective: Objective) -> None:
-    for record in [records[0]] if isinstance(records, StreamedRecords) else records:
+    for record in _at_hand(records):
         if not isinstance(record, Pair):
             answer_of(cast(Question, record))
         elif record.rejected is None and objective.reads_rejected:
@@ -191,7 +214,7 @@ def _check_records(records: Records, objective: Objective) -> None:
 
 
 def prepare_job(setup: Setup, inputs: Inputs, folder: RunFolder | None, old: Record | None) -> Job:
-    model, spec, reference = setup.model, inputs.spec, inputs.reference
+    model, spec, reference = inputs.model, inputs.spec, inputs.reference
     options = dataclasses.replace(setup.options, dtype=spec.dtype)
     if folder and old:
         options = resuming.with_defaults(options, old.options.flags())
@@ -244,13 +267,15 @@ def prepare_job(setup: Setup, inputs: Inputs, folder: RunFolder | None, old: Rec
     if folder and isinstance(setup.optimizer, Custom):
         optimizer = setup.optimizer.signature(trainable_shapes(spec), options.max_steps)
     programs = {term.name: traced_form(term) for term in setup.own.terms if term.is_used}
-    record = Record(options, fingerprints, inputs.signatures, optimizer, programs)
+    record = Record(
+        options, fingerprints, inputs.signatures, optimizer, programs, model.encoder.verbatim
+    )
     for each in filter(None, (model, reference)):
         each.check_weights()
     if folder and old:
         resuming.check_resume(folder, old, record, schedule)
     return Job(
-        setup=setup,
+        setup=dataclasses.replace(setup, model=model),
         record=record,
         reference=reference,
         schedule=schedule,

@@ -8,6 +8,7 @@ from pathlib import Path
 import jax.numpy as jnp
 from jaxtyping import Array
 
+from catto_jax.data.tokens import Encoder
 from catto_jax.inference.loading import LanguageModel, OtherWeights
 from catto_jax.models import identity
 from catto_jax.models.decoder import Model, Weights
@@ -26,6 +27,8 @@ def trained_model(job: Job, folder: RunFolder | None, in_hand: Model | None) -> 
     with the one, such as a LitCab layer or a later run, goes on with the other.
     """
     start, spec, options = job.setup.model, job.spec, job.options
+    if start.encoder.verbatim:  # That is for the run alone.
+        start = start.with_encoder(Encoder(start.encoder.tokenizer))
     export = None
     if folder and options.save_model and not files.is_remote(folder.path):
         export = folder.model

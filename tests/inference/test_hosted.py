@@ -231,7 +231,7 @@ def test_tokens_that_share_a_text_add_up_though_one_overwrites_the_other(
 
 def test_an_overwritten_option_that_cannot_be_found_again_is_not_scored(catto, server, flags):
     server.answer = lambda request: keyed(
-        request | {"logprobs": 5 if number(request) else 20, "temperature": 1}, 1
+        request | {"logprobs": 20 if request["prompt"][0] == "0" else 5, "temperature": 1}, 1
     )
     catto("score", plain=True, **flags)
     first, second, *_ = tiny.read_jsonl(flags["output"])
