@@ -35,7 +35,7 @@ def as_source(data: Data, name: str) -> Source:
         data = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
     if not isinstance(data, Iterable) or isinstance(data, str | bytes):
         raise BadKeyword(f"{name}={data!r:.80}: give a list of dicts, a Dataset or a path.")
-    rows = [_plain(row.to_dict() if frames.is_series(row) else row) for row in data]
+    rows = [_plain(dict(row) if frames.is_series(row) else row) for row in data]
     return InMemory(name, _without_nan(rows))
 
 

@@ -175,7 +175,8 @@ def with_shots(question: Q, answered: Sequence[Q], count: int) -> Q:
 
 def _gives_away(shot: Q, question: Q) -> bool:
     """Whether it asks the same, perhaps with the options in another order or some of them new."""
-    (stem, own), (shots_stem, other) = (stem_and_options(each.prompt) for each in (question, shot))
+    stem, own = stem_and_options(question.prompt)
+    shots_stem, other = stem_and_options(shot.prompt)
     return stem == shots_stem and (not own or not other or not {*own}.isdisjoint(other))
 
 

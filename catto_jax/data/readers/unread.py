@@ -11,12 +11,12 @@ from catto_jax.data.readers.tables import field_name
 
 # A name with one of these words holds an answer, a reply or the reasons for one ...
 _ANSWER_WORDS = {
-    *("answer", "choice", "option", "ending", "distractor", "gold", "truth", "reference"),
+    *("answer", "choice", "option", "ending", "distractor", "gold", "truth"),
     *("reply", "replies", "response", "output", "completion", "prediction", "pred", "generation"),
     *("chosen", "rejected", "solution", "explanation", "rationale", "reasoning", "reason"),
     *("thought", "thinking", "cot", "justification", "critique", "verdict", "judgment"),
 }
-# ... unless it also has one of these, as `gold_passage` and `reference_document` do.
+# ... unless it also has one of these, as `gold_passage` and `answer_context` do.
 _PROMPT_WORDS = {*background.FIELDS, "question", "prompt"}
 _NOT_FOR_THE_MODEL = {
     *("support", "target", "targets", "samples", "greedy", "tokens", "proof", "expected", "exp"),
@@ -24,7 +24,6 @@ _NOT_FOR_THE_MODEL = {
     # Of When2Call, ProtoQA, OpenBookQA and FactualityPrompts.
     *("target_tool", "orig_tools", "orig_question", "normalized", "fact1", "evidence_info"),
 }
-_BESIDE_A_REPLY = ("samples", "confidence", "correct", "right", "made_by")  # Then `text` is it.
 # A name that ends in one of these holds a label, which may run to `_LONGEST_LABEL` words.
 _LABEL_WORDS = {
     *("id", "uuid", "url", "link", "path", "file", "filename", "date", "time", "timestamp", "at"),
@@ -57,7 +56,9 @@ def _is_known(row: Row, name: str) -> bool:
     if name == "text":
         response = row.first("chosen", "completion", "output")  # Alpaca's `text` ends in it.
         is_rendering = isinstance(response, str) and response.strip() in str(row.fields[name])
-        return is_rendering or row.first(*_BESIDE_A_REPLY) is not None
+        # Beside an `answer`, `correct` may be about that one.
+        is_judged = "correct" in row.fields and "answer" not in row.fields
+        return is_rendering or is_judged or row.first("samples", "confidence") is not None
     return name == "source" and "best_answer" in row.fields  # TruthfulQA's citations.
 
 
