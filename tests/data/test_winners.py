@@ -5,9 +5,12 @@ import re
 import pytest
 
 import catto_jax
+from catto_jax.data.examples import usable_pairs
 from catto_jax.data.readers.sources import read_records
 from catto_jax.data.readers.storage import InMemory
-from catto_jax.data.streaming import StreamedRecords
+from catto_jax.data.streaming import StreamedExamples, StreamedRecords
+from catto_jax.data.tokens import Encoder
+from catto_jax.models.hub import load_tokenizer
 from catto_jax.options import DataOptions
 from catto_jax.runtime.errors import UserError
 
@@ -106,10 +109,15 @@ def test_whole_conversations_as_an_arena_has_them():
     assert (pair.prompt, pair.chosen, pair.rejected) == ([ask], [b], [a])
 
 
-def test_streamed_rows_are_read_alike(file):
-    found = StreamedRecords.of(str(file(rows(FROM_1, [0, 1, 2]))), DataOptions(columns=FLAG), 1)
-    assert [(pair.tied, pair.chosen) for pair in found][1:] == [(False, "first"), (False, "second")]
-    assert found[0].tied
+def test_training_leaves_ties_out_and_counts_them_held_or_streamed(file, model):
+    path, options = str(file(rows(FROM_1, [0, 1, 2]))), DataOptions(columns=FLAG)
+    encoder = Encoder(load_tokenizer(str(model())))
+    held, tally = usable_pairs(path, read_records(path, options), encoder, 99, None, seed=0)
+    streamed = StreamedExamples(StreamedRecords.of(path, options, 1), encoder, 99, lambda _: None)
+    for pairs, counted in ((held, tally), ([*streamed][1:], streamed.tally)):
+        chosen = [encoder.tokenizer.decode(pair.responses[0]) for pair in pairs]
+        assert chosen == ["first</s>\n", "second</s>\n"]
+        assert "2 of 3 rows used; 1 left out, a tie (line 1)" in str(counted)
 
 
 def test_score_leaves_ties_out_and_counts_them(catto, model, file, tmp_path):
