@@ -14,6 +14,7 @@ from catto_jax.data.readers.open_questions import holds_open_questions, require_
 from catto_jax.data.readers.python_rows import absolute, as_source, second_source
 from catto_jax.data.readers.storage import Source
 from catto_jax.inference.answering import ToAnswer
+from catto_jax.inference.judge import GradingObjects
 from catto_jax.inference.scoring import ToScore
 from catto_jax.options import GenerateOptions, ScoreOptions, flagfile
 from catto_jax.options.base import nearest
@@ -28,6 +29,7 @@ _OF_BOTH = {"columns", "choices", "question_template", "plain", "answer_cue", "s
 _OF_SCORE = {"answer_by", "as_chat", "length_norm", "max_length", "cape", "keep"}
 _OF_GENERATE = {"grade", "answer_pattern", "max_new_tokens", "one_line", "stop", "num_samples"}
 _OF_GENERATE |= {"temperature", "top_k", "top_p", "seed", "num_beams", "contrastive", "batch_size"}
+_OF_GENERATE |= {"judge_model", "judge_base_url", "judge_temperature"}
 _NOT_DECIDING = {"seed", "batch_size"}  # A user may take them for flags of scoring too.
 _SETTINGS = {"data", *_OF_BOTH, *_OF_SCORE, *_OF_GENERATE}
 
@@ -65,8 +67,9 @@ class EvaluationSet:
     def fingerprint(self) -> str:
         """Changes with the rows and the settings, but not with where the files are."""
         settings = {k: v for k, v in self.keywords.items() if k != "shot_data"}
-        kept = self.content.kept if isinstance(self.content, ToScore) else ()
-        return files.digest(self.content.records, kept, settings)
+        content = self.content
+        more = content.kept if isinstance(content, ToScore) else content.grader.identity
+        return files.digest(content.records, more, settings)
 
     def as_flag_file(self) -> str:
         return flagfile.render_flags({"data": str(self.data), **self.keywords})
@@ -89,6 +92,7 @@ def read_set(name: str, definition: Definition, defaults: Mapping[str, Any] = {}
         given = _own_settings(definition)
         data = absolute(as_source(given.pop("data"), f"eval_data[{name!r}]"))
         shots = absolute(second_source(given, "shot_data"))
+        grading = GradingObjects.take(given)
         is_ready_made = bool(Address.of(str(data)).ready_made)
         inherited = {} if is_ready_made or is_given_as_settings(definition) else defaults
         generates = _generates(data, given, inherited)
@@ -101,13 +105,15 @@ def read_set(name: str, definition: Definition, defaults: Mapping[str, Any] = {}
 
         content: ToScore | ToAnswer
         if isinstance(options, GenerateOptions):
-            content = ToAnswer.read(data, shots, options)
+            content = ToAnswer.read(data, shots, options, grading)
             _check_open_questions(content, is_ready_made or bool(given.keys() & _OF_GENERATE))
         else:
             content = ToScore.read(data, shots, options)
             for question in content.questions:
                 answer_of(question)
     settings = {key: getattr(options, key) for key in keywords if key != "data"}
+    if settings.get("grade", "").endswith(".py"):
+        settings["grade"] = str(files.local_path(settings["grade"]).absolute())
     return EvaluationSet(name, data, settings | ({"shot_data": shots} if shots else {}), content)
 
 
@@ -188,6 +194,8 @@ def _read_flag_file(address: Address) -> dict[str, Any]:
             source = beside
         more = address.slices if name == "data" else ()
         given[name] = str(source._replace(slices=source.slices + more))
+    if (grader := given.get("grade", "")).endswith(".py") and not os.path.exists(grader):
+        given["grade"] = os.path.join(os.path.dirname(address.place), grader)
     return given
 
 
@@ -219,7 +227,7 @@ def _generates(data: Source, given: Mapping[str, Any], inherited: Mapping[str, A
 
 def _check_open_questions(content: ToAnswer, asked_for: bool) -> None:
     questions = content.records
-    require_answers(questions, "evaluation")
+    require_answers([q for q in questions if not content.grader.can_grade(q)], "evaluation")
     if asked_for:
         return
     # Else a file whose options went unread would get a figure that means nothing.

@@ -8,6 +8,7 @@ from catto_jax.api.stamping import Stamp, given_calibrator
 from catto_jax.data.readers.python_rows import Data, as_source, second_source
 from catto_jax.inference.answering import ToAnswer, count_faults
 from catto_jax.inference.journal import Journal
+from catto_jax.inference.judge import GradingObjects
 from catto_jax.inference.loading import LanguageModel
 from catto_jax.inference.rescoring import Rescorer
 from catto_jax.options import GenerateOptions
@@ -28,13 +29,15 @@ def generate(model: AnyModel, data: Data, **keywords: Any) -> Lines:
         data: Questions: a list of dicts, a `datasets.Dataset`, or a path or name.
         **keywords: The other flags of `catto generate`. With `output` the lines are also written
             there, and the same call resumes. `calibrator` may be what `calibrate` returned.
+            `grade` may be a function of a question and a reply that returns True, False or None,
+            and `judge_model` a loaded model.
 
     Returns:
         A dict for each row, in order, which `evaluate` takes.
     """
     source, shots = as_source(data, "data"), second_source(keywords, "shot_data")
     amateur = second_model(keywords, "amateur_model")
-    calibrator = given_calibrator(keywords)
+    calibrator, grading = given_calibrator(keywords), GradingObjects.take(keywords)
     named = {"model": name_of(model), "data": str(source)}
     options = from_keywords(
         GenerateOptions, with_ready_made_flags(GenerateOptions, named | keywords)
@@ -43,7 +46,7 @@ def generate(model: AnyModel, data: Data, **keywords: Any) -> Lines:
     inputs = source, shots, options.calibrator
     with hosts.sharing_errors():
         output = files.output_file(options.output, *inputs) if options.output else None
-        _, questions, grader, decodings = content = ToAnswer.read(source, shots, options)
+        _, questions, grader, decodings = content = ToAnswer.read(source, shots, options, grading)
         writer = local_or_hosted(model, options, keywords)
         ready_together(writer, questions)
     journal, rescorer, weaker = Journal.beside(output), None, None
@@ -53,10 +56,12 @@ def generate(model: AnyModel, data: Data, **keywords: Any) -> Lines:
     stamp = Stamp(writer, content, calibrator)
     responses = content.responses(writer, journal, weaker)
     responses = rescorer.responses(questions, responses) if rescorer else responses
-    lines = stamp(content.lines(responses))
+    lines = stamp(content.lines(responses, journal))
     if output:
         hosts.on_leader(lambda: files.write_jsonl(output, lines))
-    if not (options.base_url and any(each.skipped for each in responses)):
+    was_refused = options.base_url and any(each.skipped for each in responses)
+    replies = (x for line in lines for x in (*line.get("samples", [line]), line.get("greedy", {})))
+    if not was_refused and not any("ungraded" in each for each in replies):
         journal.remove()
     result: dict[str, Any] = {
         "output": output and str(output),
@@ -64,7 +69,8 @@ def generate(model: AnyModel, data: Data, **keywords: Any) -> Lines:
         **count_faults(questions, lines),
     }
     if graded := [line for line in lines if "correct" in line]:
-        result["grade"] = ",".join(sorted({grader.rule(question) for question in questions}))
+        used = (grader.origin(question) for question in questions)
+        result["grade"] = ",".join(sorted({each.get("grader", each["grade"]) for each in used}))
         result |= figures(summarize(outcomes_of_answers(graded)))
         if "greedy" in decodings:
             result["accuracy_of"] = accuracy_of_picks(graded)

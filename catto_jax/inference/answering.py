@@ -8,16 +8,19 @@ from typing import Any, NamedTuple
 from catto_jax.data.readers.open_questions import as_asked, read_open_questions
 from catto_jax.data.readers.storage import Source
 from catto_jax.data.records import OpenQuestion, Sample
+from catto_jax.grading.grader import Graded, Grader
 from catto_jax.inference.decoding import Decoding
 from catto_jax.inference.journal import NO_JOURNAL, Journal
+from catto_jax.inference.judge import GradingObjects, grader_for
 from catto_jax.inference.loading import HostedModel, LanguageModel
 from catto_jax.inference.responses import Responses, respond, sampling
 from catto_jax.options import GenerateOptions
 from catto_jax.predictions import origins
-from catto_jax.predictions.grading import Graded, Grader
+from catto_jax.predictions.samples import sureness
 from catto_jax.runtime.errors import UserError
 
 Line = dict[str, Any]
+Found = Sequence[tuple[OpenQuestion, Responses]]
 
 _log = logging.getLogger(__name__)
 
@@ -31,10 +34,16 @@ class ToAnswer(NamedTuple):
     decodings: dict[str, Decoding]
 
     @classmethod
-    def read(cls, source: Source, shots: Source, options: GenerateOptions) -> "ToAnswer":
+    def read(
+        cls,
+        source: Source,
+        shots: Source,
+        options: GenerateOptions,
+        given: GradingObjects | None = None,
+    ) -> "ToAnswer":
         questions = as_asked(read_open_questions(source, options), options, shots)
-        grader, decodings = Grader(questions, options), {"samples": _decoding(options)}
-        if decodings["samples"].samples > 1 and any(question.answers for question in questions):
+        grader, decodings = grader_for(questions, options, given), {"samples": _decoding(options)}
+        if decodings["samples"].samples > 1 and any(map(grader.can_grade, questions)):
             decodings["greedy"] = Decoding(options.max_new_tokens)
         return cls(options, questions, grader, decodings)
 
@@ -62,11 +71,10 @@ class ToAnswer(NamedTuple):
         both = zip(
             self.records, origins.of_questions(model, self.options, self.records), strict=True
         )
-        return [origin | {"grade": self.grader.rule(question)} for question, origin in both]
+        return [origin | self.grader.origin(question) for question, origin in both]
 
-    def lines(self, responses: Sequence[Responses]) -> list[Line]:
-        both = zip(self.records, responses, strict=True)
-        return [answer_line(*each, self.grader) for each in both]
+    def lines(self, responses: Sequence[Responses], journal: Journal = NO_JOURNAL) -> list[Line]:
+        return answer_lines([*zip(self.records, responses, strict=True)], self.grader, journal)
 
 
 def _before(responses: Responses, stop: str) -> Responses:
@@ -74,7 +82,17 @@ def _before(responses: Responses, stop: str) -> Responses:
     return dataclasses.replace(responses, samples=samples)
 
 
-def answer_line(question: OpenQuestion, responses: Responses, grader: Grader) -> Line:
+def answer_lines(found: Found, grader: Grader, journal: Journal) -> list[Line]:
+    """The `journal` keeps a judge's replies."""
+    grader.prepare(every_sample(found), journal)
+    return [_line(*each, grader) for each in found]
+
+
+def every_sample(found: Found) -> list[tuple[OpenQuestion, Sample]]:
+    return [(q, each) for q, own in found for group in own.samples.values() for each in group]
+
+
+def _line(question: OpenQuestion, responses: Responses, grader: Grader) -> Line:
     if responses.skipped:
         return {"id": question.id, "text": None, "confidence": None, "skipped": responses.skipped}
     found = {
@@ -82,19 +100,20 @@ def answer_line(question: OpenQuestion, responses: Responses, grader: Grader) ->
         for name, samples in responses.samples.items()
     }
     samples = found["samples"]
-    # Confidence@k. A sample in which no answer was found is picked only if all are like it.
-    best = max(samples, key=lambda sample: (sample["answer"] is not None, sample["confidence"]))
+    best = max(samples, key=sureness)  # Confidence@k.
     line = {"id": question.id, **best, **({"samples": samples} if len(samples) > 1 else {})}
     return line | ({"greedy": found["greedy"][0]} if "greedy" in found else {})
 
 
 def count_faults(questions: Sequence[OpenQuestion], lines: Sequence[Line]) -> dict[str, int]:
     """Also logs each count, with its first case."""
-    places: dict[str, list[str]] = {"skipped": [], "unread": [], "cut": []}
+    places: dict[str, list[str]] = {"skipped": [], "unread": [], "cut": [], "ungraded": []}
     for question, line in zip(questions, lines, strict=True):
         if "skipped" in line:
             places["skipped"].append(f"{question.where}: {line['skipped']}")
             continue
+        if "ungraded" in line:
+            places["ungraded"].append(f"{question.where}: {line['ungraded']}")
         for sample in line.get("samples", [line]):
             for name, applies in (("unread", sample["answer"] is None), ("cut", "cut" in sample)):
                 places[name] += [f"{question.where}: {sample['text'][:80]!r}"] * applies
@@ -102,9 +121,13 @@ def count_faults(questions: Sequence[OpenQuestion], lines: Sequence[Line]) -> di
         "skipped": "row(s) were skipped",
         "unread": "response(s) hold no answer, and count as wrong",
         "cut": "response(s) were cut at --max_new_tokens",
+        "ungraded": "row(s) could not be graded, and are in no figure",
     }
     for name in filter(places.get, places):
         _log.warning("%d %s (first: %s).", len(places[name]), what[name], places[name][0])
+    if unsure := [(q, x) for q, x in zip(questions, lines, strict=True) if "no_confidence" in x]:
+        first = f"{unsure[0][0].where}: {unsure[0][1]['no_confidence']}"
+        _log.warning("%d row(s) have no confidence (first: %s).", len(unsure), first)
     return {name: len(at) for name, at in places.items()}
 
 
@@ -129,6 +152,4 @@ def _decoding(options: GenerateOptions) -> Decoding:
 
 
 def answer_entry(sample: Sample, graded: Graded) -> Line:
-    entry = {"text": sample.text, "answer": graded.answer, "confidence": graded.confidence}
-    entry |= {} if graded.correct is None else {"correct": graded.correct}
-    return entry | ({"cut": True} if sample.cut else {})
+    return {"text": sample.text} | graded.fields() | ({"cut": True} if sample.cut else {})

@@ -6,18 +6,19 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from catto_jax.data.readers import background
 from catto_jax.data.readers.pairs import text_or_messages
 from catto_jax.data.readers.rows import Row, parse_columns, read_rows
 from catto_jax.data.readers.slices import sliced
 from catto_jax.data.readers.sources import check_ids, with_ids
 from catto_jax.data.readers.storage import Source
 from catto_jax.data.records import OpenQuestion, Request
-from catto_jax.predictions.phrases import Span
 from catto_jax.predictions.thoughts import blank_thoughts
 
 _TEXT, _CLAIMS = ("text", "bio"), ("claims", "facts")
 _SPANS, _VERDICTS = ("spans", "segs"), ("correct", "facts_correctness")
 _FIELDS = {"id", "prompt", "question", "evidence", *_TEXT, *_CLAIMS, *_SPANS, *_VERDICTS}
+_FIELDS |= {*background.FIELDS}
 _NUMBERING = re.compile(r"^\s*(?:\d+[.)]|[-*•])\s+")
 _SUBJECT = re.compile(r"\A(?:[A-Z][\w.'’-]*\s+)+")
 _WORD = re.compile(r"\w+")
@@ -32,6 +33,7 @@ class Claim:
     text: str
     quote: str = ""  # The answer's own words for it, as far as they are known.
     correct: bool | None = None
+    ungraded: str = ""  # Why the judge gave no verdict.
 
 
 @dataclasses.dataclass
@@ -53,7 +55,7 @@ def without_numbering(claim: str) -> str:
     return _NUMBERING.sub("", claim).strip()
 
 
-def find_span(text: str, claim: Claim) -> Span | None:
+def find_span(text: str, claim: Claim) -> tuple[int, int] | None:
     """Where the text makes the claim: its quote word for word, or else part of one sentence.
 
     That sentence must hold at least half of the quote's or the claim's words, fillers aside, and
@@ -97,7 +99,9 @@ def _read(row: Row, row_id: str | int) -> LongAnswer:
     )
     if not isinstance(text, str | None) or not (text or prompt):
         raise row.missing("text")
-    question = OpenQuestion(row_id, row.where, prompt or "")
+    question = OpenQuestion(
+        row_id, row.where, background.with_background(row, prompt) if prompt else ""
+    )
     claims = _claims(row) if row.first(*_CLAIMS) not in (None, "") else None
     if claims and not text:
         raise row.missing("text")

@@ -12,6 +12,12 @@ from catto_jax.predictions.arrays import Predictions
 Line = Mapping[str, Any]
 
 
+def sureness(sample: Line) -> tuple[bool, float]:
+    """Confidence@k picks the greatest: one with no answer or no confidence only if it must."""
+    confidence = sample["confidence"]
+    return sample["answer"] is not None, -1.0 if confidence is None else confidence
+
+
 def majority(samples: Sequence[Line]) -> Line:
     """The first sample with the commonest answer; of tied answers, the first that was given."""
     votes = collections.Counter(sample["answer"] for sample in samples)
@@ -19,7 +25,8 @@ def majority(samples: Sequence[Line]) -> Line:
 
 
 def accuracy_of_picks(lines: Sequence[Line]) -> dict[str, float]:
-    """Of each way to pick an answer. All lines are graded, and have samples and a greedy reply."""
+    """Of each way to pick an answer. Every way is measured on the lines that are wholly graded."""
+    lines = [line for line in lines if "greedy" in line and _is_graded(line)]
     right = [[sample["correct"] for sample in line["samples"]] for line in lines]
     each: dict[str, Any] = {
         "one_sample": [sum(own) / len(own) for own in right],
@@ -28,7 +35,7 @@ def accuracy_of_picks(lines: Sequence[Line]) -> dict[str, float]:
         "confidence_at_k": [line["correct"] for line in lines],
         "best_of_k": list(map(any, right)),
     }
-    return {name: float(np.mean(values)) for name, values in each.items()}
+    return {name: float(np.mean(values)) for name, values in each.items() if values}
 
 
 def generated_lines(predictions: Predictions) -> list[Line]:
@@ -63,9 +70,16 @@ def _generated(row: Row) -> Line | None:
     samples, greedy = (parse_cell(row.fields.get(name)) for name in ("samples", "greedy"))
     if isinstance(samples, list) and samples and all(map(_is_sample, samples)):
         line["samples"] = samples
-        graded = all(_is_sample(x) and x.get("correct") in (0, 1) for x in (*samples, greedy))
-        line |= {"greedy": greedy} if graded else {}
+        replies = [*samples, greedy]
+        if _is_sample(greedy) and all(
+            x.get("correct") in (0, 1) or x.get("ungraded") for x in replies
+        ):
+            line["greedy"] = greedy
     return line
+
+
+def _is_graded(line: Line) -> bool:
+    return all(each.get("correct") in (0, 1) for each in (line, line["greedy"], *line["samples"]))
 
 
 def _is_sample(value: Any) -> bool:

@@ -11,7 +11,8 @@ import numpy as np
 from jaxtyping import Float
 
 from catto_jax import decisions
-from catto_jax.predictions.phrases import find_phrase, matches, normalize
+from catto_jax.grading.statements import stated_span
+from catto_jax.grading.words import declines, matches, normalize
 from catto_jax.predictions.thoughts import without_thoughts
 from catto_jax.tasks.maps import Read, one_of
 
@@ -20,10 +21,6 @@ NAMED_COSTS = {
     "l1": decisions.l1_costs,
     "l2": decisions.l2_costs,
 }
-
-_ABSTAINS = re.compile(
-    r"\b(?:(?:dont|do not) know|not sure|no idea|can(?:no)?t answer)\b|^unknown$"
-)
 
 
 class Votes(NamedTuple):
@@ -89,6 +86,8 @@ class Classification(Task):
     def vote(
         self, answers: Sequence[str], samples: Sequence[str], single: Mapping[str, str]
     ) -> Votes:
+        if not answers:
+            raise ValueError("its list of answers is empty, and one class must be right")
         if (label := self._class_of(answers[0], self.label)) is None:
             raise ValueError(f"the answer {answers[0][:40]!r} is none of the task's classes")
         counts, costs = collections.Counter(map(self._class_of, samples)), self.costs()[label]
@@ -124,12 +123,12 @@ class AnswerOrAbstain(Task):
         self, answers: Sequence[str], samples: Sequence[str], single: Mapping[str, str]
     ) -> Votes:
         given = list(filter(None, map(_phrase, samples)))
-        votes = collections.Counter(text for text in given if not _ABSTAINS.search(text))
+        votes = collections.Counter(text for text in given if not declines(text))
         ((candidate, count),) = votes.most_common(1) or [("", 0)]
         costs, losses = self.costs(), {}
         for name, text in single.items():
             right = matches(phrase := _phrase(text), answers, exact=False)
-            losses[name] = costs[int(right), int(not _ABSTAINS.search(phrase))]
+            losses[name] = costs[int(right), int(not declines(phrase))]
         label = int(matches(candidate, answers, exact=False))
         return Votes([[len(given) - count, count]], [label], losses)
 
@@ -163,7 +162,7 @@ class Sets(Task):
 
 def _phrase(response: str) -> str:
     response = without_thoughts(response)
-    return normalize(response[slice(*find_phrase(response))].strip().partition("\n")[0])
+    return normalize(response[slice(*stated_span(response))].strip().partition("\n")[0])
 
 
 def _items(response: str) -> set[str]:

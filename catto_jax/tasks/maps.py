@@ -4,9 +4,9 @@ import re
 from collections.abc import Callable, Sequence
 
 from catto_jax.data.records import LETTERS
-from catto_jax.predictions.letters import find_letter
-from catto_jax.predictions.numerals import MINUS
-from catto_jax.predictions.phrases import normalize
+from catto_jax.grading.letters import find_option
+from catto_jax.grading.statements import MINUS
+from catto_jax.grading.words import normalize
 from catto_jax.predictions.thoughts import without_thoughts
 
 Read = Callable[[str], int | None]
@@ -20,7 +20,7 @@ def letter_of(options: int) -> Read:
     """A is class 0, B is class 1, and so on."""
 
     def read(text: str) -> int | None:
-        found = find_letter(without_thoughts(text), options)
+        found = find_option(without_thoughts(text), options)
         return LETTERS.index(found[0]) if found else None
 
     return read

@@ -58,7 +58,8 @@ class EvalSet:
         if isinstance(content, ToAnswer):
             options = content.options
             grading = options.grade, options.answer_pattern, options.stop, options.one_line
-            return files.digest(tokens, content.records, content.decodings, grading, options.seed)
+            asked = tokens, content.records, content.decodings, options.seed
+            return files.digest(*asked, grading, content.grader.identity)
         if not content.holds_pairs and any(map(_has_nested_options, self.examples)):
             tokens = files.digest(tokens, "an option without the longer ones that it begins")
         if content.holds_pairs or (content.options.length_norm == "none" and not any(content.kept)):

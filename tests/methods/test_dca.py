@@ -12,12 +12,12 @@ from catto_jax import metrics
 from catto_jax.data.packing import Example
 from catto_jax.data.records import OpenQuestion, Sample
 from catto_jax.data.tokens import Exchange
+from catto_jax.grading.grader import Grader
 from catto_jax.inference.forward import token_stats
 from catto_jax.inference.responses import Responses
 from catto_jax.methods.dca import asking
 from catto_jax.methods.dca.soft_targets import SoftTargets, nearest_level, with_level
 from catto_jax.options import AnswerOptions
-from catto_jax.predictions.grading import Grader
 from catto_jax.predictions.stated import find_stated
 
 import tiny

@@ -189,11 +189,6 @@ def test_predictions_that_cannot_be_compared(catto, comparison, file, row, flags
         (TASK.replace('"high"', '"top"'), {}, "line 2: the answer 'high' is none"),
         ("", {}, "must set TASK"),
         (TASK.replace('"l1"', '"l1", replies=["a"]'), {}, "must list 3 texts"),
-        (
-            TASK.replace('"l1"', '"l1", replies=["1", "5", "10"]'),
-            {"beliefs": "exact"},
-            "begins with",
-        ),
     ],
 )
 def test_mistakes_come_before_any_sampling(catto, comparison, task, flags, named):

@@ -6,6 +6,7 @@ import scipy.special
 import catto_jax
 from catto_jax.data.packing import Example
 from catto_jax.data.records import OpenQuestion, Sample
+from catto_jax.grading.grader import Grader
 from catto_jax.inference.forward import token_states, token_stats
 from catto_jax.inference.rescoring import Rescorer
 from catto_jax.inference.responses import Responses
@@ -14,7 +15,6 @@ from catto_jax.methods.litcab.graded_states import Answered, States
 from catto_jax.methods.litcab.levels import with_temperature
 from catto_jax.models import litcab
 from catto_jax.options import AnswerOptions, LitcabOptions
-from catto_jax.predictions.grading import Grader
 
 import naive
 import tiny
@@ -107,8 +107,9 @@ def test_from_samples_to_a_layer_that_generate_and_score_use(catto, flags, tmp_p
     assert catto("litcab", **flags, baselines="none")["after"] == result["after"]
 
 
-def test_questions_with_no_wrong_sample(catto, flags, monkeypatch):
-    monkeypatch.setattr("catto_jax.predictions.grading._is_phrase", lambda *_, **__: True)
+def test_questions_with_no_wrong_sample(catto, flags, tmp_path):
+    flags["grade"] = tmp_path / "lenient.py"
+    flags["grade"].write_text("def grade(question, reply):\n    return True\n")
     assert "none of the 16 questions has a wrong sample" in catto.refusal("litcab", **flags)
 
 
@@ -193,5 +194,17 @@ def test_the_saved_layer_and_map_give_the_same_confidences(catto, flags, tmp_pat
     after = confidences(flags["output_dir"] / "after.jsonl")
     assert confidences(using["output"]) == pytest.approx(after, abs=1e-4)
     assert "fitted on" not in catto.log
-    monkeypatch.setattr("catto_jax.predictions.grading._is_phrase", lambda *_, **__: False)
+    monkeypatch.setattr("catto_jax.grading.words.matches", lambda *_, **__: False)
     assert "none of the 16 questions has a right greedy" in catto.refusal("litcab", **flags)
+
+
+def test_an_ungraded_answer_is_counted_and_nothing_is_fitted_to_it(catto, flags, tmp_path):
+    grader = tmp_path / "grader.py"
+    grader.write_text(
+        "def grade(question, reply):\n    return [True, False, None][question.id % 3]\n"
+    )
+    result = catto("litcab", **flags | {"baselines": "platt"}, grade=grader)
+    for summary in (result["before"], result["after"], result["baselines"]["platt"]):
+        # Of the ids 20 to 29, three are right, three wrong and four ungraded.
+        assert (summary["n"], summary["accuracy"], summary["ungraded"]) == (6, 0.5, 4)
+    assert catto("evaluate", predictions=flags["output_dir"] / "after.jsonl")["ungraded"] == 4

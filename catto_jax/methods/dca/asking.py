@@ -7,6 +7,7 @@ import numpy as np
 
 from catto_jax.api.lines import Line
 from catto_jax.data.records import LETTERS, OpenQuestion, Question, Request, Sample
+from catto_jax.grading.grader import Grader
 from catto_jax.inference.decoding import Decoding
 from catto_jax.inference.journal import Journal
 from catto_jax.inference.loading import LanguageModel
@@ -14,7 +15,6 @@ from catto_jax.inference.local_scoring import Scorer
 from catto_jax.inference.responses import respond
 from catto_jax.options import AnswerOptions
 from catto_jax.predictions.arrays import log_softmax
-from catto_jax.predictions.grading import Grader
 from catto_jax.predictions.stated import find_stated
 from catto_jax.runtime.errors import UserError
 
@@ -47,7 +47,7 @@ def ask(
         for sample in responses.samples.get("", ()):
             line, span = _parse(question, sample, grader)
             lines.append(line)
-            spans += [(question, line, span)] if span and over_options else []
+            spans += [(question, line, span)] if span and over_options and question.options else []
     if spans:
         _share_over_options(spans, Scorer(model, journal))
     return lines
@@ -61,10 +61,9 @@ def _parse(
     start, end = stated.statement if stated else (0, 0)
     answering = sample.text[:start] + " " * (end - start) + sample.text[end:]
     graded = grader.grade(question, dataclasses.replace(sample, text=answering))
-    line: Line = {"id": question.id, "text": sample.text, "answer": graded.answer}
-    verbalized = stated.value if stated and graded.answer else None
-    line |= {"confidence": graded.confidence, "verbalized": verbalized}
-    return line | ({} if graded.correct is None else {"correct": graded.correct}), graded.span
+    verbalized = stated.value if stated and graded.answer and not graded.no_confidence else None
+    line = {"id": question.id, "text": sample.text, **graded.fields(), "verbalized": verbalized}
+    return line, graded.span
 
 
 def _share_over_options(

@@ -10,6 +10,7 @@ import numpy as np
 from catto_jax import calibrators
 from catto_jax.api.lines import Line
 from catto_jax.data.records import OpenQuestion, Prompt, Request
+from catto_jax.grading.grader import Grader
 from catto_jax.inference.decoding import Decoding
 from catto_jax.inference.journal import Journal
 from catto_jax.inference.loading import LanguageModel
@@ -17,7 +18,6 @@ from catto_jax.inference.responses import respond
 from catto_jax.methods.dca.soft_targets import nearest_level, with_level
 from catto_jax.methods.stages import TextPair
 from catto_jax.options import AnswerOptions
-from catto_jax.predictions.grading import Grader
 from catto_jax.predictions.stated import find_stated
 from catto_jax.runtime.errors import UserError
 

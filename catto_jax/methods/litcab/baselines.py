@@ -14,7 +14,9 @@ from jaxtyping import Array, Float
 from catto_jax import calibrators
 from catto_jax.calibrators.solvers import minimize
 from catto_jax.data.records import OpenQuestion, Question, Request
-from catto_jax.inference.answering import answer_line
+from catto_jax.grading.grader import Grader
+from catto_jax.grading.statements import own_part
+from catto_jax.inference.answering import answer_lines
 from catto_jax.inference.decoding import Decoding
 from catto_jax.inference.journal import Journal
 from catto_jax.inference.loading import LanguageModel, open_model
@@ -26,7 +28,6 @@ from catto_jax.methods.litcab.levels import mapped, platt_map, with_temperature
 from catto_jax.methods.stages import SFT_ALONE, TextPair, train_stage
 from catto_jax.models.litcab import Layer
 from catto_jax.options import BASELINES, LitcabOptions
-from catto_jax.predictions.grading import Grader, own_part
 from catto_jax.predictions.stated import find_stated
 from catto_jax.runtime import files
 from catto_jax.runtime.errors import CannotSave, Changed, Preempted, UserError
@@ -103,9 +104,10 @@ def run(context: Context) -> tuple[dict[str, Lines], list[str]]:
 
 
 def with_confidence(answered: Answered, confidences: Sequence[float] | np.ndarray) -> Lines:
-    """A row whose confidence is NaN is marked as skipped."""
-    unread = {"confidence": None, "skipped": "no confidence could be read"}
-    return [
+    """A line for every question. Those that were not rated, or are NaN, have no confidence."""
+    unread = {"confidence": None, "no_confidence": "no confidence could be read"}
+    ungraded = {"confidence": None, "no_confidence": "an ungraded answer is not rated"}
+    return [ungraded | line | {"confidence": None} for _, line in answered.unrated] + [
         line | (unread if np.isnan(value) else {"confidence": float(value)})
         for line, value in zip(answered.lines, confidences, strict=True)
     ]
@@ -167,7 +169,7 @@ def _self_consistency(context: Context) -> dict[str, Lines]:
     shares = [
         np.mean(
             [
-                context.grader.grade(q, s).answer == (line["answer"] or "")
+                context.grader.by_rule(q, s).answer == (line["answer"] or "")
                 for s in r.samples["samples"]
             ]
         )
@@ -234,9 +236,10 @@ def _label_smoothing(context: Context) -> dict[str, Lines]:
     except Changed:  # The command's other stages are made anew for other flags, and so is this.
         name = files.digest(model.fingerprint, model.spec.dtype, pairs, flags)[:8]
         run = train_stage(model, pairs, context.folder, f"label_smoothing_{name}", {}, **flags)
-    questions, greedy = context.test.questions, Decoding(options.max_new_tokens)
+    questions = [*context.test.questions, *(question for question, _ in context.test.unrated)]
+    greedy = Decoding(options.max_new_tokens)
     found = zip(questions, context.ask(questions, run.model, samples=greedy), strict=True)
-    return {"label_smoothing": [answer_line(*each, context.grader) for each in found]}
+    return {"label_smoothing": answer_lines([*found], context.grader, context.journal)}
 
 
 def _about_answers(answered: Answered, request: str) -> list[OpenQuestion]:

@@ -12,6 +12,7 @@ from catto_jax.inference.journal import Journal
 from catto_jax.inference.loading import LanguageModel
 from catto_jax.inference.rescoring import Rescorer
 from catto_jax.inference.responses import respond
+from catto_jax.methods.litcab import judge
 from catto_jax.options import ClaimsOptions, flagfile
 from catto_jax.predictions.arrays import outcomes_of_answers
 from catto_jax.predictions.claims import LongAnswer, find_span, read_long_answers
@@ -44,8 +45,6 @@ def claims(options: ClaimsOptions) -> dict[str, Any]:
         _write_answers(model, unwritten, options.max_new_tokens, journal)
         written = [answer for answer in answers if answer.text]
         if options.base_url:
-            from catto_jax.methods.litcab import judge  # The client is slow to import.
-
             judge.extract([answer for answer in unsplit if answer.text], options, journal)
             judge.judge(written, options, journal)
         texts = [str(answer.text).strip() for answer in written]
@@ -61,6 +60,8 @@ def claims(options: ClaimsOptions) -> dict[str, Any]:
             "without_span": sum("skipped" in line for line in lines),
             "not_judged": sum("correct" not in line for line in lines),
         }
+        if reasons := [line["ungraded"] for line in lines if "ungraded" in line]:
+            _log.warning("%d claim(s) could not be judged (first: %s).", len(reasons), reasons[0])
         summaries = {}
         if judged := [line for line in lines if "correct" in line and "skipped" not in line]:
             outcomes = outcomes_of_answers(judged)
@@ -98,6 +99,7 @@ def _lines(answer: LongAnswer, sample: Sample | None) -> Iterator[Line]:
     for number, claim in enumerate(answer.claims or ()):
         line: Line = {"id": f"{answer.question.id}/{number}", "claim": claim.text}
         line |= {} if claim.correct is None else {"correct": claim.correct}
+        line |= {"ungraded": claim.ungraded} if claim.ungraded else {}
         if sample and (span := find_span(sample.text, claim)):
             confidence = sample.confidence(sample.spelling(*span))
             text, gap = sample.text[slice(*span)], len(sample.text) - len(sample.text.lstrip())

@@ -13,15 +13,16 @@ from jaxtyping import Float
 from catto_jax import metrics
 from catto_jax.data.packing import Example, Tokens, fingerprint
 from catto_jax.data.records import OpenQuestion, Sample
-from catto_jax.inference.answering import answer_entry
+from catto_jax.grading.grader import Grader
+from catto_jax.inference.answering import Found, answer_entry, every_sample
 from catto_jax.inference.forward import token_states
+from catto_jax.inference.journal import Journal
 from catto_jax.inference.rescoring import Rescorer
 from catto_jax.inference.responses import Responses
 from catto_jax.methods.litcab.fitting import MOST_WRONG, Answer, Group
-from catto_jax.predictions.grading import Grader
 from catto_jax.runtime import caches, files
+from catto_jax.runtime.errors import UserError
 
-Found = Sequence[tuple[OpenQuestion, Responses]]
 TokenStates = Float[np.ndarray, "tokens embed"]
 
 
@@ -33,6 +34,12 @@ class Answered:
     lines: list[dict[str, Any]]  # As `generate` writes them.
     answers: list[Answer]
     question_states: Float[np.ndarray, "n embed"]  # Of each prompt's last token.
+    # Those whose answer is empty or ungraded, with their lines. Nothing is fitted to them.
+    unrated: Sequence[tuple[OpenQuestion, dict[str, Any]]] = ()
+
+    @property
+    def every_line(self) -> list[dict[str, Any]]:
+        return [*self.lines, *(line for _, line in self.unrated)]
 
     @property
     def correct(self) -> np.ndarray:
@@ -70,7 +77,12 @@ class States:
     def __init__(self, rescorer: Rescorer, grader: Grader, folder: Path) -> None:
         self._rescorer, self._grader, self._folder = rescorer, grader, folder
 
+    def prepare(self, found: Found) -> None:
+        """Has a judge grade all their samples at once."""
+        self._grader.prepare(every_sample(found), Journal(self._folder.with_name("judge.journal")))
+
     def greedy(self, found: Found) -> Answered:
+        self.prepare(found)
         return self._answered(found, self._of(self._greedy_examples(found)))
 
     def for_fitting(self, found: Found, greedy_right_only: bool) -> Fitting:
@@ -100,23 +112,36 @@ class States:
         return self._rescorer.examples(questions, samples)
 
     def _answered(self, found: Found, states: Iterable[list[TokenStates]]) -> Answered:
-        lines, answers, firsts = [], [], []
+        questions, lines, answers, firsts, unrated = [], [], [], [], []
         for (question, responses), (own,) in zip(found, states, strict=True):
             (sample,) = responses.samples["greedy"]
             graded = self._grader.grade(question, sample)
-            lines.append({"id": question.id, **answer_entry(sample, graded)})
+            line = {"id": question.id, **answer_entry(sample, graded)}
+            if graded.no_confidence or graded.ungraded:
+                unrated.append((question, line))
+                continue
+            questions.append(question)
+            lines.append(line)
             answers.append(self._answer(question, sample, own))
             firsts.append(own[0])
-        return Answered([question for question, _ in found], lines, answers, np.stack(firsts))
+        if not lines:
+            question, line = unrated[0]
+            raise UserError(
+                f"None of {len(found)} greedy answer(s) has both a confidence and a verdict "
+                f"({question.where}: {line.get('ungraded') or line['no_confidence']}). Check the "
+                "prompt and --grade."
+            )
+        return Answered(questions, lines, answers, np.stack(firsts), unrated)
 
     def _pick(self, question: OpenQuestion, responses: Responses) -> _Pick:
         samples = {s.text: s for s in (*responses.samples["greedy"], *responses.samples["samples"])}
-        right = [s for s in samples.values() if self._grader.grade(question, s).correct]
-        wrong = [s for s in samples.values() if s not in right]
+        graded = [(each, self._grader.grade(question, each)) for each in samples.values()]
+        right = [s for s, g in graded if g.correct and not g.no_confidence]
+        wrong = [s for s, g in graded if g.correct is False and not g.no_confidence]
         return _Pick(question, right[:1], wrong[:MOST_WRONG])
 
     def _answer(self, question: OpenQuestion, sample: Sample, states: np.ndarray) -> Answer:
-        own = self._grader.grade(question, sample).tokens
+        own = self._grader.by_rule(question, sample).tokens
         return Answer(states[own], np.array(sample.tokens, np.int32)[own])
 
     def _of(self, examples: Sequence[Example]) -> Iterator[list[TokenStates]]:

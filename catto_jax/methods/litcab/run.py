@@ -12,8 +12,10 @@ import numpy as np
 from catto_jax.calibrators import Calibrator
 from catto_jax.data.readers.open_questions import as_asked, require_answers, train_and_held_out
 from catto_jax.data.records import OpenQuestion
+from catto_jax.grading.grader import Grader
 from catto_jax.inference.decoding import Decoding
 from catto_jax.inference.journal import Journal
+from catto_jax.inference.judge import grader_for
 from catto_jax.inference.loading import LanguageModel, open_model
 from catto_jax.inference.rescoring import Rescorer
 from catto_jax.inference.responses import Responses, respond, sampling, without_skipped
@@ -27,7 +29,6 @@ from catto_jax.options import GenerateOptions, LitcabOptions, flagfile
 from catto_jax.predictions import origins
 from catto_jax.predictions.arrays import outcomes_of_answers
 from catto_jax.predictions.calibrator_files import FittedCalibrator
-from catto_jax.predictions.grading import Grader
 from catto_jax.reports import chance, page, sections
 from catto_jax.reports.summary import Summary, figures, summarize, with_auroc
 from catto_jax.runtime import files, folders
@@ -44,8 +45,8 @@ _log = logging.getLogger(__name__)
 def litcab(options: LitcabOptions) -> dict[str, Any]:
     both = train_and_held_out(options, options)
     train, held_out = (as_asked(each, options, options.shot_data) for each in both)
-    require_answers(train + held_out, "grading")
-    grader, model = Grader(train + held_out, options), open_model(options)
+    grader, model = grader_for(train + held_out, options), open_model(options)
+    require_answers([each for each in train + held_out if not grader.can_grade(each)], "grading")
     if options.wants("daca") and options.reference_model:
         baselines.base_model(options)
     with folders.claimed(options.output_dir, "litcab") as folder:
@@ -56,6 +57,7 @@ def litcab(options: LitcabOptions) -> dict[str, Any]:
             raise UserError(f"{options.train_data} has one question. Give some hundreds.")
         sampled, notes = _sample(model, fitting, options, folder, with_samples=True)
         states = States(Rescorer(model), grader, folder / "states")
+        states.prepare(sampled)
         right = np.array([states.is_right(*each) for each in sampled])
         warnings = chance.of_answers(right, np.array([len(q.options) for q, _ in sampled]))
         for warning in warnings:
@@ -85,7 +87,7 @@ def litcab(options: LitcabOptions) -> dict[str, Any]:
             about = _fitted_on(model, options, grader, fitting)
             FittedCalibrator("platt", platt, about).save(folder / "calibrator.json")
         after = mapped(platt, head.confidences(layer, test.answers))
-        methods = {"before": test.lines, "after": baselines.with_confidence(test, after)}
+        methods = {"before": test.every_line, "after": baselines.with_confidence(test, after)}
         context = baselines.Context(
             model, options, folder, grader, head, layer, training, validation, test
         )
@@ -176,7 +178,7 @@ def _fitted_on(
     tally = origins.Tally()
     found = origins.of_questions(model.identity, GenerateOptions(**flags), questions)
     for question, origin in zip(questions, found, strict=True):
-        tally.add(origin | {"grade": grader.rule(question)})
+        tally.add(origin | grader.origin(question))
     return tally.summary() | {"form": "confidence"}
 
 
@@ -189,8 +191,9 @@ def _in_order(questions: Sequence[OpenQuestion], lines: baselines.Lines) -> base
 def _summary(lines: baselines.Lines) -> Summary:
     if not (scored := [line for line in lines if "skipped" not in line]):
         return {"n": 0}
-    outcomes = outcomes_of_answers(scored)
-    return with_auroc(summarize(outcomes), outcomes)
+    outcomes = outcomes_of_answers([line for line in scored if "ungraded" not in line])
+    ungraded = sum("ungraded" in line for line in scored)
+    return with_auroc(summarize(outcomes), outcomes) | ({"ungraded": ungraded} if ungraded else {})
 
 
 def _describe(options: LitcabOptions, counts: dict[str, int], epochs: list[float]) -> str:
@@ -216,7 +219,7 @@ def _write_report(
     table = sections.table({_METHODS[name]: each for name, each in summaries.items()}, _COLUMNS)
     note = (
         "Every method but label smoothing, which trains the model, rates the same greedy answers. "
-        "Where n is lower, a stated confidence could not be read."
+        "An empty answer, or one whose stated confidence cannot be read, counts in accuracy only."
     )
     page.write_report(
         path,

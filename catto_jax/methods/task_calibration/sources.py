@@ -1,6 +1,5 @@
 """Where `compare` gets its beliefs. Each source checks its input before any folder is made."""
 
-import itertools
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
@@ -9,6 +8,7 @@ import numpy as np
 from catto_jax.api.models import local_model, local_or_hosted
 from catto_jax.data.readers.open_questions import read_open_questions, require_answers, some_of
 from catto_jax.data.records import OpenQuestion, Question
+from catto_jax.grading.statements import own_part
 from catto_jax.inference.decoding import Decoding
 from catto_jax.inference.journal import Journal
 from catto_jax.inference.loading import LanguageModel
@@ -19,7 +19,6 @@ from catto_jax.methods.task_calibration.beliefs import Gathered
 from catto_jax.methods.task_calibration.task_error import LEAST_ROWS
 from catto_jax.options import CompareOptions, QuestionOptions
 from catto_jax.predictions.arrays import NO_LABEL, log_softmax
-from catto_jax.predictions.grading import own_part
 from catto_jax.predictions.reading import read_predictions
 from catto_jax.runtime import files
 from catto_jax.runtime.doubles import in_double_precision
@@ -85,12 +84,6 @@ def exact(task: Task, options: CompareOptions) -> Source:
             "for an endpoint, give the output of `catto score` as --predictions."
         )
     replies = tuple(task.replies or task.classes)
-    for short, long in itertools.permutations(replies, 2):
-        if long.startswith(short):
-            raise UserError(
-                f"--beliefs=exact: the reply {long!r} begins with {short!r}, whose probability "
-                "would count it too. Give the task `replies` that differ, such as letters."
-            )
     questions = _questions(task, options)
 
     def gather(folder: Path) -> Gathered:
@@ -121,7 +114,9 @@ def exact(task: Task, options: CompareOptions) -> Source:
 
 @in_double_precision()
 def predicted(task: Task, options: CompareOptions) -> Source:
-    rows, costs = read_predictions(options.predictions, options.columns), task.costs()
+    given, costs = read_predictions(options.predictions, options.columns), task.costs()
+    rows = given.take(~given.ungraded).with_confidence()
+    unusable = len(given) - len(rows)
     rows.refuse(rows.labels == NO_LABEL, lambda _: "no label, which a comparison needs. Add one.")
     if not (abstains := isinstance(task, AnswerOrAbstain)):
         rows.refuse(
@@ -137,8 +132,9 @@ def predicted(task: Task, options: CompareOptions) -> Source:
     ids = [int(n) if id_ is None else id_ for n, id_ in zip(rows.numbers, rows.ids, strict=True)]
     found = beliefs.from_probabilities(ids, np.asarray(probs), labels, costs, abstains=abstains)
     notes = [f"{len(rows.skipped):,} row(s) were never scored."] if rows.skipped else []
+    notes += [f"{unusable:,} row(s) have no confidence or could not be graded."] if unusable else []
     origin = f"{len(rows):,} rows of {options.predictions}."
-    return lambda _: Gathered(found, origin, len(rows.skipped), notes)
+    return lambda _: Gathered(found, origin, len(rows.skipped) + unusable, notes)
 
 
 def unread_charge(task: Task) -> str:

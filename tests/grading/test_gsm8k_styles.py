@@ -6,8 +6,8 @@ import re
 import pytest
 
 from catto_jax.data.records import OpenQuestion, Sample
+from catto_jax.grading.grader import Grader
 from catto_jax.options import AnswerOptions
-from catto_jax.predictions.grading import Grader
 
 import tiny
 

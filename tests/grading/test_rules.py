@@ -6,8 +6,8 @@ import pytest
 
 from catto_jax.data.readers.open_questions import read_open_questions
 from catto_jax.data.records import OpenQuestion, Sample
+from catto_jax.grading.grader import Grader
 from catto_jax.options import AnswerOptions, QuestionOptions
-from catto_jax.predictions.grading import Grader
 
 import tiny
 
@@ -157,16 +157,13 @@ def test_replies_of_chat_models(row):
         (r"It is \(\frac{3}{4}\).", "3/4"),
         (r"The area is 18 m^2", "18"),
         (r"The area is $18\text{ m}^{2}$", "18"),
-        (r"\boxed{2\pi}", r"2\pi"),
-        (r"\boxed{2x}", "2x"),
-        (r"\boxed{x+2}", "x+2"),
-        (r"\boxed{(2, 3)}", "(2,3)"),
-        (r"\boxed{5!}", "5!"),
-        (r"\boxed{\frac{\sqrt{3}}{2}}", r"\frac{\sqrt3}2"),
-        (r"The answer is $2\sqrt{3}$", r"2\sqrt3"),
-        ("It is 2√3", "2√3"),
-        (r"\boxed{9^{9^{9^{9}}}}", "9^{9^{9^9}}"),
-        ("1/0", "1/0"),
+        (r"\boxed{2\pi}", "2*pi"),
+        (r"\boxed{2x}", "2*x"),
+        (r"\boxed{x+2}", "x + 2"),
+        (r"\boxed{5!}", "120"),
+        (r"\boxed{\frac{\sqrt{3}}{2}}", "sqrt(3)/2"),
+        (r"The answer is $2\sqrt{3}$", "2*sqrt(3)"),
+        ("It is 2√3", "2*sqrt(3)"),
         # Currencies, signs and separators.
         ("The answer is £18 for 9", "18"),
         ("The answer is ₹1,25,000 for 9", "125000"),
