@@ -173,11 +173,11 @@ def with_shots(question: Q, answered: Sequence[Q], count: int) -> Q:
     return dataclasses.replace(question, **changes)
 
 
-def _gives_away(shot: Q, question: Q) -> bool:
+def _gives_away(shot: Question | OpenQuestion, question: Question | OpenQuestion) -> bool:
     """Whether it asks the same, perhaps with the options in another order or some of them new."""
     stem, own = stem_and_options(question.prompt)
     shots_stem, other = stem_and_options(shot.prompt)
-    return stem == shots_stem and (not own or not other or not {*own}.isdisjoint(other))
+    return stem == shots_stem and (not own or not other or bool(set(own) & set(other)))
 
 
 def _request(prompt: Prompt, question: Question | OpenQuestion) -> Request:
