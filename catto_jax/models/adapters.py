@@ -69,6 +69,6 @@ def export(
     with files.staged(folder) as scratch:
         left_out = shutil.ignore_patterns("config.json", "generation_config.json")
         shutil.copytree(description, scratch, ignore=left_out)
-        portable.rewrite_tokenizer(scratch)
+        portable.rewrite_tokenizer(description, scratch)
         files.write_json(scratch / _CONFIG, config | targets)
         save_tensors(tensors, scratch / "adapter_model.safetensors", like=scratch / _CONFIG)

@@ -160,10 +160,12 @@ def load_tokenizer(name: str, verbatim: bool = False) -> Any:
             folder,
             trust_remote_code=False,
             mistral_format=False,  # Mistral's own tokenizer, if installed, has no chat template.
-            fix_mistral_regex=not verbatim,  # transformers knows which ones need it.
+            fix_mistral_regex=not verbatim,  # It applies to that family's large vocabularies.
         )
     except Exception as error:  # The tokenizers library raises bare Exceptions.
         raise UserError(f"{name}: unreadable tokenizer ({first_line(error)}). {remedy}") from None
+    if is_mended(tokenizer) and getattr(tokenizer.backend_tokenizer.model, "byte_fallback", False):
+        return load_tokenizer(name, verbatim=True)  # SentencePiece, which that pattern would ruin.
     settings = tokenizer.init_kwargs
     settings.pop("fix_mistral_regex", None)  # It is saved mended.
     # An export that does not say may have been taught its template, and not to stop.
@@ -171,6 +173,11 @@ def load_tokenizer(name: str, verbatim: bool = False) -> Any:
     if may_be_base and _has_untaught_template(folder, tokenizer):
         settings[BASE_MODEL] = True
     return tokenizer
+
+
+def is_mended(tokenizer: Any) -> bool:
+    """Whether `load_tokenizer` replaced its pattern, as transformers notes on the back end."""
+    return getattr(getattr(tokenizer, "backend_tokenizer", None), "fix_mistral_regex", False)
 
 
 def _has_untaught_template(folder: Path, tokenizer: Any) -> bool:

@@ -7,7 +7,13 @@ from typing import Any
 
 from catto_jax.data.tokens import BASE_MODEL, Encoder
 from catto_jax.models.families import FAMILIES, FULL, SLIDING
-from catto_jax.models.hub import GENERATION_FILE, ModelFiles, has_tokenizer, load_tokenizer
+from catto_jax.models.hub import (
+    GENERATION_FILE,
+    ModelFiles,
+    has_tokenizer,
+    load_tokenizer,
+    open_files,
+)
 from catto_jax.runtime import files
 
 _TOKENIZER_FILE = "tokenizer_config.json"
@@ -19,16 +25,15 @@ _log = logging.getLogger(__name__)
 def rewrite(description: ModelFiles, folder: Path, dtype: str) -> None:
     """Makes a copy of the description fit for an export of weights of that type."""
     _write_config(description, folder, dtype)
-    if has_tokenizer(folder):
-        encoder = saved_encoder(folder)
-        _write_end_tokens(description, encoder, folder)
+    rewrite_tokenizer(description.folder, folder)
+
+
+def rewrite_tokenizer(description: Path, folder: Path) -> None:
+    """The tokenizer and the end tokens alone, as for an adapter."""
+    if has_tokenizer(description):
+        encoder = saved_encoder(description)
+        _write_end_tokens(open_files(str(description)), encoder, folder)
         _write_tokenizer_settings(encoder, folder)
-
-
-def rewrite_tokenizer(folder: Path) -> None:
-    """The same for an adapter, which has no config."""
-    if has_tokenizer(folder):
-        _write_tokenizer_settings(saved_encoder(folder), folder)
 
 
 def _write_config(description: ModelFiles, folder: Path, dtype: str) -> None:

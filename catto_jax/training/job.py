@@ -28,7 +28,7 @@ from catto_jax.inference.batching import choose_shape
 from catto_jax.inference.loading import LanguageModel
 from catto_jax.inference.state_cache import require_one_process
 from catto_jax.inference.trunk import trunk_layers
-from catto_jax.models.hub import load_tokenizer
+from catto_jax.models.hub import is_mended, load_tokenizer
 from catto_jax.models.lora import trainable_shapes
 from catto_jax.models.sharding import device_bytes
 from catto_jax.models.spec import ModelSpec
@@ -176,7 +176,7 @@ def _encoder(
     encoder = model.encoder
     if old and old.verbatim_chats:
         tokenizer = encoder.tokenizer
-        if getattr(tokenizer, "fix_mistral_regex", False):
+        if is_mended(tokenizer):
             tokenizer = load_tokenizer(model.options.tokenizer or model.options.model, True)
         return Encoder(tokenizer, verbatim=True).taught_chats()
     has_chats = any(isinstance(record.prompt, list) for record in _at_hand(records))

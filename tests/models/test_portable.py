@@ -103,4 +103,6 @@ def test_a_model_stops_where_its_template_ends_a_turn(tmp_path, apart):
     (line,) = catto_jax.generate(model, QUESTION, temperature=0, max_new_tokens=6)
     assert line["answer"] == "4"
     model.save(tmp_path / "out")
-    assert read(tmp_path / "out", "generation_config") == {"eos_token_id": [2, 3], "top_k": 7}
+    exported.write_adapter(model, tmp_path / "adapter")
+    for name in ("out", "adapter"):
+        assert read(tmp_path / name, "generation_config") == {"eos_token_id": [2, 3], "top_k": 7}

@@ -8,7 +8,7 @@ from tokenizers import Regex, Tokenizer, models, pre_tokenizers
 from catto_jax.data import examples
 from catto_jax.data.records import Pair
 from catto_jax.data.tokens import Encoder, Exchange
-from catto_jax.models.hub import load_tokenizer
+from catto_jax.models.hub import is_mended, load_tokenizer
 from catto_jax.runtime.errors import UserError
 
 import tiny
@@ -194,5 +194,16 @@ def test_an_older_mistral_tokenizer_splits_text_as_in_training(tmp_path):
     assert load_tokenizer(str(tmp_path), verbatim=True).tokenize("camelCase") == ["camelCase"]
     mended = load_tokenizer(str(tmp_path))
     assert mended.tokenize("camelCase") == ["camel", "Case"]
+    assert is_mended(mended) and not is_mended(load_tokenizer(str(tmp_path), verbatim=True))
     mended.save_pretrained(tmp_path / "saved")
     assert load_tokenizer(str(tmp_path / "saved")).tokenize("camelCase") == ["camel", "Case"]
+
+
+def test_a_large_sentencepiece_vocabulary_is_not_taken_for_tekken(tmp_path):
+    tiny.write_model(tmp_path, "mistral", transformers_version="4.48.0")
+    pieces = [*tiny.SPECIAL, "▁", "a", "▁a", *(f"w{i}" for i in range(100_000))]
+    vocabulary = {piece: i for i, piece in enumerate(pieces)}
+    tokenizer = Tokenizer(models.BPE(vocabulary, [("▁", "a")], byte_fallback=True))
+    tokenizer.pre_tokenizer = pre_tokenizers.Metaspace()
+    tokenizer.save(str(tmp_path / "tokenizer.json"))
+    assert load_tokenizer(str(tmp_path)).tokenize("a a") == ["▁a", "▁a"]
