@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ from jaxtyping import Array
 
 from catto_jax import metrics
 from catto_jax.methods.litcab.baselines import NAMES
+from catto_jax.metrics.small_samples import auroc_interval, mean_interval
 from catto_jax.runtime import files
 from catto_jax.runtime.doubles import in_double_precision
 
@@ -44,15 +45,23 @@ def where_known(rows: Any, values: Array) -> Any:
     return jax.tree.map(lambda column: column[~jnp.isnan(values)], rows)
 
 
-def shown(value: Array, ends: Array, form: str) -> str:
+def shown(value: Array, ends: Any, form: str) -> str:
     if jnp.isnan(value):
         return "–"
     return f"{value:{form}} ({ends[0]:{form}} to {ends[1]:{form}})".replace("-", "−")
 
 
-def with_interval(statistic: Callable[[Any], Array], rows: Any, form: str) -> str:
-    ends = metrics.bootstrap_interval(jax.random.key(0), statistic, rows)
-    return shown(statistic(rows), ends, form)
+def spearman_interval(rho: float, count: int) -> list[float]:
+    """By Fisher's transform, with the variance of Bonett and Wright (2000)."""
+    reach = 1.959964 * np.sqrt((1 + rho**2 / 2) / (count - 3))
+    return np.tanh(np.arctanh(rho) + np.array([-reach, reach])).tolist()
+
+
+def ratio_interval(own: np.ndarray, other: np.ndarray) -> list[float]:
+    """Of the ratio of two means of values from 0 to 1, as a mean of each row's influence on it."""
+    ratio, scale = own.mean() / other.mean(), other.mean()
+    bounds = ratio - ratio / scale, ratio + 1 / scale
+    return mean_interval(ratio + (own - ratio * other) / scale, bounds)
 
 
 def outcomes(columns: Columns) -> Columns:
@@ -80,32 +89,31 @@ def calibration(own: Columns, start: Columns) -> Row:
     ends = metrics.calibration_error_interval(jax.random.key(0), **own, baseline=baseline)
     return row | {
         "change in ECE": shown(ece(**own) - ece(**start), ends, "+.3f"),
-        "change in AUROC": with_interval(
-            lambda both: metrics.auroc(**both[0]) - metrics.auroc(**both[1]), (own, start), "+.3f"
+        "change in AUROC": shown(
+            metrics.auroc(**own) - metrics.auroc(**start),
+            auroc_interval(jax.device_get([(own["confidence"], own["correct"]), baseline])),
+            "+.3f",
         ),
     }
 
 
 def alignment(own: Columns, start: Columns) -> Row:
-    def found(rows: Columns) -> metrics.Alignment:
-        return metrics.confidence_alignment(stated=rows["verbalized"], internal=rows["confidence"])
-
-    def of_constant(rows: Columns) -> Array:
-        return jnp.abs(rows["confidence"] - jnp.median(rows["confidence"])).mean()
-
     parsed = where_known(own, own["verbalized"])
-    change = with_interval(jnp.mean, own["correct"] - start["correct"], "+.3f")
+    stated, internal = parsed["verbalized"], parsed["confidence"]
+    found = metrics.confidence_alignment(stated=stated, internal=internal)
+    gaps, of_constant = (np.abs(internal - each) for each in (stated, jnp.median(internal)))
+    gains = own["correct"] - start["correct"]
+    change = shown(gains.mean(), mean_interval(np.asarray(gains), (-1, 1)), "+.3f")
+    excess = found.mean_abs_gap / of_constant.mean() - 1
     return {
-        "parsed": f"{len(parsed['correct']) / len(own['correct']):.1%}",
+        "parsed": f"{len(stated) / len(own['correct']):.1%}",
         "accuracy": f"{own['correct'].mean():.3f}",
         "its change": "" if own is start else change,
-        "ρ": with_interval(lambda rows: found(rows).spearman, parsed, ".2f"),
-        "σ_ε": f"{100 * found(parsed).gap_std:.1f}",
-        r"mean \|ε\|": f"{100 * found(parsed).mean_abs_gap:.1f}",
-        "of the best constant": f"{100 * of_constant(parsed):.1f}",
-        "against that": with_interval(
-            lambda rows: found(rows).mean_abs_gap / of_constant(rows) - 1, parsed, "+.0%"
-        ),
+        "ρ": shown(found.spearman, spearman_interval(float(found.spearman), len(stated)), ".2f"),
+        "σ_ε": f"{100 * found.gap_std:.1f}",
+        r"mean \|ε\|": f"{100 * found.mean_abs_gap:.1f}",
+        "of the best constant": f"{100 * of_constant.mean():.1f}",
+        "against that": shown(excess, np.subtract(ratio_interval(gaps, of_constant), 1), "+.0%"),
     }
 
 

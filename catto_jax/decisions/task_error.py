@@ -1,18 +1,19 @@
 """Task calibration error (TCE): the loss that deciding on uncalibrated beliefs adds."""
 
-import functools
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from catto_jax import calibrators
 from catto_jax.calibrators import scaling
 from catto_jax.decisions.risk import Beliefs, Costs, expected_costs, mbr
+from catto_jax.metrics.small_samples import mean_interval
 
 _FOLDS = 5
-_MOST_ROWS = 5000  # In one resample.
+_LIGHT_PENALTY = 1e-4  # Just enough to keep a fit finite.
 
 
 class TaskError(NamedTuple):
@@ -39,64 +40,54 @@ def task_calibration_error(
 ) -> TaskError:
     """The mean `excess_cost`, with each row calibrated by a Dirichlet map fitted on other folds.
 
-    The interval resamples the rows and fits the map again each time. It does not cover what a
-    Dirichlet map cannot express. With no resamples it is NaN.
+    TCE is what the best map would gain over deciding on the beliefs as they are. No map gains more
+    on rows that it was not fitted to, which gives the interval's low end. A map that is fitted
+    freely to all the rows gains too much on them, which gives the high end. That end does not cover
+    what a Dirichlet map cannot express.
 
     Args:
-        key: For the folds and the resamples.
+        key: For the folds.
         logits: Of the beliefs.
         labels: The true classes.
         costs: The task's.
         groups: Numbers from 0. Rows of one group, such as one question's, stay together.
-        resamples: For the interval.
+        resamples: With 0 the interval is NaN. It draws nothing, so any other number gives the same.
         level: The interval's.
     """
     penalty = calibrators.fit("dirichlet", logits, labels=labels).params["penalty"]
     groups = jnp.arange(len(labels)) if groups is None else jnp.asarray(groups)
-    count, (for_folds, for_resamples) = int(groups.max()) + 1, jax.random.split(key)
-    places = jax.random.permutation(for_folds, count)[groups]
+    count = int(groups.max()) + 1
+    folds = jax.random.permutation(key, count)[groups] % _FOLDS
     rows = (jax.nn.log_softmax(logits), jnp.asarray(labels))
-    estimate = _cross_fitted(rows, costs, penalty, places % _FOLDS)
+    held_out = [_judged(rows, costs, penalty, folds != fold) for fold in range(_FOLDS)]
+    excess, gains = jnp.asarray(held_out)[folds, :, jnp.arange(len(folds))].T
+    estimate = excess.mean()
     if not resamples:
         return TaskError(estimate, jnp.full(2, jnp.nan))
 
-    # Of many rows, the spread is measured on some of the groups, and scaled to all.
-    drawn = min(count, max(count * _MOST_ROWS // len(labels), _FOLDS))
-    kept, keys = places < drawn, jax.random.split(for_resamples, resamples)
-    some = (rows[0][kept], rows[1][kept])
-    errors = _resampled(keys, some, costs, penalty, places[kept], drawn) * (drawn / count) ** 0.5
-    ends = estimate - jnp.quantile(errors, jnp.array([1 + level, 1 - level]) / 2)
-    return TaskError(estimate, jnp.maximum(ends, 0))
+    def interval(gains: Array) -> list[float]:
+        of_groups, span = np.bincount(groups, gains), float(np.ptp(costs))
+        most = min(np.abs(of_groups).max() + span, np.bincount(groups).max() * span)
+        ends = mean_interval(of_groups, (-most, most), (1 - level) / 2)
+        return [end * count / len(groups) for end in ends]
 
-
-def _excess(rows: tuple[Array, Array], costs: Costs, penalty: Array, counted: Array) -> Array:
-    """Each row's, under the map that fits the rows with these weights."""
-    log_beliefs, labels = rows
-    target = jnp.log(jax.nn.one_hot(labels, log_beliefs.shape[1]))
-    params = scaling.fit_weights(log_beliefs, target, counted, penalty, diagonal=False)
-    calibrated = jax.nn.softmax(scaling.with_weights(log_beliefs, params))
-    return excess_cost(beliefs=jnp.exp(log_beliefs), calibrated=calibrated, costs=costs)
+    light = jnp.full_like(penalty, _LIGHT_PENALTY)
+    low, high = interval(gains)[0], interval(_judged(rows, costs, light, folds >= 0)[1])[1]
+    return TaskError(estimate, jnp.stack([jnp.clip(low, 0, estimate), jnp.maximum(high, estimate)]))
 
 
 @jax.jit
-def _cross_fitted(rows: tuple[Array, Array], costs: Costs, penalty: Array, folds: Array) -> Array:
-    def of_fold(fold: Array) -> Array:
-        return _excess(rows, costs, penalty, (folds != fold).astype(float)).sum(where=folds == fold)
-
-    return jax.lax.map(of_fold, jnp.arange(_FOLDS)).sum() / len(folds)
-
-
-@functools.partial(jax.jit, static_argnums=5)
-def _resampled(
-    keys: Array, rows: tuple[Array, Array], costs: Costs, penalty: Array, groups: Array, count: int
-) -> Float[Array, " resamples"]:
-    """How far each resample's TCE lies from that of the rows themselves."""
-
-    def of_weights(of_group: Array) -> Array:
-        weights = of_group[groups].astype(float)
-        return jnp.average(_excess(rows, costs, penalty, weights), weights=weights)
-
-    draws = jax.vmap(lambda key: jax.random.randint(key, (count,), 0, count))(keys)
-    weights = jax.vmap(functools.partial(jnp.bincount, length=count))(draws)
-    values = jax.lax.map(of_weights, jnp.concatenate([jnp.ones_like(weights[:1]), weights]))
-    return values[1:] - values[0]
+def _judged(
+    rows: tuple[Array, Array], costs: Costs, penalty: Array, fitted_to: Bool[Array, " n"]
+) -> Float[Array, "2 n"]:
+    """Each row's `excess_cost` under the fitted map, and the loss that the map saves on it."""
+    log_beliefs, labels = rows
+    target = jnp.log(jax.nn.one_hot(labels, log_beliefs.shape[1]))
+    weights = fitted_to.astype(float)
+    params = scaling.fit_weights(log_beliefs, target, weights, penalty, diagonal=False)
+    raw, calibrated = (
+        jnp.exp(log_beliefs),
+        jax.nn.softmax(scaling.with_weights(log_beliefs, params)),
+    )
+    before, after = (costs[labels, mbr(beliefs=each, costs=costs)] for each in (raw, calibrated))
+    return jnp.stack([excess_cost(beliefs=raw, calibrated=calibrated, costs=costs), before - after])

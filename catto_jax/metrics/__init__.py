@@ -10,7 +10,8 @@ from catto_jax.metrics.binned import (
     reliability,
     rms_calibration_error,
 )
-from catto_jax.metrics.sampling import bootstrap_interval, calibration_error_interval, noise_floor
+from catto_jax.metrics.ece_interval import calibration_error_interval
+from catto_jax.metrics.sampling import bootstrap_interval, noise_floor
 from catto_jax.metrics.scores import brier_score, negative_log_likelihood, top_brier_score
 from catto_jax.metrics.selective import (
     Abstention,

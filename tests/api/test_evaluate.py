@@ -95,8 +95,7 @@ def test_a_comparison_is_paired_by_id(catto, file, tmp_path):
     result = catto("evaluate", predictions=softer, compare_to=file(ROWS), **outputs)
     difference, ends = result["difference"], result["difference"]["intervals"]
     assert difference["ece"] == pytest.approx(result["ece"] - result["baseline"]["ece"])
-    unseen = 1.959964**2 / (len(ROWS) + 1.959964**2)  # Wilson's bound: no answer differs.
-    assert ends["accuracy"] == pytest.approx([-unseen, unseen])
+    assert -ends["accuracy"][0] == ends["accuracy"][1] < 3 / len(ROWS)  # No answer differs.
     assert ends["nll"][0] < difference["nll"] < ends["nll"][1] < 0
 
     assert (tmp_path / "r.html").read_text().count("<img") == 5

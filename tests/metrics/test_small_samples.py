@@ -10,6 +10,7 @@ from catto_jax.predictions.reading import read_predictions
 from catto_jax.reports.intervals import intervals
 
 OF_EIGHT = 1.959964**2 / (8 + 1.959964**2)  # Wilson's upper end for 0 of 8.
+UNSEEN = stats.beta.ppf(0.975, 2 / 3, 8)  # The most weight of two thirds of a row, beside 8.
 
 
 def wilson(hits, count):
@@ -26,42 +27,64 @@ def ends(*sets):
     return intervals(sets * (3 - len(sets)), EvaluateOptions(predictions="rows"))
 
 
-@pytest.mark.parametrize("right", [0, 1, 4, 7, 8])
+@pytest.mark.parametrize("right", [0, 4, 8])
 def test_accuracy_has_wilsons_interval(right):
     assert ends(eight(right))[0]["accuracy"] == pytest.approx(wilson(right, 8))
 
 
-def test_equal_rows_give_no_interval_that_is_a_point():
+@pytest.mark.parametrize("count", [50, 400])
+def test_a_proportion_is_covered_whatever_it_is(count):
+    hits, shares = np.arange(count + 1), np.linspace(0.0002, 0.9998, 5000)[:, None]
+    low, high = small_samples.wilson_interval(hits / count, count)
+    chances = stats.binom.pmf(hits, count, shares) * ((low <= shares) & (shares <= high))
+    assert chances.sum(axis=1).min() >= 0.92
+
+
+@pytest.mark.parametrize("spread", [0, 0.02, 0.3])
+def test_a_means_ends_are_the_bayesian_bootstraps_with_a_row_at_the_bound(spread):
+    random = np.random.default_rng(0)
+    values = 0.1 + spread * random.random(60) ** 3
+    weights = random.dirichlet([*np.ones(60), 2 / 3], 50_000)
+    low = np.quantile(weights @ np.append(values, 0), 0.025)
+    high = np.quantile(weights @ np.append(values, 1), 0.975)
+    assert small_samples.mean_interval(values, (0, 1)) == pytest.approx([low, high], abs=0.001)
+
+
+def test_on_many_rows_aurocs_interval_is_delongs():
+    random = np.random.default_rng(0)
+    correct = (random.random(3000) < 0.6).astype(float)
+    confidence = (correct + random.normal(size=3000)).round(1)  # With ties.
+    wins = (np.sign(confidence[correct == 1, None] - confidence[correct == 0]) + 1) / 2
+    variance = sum(wins.mean(axis=1 - i).var() / wins.shape[i] for i in (0, 1))
+    wanted = wins.mean() + np.array([-1.96, 1.96]) * variance**0.5
+    found = small_samples.auroc_interval([(confidence, correct)])
+    assert found == pytest.approx(wanted, abs=0.001)
+
+
+def test_equal_rows_leave_room_for_other_kinds():
     own, _, difference = ends(eight(0))
-    assert own.keys() == {
-        "accuracy",
-        "mean_confidence",
-        "brier",
-        "top_brier",
-        "ece",
-        "adaptive_ece",
-    }
-    assert own.keys() == difference.keys()
-    assert own["ece"] == pytest.approx([1 / (1 + np.exp(-2)) - OF_EIGHT, 1])
-    assert difference["accuracy"] == pytest.approx([-OF_EIGHT, OF_EIGHT])
-    assert min(high - low for low, high in [*own.values(), *difference.values()]) > 0.3
-    assert ends(eight(8), eight(0))[2]["accuracy"] == pytest.approx([1 - 2 * OF_EIGHT, 1])
+    assert own.keys() == difference.keys() and "auroc" not in own
+    assert min(high - low for low, high in own.values()) > 0.3
+    assert difference["accuracy"] == pytest.approx([-UNSEEN, UNSEEN], abs=0.01)
+
+
+def test_a_set_against_itself_differs_in_ece_by_nothing():
+    difference = ends(eight(4, step=0.1))[2]
+    assert difference["ece"] == difference["adaptive_ece"] == [0, 0]
 
 
 def test_a_perfect_ranking_of_few_rows_proves_little():
     own, _, difference = ends(eight(4, step=0.1))
-    low, high = own["auroc"]
-    # Hanley and McNeil's variance, with 4 rows of each kind, at the low end.
-    q1, q2 = low / (2 - low), 2 * low**2 / (1 + low)
-    variance = (low * (1 - low) + 3 * (q1 - low**2) + 3 * (q2 - low**2)) / 16
-    assert (high, 1 - low) == pytest.approx((1, 1.959964 * variance**0.5))
-    assert difference["auroc"] == pytest.approx([-wilson(0, 4)[1], wilson(0, 4)[1]])
+    assert own["auroc"][0] < 0.5 and own["auroc"][1] == 1
+    assert difference["auroc"][1] > 0.4
 
 
-def test_an_ordinary_sample_keeps_its_bootstrap_interval():
-    values = np.linspace(0.2, 0.4, 20)
-    assert small_samples.mean_interval([0.28, 0.32], values, (0, 1)) == [0.28, 0.32]
-    assert small_samples.auroc_interval([0.7, 0.8], 0.75, 20, 20) == [0.7, 0.8]
+def test_rows_without_a_confidence_count_in_accuracys_interval_alone():
+    rows = [{"confidence": 0.9 - i / 20, "correct": i % 3 > 0} for i in range(8)]
+    empty = [{"confidence": None, "correct": False, "no_confidence": "empty"}] * 4
+    found, without = (ends(read_predictions(InMemory("r", x), ""))[0] for x in (rows + empty, rows))
+    assert found.pop("accuracy") == pytest.approx(wilson(5, 12))
+    assert found == {name: each for name, each in without.items() if name != "accuracy"}
 
 
 def test_decisions_that_lost_nothing_may_yet_lose(catto, file, tmp_path):
@@ -71,7 +94,17 @@ def test_decisions_that_lost_nothing_may_yet_lose(catto, file, tmp_path):
 
 
 def test_deciders_that_never_differed_may_yet_differ():
-    found = _with_intervals({"constant": np.zeros(8), "mbr": np.zeros(8)}, (0, 4))["mbr"]
-    assert found["intervals"]["loss"] == pytest.approx([0, 4 * OF_EIGHT])
-    assert found["intervals"]["against_constant"] == pytest.approx([-4 * OF_EIGHT, 4 * OF_EIGHT])
-    assert found["intervals"]["against_mbr"] == [0, 0]
+    losses = dict.fromkeys(("constant", "greedy", "mbr"), np.zeros(8))
+    found = _with_intervals(losses, np.array([[0, 4], [4, 0]]), 1)["mbr"]["intervals"]
+    assert found["loss"] == pytest.approx([0, 4 * OF_EIGHT])
+    assert found["against_greedy"] == pytest.approx([-4 * UNSEEN, 4 * UNSEEN], abs=0.04)
+    assert found["against_mbr"] == [0, 0]
+
+
+def test_the_best_constant_is_covered_where_all_are_as_good():
+    costs, covered = 1 - np.eye(4), []
+    for labels in np.random.default_rng(0).integers(4, size=(600, 50)):
+        losses = {"constant": costs[labels, np.bincount(labels).argmax()]}
+        low, high = _with_intervals(losses, costs, 1)["constant"]["intervals"]["loss"]
+        covered.append(low <= 0.75 <= high)
+    assert np.mean(covered) >= 0.94

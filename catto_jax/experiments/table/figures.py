@@ -1,17 +1,13 @@
 """A cell's figures from its predictions, and each model's averages over the sets."""
 
-import functools
 import math
 import statistics
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
-from catto_jax import metrics
 from catto_jax.api.evaluation import Evaluation, evaluate
 from catto_jax.metrics.small_samples import mean_interval
 from catto_jax.options import TableOptions
@@ -20,7 +16,6 @@ from catto_jax.predictions.reading import read_predictions
 from catto_jax.reports import expected
 from catto_jax.reports.model_table import OTHER_PICKS, Result, Row
 from catto_jax.reports.summary import Summary
-from catto_jax.runtime.doubles import in_double_precision
 
 _AVERAGED = ("accuracy", "mean_confidence", "ece", "ece_noise_floor", "brier", "top_brier", "nll")
 
@@ -81,23 +76,15 @@ def _difference(rows: Predictions, first: Path, options: TableOptions) -> Summar
     return _with_means(found["difference"] | {"n": found["n"]}, gains, -1, options)
 
 
-@in_double_precision()
 def _with_means(
     summary: Summary, by_row: Mapping[str, np.ndarray], least: float, options: TableOptions
 ) -> Summary:
     """Also the mean of each of those, whose values lie from `least` to 1."""
     intervals = dict(summary.get("intervals", {}))
     for key, values in by_row.items() if options.resamples else ():
-        # Sorted, so that the rows' order cannot matter.
-        ends = _mean_interval(jax.random.key(options.seed), np.sort(values), options.resamples)
-        intervals[key] = mean_interval(ends.tolist(), values, (least, 1))
+        intervals[key] = mean_interval(values, (least, 1))
     means = {key: float(values.mean()) for key, values in by_row.items()}
     return summary | means | {"intervals": intervals}
-
-
-@functools.partial(jax.jit, static_argnums=2)
-def _mean_interval(key: jax.Array, values: jax.Array, resamples: int) -> jax.Array:
-    return metrics.bootstrap_interval(key, jnp.mean, values, resamples=resamples)
 
 
 def _average(by_set: Mapping[str, Summary], sets: Mapping[str, Sequence[str]]) -> Summary:

@@ -4,12 +4,11 @@ import logging
 from collections.abc import Iterator
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from catto_jax import decisions, metrics
+from catto_jax import decisions
 from catto_jax.data.readers.costs import read_costs
 from catto_jax.data.readers.rows import parse_columns
 from catto_jax.methods.task_calibration.beliefs import LEAST_BELIEF, of_predictions
@@ -63,15 +62,12 @@ def decide(options: DecideOptions) -> Summary:
     result |= {"labelled": int(known.sum()), "loss": float(losses.mean())}
     result["best_constant_loss"] = float(np.asarray(costs)[labels[known]].mean(axis=0).min())
     if options.resamples:
-        ends = metrics.bootstrap_interval(
-            jax.random.key(0), jnp.mean, np.sort(losses), resamples=options.resamples
-        )
         bounds = float(costs.min()), float(costs.max())
-        result["intervals"] = {"loss": mean_interval(ends.tolist(), losses, bounds)}
+        result["intervals"] = {"loss": mean_interval(losses, bounds)}
     if allowed is not None and not allowed.all():
         return with_undefined(result, {"tce": "rows differ in their number of classes"})
     logits = jnp.log(jnp.maximum(beliefs[known], LEAST_BELIEF))
-    return with_task_error(result, logits, labels[known], costs, options.resamples)
+    return with_task_error(result, logits, labels[known], costs, options.resamples > 0)
 
 
 def _costs(

@@ -2,20 +2,19 @@
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from catto_jax import calibrators, decisions, metrics
+from catto_jax import calibrators, decisions
 from catto_jax.methods.task_calibration.beliefs import Beliefs
 from catto_jax.methods.task_calibration.task_error import with_task_error
-from catto_jax.metrics.small_samples import Bounds, mean_interval
+from catto_jax.metrics.small_samples import TAIL, Bounds, mean_interval
 from catto_jax.predictions.arrays import outcomes_of
 from catto_jax.reports.summary import Summary, figures, summarize
 from catto_jax.runtime.doubles import in_double_precision
 
-_FOLDS, _RESAMPLES = 5, 1000
+_FOLDS = 5
 
 
 class Comparison(NamedTuple):
@@ -59,11 +58,10 @@ def compare_deciders(given: Beliefs, costs: np.ndarray, *, with_bas: bool) -> Co
                 confidence=beliefs[:, 1], correct=jnp.asarray(labels)
             )
             summaries[name]["bas"] = float(score.mean())
-    task_error = with_task_error({}, jnp.log(raw), labels, matrix, _RESAMPLES // 5, owners)
-    extremes = np.outer(np.bincount(owners, minlength=count), [costs.min(), costs.max()])
-    possible = np.concatenate([extremes.ravel(), *losses.values()])
-    bounds = float(possible.min()), float(possible.max())
-    return Comparison(_with_intervals(losses, bounds), task_error, summaries)
+    task_error = with_task_error({}, jnp.log(raw), labels, matrix, True, owners)
+    return Comparison(
+        _with_intervals(losses, costs, np.bincount(owners).max()), task_error, summaries
+    )
 
 
 def _held_out(
@@ -81,31 +79,33 @@ def _held_out(
     return calibrated
 
 
-def _with_intervals(losses: dict[str, np.ndarray], bounds: Bounds) -> dict[str, Summary]:
-    """`bounds` are those of one question's loss."""
-    others = [name for name in ("constant", "greedy", "mbr") if name in losses]
+def _with_intervals(
+    losses: dict[str, Float[np.ndarray, " questions"]],
+    costs: Float[np.ndarray, "classes actions"],
+    decisions_each: int,
+) -> dict[str, Summary]:
+    """`decisions_each` is the most that one question takes."""
+    step = float(np.ptp(costs))
+    possible = np.concatenate([np.outer([1, decisions_each], costs).ravel(), *losses.values()])
+    least, most = float(possible.min()), float(possible.max())
 
-    def means(rows: dict[str, Array]) -> dict[str, Summary]:
-        mean = {name: values.mean() for name, values in rows.items()}
-        return {
-            name: {"loss": value} | {f"against_{other}": value - mean[other] for other in others}
-            for name, value in mean.items()
-        }
+    def interval(values: np.ndarray, bounds: Bounds, constant: int) -> list[float]:
+        """`constant` is the best constant's sign in the values, or 0."""
+        # An unseen question is taken to lie at most one decision beyond those that were seen.
+        bounds = max(bounds[0], values.min() - step), min(bounds[1], values.max() + step)
+        ends = mean_interval(values, bounds)
+        if constant:  # Picked in hindsight, it looks too good: the actions share that end's tail.
+            ends[constant > 0] = mean_interval(values, bounds, TAIL / costs.shape[1])[constant > 0]
+        return ends
 
-    rows = {name: jnp.asarray(values) for name, values in losses.items()}
-    ends = metrics.bootstrap_interval(jax.random.key(0), means, rows, resamples=_RESAMPLES)
-    span = bounds[1] - bounds[0]
-    for name, own in ends.items():
-        own["loss"] = np.array(mean_interval(own["loss"].tolist(), losses[name], bounds))
-        for other in set(others) - {name}:
-            key, excess = f"against_{other}", losses[name] - losses[other]
-            own[key] = np.array(mean_interval(own[key].tolist(), excess, (-span, span)))
-    found = {name: each | {"intervals": ends[name]} for name, each in means(rows).items()}
-    return {name: _plain(found[name]) for name in losses}
-
-
-def _plain(summary: Summary) -> Summary:
-    return {
-        name: _plain(value) if isinstance(value, dict) else (value.round(12) + 0).tolist()
-        for name, value in summary.items()
-    }
+    found = {}
+    for name, own in losses.items():
+        values, is_constant = {"loss": own}, int(name == "constant")
+        ends = {"loss": interval(own, (least, most), is_constant)}
+        for other in filter(losses.__contains__, ("constant", "greedy", "mbr")):
+            key, span = f"against_{other}", 0 if other == name else most - least
+            values[key] = own - losses[other]
+            ends[key] = interval(values[key], (-span, span), is_constant - (other == "constant"))
+        means = {key: round(float(each.mean()), 12) + 0 for key, each in values.items()}
+        found[name] = means | {"intervals": ends}
+    return found
