@@ -55,6 +55,7 @@ _BESIDE_THE_POINT = re.compile(
     r"|(?i:\bconfidence)\b.{0,20}$|(?<=\n)[ *_(]{0,4}(?:Note|Check|Verification)\*{0,2}:.*"
     r"|\bnot [-$]?\d[\d,.]*(?<![,.])|(?:I hope|Let me know|Would you like).*"
 )
+_PROSE = re.compile(r"(?<!\S)(?!and |or )[A-Za-z'’]{2,}+[.,:]?(?!\S)|\. ")
 _CIRCUMSTANCE = re.compile(r"\b(?:after|in|for|over|during|within|from|per|of) (?:the |all )?\Z")
 _plain = functools.partial(unicodedata.normalize, "NFKC")
 _LONGEST = 1000  # Characters of a sentence that are looked at, and of a formula.
@@ -102,10 +103,8 @@ def _find(text: str, question: str, formulas: bool) -> Span | None:
         if span := _stated(text if formulas or each.boxed else plain, each, question, formulas):
             return span
     if formulas:
-        if not re.search(r"(?<![\\A-Za-z])[A-Za-z]{2}", text):
-            return 0, len(text.rstrip(". \n"))
-        if inline := list(_INLINE_MATHS.finditer(text)):
-            return inline[-1].span(inline[-1].lastindex or 0)
+        inline = [each.span(each.lastindex or 0) for each in _INLINE_MATHS.finditer(text)]
+        return next(reversed(inline or _between_words(text, 0, len(text))), None)
     first_line, _, rest = text.lstrip().partition("\n")
     if rest.lstrip()[:1].isupper() and is_number(first_line.strip("* \r")) and first_line != "1.":
         return _closing(text, 0, len(text) - len(rest), "")
@@ -123,12 +122,19 @@ def _stated(text: str, statement: Statement, question: str, formulas: bool) -> S
     if (inline := _INLINE_MATHS.search(text, start, end)) and inline.start() <= first:
         span = inline.span(inline.lastindex or 0)
         return span if formulas else _without_words(text, *span)
-    if formulas and re.search(r"\w", text[start:end]):
-        return (start, end) if not re.search(r"(?<![\\a-z])[a-z]{4}", text[start:end]) else None
+    if formulas:
+        return next(iter(_between_words(text, start, end)), None)
     number = _NUMBER.match(text, first, end) or _SPELLED.fullmatch(text[:end].rstrip("*!"), first)
     if number and not _WORKING.match(text, number.end(), end):
         return number.span()
     return _closing(text, start, end, question) if number or statement.final else None
+
+
+def _between_words(text: str, start: int, end: int) -> list[Span]:
+    """The stretches that may be formulas."""
+    blanked = _PROSE.sub(lambda word: "\n" * len(word[0]), text[start:end])
+    found = (each for each in re.finditer(r"\S.*", blanked) if re.search(r"\w", each[0]))
+    return [(start + m.start(), start + m.start() + len(m[0].rstrip(" .,*"))) for m in found]
 
 
 def _without_words(text: str, start: int, end: int) -> Span:

@@ -97,6 +97,8 @@ def test_answers_that_are_no_plain_words(replay):
         (r"\boxed{\frac{\sqrt2}{2}}", r"\frac{1}{\sqrt{2}}", True),
         (r"\boxed{\{7, 3\}}", r"\{3,7\}", True),
         (r"\boxed{3} and \boxed{7}", "3,7", True),
+        ("The roots are x = 7 and x = 3.", "3, 7", True),
+        ("It simplifies to 2 + x.", "x+2", True),
         (r"\boxed{3, 7, 9}", "3, 7", False),
         (r"\boxed{y=3, y=7}", "7", False),
         (r"\boxed{(7, 3)}", "(3, 7)", False),

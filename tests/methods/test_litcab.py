@@ -77,7 +77,8 @@ def test_from_samples_to_a_layer_that_generate_and_score_use(catto, flags, tmp_p
         *("temperature", "litcab_temperature", "platt", "whole_answer", "p_ik", "self_consistency"),
         *("elicitation", "elicitation_ensemble", "yes_no", "daca", "label_smoothing"),
     }
-    assert result["baselines"]["elicitation"] == {"n": 0}
+    unread = result["baselines"]["elicitation"]
+    assert (unread["n"], unread["no_confidence"], unread["ece"]) == (10, 10, None)
     # A reference that is the model itself asks for no change.
     assert confidences(folder / "daca.jsonl") == pytest.approx(
         confidences(folder / "yes_no.jsonl"), abs=1e-4
