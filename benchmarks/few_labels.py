@@ -2,7 +2,8 @@
 
 Given two files of labelled predictions of the same questions, it measures that pair. Given none,
 it measures simulated pairs. Three rows in ten are for fitting, and the labels are drawn from those,
-many times. The figures are means over the draws, on the other rows.
+many times. The figures are means over the draws, on the other rows. With --coverage it counts how
+often the interval of `few_labels` holds the temperature at which mean confidence equals accuracy.
 """
 
 import argparse
@@ -11,8 +12,9 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from catto_jax import calibrators, metrics
-from catto_jax.predictions.arrays import NO_LABEL, match
-from catto_jax.predictions.reading import read_predictions
+from catto_jax.calibrators.label_free import temperature_for
+from catto_jax.predictions.arrays import NO_LABEL
+from catto_jax.predictions.reading import read_matched
 from catto_jax.runtime.doubles import in_double_precision
 
 Logits = Float[np.ndarray, "n options"]
@@ -73,19 +75,36 @@ def measure(name: str, pair: Pair, draws: int) -> None:
         print(method, count, *map("{:.4f}".format, [*found.mean(axis=0), error]), sep=" | ")
 
 
+def coverage(name: str, pair: Pair, draws: int) -> None:
+    """The pair is the population. Each draw is of 500 rows, of which the first are labelled."""
+    truth = temperature_for(pair[0], np.mean(pair[0].argmax(axis=1) == pair[2]))
+
+    def covers(count: int, seed: int) -> bool:
+        rows = np.random.RandomState([count, seed]).randint(len(pair[2]), size=500)
+        own, reference, labels = (each[rows] for each in pair)
+        labels[count:] = NO_LABEL
+        ends = calibrators.fit("few_labels", own, labels=labels, reference=reference).params
+        return bool(ends["temperature_low"] <= truth <= ends["temperature_high"])
+
+    shares = {n: np.mean([covers(n, seed) for seed in range(draws)]) for n in (30, 50, 400)}
+    print(name, *(f"{n} labels: {share:.1%}" for n, share in shares.items()), sep=" | ", flush=True)
+
+
 @in_double_precision()
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("files", nargs="*", metavar="PREDICTIONS REFERENCE")
     parser.add_argument("--columns", default="")
     parser.add_argument("--draws", type=int, default=100)
+    parser.add_argument("--coverage", action="store_true")
     args = parser.parse_args()
+    run = coverage if args.coverage else measure
     if not args.files:
         for name, settings in SIMULATED.items():
-            measure(name, simulate(*settings), args.draws)
+            run(name, simulate(*settings), args.draws)
     elif len(args.files) == 2:
-        rows, base = match(*(read_predictions(each, args.columns) for each in args.files))
-        measure(args.files[0], (rows.values, base.values, rows.labels), args.draws)
+        rows, base = read_matched(args.files[0], args.files[1], args.columns)
+        run(args.files[0], (rows.values, base.values, rows.labels), args.draws)
     else:
         parser.error("give two files, or none")
 

@@ -25,7 +25,6 @@ METHODS = {
     **{
         name: Method(name, "labels")
         for name in (
-            "none",
             "temperature",
             "platt",
             "histogram",
@@ -44,6 +43,7 @@ METHODS = {
     "daca_matrix": Method("matrix", "reference"),
     "label_free": Method("temperature", "reference"),
     "few_labels": Method("temperature", "both", ("temperature_low", "temperature_high")),
+    "none": Method("none", "labels"),
 }
 CONFIDENCE_MAPS = {
     "platt": confidence.platt,

@@ -64,8 +64,8 @@ class CalibrateOptions(PredictionOptions):
     output: str = option("", "The JSON file to write.", required=True)
     method: str = option(
         "auto",
-        "auto changes only what the labels show to be wrong. Those from kl on use --reference.",
-        one_of=("auto", "none", *_LABELLED, "decision", *_UNLABELLED, "few_labels"),
+        "auto changes only what the labels show to be wrong. kl to few_labels use --reference.",
+        one_of=("auto", *_LABELLED, "decision", *_UNLABELLED, "few_labels", "none"),
     )
     reference: str = option("", "The base model's predictions for the same ids.")
     positive_class: int = option(

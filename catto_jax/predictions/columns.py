@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
-from catto_jax.data.readers.rows import Columns, Row, read_rows
+from catto_jax.data.readers.rows import IGNORE, Columns, Row, read_rows
 from catto_jax.data.readers.storage import Source
 from catto_jax.data.readers.tables import field_name
 from catto_jax.runtime.errors import UserError
@@ -15,8 +15,9 @@ def columns_of_each(
     sources: Sequence[Source], columns: Columns, known: Collection[str]
 ) -> list[Columns]:
     """A name applies to all rows of each source that has it, and one source at least must."""
-    if not columns:
-        return [{} for _ in sources]
+    ignored = {IGNORE: columns[IGNORE]} if IGNORE in columns else {}
+    if not (columns := {ours: columns[ours] for ours in columns if ours != IGNORE}):
+        return [ignored for _ in sources]
     found = [_first_rows_with(source, columns, known) for source in sources]
     for ours, theirs in columns.items():
         rows = [each[ours] for each in found if ours in each]
@@ -32,13 +33,13 @@ def columns_of_each(
                 f"--columns takes {named!r} in place of this row's own {ours!r}, but {lacking[0]} "
                 f"has no {named!r} to compare it with. Add that field there."
             )
-    return [{ours: columns[ours] for ours in columns if ours in each} for each in found]
+    return [{ours: columns[ours] for ours in columns if ours in each} | ignored for each in found]
 
 
 def without_replaced(row: Row, columns: Columns) -> Row:
     """A row that lacks the user's field must not fall back on a field of our name."""
     for ours, theirs in columns.items():
-        if not _has(row, theirs):
+        if ours in row.fields and not _has(row, theirs):
             row.fields.pop(ours, None)
     return row
 
@@ -53,6 +54,6 @@ def _first_rows_with(source: Source, columns: Columns, known: Collection[str]) -
 
 
 def _has(row: Row, names: Sequence[str]) -> bool:
-    """Of several columns the first is enough, since a row may have fewer options than others."""
-    name = names[0]
-    return name in row.fields or name in map(field_name, row.raw) or row.nested(name) is not None
+    """Even if the cells are empty."""
+    own = set(map(field_name, row.raw))
+    return all(name in own or row.nested(name) is not None for name in names)
