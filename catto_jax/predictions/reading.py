@@ -346,13 +346,11 @@ def _check_values(predictions: Predictions) -> None:
             lambda _: "'logits' needs a finite largest value. Score that row again.",
         )
         kept = np.where(predictions.present(), values, 0)
-        if (
-            kept.min() >= 0
-            and np.abs(kept.sum(axis=1) - 1).max() <= _SUM_TOLERANCE
-            and len(kept) > 2
-        ):
-            _log.warning(
-                "%s: these 'logits' sum to 1. If so meant, call them 'probs'.", predictions.source
+        sum_to_one = kept.min() >= 0 and np.abs(kept.sum(axis=1) - 1).max() <= _SUM_TOLERANCE
+        if sum_to_one and len(kept) > 2 and (kept % 1).any():
+            raise UserError(
+                f"{predictions.source}: in every row the 'logits' are fractions that sum to 1. "
+                "Call them 'probs', or read them so with --columns 'probs=logits'."
             )
         return
     if form == "probs":

@@ -75,3 +75,11 @@ def test_an_empty_label_is_not_taken_from_the_models_answer():
     rows = [{"probs": [0.6, 0.4], "gold": gold, "answer": 0} for gold in (1, 0, None)]
     result = catto_jax.evaluate(rows, columns="label=gold", resamples=0)
     assert (result["accuracy"], result["unlabelled"]) == (0.5, 1)
+
+
+def test_probabilities_that_are_called_logits_are_refused_until_named():
+    rows = [{"logits": [p, 1 - p], "label": 0} for p in (0.6, 0.7, 0.8)]
+    with pytest.raises(UserError, match="probs=logits"):
+        catto_jax.evaluate(rows)
+    result = catto_jax.evaluate(rows, columns="probs=logits,ignore=note", resamples=0)
+    assert result["mean_confidence"] == pytest.approx(0.7)
