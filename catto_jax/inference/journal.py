@@ -24,6 +24,10 @@ class Journal(NamedTuple):
     def beside(cls, output: Path | None) -> "Journal":
         return cls(output and output.with_name(f"{output.name}.journal"))
 
+    @property
+    def is_kept(self) -> bool:
+        return bool(self.path and self.path.exists())
+
     def read(self, keys: Container[str] | None = None) -> dict[str, Any]:
         """The results under those keys, or all."""
         results = {}

@@ -20,7 +20,7 @@ from catto_jax.models import weights as weight_files
 from catto_jax.models.architecture import Architecture
 from catto_jax.models.attention.choice import checked_attention, with_attention
 from catto_jax.models.decoder import Decoder, Model, Weights
-from catto_jax.models.hub import ModelFiles, has_tokenizer, load_tokenizer, open_files
+from catto_jax.models.hub import ModelFiles, has_tokenizer, is_mended, load_tokenizer, open_files
 from catto_jax.models.precision import resolve_dtype
 from catto_jax.models.sharding import make_mesh
 from catto_jax.models.spec import ModelSpec
@@ -190,6 +190,13 @@ class LanguageModel:
         if options.tokenizer == self.options.tokenizer:
             model.encoder = self.encoder
         return model
+
+    def verbatim_encoder(self) -> Encoder:
+        """That of a run which has `verbatim_chats`."""
+        tokenizer = self.encoder.tokenizer
+        if is_mended(tokenizer):
+            tokenizer = load_tokenizer(self.options.tokenizer or self.options.model, True)
+        return Encoder(tokenizer, verbatim=True).taught_chats()
 
     def with_encoder(self, encoder: Encoder) -> "LanguageModel":
         if encoder is self.encoder:

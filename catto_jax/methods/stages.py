@@ -73,7 +73,8 @@ def train_stage(
         files.write_json(folder / _FILE, {"format_version": 1, "stages": stages})
 
     if RunFolder(str(place)).record():
-        rows = _as_begun(rows, path)
+        is_checked = bool(begun_stages(folder).get(stage)) and not own
+        rows = _as_begun(rows, path, is_checked)
     else:
         write_inputs()
     try:
@@ -96,13 +97,14 @@ def _row(pair: TextPair, chats: bool) -> dict[str, Any]:
     return {"prompt": prompt.as_messages() if isinstance(prompt, Request) else prompt} | responses
 
 
-def _as_begun(rows: list[dict[str, Any]], path: Path) -> list[dict[str, Any]]:
-    """Release 0.1 gave SFT's rows a rejected response, which is in the hash that its runs hold."""
-    if "rejected" in rows[0] or not path.exists():
-        return rows
+def _as_begun(rows: list[dict[str, Any]], path: Path, is_checked: bool) -> list[dict[str, Any]]:
+    """The stored rows, if the stage's settings are checked: another release may grade otherwise.
+
+    Release 0.1 kept no settings, and gave SFT's rows a rejected response, which its runs hashed.
+    """
     try:
         stored = [json.loads(line) for line in files.read_text(path).splitlines()]
-    except ValueError:
+    except (ValueError, FileNotFoundError):
         return rows
     without = [{k: v for k, v in row.items() if k != "rejected"} for row in stored]
-    return stored if without == rows else rows
+    return stored if is_checked or without == rows else rows

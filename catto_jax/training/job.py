@@ -28,7 +28,6 @@ from catto_jax.inference.batching import choose_shape
 from catto_jax.inference.loading import LanguageModel
 from catto_jax.inference.state_cache import require_one_process
 from catto_jax.inference.trunk import trunk_layers
-from catto_jax.models.hub import is_mended, load_tokenizer
 from catto_jax.models.lora import trainable_shapes
 from catto_jax.models.sharding import device_bytes
 from catto_jax.models.spec import ModelSpec
@@ -175,10 +174,7 @@ def _encoder(
     """A run goes on with the tokens that it began with. Chats make a chat model of a base model."""
     encoder = model.encoder
     if old and old.verbatim_chats:
-        tokenizer = encoder.tokenizer
-        if is_mended(tokenizer):
-            tokenizer = load_tokenizer(model.options.tokenizer or model.options.model, True)
-        return Encoder(tokenizer, verbatim=True).taught_chats()
+        return model.verbatim_encoder()
     has_chats = any(isinstance(record.prompt, list) for record in _at_hand(records))
     return encoder.taught_chats() if options.as_chat or has_chats else encoder
 

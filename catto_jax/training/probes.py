@@ -87,7 +87,8 @@ def _lengthened(pairs: Pairs) -> Pairs:
 def traced_form(term: Term) -> dict[str, Any]:
     """What a run stores of a term. `program` changes with any constant, but also with `tracer`."""
     program = program_of(term)
-    tracer = _tracer(jax.config.jax_enable_x64, jax.config.jax_default_matmul_precision)
+    config = jax.config.values
+    tracer = _tracer(config["jax_enable_x64"], config["jax_default_matmul_precision"])
     return {"program": program.digest, "settings": dict(program.settings), "tracer": tracer}
 
 

@@ -14,6 +14,7 @@ from catto_jax.models import weights
 from catto_jax.reports import model_table, plots
 from catto_jax.reports.model_table import Result
 
+import endpoint
 import tiny
 
 
@@ -229,3 +230,16 @@ def test_a_run_folder_stands_for_its_trained_model(catto, flags, run_flags):
     assert rows["unsaved", "a"]["predictions"] == rows["run", "a"]["predictions"]
     assert "has not finished" in rows["unfinished", "a"]["error"]
     assert not [*Path("table").glob(".*.partial")]
+
+
+def test_a_cell_whose_judge_failed_is_asked_again(catto, flags, file, server):
+    rows = file([{"question": f"{n}?", "answer": "no"} for n in ("one", "two")], "open.jsonl")
+    settings = {"grade": "judge", "judge_model": "j", "judge_base_url": server.url}
+    Path("open.cfg").write_text("\n".join(tiny.flags(data=rows, max_new_tokens=4, **settings)))
+    flags |= {"models": "first", "eval_data": "open.cfg"}
+    yes, counts = endpoint.written(("Yes", 1)), []
+    for second in (endpoint.failure(400), yes):
+        server.answer = lambda request, second=second: second if "two?" in str(request) else yes
+        catto("table", **flags)
+        counts += [row["n"] for row in csv.DictReader(Path("table/results.csv").open())]
+    assert counts == ["1", "2"]

@@ -74,3 +74,17 @@ def test_a_run_from_before_format_3_goes_on_with_its_own_tokens(run_flags, tmp_p
     for steps in (2, 3):  # The first writes the record anew.
         run = catto_jax.train(**flags | {"max_steps": steps})
         assert len(run.history) == steps and not run.model.encoder.verbatim
+
+
+@pytest.mark.slow
+def test_a_sweep_from_before_format_3_takes_no_new_run_on_other_tokens(
+    catto, run_flags, file, tmp_path, monkeypatch
+):
+    start = tiny.write_model(tmp_path / "start", "llama3", template=DROPPING)
+    rows = file([chat("<think>so</think>A", "B")] * 6)
+    flags = run_flags | {"model": start, "train_data": rows, "max_steps": 1}
+    with monkeypatch.context() as earlier:
+        earlier.setattr(job, "_encoder", lambda model, *_: model.verbatim_encoder())
+        catto("sweep", **flags, grid="seed=0")
+    assert "gave other tokens" in catto.refusal("sweep", **flags, grid="seed=0,1")
+    assert catto("sweep", **flags, grid="seed=0")["finished"] == 1

@@ -59,7 +59,9 @@ def check(runs: Sequence[Run], own: Sequence[Run], folder: Path, fit_on: str) ->
     `own` are this shard's runs.
     """
     outcomes = {run.name: results.read_outcome(folder, run) for run in runs}
-    own_names, unknown, distinct = {run.name for run in own}, [], {}
+    unfinished = [run for run in own if outcomes[run.name]["status"] != "finished"]
+    own_names, unknown = {run.name for run in own}, []
+    distinct: dict[str, tuple[Run, Record | None]] = {}
     for run in runs:
         place, outcome = RunFolder(run.options.output_dir), outcomes[run.name]
         old = place.record() if outcome["status"] != "failed" else None
@@ -72,9 +74,10 @@ def check(runs: Sequence[Run], own: Sequence[Run], folder: Path, fit_on: str) ->
             distinct[files.digest(outcome["contents"], bool(old), named)] = run, None
         elif outcome["status"] == "finished" and not old:
             unknown.append(run.name)
+    has_new_runs = any(not RunFolder(run.options.output_dir).record() for run in unfinished)
     for run, resumed in distinct.values():
         if resumed:
-            _check_resume(run, resumed)
+            _check_resume(run, resumed, has_new_runs)
         else:
             _check_outcome(run, outcomes[run.name]["contents"], folder, fit_on)
     if not unknown or len(unknown) == len(runs):
@@ -103,12 +106,22 @@ def _check_flags(
             )
 
 
-def _check_resume(run: Run, old: Record) -> None:
-    place = RunFolder(run.options.output_dir)
+def _check_resume(run: Run, old: Record, has_new_runs: bool) -> None:
+    place, setup = RunFolder(run.options.output_dir), run.setup()
     try:
-        check_resume(run.setup(), place, old)
+        check_resume(setup, place, old)
     except Changed as error:
         raise Changed(place.path, error.differences, REMEDY) from None
+    if old.verbatim_chats and has_new_runs:
+        anew = prepare_job(
+            setup, read_inputs(setup, old._replace(verbatim_chats=False)), None, None
+        )
+        if anew.record.fingerprints["tokens"] != old.fingerprints["tokens"]:
+            raise UserError(
+                f"{place.path} was begun when this model's chats gave other tokens, so new runs "
+                "could not be compared with it. Keep --grid to the runs that have begun, or name a "
+                "new --output_dir."
+            )
 
 
 def _check_outcome(run: Run, contents: Mapping[str, Any], folder: Path, fit_on: str) -> None:

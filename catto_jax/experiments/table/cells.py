@@ -15,6 +15,7 @@ from catto_jax.benchmarks import EvaluationSet
 from catto_jax.experiments.table import figures, results
 from catto_jax.experiments.table.models import model_source, named_models
 from catto_jax.experiments.table.sets import about, question_sets
+from catto_jax.inference.journal import Journal
 from catto_jax.inference.loading import LanguageModel
 from catto_jax.options import ModelOptions, TableOptions
 from catto_jax.reports.model_table import Result
@@ -78,7 +79,8 @@ def _identity(model: LanguageModel) -> tuple[object, ...]:
 
 def _predict(model: LanguageModel, questions: EvaluationSet, path: Path) -> Path:
     """The weights are read for the first cell that needs them."""
-    if hosts.on_leader(path.exists):
+    # A journal is left where some request failed, and spares all the others.
+    if hosts.on_leader(lambda: path.exists() and not Journal.beside(path).is_kept):
         _log.info("%s: reusing its predictions.", questions.name)
         return path
     _log.info("%s: asking its %d questions.", questions.name, len(questions.content.records))

@@ -51,6 +51,8 @@ def dca(options: DcaOptions) -> dict[str, Any]:
         begun = {stage: _SINCE_RELEASE | settings for stage, settings in begun.items()}
         for settings in begun.values() if options.dtype == "auto" else ():
             model = model.with_options(dtype=settings["--dtype"])
+        if any((r := RunFolder(str(folder / s)).record()) and r.verbatim_chats for s in begun):
+            model = model.with_encoder(model.verbatim_encoder())
         options = _with_begun_warmup(options, folder, begun)
         stages = _settings_of_stages(model, train, options)
         check_stages(folder, begun, stages)
