@@ -76,8 +76,8 @@ def fit(
             predictions, jnp.asarray(reference, float), jnp.asarray(labels, int)
         )
     elif method in CONFIDENCE_MAPS:
-        judged = judged_outcomes(predictions, jnp.asarray(labels, int), positive_class)
-        params = _fit_confidence_map(method, *judged, bins)
+        top, correct = _judged(predictions, jnp.asarray(labels, int), positive_class)
+        params = _fit_confidence_map(method, top, correct, bins)
     else:
         params = _fit_to_labels(method, predictions, jnp.asarray(labels, int), penalty)
     if not all(jnp.isfinite(value).all() for value in params.values()):
@@ -116,7 +116,7 @@ def brier_scores(calibrator: Calibrator, predictions: Predictions, labels: Label
 
 
 @functools.partial(jax.jit, static_argnums=2)
-def judged_outcomes(
+def _judged(
     predictions: Predictions, labels: Labels, positive_class: int | None
 ) -> tuple[Column, Column]:
     """The probability of that class, or else of the answer, and whether it was the right one."""

@@ -4,6 +4,7 @@ import pytest
 
 import catto_jax
 
+import endpoint
 import tiny
 
 RATED = [
@@ -69,3 +70,15 @@ def test_only_such_replies_have_an_accuracy_and_nothing_to_fit(catto, file, tmp_
     assert (result["accuracy"], result["ece"]) == (0, None)
     flags = {"predictions": file([NEW]), "output": tmp_path / "c.json"}
     assert "no row has a confidence" in catto.refusal("calibrate", **flags)
+
+
+def test_generate_calibrates_the_other_replies(server):
+    replies = iter([endpoint.written(("Paris", 0.9)), endpoint.written()])
+    server.answer = lambda _: next(replies)
+    questions = [{"question": f"Capital {i}?", "answer": "Paris"} for i in range(2)]
+    fitted = catto_jax.calibrate(
+        [{"confidence": 0.9, "correct": i % 2} for i in range(4)], method="histogram"
+    )
+    lines = catto_jax.generate("m", questions, base_url=server.url, calibrator=fitted)
+    assert {(line["confidence"], line["correct"]) for line in lines} == {(0.5, True), (None, False)}
+    assert (lines.summary["accuracy"], lines.summary["no_confidence"]) == (0.5, 1)
