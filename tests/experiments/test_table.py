@@ -237,9 +237,9 @@ def test_a_cell_whose_judge_failed_is_asked_again(catto, flags, file, server):
     settings = {"grade": "judge", "judge_model": "j", "judge_base_url": server.url}
     Path("open.cfg").write_text("\n".join(tiny.flags(data=rows, max_new_tokens=4, **settings)))
     flags |= {"models": "first", "eval_data": "open.cfg"}
-    yes, counts = endpoint.written(("Yes", 1)), []
+    yes, counts, results = endpoint.written(("Yes", 1)), [], Path("table/results.csv")
     for second in (endpoint.failure(400), yes):
         server.answer = lambda request, second=second: second if "two?" in str(request) else yes
         catto("table", **flags)
-        counts += [row["n"] for row in csv.DictReader(Path("table/results.csv").open())]
+        counts += [row["n"] for row in csv.DictReader(results.read_text().splitlines())]
     assert counts == ["1", "2"]
