@@ -90,6 +90,26 @@ def power(pair: Pair, rows: int, trials: int, seed: int = 0) -> float:
     return float(np.mean(errors[:, 0] + difference > 0))
 
 
+def most_power(pair: Pair, rows: int, miss: float = 0.025) -> float:
+    """That of any interval, where both models give the same answers (Neyman and Pearson).
+
+    Were each answer's chance midway between its two confidences, the ECEs would be equal, and the
+    interval could lie above 0 in a share `miss` of samples at most. No test tells the population
+    from that one better than their likelihood ratio does.
+    """
+    random = np.random.default_rng(0)
+    drawn = random.integers(SIZE, size=(20_000, rows))
+    true = pair[0].chance[drawn].clip(1e-9, 1 - 1e-9)
+    midway = np.mean([each.predictions.outcomes().confidence for each in pair], axis=0)[drawn]
+    midway = midway.clip(1e-9, 1 - 1e-9)
+    of_right, of_wrong = np.log(true / midway), np.log((1 - true) / (1 - midway))
+    null, actual = (
+        np.where(random.random(drawn.shape) < chance, of_right, of_wrong).sum(axis=1)
+        for chance in (midway, true)
+    )
+    return float(np.mean(actual > np.quantile(null, 1 - miss)))
+
+
 def print_coverage(pairs: dict[str, Pair], rows: int, trials: int, again: int) -> None:
     """The least of many noisy shares is too low, so that population is run again on new rows."""
     found: dict[str, dict[tuple[str, str], Trials]] = {}
@@ -118,7 +138,8 @@ def main() -> None:
     given = parser.parse_args()
     pairs = {name: make(np.random.default_rng([1, 2])) for name, make in POPULATIONS.items()}
     for name in APART:
-        print(f"{name}: found in {power(pairs[name], 150, 3 * given.trials):.0%} at 150 rows")
+        found, most = power(pairs[name], 150, 3 * given.trials), most_power(pairs[name], 150)
+        print(f"{name}: found in {found:.0%} at 150 rows, of at most {most:.0%}")
     for rows in given.rows:
         print_coverage(pairs, rows, given.trials, given.again)
         for name in BELIEFS if given.tce_trials else ():

@@ -57,7 +57,7 @@ def task_calibration_error(
     penalty = calibrators.fit("dirichlet", logits, labels=labels).params["penalty"]
     groups = jnp.arange(len(labels)) if groups is None else jnp.asarray(groups)
     count = int(groups.max()) + 1
-    folds = jax.random.permutation(key, count)[groups] % _FOLDS
+    folds = jax.random.permutation(jax.random.split(key)[0], count)[groups] % _FOLDS
     rows = (jax.nn.log_softmax(logits), jnp.asarray(labels))
     held_out = [_judged(rows, costs, penalty, folds != fold) for fold in range(_FOLDS)]
     excess, gains = jnp.asarray(held_out)[folds, :, jnp.arange(len(folds))].T

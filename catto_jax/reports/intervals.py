@@ -42,8 +42,8 @@ def _of_sets(sets: Sequence[Outcomes], surprise: float, options: EvaluateOptions
     for name, values in own.items():
         if len(values) and all(np.isfinite(each[name]).all() for each in (own, *others)):
             values = values - others[0][name] if others else values
-            most = _MOST.get(name) or np.abs(values).max() + surprise
-            found[name] = mean_interval(values, (-most if others else 0.0, most))
+            if most := _MOST.get(name) or np.abs(values).max() + surprise:
+                found[name] = mean_interval(values, (-most if others else 0.0, most))
     if not (stated := ~np.isnan(sets[0].confidence)).any():
         return found
     models = [(each.confidence[stated], each.correct[stated]) for each in sets]
