@@ -30,7 +30,7 @@ def predictions(rows: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def time_evaluate(rows: int, suffix: str) -> dict:
-    """The whole process with its default flags, so with 1,000 bootstrap resamples."""
+    """The whole process with its default flags, so with every interval."""
     with tempfile.TemporaryDirectory() as scratch:
         path = Path(scratch, f"predictions{suffix}")
         with path.open("w") as file:

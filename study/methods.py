@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
+from scipy.stats import rankdata
 
 from catto_jax import metrics
 from catto_jax.methods.litcab.baselines import NAMES
@@ -51,10 +52,19 @@ def shown(value: Array, ends: Any, form: str) -> str:
     return f"{value:{form}} ({ends[0]:{form}} to {ends[1]:{form}})".replace("-", "−")
 
 
-def spearman_interval(rho: float, count: int) -> list[float]:
-    """By Fisher's transform, with the variance of Bonett and Wright (2000)."""
-    reach = 1.959964 * np.sqrt((1 + rho**2 / 2) / (count - 3))
-    return np.tanh(np.arctanh(rho) + np.array([-reach, reach])).tolist()
+def spearman_interval(stated: np.ndarray, internal: np.ndarray) -> list[float]:
+    """As a mean of each row's influence on ρ, which is found by leaving the row out."""
+
+    def rho(kept: np.ndarray) -> float:
+        a, b = (rankdata(each[kept]) - (kept.sum() + 1) / 2 for each in (stated, internal))
+        return a @ b / (np.sqrt((a @ a) * (b @ b)) or 1)
+
+    count = len(stated)
+    whole, without = rho(np.ones(count, bool)), np.array([*map(rho, ~np.eye(count, dtype=bool))])
+    # A row at the very ends of both rankings counts for 3, or -3, and it also moves the others.
+    bounds = -3 - 2 * whole, 3 - 2 * whole
+    ends = mean_interval(whole + (count - 1) * (without.mean() - without), bounds)
+    return np.clip(ends, -1, 1).tolist()
 
 
 def ratio_interval(own: np.ndarray, other: np.ndarray) -> list[float]:
@@ -109,7 +119,7 @@ def alignment(own: Columns, start: Columns) -> Row:
         "parsed": f"{len(stated) / len(own['correct']):.1%}",
         "accuracy": f"{own['correct'].mean():.3f}",
         "its change": "" if own is start else change,
-        "ρ": shown(found.spearman, spearman_interval(float(found.spearman), len(stated)), ".2f"),
+        "ρ": shown(found.spearman, spearman_interval(*jax.device_get((stated, internal))), ".2f"),
         "σ_ε": f"{100 * found.gap_std:.1f}",
         r"mean \|ε\|": f"{100 * found.mean_abs_gap:.1f}",
         "of the best constant": f"{100 * of_constant.mean():.1f}",

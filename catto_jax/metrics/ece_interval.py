@@ -32,7 +32,7 @@ def calibration_error_interval(
 
     ECE adds up the sizes of the bins' gaps, so noise in a gap near 0 can only raise it, and
     percentiles of resampled ECEs lie too high. Here the signed gaps' errors are drawn instead,
-    `resamples` times. The interval always holds the sample's own figure.
+    `resamples` times. A difference's interval is widened to hold the sample's own.
 
     `baseline` is another model's confidence and correctness on the same rows.
     """
@@ -60,7 +60,7 @@ def _of_one(key: PRNGKeyArray, rows: Binned, bins: int, draws: int, tail: float)
     for_errors, for_unseen = jax.random.split(key)
     gaps, covariance = plain_gaps(rows, bins)
     errors = _normal(for_errors, covariance, draws)
-    unseen = _unseen_share(for_unseen, _UNSEEN, draws, len(rows.index))
+    unseen = _unseen_share(for_unseen, _UNSEEN, draws, len(rows.bin))
     along = ((gaps[None] + errors) * jnp.where(gaps < 0, -1, 1)[None]).sum(axis=1)
     low, high = jnp.quantile(
         jnp.stack([unseen - _least_ece(gaps, errors), along + unseen]), 1 - tail, axis=1
@@ -74,7 +74,7 @@ def _of_pair(
 ) -> Array:
     for_rows, for_errors, for_unseen = jax.random.split(key, 3)
     rows = sample = jax.tree.map(lambda *both: jnp.column_stack(both), own, other)
-    if (count := len(own.index)) > _MOST_ROWS:
+    if (count := len(own.bin)) > _MOST_ROWS:
         drawn = jax.random.randint(for_rows, (_MOST_ROWS,), 0, count, jnp.int32)
         sample = jax.tree.map(lambda column: column[drawn], rows)
     gaps, covariance = smoothed_gaps(rows, sample, bins)
@@ -83,9 +83,9 @@ def _of_pair(
         _normal(for_errors, covariance, draws).reshape(-1, 2, bins),
     )
     # A kind of row may also be missing from the sample alone, and then its scatter is.
-    unseen = _unseen_share(for_unseen, _UNSEEN_IN_PAIR, draws, (count * len(sample.index)) ** 0.5)
+    unseen = _unseen_share(for_unseen, _UNSEEN_IN_PAIR, draws, (count * len(sample.bin)) ** 0.5)
     shift = own.confidence - other.confidence
-    signs = jnp.sign(bin_sums(shift, own.index, bins) + bin_sums(shift, other.index, bins))
+    signs = jnp.sign(bin_sums(shift, own.bin, bins) + bin_sums(shift, other.bin, bins))
     high, low = jax.vmap(_most_excess, in_axes=(0, 0, 0, None, None, None))(
         jnp.stack([gaps, gaps[::-1]]),
         jnp.stack([errors, errors[:, ::-1]]),

@@ -26,15 +26,15 @@ class Binned(NamedTuple):
 
     confidence: Float[Array, "n ..."]
     correct: Float[Array, "n ..."]
-    index: Int[Array, "n ..."]
+    bin: Int[Array, "n ..."]
     stated: Float[Array, "n ..."]  # What ECE takes as confidence: that, or the bin's middle.
 
 
 def plain_gaps(rows: Binned, bins: int) -> tuple[Float[Array, " bins"], Float[Array, "bins bins"]]:
     """A bin whose few rows happen to agree is taken to be as noisy as a calibrated one."""
-    errors, count = rows.stated - rows.correct, len(rows.index)
+    errors, count = rows.stated - rows.correct, len(rows.bin)
     gaps, seen, expected = (
-        bin_sums(values, rows.index, bins) / count
+        bin_sums(values, rows.bin, bins) / count
         for values in (errors, errors**2, rows.confidence * (1 - rows.confidence))
     )
     return gaps, (jnp.diag(jnp.maximum(seen, expected)) - jnp.outer(gaps, gaps)) / count
@@ -56,10 +56,10 @@ def smoothed_gaps(
         sample: Those, or some drawn at random, for the fit and the covariance.
         bins: Of each model.
     """
-    count, size = len(rows.index), len(sample.index)
+    count, size = len(rows.bin), len(sample.bin)
     model = jnp.arange(2 * bins) // bins  # Of each gap.
     scale = jnp.sqrt(jnp.mean(_disagreement(rows) ** 2)) + 1e-12
-    member = jax.nn.one_hot(sample.index, bins).reshape(size, 2 * bins)
+    member = jax.nn.one_hot(sample.bin, bins).reshape(size, 2 * bins)
     features = jnp.column_stack([member, _disagreement(sample) / scale])
     gram, identity = features.T @ features * (count / size), jnp.eye(2 * bins + 1)
     targets, sizes = _targets(sample), jnp.maximum(member.sum(axis=0), 1)
@@ -80,7 +80,7 @@ def smoothed_gaps(
 
     def per_bin(values: Array) -> Array:
         """A column of values for each model, summed in that model's bins."""
-        return jax.vmap(lambda *x: bin_sums(*x, bins), in_axes=1)(values, rows.index).ravel()
+        return jax.vmap(bin_sums, (1, 1, None))(values, rows.bin, bins).ravel()
 
     def per_feature(values: Array) -> Array:
         both = jnp.column_stack([values, values])

@@ -45,9 +45,9 @@ class EvaluateOptions(PredictionOptions):
         0.05, "The chance that this threshold may fail to hold it.", above=0, below=1
     )
     resamples: int = option(
-        1000, "Bootstrap resamples for 95% intervals; 0 gives none.", at_least=0, below=100_001
+        1000, "Draws for ECE's 95% intervals; 0 gives no intervals.", at_least=0, below=100_001
     )
-    seed: int = option(0, "For the bootstrap and the noise floor.", at_least=0, below=2**31)
+    seed: int = option(0, "For ECE's intervals and the noise floor.", at_least=0, below=2**31)
     report: str = option("", "An HTML page to write.")
     figures: str = option("", "A folder for the report's figures, as PDF and PNG.")
 
@@ -95,5 +95,5 @@ class DecideOptions(PredictionOptions):
         0.5, "For abstain: the confidence above which answering pays.", at_least=0, below=1
     )
     resamples: int = option(
-        200, "Bootstrap resamples for 95% intervals; 0 gives none.", at_least=0, below=100_001
+        200, "0 leaves out the 95% intervals; others give the same.", at_least=0, below=100_001
     )

@@ -38,9 +38,9 @@ class TableOptions(DataOptions, DeviceOptions):
     )
     bins: int = option(10, "The number of confidence bins.", at_least=1, below=1001)
     resamples: int = option(
-        1000, "Bootstrap resamples for 95% intervals; 0 gives none.", at_least=0, below=100_001
+        1000, "Draws for ECE's 95% intervals; 0 gives no intervals.", at_least=0, below=100_001
     )
-    seed: int = option(0, "For the bootstrap and the noise floor.", at_least=0, below=2**31)
+    seed: int = option(0, "For ECE's intervals and the noise floor.", at_least=0, below=2**31)
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -124,7 +124,7 @@ def term_headings(keys: Iterable[str]) -> dict[str, str]:
 
 
 def difference_section(label: str, difference: Summary) -> Section:
-    note = "Both are resampled on the same rows. An interval that holds 0 shows no difference."
+    note = "Both are measured on the same rows. An interval that holds 0 shows no difference."
     signed = table({label: difference}, _HEADINGS, sign="+")
     return "Paired comparison", [signed, note] if "intervals" in difference else [signed]
 

@@ -177,7 +177,8 @@ def test_an_average_is_over_the_same_sets_for_every_model():
     )
     assert whole.average.figures["accuracy"] == pytest.approx(0.4)
     ends = whole.average.figures["intervals"]
-    assert ends["accuracy"] == pytest.approx([0.4 - 0.03 / math.sqrt(2), 0.4 + 0.06 / math.sqrt(2)])
+    below, above = (0.03 + 0.045) / 2 / math.sqrt(2), 0.06 / math.sqrt(2)  # Half-widths of 0.045.
+    assert ends["accuracy"] == pytest.approx([0.4 - below, 0.4 + above])
     assert ends["ece"] == pytest.approx([0, 0.4])
     assert "accuracy" not in broken.average.figures and broken.average.figures["brier"] == 0.1
     shown = model_table.by_measure(rows, [], "")

@@ -1,6 +1,5 @@
 """A cell's figures from its predictions, and each model's averages over the sets."""
 
-import math
 import statistics
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -103,10 +102,14 @@ def _average(by_set: Mapping[str, Summary], sets: Mapping[str, Sequence[str]]) -
 def _joint_interval(values: list[Any], ends: list[Any], biased: bool) -> list[float]:
     """Of the mean of independent estimates: their distances to each end add as squares.
 
+    A mean is less lopsided than its parts, so a short side is first brought towards the long one.
     A bias does not average out as noise does, so a biased figure gets the mean of the ends.
     """
     lows, highs = np.transpose(ends)
     if biased:
         return [float(lows.mean()), float(highs.mean())]
-    mean, count = statistics.fmean(values), len(values)
-    return [mean - math.dist(values, lows) / count, mean + math.dist(values, highs) / count]
+    sides, count = np.array([values - lows, highs - values]), len(values)
+    evened = (sides + (count - 1) * sides.mean(axis=0)) / count
+    below, above = np.linalg.norm(np.maximum(sides, evened), axis=1) / count
+    mean = statistics.fmean(values)
+    return np.clip([mean - below, mean + above], lows.min(), highs.max()).tolist()
