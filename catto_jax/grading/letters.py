@@ -28,15 +28,16 @@ _ANOTHER = re.compile(
 _MENTION = re.compile(
     r"(?:(?P<item>^[^\w\n]{0,9}(?=[A-Z](?:[.):\]*]|$| [-–—] )))|(?<![\w\\}])\(|\*\*(?=[A-Z]\*)"
     r"|(?i:option|choice|choose|pick|select) "
-    r"|(?:\b(?:is|be|with)|'s|[,:：]) ?(?=[A-Z]\W{0,3}\Z)"
+    r"|(?:\b(?:is|be|with|so|es la)|'s|[,:：]) ?(?=[A-Z]\W{0,3}\Z)"
     r"|\b(?=[A-Z] is (?:the )?(?:correct|right|best|answer)))"
     r"(?P<letter>[A-Z])(?![\w'’]|\.\w| (?!is\b|because)\w)",
     re.MULTILINE,
 )
 _ALONE = re.compile(r"[\W_]*+([A-Za-z])(?:[^\w\n]|_)*+(?:\n(?!\W*+[A-Z]\W*+$)|\Z)", re.MULTILINE)
+_ONE_SENTENCE = re.compile(r"\s*+[^.\n]{1,200}?(?:\b(?:is|are|was|were)|['’]s) ([^\n]{1,200}+)\s*+")
 _DENIED_BEFORE = re.compile(
     r"(?i)(?:not|\bnever|\bthan|"
-    r"\bexcept|thing but|n['’]t|\bneither|\bnor|\bout)(?: be| option)?\W*\Z"
+    r"\bexcept|thing but|n['’]t|\bneither|\bnor|\bout|\bunlike(?: \w+)?)(?: be| option)?\W*\Z"
 )
 _DENIED_AFTER = re.compile(r"\W{0,4}(?:is|are)(?: not|n['’]t| wrong| incorrect)")
 
@@ -60,7 +61,21 @@ def find_option(text: str, count: int, options: Sequence[str] = ()) -> Pick | No
     if not pick and (alone := _ALONE.match(text)) and alone[1].upper() in letters:
         pick = alone[1].upper(), alone.span(1)
     pick = pick or by_text(*whole) or _mentioned(text, whole, letters, keys)
+    if not pick and (sentence := _ONE_SENTENCE.fullmatch(text)):
+        pick = by_text(*sentence.span(1))
+    pick = pick and (_begun_by(text, pick[1], options) or pick)
     return None if not pick or _ANOTHER.match(text, pick[1][1]) else pick
+
+
+def _begun_by(text: str, span: Span, options: Sequence[str]) -> Pick | None:
+    """The option whose text goes on from what looked like a letter, as "E. coli" does from E."""
+    begun = [
+        (letter, found.span())
+        for letter, option in zip(LETTERS, options, strict=False)
+        if len(name := option.strip(". ")) > span[1] - span[0]
+        and (found := re.compile(rf"(?i){re.escape(name)}(?!\w)").match(text, span[0]))
+    ]
+    return max(begun, key=lambda pick: pick[1], default=None)
 
 
 def _only_lists(text: str, found: Sequence[Statement]) -> bool:

@@ -43,7 +43,9 @@ def is_equal(answer: str, gold: str) -> bool:
     sizes = [abs(each[0].evalf()) for each in (given, wanted) if each and _is_number(each[0])]
     size = max(sizes, default=1)
     places = 5 - math.floor(sympy.log(size, 10)) if 0 < size < 0.1 else 6
-    return math_verify.verify(wanted, given, float_rounding=places, timeout_seconds=None)
+    return math_verify.verify(
+        wanted, given, float_rounding=places, allow_set_relation_comp=True, timeout_seconds=None
+    )
 
 
 def compare(answer: str, golds: list[str]) -> tuple[str | None, bool]:

@@ -6,6 +6,7 @@ import unicodedata
 from collections.abc import Sequence
 
 from catto_jax.grading import maths
+from catto_jax.grading.spelled import SCALES, SPELLED, to_digits
 from catto_jax.grading.statements import (
     BETWEEN_BOXES,
     MINUS,
@@ -15,7 +16,7 @@ from catto_jax.grading.statements import (
     Statement,
     statements,
 )
-from catto_jax.grading.words import NUMBER_WORDS, is_formula
+from catto_jax.grading.words import COMMON_WORDS, MONTH, declines, is_formula, stems
 
 _CURRENCY = r"(?:\\?[$¢£¤¥\u20a0-\u20c0])"
 _SEPARATOR = r"(?:(?:,|\{,\})(?:\\!)?|\\,|[ '’\u00a0\u2009\u202f])"
@@ -23,19 +24,43 @@ _GROUPED = rf"[1-9]\d{{0,2}}(?:(?:,\d\d){{1,9}},\d{{3}}|(?:{_SEPARATOR}\d{{3}}){
 _DOTTED = r"[1-9]\d{0,2}(?:\.\d{3}){1,30}(?=,\d)"  # 1.250,50
 _DIGITS = rf"(?:{_DOTTED}|{_GROUPED}|\d++|(?=\.\d))(?:(?:\.|(?<!,\d),(?!\d+,\d))\d++)?"
 _ARGUMENT = r"(?:\{(?:[^{}]|\{[^{}]{0,40}\}){1,40}\}|\d)"
-_FACTOR = rf"(?:\\[dt]?frac{_ARGUMENT}{{2}}|(?:\\sqrt|√){_ARGUMENT}|\\pi\b|[π¼-¾⅐-⅞])"
+_FACTOR = rf"(?:\\[dt]?frac{_ARGUMENT}{{2}}|(?:\\sqrt(?:\[\d\])?|√){_ARGUMENT}|\\pi\b|[π¼-¾⅐-⅞])"
 _POWER = rf"(?: ?(?:\\times|[×x]) ?10)?(?:\^-?{_ARGUMENT}|⁻?[⁰¹²³⁴-⁹]++)"
-_SCALES = {"hundred": 2, "thousand": 3, "million": 6, "billion": 9, "trillion": 12}
 _NUMBER = re.compile(
     rf"(?:(?:(?<![\w)\]}}%{MINUS}])[{MINUS}]|\bnegative |(?<=\bis )minus ){_CURRENCY}?)?"
     r"(?<![A-Za-z\d^])(?<![A-Za-z\d]\.)(?<![\^_]\{)(?<![A-Za-z]_)"
     rf"(?:{_FACTOR}|(?:\d{{1,9}} (?=\d{{1,9}}/\d))?{_DIGITS}(?:[eE][-+]?\d++|(?:{_POWER}){{1,9}})?)"
-    rf"(?: ?{_FACTOR}){{0,3}}(?: ?/ ?(?=\d){_DIGITS})?(?: (?:{'|'.join(_SCALES)})\b)?"
+    rf"(?: ?{_FACTOR}){{0,3}}(?: ?/ ?(?=\d){_DIGITS})?(?: (?:{'|'.join(SCALES)})\b|k\b)?"
     r"(?: ?(?:\\?%|per ?cent\b))?"
 )
-_SPELLED = re.compile(rf"(?i)(?<!no )(?<!-)\b(?:{'|'.join(NUMBER_WORDS)})\b(?!-| (?:hundred|of)\b)")
+# "One" is also a pronoun: "that one", "a hard one", "one cannot say".
+_PRONOUN = re.compile(r"(?i)\b(?:no|any|this|that|which|the|each|every|(?:an?|the) \w+) one\Z")
+_SPELLED = re.compile(
+    rf"(?ai)(?<!-)(?:(?:negative|(?<=\bis )minus) )?{SPELLED}"
+    r"(?!-| (?:of|half|thirds?|and a half)\b)"
+    r"(?!(?<=\bone) (?:can|cannot|[cw]ould|should|m(?:ay|ight|ust)|another|moment)\b)"
+)
+# Letters against a number are variables, unless they are one of these or a longer word.
+_UNIT = (
+    r"(?:[kcmn]?[mgl]|[mn]?s|hr?s?|min|sec|yrs?|ft|in|yd|mi|lbs?|oz|[mk]ph|[kmgt]b|[ap]m"
+    r"|st|nd|rd|th)\b"
+)
+_FUNCTION = r"(?:\\?(?:sqrt|cbrt|log|ln|exp|sin|cos|tan)(?![a-z])|√|(?:square|cube) root of)"
+_TERM = (
+    rf"(?:{_NUMBER.pattern}(?:(?!{_UNIT})[a-z]{{1,3}}\b)?|{_FUNCTION}(?:_\d+)? ?[\d.]*\d"
+    rf"|{_FUNCTION}|{_FACTOR}|\bpi\b|[α-ω](?!\w)|\\(?:alpha|beta|gamma|theta|phi|lambda)\b"
+    rf"|(?<![\w'’\\<])(?!{_UNIT}|a [a-z])[a-z](?![\w'’])"
+    rf"|[(\[](?:{_FUNCTION}|[\d.+*/^ {MINUS}]|,(?!\d{{3}})|[a-z](?![a-z])){{1,40}}+[)\]])"
+    rf"(?:{_POWER}|\^[a-z(][\w)]*| squared| cubed| and a half)?"
+)
+_SIGN = r"(?:[+*/×÷·±<>≤≥]|\\(?:times|cdot|div|pm|[lg]eq?))"
+_EXPRESSION = re.compile(
+    rf"(?:± ?|\\pm ?)?{_TERM}(?:(?: ?{_SIGN} ?| [{MINUS}x:] |(?<!\d)[{MINUS}]"
+    rf"|[{MINUS}](?!\d+\b)|:(?!00)| (?={_FUNCTION}|pi\b)|){_CURRENCY}?{_TERM})*+"
+)
 _INLINE_MATHS = re.compile(
-    r"\$\$?(?=\S)([^$\n]{1,300})(?<=[^\s\\])\$(?!\d)|\\[(\[]((?:[^\\]|\\[^()\[\]]){1,300}+)\\[)\]]"
+    r"\$\$?(?=\S)([^$\n]{1,300})(?<=[^\s\\])\$(?!\d)"
+    r"|\\[(\[]((?:[^\\]|\\[^()\[\]]){1,300}+)\\[)\]]"
 )
 _LEAD_IN = re.compile(
     rf"(?:{STYLE}|\\approx|[A-Z]{{1,3}}(?=\$)|Rs\.|[a-z] ?=|(?i:approximately|about|around|roughly"
@@ -47,16 +72,39 @@ _WORKING = re.compile(
     rf"(?: [a-z]{{1,20}})? ?{_OPERATOR}[ (\\$]{{0,4}}"
     rf"\d[^=.\n]{{0,80}}(?:\.\d[^=.\n]{{0,80}}){{0,9}}="
 )
-_ALTERNATIVES = re.compile(rf"({_NUMBER.pattern})[*$]{{0,3}} or [*$]{{0,3}}({_NUMBER.pattern})")
+_ALTERNATIVES = re.compile(
+    rf"(?=(?<![\d.,])(?P<a>{_NUMBER.pattern})(?P<unit> [a-z]+)?[*$]{{0,3}}"
+    rf"(?:,? or (?:[a-z] ?= ?)?|[{MINUS}]|(?P<to> to )|(?P<listed>,? and |[,;] ?))[*$]{{0,3}}"
+    rf"(?P<b>(?>{_NUMBER.pattern}))(?(unit)(?P=unit))(?(listed)[*$]{{0,3}}(?:[.,!\n]|\Z| and )))"
+)
 _LIST_NUMBER = re.compile(r"(?m)(?:^[ #*(]{0,9}(\d{1,2})|(?<=: )1)[.)](?=\*{0,2} \S)")
 # The numbers of steps, remarks in brackets, and what follows an answer.
 _BESIDE_THE_POINT = re.compile(
     r"(?m)(?i:\bstep) \d+|(?<!\S)\((?=[^()\n]{0,200}[A-Za-z=])[^()\n]{1,200}\)"
     r"|(?i:\bconfidence)\b.{0,20}$|(?<=\n)[ *_(]{0,4}(?:Note|Check|Verification)\*{0,2}:.*"
+    r"|(?<![\d.])\d[\d.]{0,5} ?(?:%|percent) (?:sure|certain|confiden)"
+    r"|(?i:\b(?:confidence|certainty))(?: level| score)?(?: is| of|:)?[* ]{1,5}\d[\d./]{0,6}(?<!\.)"
     r"|\bnot [-$]?\d[\d,.]*(?<![,.])|(?:I hope|Let me know|Would you like).*"
 )
-_PROSE = re.compile(r"(?<!\S)(?!and |or )[A-Za-z'’]{2,}+[.,:]?(?!\S)|\. ")
+_PROSE = re.compile(rf"(?<!\S)(?!and |or |pi\b|{_FUNCTION})[A-Za-z'’]{{2,}}+[.,:]?(?!\S)|\. ")
 _CIRCUMSTANCE = re.compile(r"\b(?:after|in|for|over|during|within|from|per|of) (?:the |all )?\Z")
+_REASON = re.compile(
+    r"(?i)\b(?:because|since|after|unlike|whereas|while|compared|including"
+    r"|of which|in total(?=:))\b(?:(?!\b(?:so|then)\b)[^,])*\Z"
+)
+_DAY = re.compile(rf"(?i)\b{MONTH} (\d\d?)\b|\b(\d\d?)(?:st|nd|rd|th)? (?:of )?{MONTH}\b")
+_SENTENCE_END = re.compile(r"\n|[.!?][*]{0,2} |\Z")
+_BARE = re.compile(
+    r"(?i)[\s*$]*+(?P<lead>(?:it|that|there|they)(?:['’]s| is| was| are| were| has| have) )?"
+    r"(?:about |exactly )?[*$]*+#[*$]*+(?P<unit> [a-z]+)?[*]*+"
+    r"(?:(?P<stop>[.!\s]*+\Z)|[,;] (?!and|but)| [-–—] )"
+)
+_CONCLUDES = re.compile(
+    r"(?i)=|\b(?:so|therefore|thus|hence|then|now|total|(?:al)?together|in all|sum|add\w*|plus"
+    r"|minus|times|makes|gives|leaves|left|remain\w*|get|means)\b"
+)
+_EXPLAINS = re.compile(r"(?i)\W*+(?:here(?:['’]s| is) (?:why|how)|explanation|this is because)\b")
+_CORRECTS = re.compile(r"(?i)\b(?:wait|actually|correction|sorry|I mean)\b")
 _plain = functools.partial(unicodedata.normalize, "NFKC")
 _LONGEST = 1000  # Characters of a sentence that are looked at, and of a formula.
 
@@ -86,16 +134,28 @@ def _is_compound(gold: str) -> bool:
 
 
 def _is_hedged(text: str, span: Span) -> bool:
-    """As in "5 or 6", but not in "1/2 or 0.5"."""
+    """As in "5 or 6", "5 to 6" and "5, 6", but not in "1/2 or 0.5" or "May 5, 1961"."""
     return any(
-        span in (each.span(1), each.span(2))
-        and not maths.compare(_latex(each[1]), (_latex(each[2]),))[1]
+        (span == each.span("a") or (span == each.span("b") and not each["to"]))
+        and not (each["listed"] and _is_day(text, each.start()))
+        and not maths.compare(_latex(each["a"]), (_latex(each["b"]),))[1]
         for each in _ALTERNATIVES.finditer(text, max(span[0] - 50, 0), span[1] + 50)
     )
 
 
+def _is_day(text: str, place: int) -> bool:
+    days = _DAY.finditer(text, max(place - 12, 0), place + 20)
+    return any(place in (day.start(1), day.start(2)) for day in days)
+
+
+def _whole(text: str, span: Span, start: int, end: int) -> Span:
+    """The formula that a number is part of: 2 is not the answer in "2 + √3", "sqrt(2)" or "2x"."""
+    around = _EXPRESSION.finditer(text, max(start, span[0] - 100), min(end, span[1] + _LONGEST))
+    return next((m.span() for m in around if m.start() <= span[0] and span[1] <= m.end()), span)
+
+
 def _find(text: str, question: str, formulas: bool) -> Span | None:
-    """The last stated number; else one that is alone on the first line; else the closing one."""
+    """The last stated number; else the one that the reply opens with; else the closing one."""
     plain = _BESIDE_THE_POINT.sub(lambda found: " " * len(found[0]), text)
     if any(item[1] == "2" or "#" in item[0] for item in _LIST_NUMBER.finditer(plain)):
         plain = _LIST_NUMBER.sub(lambda found: "x" * len(found[0]), plain)
@@ -105,10 +165,63 @@ def _find(text: str, question: str, formulas: bool) -> Span | None:
     if formulas:
         inline = [each.span(each.lastindex or 0) for each in _INLINE_MATHS.finditer(text)]
         return next(reversed(inline or _between_words(text, 0, len(text))), None)
-    first_line, _, rest = text.lstrip().partition("\n")
-    if rest.lstrip()[:1].isupper() and is_number(first_line.strip("* \r")) and first_line != "1.":
-        return _closing(text, 0, len(text) - len(rest), "")
-    return _closing(plain, 0, len(text), question)
+    return _opening(plain, question) or _closing(plain, 0, len(text), question)
+
+
+def _opening(text: str, question: str) -> Span | None:
+    """The number of the first sentence with any, if what follows only explains it.
+
+    It does if the number stands alone. Otherwise the rest must draw no conclusion, and the sentence
+    must be as short as "It has 8", come before "Here is why", or repeat most of the question.
+    """
+    if not (first := next(iter(_numbers(text, 0, len(text))), None)):
+        return None
+    start, end = _sentence(text, first.start())
+    span, rest = _whole(text, first.span(), start, end), text[first.end() :]
+    if _CORRECTS.search(rest):
+        return None
+    bare = _BARE.match(f"{text[start : span[0]]}#{text[span[1] : end]}")
+    alone = bare and bare["stop"] is not None and not (bare["lead"] or bare["unit"])
+    if alone and span == first.span() and first[0] != "1" and not text[:start].strip():
+        return span if text[end:].lstrip("*#(_ \r\n")[:1].isalpha() else None
+    given = _given(question)
+    if bare:
+        return None if _latex(first[0]) in given or _CONCLUDES.search(rest) else span
+    last = _closing(text, end, len(text), question)
+    if not last:
+        return None
+    closing = text[slice(*_sentence(text, last[0]))]
+    if _EXPLAINS.match(text, end):
+        is_answer = not _CONCLUDES.search(closing)
+    else:
+        asked = set(stems(re.split(r"[.!?]\s", question.strip())[-1])) - COMMON_WORDS
+        echo, later = (len(asked.intersection(stems(each))) for each in (text[start:end], closing))
+        repeats = echo > max(later, len(asked) / 2) and given <= _given(text[start:end])
+        is_answer = repeats and "=" not in rest and not _CONCLUDES.search(text, end)
+    found = _closing(text, start, end, question)
+    return found if is_answer and found and _latex(text[slice(*found)]) not in given else None
+
+
+def _numbers(text: str, start: int, end: int) -> list[re.Match[str]]:
+    """In digits or in words, in order. A reply that declines has none in words."""
+    spelled = [
+        each
+        for each in _SPELLED.finditer(text, start, end)
+        if not _PRONOUN.search(text, max(each.start() - 20, 0), each.end())
+    ]
+    spelled = [] if spelled and declines(text[start:end]) else spelled
+    return sorted([*_NUMBER.finditer(text, start, end), *spelled], key=re.Match.start)
+
+
+def _given(text: str) -> set[str]:
+    return {_latex(each[0]) for each in _numbers(text, 0, len(text))}
+
+
+def _sentence(text: str, place: int) -> Span:
+    start = max(place - _LONGEST, 0)
+    before = [each.end() for each in _SENTENCE_END.finditer(text, start, place) if each[0]]
+    after = next(_SENTENCE_END.finditer(text, place, place + _LONGEST))
+    return max(before, default=start), after.end()
 
 
 def _stated(text: str, statement: Statement, question: str, formulas: bool) -> Span | None:
@@ -126,8 +239,9 @@ def _stated(text: str, statement: Statement, question: str, formulas: bool) -> S
         return next(iter(_between_words(text, start, end)), None)
     number = _NUMBER.match(text, first, end) or _SPELLED.fullmatch(text[:end].rstrip("*!"), first)
     if number and not _WORKING.match(text, number.end(), end):
-        return number.span()
-    return _closing(text, start, end, question) if number or statement.final else None
+        return _whole(text, number.span(), start, end)
+    is_given = number or statement.final or re.match(_FUNCTION, text[first:end])
+    return _closing(text, start, end, question) if is_given else None
 
 
 def _between_words(text: str, start: int, end: int) -> list[Span]:
@@ -145,18 +259,16 @@ def _without_words(text: str, start: int, end: int) -> Span:
         return start, end
     rest = text[start : numbers[0].start()] + " " + text[numbers[0].end() : end]
     words = rf"{STYLE}|\\color|(?<![\\A-Za-z])[A-Za-z]{{2,}}(?:/\w+)?|{_CURRENCY}|\\[ ,;]|[\s{{}}~]"
-    return (start, end) if re.sub(words, "", rest) else numbers[0].span()
+    return (start, end) if re.sub(words, "", rest) else _whole(text, numbers[0].span(), start, end)
 
 
 def _closing(text: str, start: int, end: int, question: str) -> Span | None:
     """The likeliest answer among the numbers of the last sentence that has any."""
-    digits, spelled = (list(each.finditer(text, start, end)) for each in (_NUMBER, _SPELLED))
-    if not digits + spelled:
+    if not (numbers := _numbers(text, start, end)):
         return None
-    last = (digits or spelled)[-1].start()
-    line_end = last + len(re.split(r"\n|[.!?] ", text[last : last + _LONGEST])[0])
-    breaks = re.compile(r"\n|[.!?] |=").finditer(text, max(start, last - _LONGEST), last)
-    start = max((each.end() for each in breaks), default=max(start, last - _LONGEST))
+    last = ([each for each in numbers if each.re is _NUMBER] or numbers)[-1].start()
+    opens, closes = _sentence(text, last)
+    start, end = max(start, opens, text.rfind("=", opens, last) + 1), min(end, closes)
     given = {_latex(each[0]) for each in _NUMBER.finditer(question)}
     unit = re.findall(r"(?i)how many (\w+?)s?\b", question)
 
@@ -166,12 +278,12 @@ def _closing(text: str, start: int, end: int, question: str) -> Span | None:
         is_bold = before.count("**") % 2 == 1 and ":" not in text[number.end() : number.end() + 3]
         is_new = is_result or _latex(number[0]) not in given
         is_asked = bool(unit) and text.startswith(f" {unit[-1]}", number.end())
+        is_main = not _is_day(text, number.start()) and not _REASON.search(before)
         is_direct = not _CIRCUMSTANCE.search(before)
-        return is_bold, is_new, number.re is _NUMBER, is_asked, is_direct, number.start()
+        return is_bold, is_new, number.re is _NUMBER, is_asked, is_main, is_direct, number.start()
 
-    return max(
-        (each for each in digits + spelled if start <= each.start() <= line_end), key=rank
-    ).span()
+    best = max((each for each in numbers if start <= each.start() < end), key=rank)
+    return _whole(text, best.span(), start, end)
 
 
 def _gold_latex(gold: str) -> str:
@@ -183,8 +295,10 @@ def _gold_latex(gold: str) -> str:
 
 def _latex(written: str, lists: bool = False) -> str:
     """With the ways of prose and typography turned into LaTeX's."""
-    written = NUMBER_WORDS.get(written.lower(), written.strip("* "))
+    written = written.strip("* ")
+    written = to_digits(written.lower()) if _SPELLED.fullmatch(f"is {written}", 3) else written
     if _NUMBER.fullmatch(written) and not (lists and _is_compound(written)):
+        written = written if lists else re.sub(r"k\b", " thousand", written)
         written = re.sub(_DOTTED, lambda m: m[0].replace(".", ""), written)
         written = re.sub(rf"(?<![\d.,]){_GROUPED}", lambda m: re.sub(r"\D", "", m[0]), written)
         written = re.sub(r"(?<=\d)[eE]([-+]?\d+)", r"×10^{\1}", written.replace(",", "."))
@@ -196,12 +310,21 @@ def _latex(written: str, lists: bool = False) -> str:
             lambda m: r"\frac{{{}}}{{{}}}".format(*_plain(m[0]).split("⁄")),
         ),
         (r"\d", lambda m: str(int(m[0]))),
-        (f" ({'|'.join(_SCALES)})", lambda m: f"×10^{{{_SCALES[m[1]]}}}"),
+        (f" ({'|'.join(SCALES)})", lambda m: f"×10^{{{SCALES[m[1]]}}}"),
         (rf"[{MINUS}]|negative |minus ", "-"),
         (r" ?(?:\\?%|per ?cent)", r"\\%"),
         (_CURRENCY, ""),
-        (r"√(\d+)", r"\\sqrt{\1}"),
+        (r"(?:√|(?<!\\)sqrt|square root of) ?(?:([\d.]+)|\(([^()]*)\))", r"\\sqrt{\1\2}"),
+        (r"(?<![\\A-Za-z])(?=(?:pi|log|ln|exp|sin|cos|tan)\b)", r"\\"),
+        (r"(?<=\d) x (?=\d)", "×"),
         (BETWEEN_BOXES, ", "),
+        (" squared", "^2"),
+        (" cubed", "^3"),
+        (" and a half", "+0.5"),
+        ("∞", r"\\infty "),
+        (r"\\varnothing|∅", r"\\emptyset "),
+        # math-verify would drop a closing "ab", "c" or "t" as a unit.
+        (rf"(?![ei])(?:(?<=[\d}}])(?!{_UNIT})[a-z]{{1,3}}|(?<=[^\d}}] )[a-z])\Z", r"{\g<0>}"),
         ("°", r"^\\circ"),
         ("×", r"\\times "),
     ):

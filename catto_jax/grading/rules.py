@@ -8,7 +8,7 @@ from catto_jax.grading.numbers import is_number, read_number
 from catto_jax.grading.statements import Reading
 from catto_jax.grading.words import is_formula, read_words
 
-VERSION = 2  # Stored figures carry it. Raise it when a rule changes its verdicts.
+VERSION = 3  # Stored figures carry it. Raise it when a rule changes its verdicts.
 
 _ASKS_FOR_A_DATE = re.compile(
     r"(?i)\b(?:wh(?:at|ich) year|when (?:is|was|were|did|does|do|will))\b"

@@ -24,6 +24,15 @@ _MARKER = re.compile(
     r"|(?<!#)#### (?=\S+(?-i: [a-z]+)?[ \r]*$)",
     re.IGNORECASE | re.MULTILINE,
 )
+# What is said of an answer, in place of one.
+_REMARK = re.compile(
+    r"(?:(?:a bit|a little|not|quite|very|rather|pretty|somewhat|more|so|that|well|[a-z]+ly)"
+    r"[- ]){0,3}"
+    r"(?:known|documented|tricky|simple|easy|hard|difficult|obvious|(?:un)?clear|complicated|complex"
+    r"|straightforward|surprising|interesting|subtle|nuanced|debated|disputed|helpful|below|above"
+    r"|(?:(?:found|given|stated) )?in the (?:text|passage|context|question))"
+    r"(?:(?P<colon>[:,;] | [-–—] |—)|(?=[.!:]|\s*+\Z| (?:to|because|since|and|but|from|in|if)\b))"
+)
 _END = re.compile(r"\n|</answer>|<\|end_of_box\|>")
 _BRACE = re.compile(r"(?P<box>\\(?:boxed|fbox) ?\{)|(?<!\\)[{}]")
 BETWEEN_BOXES = re.compile(r"\}[$ ]{0,3}(?:,|,? ?and|or)[$ ]{0,3}\\boxed\{")
@@ -70,10 +79,19 @@ def statements(text: str) -> list[Statement]:
 
 
 def stated_span(text: str) -> Span:
-    """The last statement, or else the whole text, unless a marker has nothing after it."""
-    if found := statements(text):
+    """The last statement, or else the whole text, unless a marker has nothing after it.
+
+    "The answer is tricky" states nothing, unless the reply says no more.
+    """
+    found = statements(text)
+    for each in reversed(found):
+        remark = None if each.final else _REMARK.match(text, *each.span)
+        if not remark or remark["colon"]:
+            leads_on = text[each.start : each.end].rstrip("* \r").endswith(":")
+            return remark.end() if remark else each.start, len(text) if leads_on else each.end
+    if found and not re.search(r"[.!?\n]\s*+\w", text.strip()):
         return found[-1].span
-    return 0, 0 if _MARKER.search(text) else len(text)
+    return 0, 0 if not found and _MARKER.search(text) else len(text)
 
 
 def own_part(reply: str) -> str:

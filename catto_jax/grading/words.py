@@ -6,13 +6,17 @@ from collections.abc import Sequence
 
 import regex
 
+from catto_jax.grading.spelled import to_digits
 from catto_jax.grading.statements import MINUS, STYLE, Reading, stated_span
 
-_SMALL = (
-    "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen "
-    "fifteen sixteen seventeen eighteen nineteen twenty"
+MONTH = "(?:january|february|march|april|may|june|july|august|september|october|november|december)"
+COMMON_WORDS = frozenset(
+    re.findall(
+        r"\w+",
+        "a an the i it he she we they you is are was were be do does did has have had not no of in "
+        "on at to for by with as or and there that this what which who when how many much",
+    )
 )
-NUMBER_WORDS = {word: str(value) for value, word in enumerate(_SMALL.split())}
 
 _WORD = regex.compile(
     r"(?<!\w)-\d++(?:\.\d++)?|\d++\.\d++|\b[a-z](?:\+\+?|#|-)(?![\w-])"
@@ -21,12 +25,34 @@ _WORD = regex.compile(
 _UNSPACED = regex.compile(r"([\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Thai}]\p{M}*)")
 _OPPOSITES = ({"yes", "no"}, {"true", "false"})
 _VERDICT = re.compile(r"(?i)(?<!not )\b(?:yes|true|false|no(?! (?!(?:because|it|i|the)\b)\w))\b")
+_NOT = r"(?:(?:can)?not|never|(?:do|does|did|is|was|are|were|ca|could)nt|unable|impossible)"
+_SOURCE = r"(?:context|passage|text|article|document|paragraph|excerpt|source|story|information)s?"
 _DECLINES = re.compile(
-    r"\b(?:(?:dont|do not) know|not sure|no idea|(?:can ?not|cant|unable to|impossible to) (?:be )?"
-    r"(?:answer|tell|say|determine)\w*|unanswerable|not enough information|no answer"
-    r"|(?:does not|doesnt) (?:say|mention|state|specify)|not (?:mentioned|stated|specified))\b"
-    r"|^unknown$"
+    rf"\b(?:{_NOT} (?:\w+ ){{0,2}}(?:know|answer|tell|say|determine|mention|specify)"
+    rf"|{_NOT} (?:be |\w+ly )?(?:(?:answer|determin|mention|stat|specifi|provid|inferr|address"
+    rf"|discuss|indicat)ed|answerable|known|clear|(?:given|found|available)$)"
+    rf"|{_NOT} (?:\w+ ){{0,4}}in (?:the|this) (?:\w+ )?{_SOURCE}"
+    rf"|{_SOURCE} (?:\w+ ){{0,2}}(?:{_NOT}|nothing|lacks|silent)|nothing in the {_SOURCE}"
+    rf"|(?:no|insufficient|{_NOT}(?: \w+){{0,2}}) (?:\w+ )?"
+    r"(?:information|mention|answer|idea|indication|details|way to (?:know|tell))"
+    r"|it (?:does not|doesnt) state|unanswerable)\b"
+    r"|(?:^|\b(?:is|its|answer) )(?:unknown|unclear)\b(?! (?!wh|from|if|how)\w)|^(?:none|n a)$"
 )
+_DOUBTS = re.compile(rf"\b(?:{_NOT} (?:\w+ ){{0,2}}(?:sure|certain)|unsure)\b")
+_GUESSES = re.compile(
+    r"^(?:but|however|though|although|answer)\b"
+    r"|\b(?:probably|maybe|perhaps|likely|think|believe|guess|answer is)\b"
+)
+# Courtesies, and what the passage does say.
+_ASIDE = re.compile(
+    rf"\b(?:{_SOURCE}|sorry|afraid|apologi\w+|please|you|help|question|mentions?|says|states"
+    r"|describes|discusses)\b|^(?:but |however )?(?:\w+ly|hmm+|well|but|however)?$"
+)
+_BETWEEN_CLAUSES = re.compile(r"(?i)[.;!?\n—]|(?<!however)(?<!but),|\b(?=(?:but|(?:al)?though) )")
+_DENIED_BEFORE = re.compile(
+    rf" (?:{_NOT}|neither|nor|rather than|instead of|unlike)(?: (?:be|in|from|by|the|an?))*\Z"
+)
+_DENIED_AFTER = re.compile(r"(?:is|was) (?:wrong|incorrect|not (?:correct|right|the answer)) ")
 # LaTeX, or a text with no word that is like x+2, x-2, 2x, (2, 3) or 2, 4.
 _FORMULA = re.compile(
     r"\\[a-z]|\^|\A(?!.*[A-Za-z]{2}).*"
@@ -61,7 +87,7 @@ def _verdict(text: str, start: int, end: int, pair: set[str]) -> re.Match[str] |
 def matches(answer: str, golds: Sequence[str], *, exact: bool) -> bool:
     """Whether the answer is one of the right ones or, unless `exact`, holds one as whole words."""
     words, signs = normalize(answer), _signs(answer)
-    held = "" if exact else f" {' '.join(_stems(answer))} "
+    held = "" if exact else f" {' '.join(stems(answer))} "
 
     def is_given(gold: str) -> bool:
         if not (key := normalize(gold)):
@@ -78,11 +104,19 @@ def matches(answer: str, golds: Sequence[str], *, exact: bool) -> bool:
     return any(map(is_given, golds))
 
 
-def _holds(stems: str, gold: str) -> bool:
-    """Spaces and middle initials aside: "sea shells" is "seashells". "Not Paris" holds no Paris."""
-    words = (" ?".join(map(re.escape, word)) for word in _stems(gold))
-    pattern = "(?: [b-hj-z]){0,2} ?".join(words)
-    return bool(pattern and re.search(f"(?<! not) {pattern} ", stems))
+def _holds(text: str, gold: str) -> bool:
+    """Spaces and middle initials aside: "sea shells" is "seashells", though "I ran" is not "Iran".
+
+    "Not Paris" holds no Paris.
+    """
+    wanted = stems(gold)
+    pattern = "(?: [b-hj-z]){0,2} ?".join(" ?".join(map(re.escape, word)) for word in wanted)
+    return bool(wanted) and any(
+        not (" " in found[0][1:] and COMMON_WORDS.intersection(found[0].split()).difference(wanted))
+        and not _DENIED_BEFORE.search(text, max(found.start() - 30, 0), found.start())
+        and not _DENIED_AFTER.match(text, found.end() + 1)
+        for found in re.finditer(f" {pattern}(?= )", text)
+    )
 
 
 def normalize(text: str) -> str:
@@ -95,7 +129,15 @@ def normalize(text: str) -> str:
 
 
 def declines(text: str) -> bool:
-    return bool(_DECLINES.search(normalize(text)))
+    """It says that it has no answer and then makes no guess, or it states nothing but doubt."""
+    clauses = [normalize(each) for each in _BETWEEN_CLAUSES.split(text)]
+    claims = [
+        "" if any(kind.search(each) for kind in (_DECLINES, _DOUBTS, _ASIDE)) else each
+        for each in clauses
+    ]
+    if refusals := [place for place, each in enumerate(clauses) if _DECLINES.search(each)]:
+        return not any(map(_GUESSES.search, claims[refusals[-1] :]))
+    return any(map(_DOUBTS.search, clauses)) and not any(claims)
 
 
 def is_formula(gold: str) -> bool:
@@ -106,11 +148,17 @@ def without_style(text: str) -> str:
     return re.sub(rf"{STYLE}(?=\{{)", " ", text)
 
 
-def _stems(text: str) -> list[str]:
-    """Its words, with no plural or possessive s. In a script with no spaces, its characters."""
-    words = _UNSPACED.sub(r" \1 ", normalize(re.sub(r"['’]s\b", "", text))).split()
-    stems = (re.sub(r"(?<=[a-z]{3})s$", "", NUMBER_WORDS.get(word, word)) for word in words)
-    return [f"#{stem}#" if stem[-1].isdigit() else stem for stem in stems if stem != "and"]
+def stems(text: str) -> list[str]:
+    """Its words, with no plural or possessive s. In a script with no spaces, its characters.
+
+    Numbers are in digits, and a date has its day first.
+    """
+    plain = to_digits(normalize(re.sub(r"['’]s\b", "", text)))
+    plain = re.sub(r"(?<=\d)(?:st|nd|rd|th)\b", "", plain)
+    plain = re.sub(rf"\b({MONTH}) (?:the )?(\d\d?)\b", r"\2 \1", plain)
+    plain = re.sub(rf"(?<=\d) of (?={MONTH})", " ", plain)
+    words = re.sub(r"(?<=[a-z]{3})s\b", "", _UNSPACED.sub(r" \1 ", plain)).split()
+    return [f"#{word}#" if word[-1].isdigit() else word for word in words if word != "and"]
 
 
 def _signs(text: str) -> str:

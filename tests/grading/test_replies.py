@@ -161,6 +161,7 @@ def test_a_formula_that_has_no_end_is_unread_and_the_next_is_graded():
         r"\boxed{(10^{9})!}",
         "\\boxed{" + "(" * 400 + "1" + ")" * 400 + "+1}",
         *(each * 100_000 for each in ("\\boxed{", "</think>", "Answer: 1 ", "1,1", " \n", "(A) ")),
+        *(each * 20_000 for each in ("one ", "x+1", "not Oslo ", "9", "It has 8. ")),
     ],
     ids=lambda reply: reply[:12],
 )
