@@ -2,6 +2,7 @@
 
 import csv
 import re
+import shlex
 
 import pytest
 
@@ -80,8 +81,15 @@ def test_a_passage_reaches_the_prompt_once(prompt_with):
         ({"gold_passage": TEXT}, "gold_passage"),
         ({"source": TEXT}, "source"),
         ({"clue": "池の水がいっぱいの時だけ回る"}, "clue"),
-        ({"found": [{"rank": 1, "body": TEXT}]}, "found.body"),
-        ({"context": {"sentences": [TEXT]}}, "context.sentences"),
+        ({"found": [{"is_gold": 1, "body": TEXT}]}, "found.body"),
+        ({"found": [[{"body": TEXT}], []]}, "found"),
+        ({"context": {"sentences": [[TEXT]], "answer": "full"}}, "context.sentences"),
+        ({"context": {"Ann": "30 years", "is_older": True}}, "context.ann"),
+        ({"table": [["name", "age"], ["Ann", 30]]}, "table"),
+        ({"code": "print(1+2)"}, "code"),
+        ({"text": "Utterly dreadful"}, "text"),
+        ({"student_answer": TEXT}, "student_answer"),
+        ({"program_output": "Killed"}, "program_output"),
         ({"context": "Tea.", "notes": TEXT}, "notes"),
     ],
 )
@@ -96,6 +104,7 @@ def test_text_that_is_not_understood_stops_with_flags_that_work(prompt_with, fie
 
 def test_labels_and_the_answers_side_pass_and_are_not_shown(prompt_with):
     labels = {"subject": "the history of water mills in Wales", "exam": "Spring paper 2", "year": 4}
+    labels |= {"kind": "easy", "note": "checked twice", "code": "en", "label_text": "full"}
     labels |= {"model_a": "mill 3 (large, tuned, June)", "title": "Who Turns the Mill?"}
     answering = ("support", "explanation", "solution", "reply", "rationale", "gold_answer")
     fields = labels | dict.fromkeys(answering, TEXT) | {"metadata": {"note": TEXT}}
@@ -107,7 +116,7 @@ def test_where_a_passage_and_an_input_go():
     assert one(row, answer_by="text").prompt == Request("P.\nWhen?\n\n7")
     assert one(row, question_template="{input}|{question}|{passage}").prompt.text == "7|When?|P."
     assert one({"prompt": "It is", "input": "7", **SIDES}).prompt == "7\nIt is"
-    assert one({"prompt": "Halve 70:", "input": "70", **SIDES}).prompt == "Halve 70:"
+    assert one({"prompt": "Halve: 70", "input": "70", **SIDES}).prompt == "Halve: 70"
     assert one({"prompt": "Halve 70:", "input": "7", **SIDES}).prompt == "7\nHalve 70:"
 
 
@@ -194,3 +203,131 @@ def test_plain_is_refused_where_it_cannot_hold():
 )
 def test_public_files_with_further_fields_need_no_flag(shared_data, name):
     assert len(read_open_questions(str(shared_data / name), DataOptions())) > 50
+
+
+def many(rows, **flags):
+    return read_records(InMemory("rows", rows), DataOptions(**flags))
+
+
+@pytest.mark.parametrize(
+    ("request_", "text", "is_copy"),
+    [
+        ("Add 2 to this number.", "2", False),
+        ("Multiply this number by 2.", "2", False),
+        ("Double it.\nA. 2\nB. 4", "2", False),
+        ("A dog runs in the park", "A dog runs", False),
+        ("Some say the old brown dog runs .", "the old brown dog runs .", False),
+        ("Double this number: 2", "2", True),
+        ("Put 'cat' into French.", "cat", True),
+        ("<p>A dog runs</p> Who runs?", "A dog runs", True),
+        ("Premise: A dog runs Hypothesis: It moves", "A dog runs", True),
+        (f"Read this. {TEXT} When?", TEXT, True),
+        (f"Passage:\n{TEXT.replace(' ', '  ')}\nWhen?", TEXT, True),
+        (f"Given that {TEXT} {TEXT} say when.", f"{TEXT} {TEXT}", True),
+    ],
+)
+def test_a_passage_is_left_out_only_if_the_prompt_has_a_copy(file, request_, text, is_copy):
+    row = {"question": request_, "input": text}
+    wanted = Request(request_ if is_copy else f"{request_}\n\n{text}")
+    assert one(row | {"choices": [*"ab"]}, answer_by="text").prompt == wanted
+    path = str(file([row | SIDES]))
+    assert read_records(path, DataOptions())[0].prompt == wanted
+    assert StreamedRecords.of(path, DataOptions(), 1)[0].prompt == wanted
+    plain = one({"prompt": request_, "context": text, **SIDES}).prompt
+    assert plain == (request_ if is_copy else f"{text}\n{request_}")
+
+
+@pytest.mark.parametrize("hypothesis", ["A dog runs ?", "A dog runs ? Yes"])
+def test_a_premise_is_shown_though_the_hypothesis_repeats_it(hypothesis):
+    row = {"premise": "A dog runs ?", "hypothesis": hypothesis, "choices": [*"ab"]}
+    for flags in ({"columns": "question=hypothesis"}, {"question_template": "{hypothesis}"}):
+        assert one(row, answer_by="text", **flags).prompt.text == f"A dog runs ?\n{hypothesis}"
+
+
+def test_every_premise_of_mnli_is_shown(shared_data):
+    flags = {"choices": "entailment,neutral,contradiction", "answer_by": "text"}
+    for path in (shared_data / "mnli").glob("*.tsv"):
+        options = DataOptions(columns="answer=1,premise=2,question=3", **flags)
+        assert all("\n" in each.prompt.text for each in read_records(str(path), options))
+
+
+@pytest.mark.parametrize(
+    ("context", "shown"),
+    [
+        ({"Ann": "30 years", "Bob": 41}, "Ann: 30 years\nBob: 41"),
+        ([["name", "age"], ["Ann", 30]], "name | age\nAnn | 30"),
+        ([["Mill", ["It turns.", " It is old."]]], "Mill | It turns. It is old."),
+        (
+            {"title": ["Mill", "Pond"], "sentences": [["It turns.", " It is old."], ["Full."]]},
+            "title: Mill | sentences: It turns. It is old.\ntitle: Pond | sentences: Full.",
+        ),
+    ],
+)
+def test_lists_and_mappings_are_shown_as_plain_text(tmp_path, context, shown):
+    wanted = Request(f"{shown}\nWhen?")
+    assert one(QUESTION | {"context": context}, answer_by="text").prompt == wanted
+    assert one(QUESTION | {"x": context}, question_template="{x}\n{question}").prompt == wanted
+    row = QUESTION | {"x": {"y": context}, "z": "Tea."}
+    assert one(row, columns="context=x.y", answer_by="text").prompt == wanted
+    joined = one(row, columns="context=z+x.y", answer_by="text").prompt.text
+    assert joined.replace(" | ", "\n") == f"Tea.\n{wanted.text}".replace(" | ", "\n")
+    assert one({"instruction": "When?", "input": context, **SIDES}).prompt.text.endswith(shown)
+    with (path := tmp_path / "q.csv").open("w", newline="") as stream:
+        csv.writer(stream).writerows([["question", "context"], ["When?", context]])
+    assert read_open_questions(str(path), DataOptions())[0].prompt == wanted
+
+
+def test_a_passages_part_that_tells_the_answer_is_never_shown():
+    row = {"input": {"ask": "When?", "key": "full"}, "choices": ["dry", "full"]}
+    found = one(row, columns="question=input.ask,answer=input.key", answer_by="text")
+    assert found.prompt == Request("When?")
+    with pytest.raises(UserError, match="'context=context.YOUR_FIELD'"):
+        one(QUESTION | {"context": [{"answer": "full"}]}, question_template="{context}{question}")
+
+
+@pytest.mark.parametrize("base", [QUESTION, {"prompt": "When?", **SIDES}])
+def test_a_few_words_that_differ_in_every_row_are_content_unless_an_id(file, base):
+    labels = [
+        {"key": f"q-{i}", "seen": f"2020-01-0{i} 12:00", "kind": "ab"[i % 2]} for i in range(9)
+    ]
+    assert len(many([base | each for each in labels])) == 9
+    rows = [base | {"age": f"{i} years"} for i in range(9)]
+    with pytest.raises(UserError, match="row 1: the field 'age'"):
+        many(rows)
+    if "chosen" in base:
+        with pytest.raises(UserError, match="line 1: the field 'age'"):
+            StreamedRecords.of(str(file(rows)), DataOptions(), 1).check(None)
+
+
+def test_a_response_stops_only_where_the_questions_are_about_it():
+    asking = QUESTION | {"question": "Is the response below helpful?", "response": TEXT}
+    with pytest.raises(UserError, match="the field 'response'"):
+        one(asking)
+    assert one(asking, columns="context=response").prompt.text.startswith(TEXT)
+    found = many([asking, *[QUESTION | {"response": TEXT}] * 2])
+    assert TEXT not in repr(found)
+
+
+def test_one_flag_ignores_all_unknown_fields_and_keeps_the_columns_given():
+    row = {"ask": "When?", "choices": [*"ab"], "old": TEXT}
+    rows = [row | {"notes": TEXT, "writer's view": TEXT}, row | {"late": TEXT}]
+    with pytest.raises(UserError, match="fields 'notes', \"writer's_view\", 'late' hold") as stop:
+        many(rows, columns="question=ask,ignore=old")
+    (flag,) = re.findall(r"leave it out, --columns (\S+)\.", str(stop.value))
+    found = many(rows, columns=shlex.split(flag)[0], answer_by="text")
+    assert [each.prompt for each in found] == [Request("When?")] * 2
+
+
+def test_public_sets_notes_pass():
+    names = ("labelling_prompt", "generation_prompt", "o_aliases", "metamap_phrases", "fact2")
+    assert one(QUESTION | dict.fromkeys(names, TEXT)).prompt == one(QUESTION).prompt
+    assert one({"prompt": "When?", "constraints": [TEXT], **SIDES}).prompt == "When?"
+    with pytest.raises(UserError, match="'constraints'"):
+        one(QUESTION | {"constraints": [TEXT]})
+
+
+@pytest.mark.parametrize("name", ["instruction", "prompt"])
+def test_a_wholly_empty_column_of_prompts_is_refused(name):
+    with pytest.raises(UserError, match=f"row 1: '{name}' is empty"):
+        many([{name: "", **SIDES}] * 2)
+    assert len(many([{name: "", **SIDES}, {name: "When?", **SIDES}])) == 2

@@ -126,3 +126,38 @@ def test_score_leaves_ties_out_and_counts_them(catto, model, file, tmp_path):
     assert [(line["id"], line["winner"]) for line in lines] == [(0, 2), (2, 1)]
     flags = {"model": model(), "columns": FLAG, "dtype": "float32", "output": tmp_path / "out"}
     assert catto("score", data=file(given), **flags)["ties"] == 1
+
+
+@pytest.mark.parametrize("label", ["NaN", "n/a"])
+def test_a_bad_cell_among_numbers_is_named(label):
+    with pytest.raises(UserError, match=f"row 3: the winner '{label}'"):
+        winners(rows(FROM_1, [0, 1, label]), FLAG)
+
+
+@pytest.mark.parametrize(
+    ("labels", "wanted"),
+    [("AB", "first second"), ([1, 2], "first second"), (["chosen", "rejected"], "first second")],
+)
+def test_a_winner_that_may_contradict_chosen_is_refused(labels, wanted):
+    given = rows(("chosen", "rejected"), labels)
+    with pytest.raises(UserError, match="row 2: 'winner' is") as refusal:
+        winners(given, "")
+    follow, ignore = re.findall("--columns '(.*?)'", str(refusal.value))
+    assert winners(given, follow) == wanted
+    assert winners(given, ignore) == "first first"
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"winner": "A"},
+        {"winner": 1},
+        {"winner": "mill-7b"},
+        {"winner": "model_b", "model_a": "x", "model_b": "y"},
+        {"winner": "B", "response_a": "second", "response_b": "first"},
+    ],
+)
+def test_a_winner_that_tells_where_chosen_came_from_passes(fields):
+    assert (
+        winners([{"prompt": "Q", "chosen": "first", "rejected": "second"} | fields], "") == "first"
+    )

@@ -22,6 +22,7 @@ from catto_jax.data.readers.rows import Row, from_cell, parse_columns, read_rows
 from catto_jax.data.readers.slices import sliced
 from catto_jax.data.readers.sources import check_ids, holds_responses, known_fields, with_ids
 from catto_jax.data.readers.storage import Source
+from catto_jax.data.readers.unread import Unread
 from catto_jax.data.readers.wording import Wording
 from catto_jax.data.records import OpenQuestion, prompt_identity
 from catto_jax.options import AnswerOptions, DataOptions, MethodOptions, QuestionOptions
@@ -49,7 +50,7 @@ def read_open_questions(
         always = bool(shared) or without.lists_options
         return always or (with_options.lists_options and choices.has_choices(row))
 
-    questions = []
+    questions, unread = [], Unread()
     found = choices.where_wanted(rows, has_options, shared)
     for (row, row_id), (texts, index) in zip(with_ids(rows), found, strict=True):
         if texts:
@@ -57,15 +58,16 @@ def read_open_questions(
         else:
             answers = _answers(row)
         prompt = (
-            given_prompt(row)
+            given_prompt(row, unread)
             if has_own_prompt(row)
-            else worded_prompt(row, with_options if texts else without, texts)
+            else worded_prompt(row, with_options if texts else without, texts, unread)
         )
         reply = row.text(row.fields.get("shot_reply", ""))
         golds, unanswerable = tuple(answers or ()), answers == []
         questions.append(
             OpenQuestion(row_id, row.where, prompt, golds, (*texts,), prompt, reply, unanswerable)
         )
+    unread.refuse()
     questions = sliced(source, questions)
     check_ids(questions)
     return questions

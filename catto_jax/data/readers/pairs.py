@@ -8,7 +8,7 @@ from typing import Any
 from catto_jax.data.readers import background, winners
 from catto_jax.data.readers.messages import holds_messages, read_history, text_or_messages
 from catto_jax.data.readers.rows import Row
-from catto_jax.data.readers.unread import refuse_unread
+from catto_jax.data.readers.unread import SURVEYED, Unread
 from catto_jax.data.records import Messages, Pair, Prompt, Request, Response, is_blank
 
 _CONVERSATIONS = ("conversations", "messages")
@@ -49,8 +49,19 @@ class PairReader:
         if not self._winners:
             winners.refuse_unnamed(rows[0], response_field(rows[0]) is not None)
         self._paired = bool(self._winners) or any("rejected" in row.fields for row in rows)
+        self._first, unread = rows[0], Unread()
+        pairs = [self._pair(row, "", unread) for row in rows[:SURVEYED]]
+        unread.refuse()
+        _refuse_empty_column(rows[0], pairs)
 
     def read(self, row: Row, row_id: str | int) -> Pair:
+        pair = self._pair(row, row_id, unread := Unread(survey=False))
+        unread.refuse()
+        return pair
+
+    def _pair(self, row: Row, row_id: str | int, unread: Unread) -> Pair:
+        if not self._winners:
+            winners.refuse_contrary(row, self._first)
         row, tied = self._winners.decided(row) if self._winners else (row, False)
         if "rejected" in row.fields and not self._paired:
             raise row.fault("a 'rejected' response, which the first rows lack. Give all rows one.")
@@ -59,10 +70,21 @@ class PairReader:
             prompt = with_context(row, _without_own_reply(prompt, responses[0]))
             prompt = background.with_background(row, prompt)
             _refuse_unused_prompt(row, prompt)
-            refuse_unread(row, [prompt, responses], _READ)
+            unread.note(row, [prompt, responses], _READ)
         chosen, rejected, *_ = [*_with_thoughts(row, prompt, responses), None]
         assert chosen is not None
         return Pair(row_id, row.where, prompt, chosen, rejected, _template_args(row), tied)
+
+
+def _refuse_empty_column(row: Row, pairs: Sequence[Pair]) -> None:
+    """One row may have an empty prompt, but not all."""
+    name = next((name for name in ("prompt", *_REQUESTS) if name in row.fields), None)
+    requests = (turn for pair in pairs for turn in _as_messages(pair.prompt))
+    if name and not any(turn["content"].strip() for turn in requests if turn["role"] != "system"):
+        raise row.fault(
+            f"{name!r} is empty here and in the rows after it. Write the prompts, or name the "
+            f"field that has them with --columns '{name}=YOUR_FIELD'."
+        )
 
 
 def _prompt_and_responses(row: Row, as_chat: bool, paired: bool) -> tuple[Prompt, list[Response]]:
@@ -123,8 +145,9 @@ def _prompt(row: Row, chosen: Response, as_chat: bool) -> Prompt | None:
     prompt = text_or_messages(row, name)
     if isinstance(prompt, list):
         return prompt or None
-    if name == "instruction" and row.fields.get("input") and "input" not in row.renamed:
-        prompt = f"{prompt}\n\n{row.fields['input']}"
+    if name == "instruction" and (added := row.fields.get("input")) and "input" not in row.renamed:
+        is_nested = isinstance(added, dict | list) and any(background.texts_in(added))
+        prompt += "" if is_nested else f"\n\n{added}"  # A nested one is added with the passages.
     if conversation := _conversation_up_to(row, prompt):
         return conversation
     return Request(prompt) if as_chat or name in _REQUESTS else prompt

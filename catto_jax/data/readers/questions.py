@@ -11,7 +11,7 @@ from catto_jax.data.readers.messages import text_or_messages
 from catto_jax.data.readers.pairs import CONTEXT_FIELDS, with_context
 from catto_jax.data.readers.rotations import movable_count, rotated
 from catto_jax.data.readers.rows import Row, from_cell
-from catto_jax.data.readers.unread import refuse_unread
+from catto_jax.data.readers.unread import Unread
 from catto_jax.data.readers.wording import Wording
 from catto_jax.data.records import OpenQuestion, Prompt, Question, Request, stem_and_options
 from catto_jax.options import DataOptions
@@ -49,7 +49,9 @@ class QuestionReader:
             found = choices.where_wanted(rows, _proposes_an_option, [])
         else:
             found = choices.read_choices(rows, self._shared)
-        asked = [self._question(*both, own) for both, own in zip(named, found, strict=True)]
+        unread = Unread()
+        asked = [self._question(*both, own, unread) for both, own in zip(named, found, strict=True)]
+        unread.refuse()
         if self._cape and (held := [q for q in asked if 1 + len(q.rotated) < len(q.replies)]):
             _log.info(
                 "--cape: in %d question(s) an option points at others, so some or all of the "
@@ -58,7 +60,9 @@ class QuestionReader:
             )
         return asked
 
-    def _question(self, row: Row, row_id: str | int, own: choices.Choices) -> Question:
+    def _question(
+        self, row: Row, row_id: str | int, own: choices.Choices, unread: Unread
+    ) -> Question:
         texts, answer = own
         if self._answer_by == "yes_no":
             texts, replies, answer = [], ["No", "Yes"], row.truth("correct")
@@ -73,11 +77,11 @@ class QuestionReader:
                 raise row.fault(
                     "--cape cannot reorder the options in a 'prompt'. Give a 'question'."
                 )
-            return Question(row_id, row.where, given_prompt(row), (*replies,), answer)
+            return Question(row_id, row.where, given_prompt(row, unread), (*replies,), answer)
         judged = {"answer": _proposed(row, own)} if self._answer_by == "yes_no" else {}
         movable = movable_count(texts) if self._cape else 1
         prompt, *reordered = (
-            worded_prompt(row, self._wording, rotated(texts, start, movable), judged)
+            worded_prompt(row, self._wording, rotated(texts, start, movable), unread, judged)
             for start in range(movable)
         )
         return Question(row_id, row.where, prompt, (*replies,), answer, (*reordered,))
@@ -88,7 +92,7 @@ def has_own_prompt(row: Row) -> bool:
     return bool(row.fields.get("prompt")) and "prompt" not in row.renamed
 
 
-def given_prompt(row: Row) -> Prompt:
+def given_prompt(row: Row, unread: Unread) -> Prompt:
     """The row's `prompt` with its passages, after its system text and earlier turns."""
     prompt = text_or_messages(row, "prompt")
     named = [name for name in CONTEXT_FIELDS if from_cell(row.fields.get(name))]
@@ -98,12 +102,12 @@ def given_prompt(row: Row) -> Prompt:
             "'question', write it as messages, or remove that field."
         )
     whole = background.with_background(row, with_context(row, prompt))
-    refuse_unread(row, whole, {"prompt", *CONTEXT_FIELDS, *choices.lettered_fields(row)})
+    unread.note(row, whole, {"prompt", *CONTEXT_FIELDS, *choices.lettered_fields(row)})
     return whole
 
 
 def worded_prompt(
-    row: Row, wording: Wording, options: Sequence[str], more: Mapping[str, Any] = {}
+    row: Row, wording: Wording, options: Sequence[str], unread: Unread, more: Mapping[str, Any] = {}
 ) -> Prompt:
     """The row's question, after its system text and earlier turns unless the template has them."""
     request = Request(wording.fill(row, options, more))
@@ -114,7 +118,7 @@ def worded_prompt(
     read.add("tools" if "question" in wording.named else "question")  # A template may omit it.
     if "answer" in more and "answer" not in row.fields:
         read.add("text")  # It is the answer to judge.
-    refuse_unread(row, prompt, read)
+    unread.note(row, prompt, read)
     return prompt
 
 

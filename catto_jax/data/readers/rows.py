@@ -69,6 +69,11 @@ class Row:
     def fault(self, message: str) -> UserError:
         return UserError(f"{self.where}: {message}")
 
+    def flag(self, changes: Columns) -> str:
+        """The --columns that it was read with, after these changes, as typed in a shell."""
+        parts = (f"{ours}={'+'.join(names)}" for ours, names in {**self.columns, **changes}.items())
+        return "--columns '" + ",".join(parts).replace("'", r"'\''") + "'"
+
     def first(self, *names: str) -> Any:
         """The value of the first of these fields that the row has, or None."""
         for name in names:
@@ -259,8 +264,10 @@ def _mapped(row: Row, columns: Columns, strict: bool) -> dict[str, Any]:
         ]
         absent = [name for name, value in zip(theirs, values, strict=True) if value is _ABSENT]
         if ours == _OPTIONAL and len(theirs) > 1:
+            values = [parse_cell(value) if row.in_table else value for value in values]
             parts = (value if isinstance(value, list) else [value] for value in values)
-            found = [str(x) for x in itertools.chain(*parts) if x is not _ABSENT and not is_null(x)]
+            found = [x for x in itertools.chain(*parts) if x is not _ABSENT and not is_null(x)]
+            found = [x if isinstance(x, dict | list) else str(x) for x in found]
             mapped[ours] = found or None
         elif not absent:
             mapped[ours] = values[0] if len(values) == 1 else _as_list(values)

@@ -1,55 +1,78 @@
-"""Stops at a row's text that the model would not be shown, unless it is known not to be for it."""
+"""Stops at text that the model would not be shown, unless it is known not to be for it."""
 
-import functools
+import collections
 import re
 from collections.abc import Collection, Iterator
 from typing import Any
 
 from catto_jax.data.readers import background
+from catto_jax.data.readers.field_kinds import kind_of
 from catto_jax.data.readers.rows import IGNORE, Row, parse_cell
 from catto_jax.data.readers.tables import field_name
 
-# A name with one of these words holds an answer, a reply or the reasons for one ...
-_ANSWER_WORDS = {
-    *("answer", "choice", "option", "ending", "distractor", "gold", "truth"),
-    *("reply", "replies", "response", "output", "completion", "prediction", "pred", "generation"),
-    *("chosen", "rejected", "solution", "explanation", "rationale", "reasoning", "reason"),
-    *("thought", "thinking", "cot", "justification", "critique", "verdict", "judgment"),
-}
-# ... unless it also has one of these, as `gold_passage` and `answer_context` do.
-_PROMPT_WORDS = {*background.FIELDS, "question", "prompt"}
-_NOT_FOR_THE_MODEL = {
-    *("support", "target", "targets", "samples", "greedy", "tokens", "proof", "expected", "exp"),
-    *("meta", "metadata", "made_by", "skipped"),
-    # Of When2Call, ProtoQA, OpenBookQA and FactualityPrompts.
-    *("target_tool", "orig_tools", "orig_question", "normalized", "fact1", "evidence_info"),
-}
-# A name that ends in one of these holds a label, which may run to `_LONGEST_LABEL` words.
-_LABEL_WORDS = {
-    *("id", "uuid", "url", "link", "path", "file", "filename", "date", "time", "timestamp", "at"),
-    *("subject", "category", "categories", "subcategory", "topic", "domain", "field", "subfield"),
-    *("type", "label", "tag", "task", "skill", "level", "title", "name", "author", "model"),
-    *("source", "src", "dataset", "split", "subset", "license"),
-}
-# A name that ends in one of these holds text, however short.
-_TEXT_WORDS = {"sentence", "hypothesis", "statement", "claim", "hint", "evidence", "word", "phrase"}
-_TEXT_WORDS |= {"expression", "equation", "passage"}
+SURVEYED = 200  # The first rows, which show whether a few words are a label or content.
+_FEWEST = 8  # Fewer rows may all have different labels.
 _LONGEST_LABEL, _LONGEST_OTHER = 15, 4  # Words.
 _UNSPACED_LETTER = re.compile("[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]")  # Two make a word.
+_ID = re.compile(r"[\d\s.,:/%+-]*|\S*[_/]\S*|(?=\D*\d)[\w.:#@~=-]+")  # Or a number or a date.
+# These hold content unless they hold one bare word, as in "code": "en".
+_CONTENT = {"text", "code", "program", "snippet", "table", "review", "headline", "tweet", "body"}
+# These are content only where questions are about them.
+_ASKED_ABOUT = {
+    name: re.compile(rf"({before}this|following|above) {name}\b|\b{name} (below|above)", re.I)
+    for name, before in {
+        "response": "the|'s|",
+        "reply": "the|'s|",
+        "output": "",
+        "title": "",
+    }.items()
+}
 
 
-def refuse_unread(row: Row, prompt: object, read: Collection[str]) -> None:
-    """`prompt` is all that the model is shown, and `read` the fields put to some other use."""
-    if row.is_ready_made:
-        return
-    shown = ""
-    for name, value in row.fields.items():
-        if name in read or name in row.kept or _is_known(row, name):
-            continue
-        for path, text in _prose(row, name, value):
-            shown = shown or "\n".join(background.texts_in(prompt))
-            if not background.is_within(text, shown):
-                raise row.fault(_remedy(row, path, text))
+class Unread:
+    """Notes each row's text that is in no prompt, and then refuses all such fields at once."""
+
+    def __init__(self, survey: bool = True) -> None:
+        self._most = SURVEYED if survey else 0
+        self._prompts: dict[str, str] = {}  # Of the surveyed rows, by their places.
+        self._found: dict[str, tuple[Row, str]] = {}
+        self._doubtful: dict[str, dict[str, tuple[Row, str]]] = collections.defaultdict(dict)
+
+    def note(self, row: Row, prompt: object, read: Collection[str]) -> None:
+        """`prompt` is all that the model is shown, and `read` the fields put to some other use."""
+        if row.is_ready_made:
+            return
+        shown = ""
+        if is_surveyed := len(self._prompts) < self._most:
+            self._prompts[row.where] = shown = "\n".join(background.texts_in(prompt))
+        for name, value in row.fields.items():
+            if name in read or name in row.kept or _is_known(row, name):
+                continue
+            for path, text, is_sure in _texts(row, name, value):
+                shown = shown or "\n".join(background.texts_in(prompt))
+                if is_sure and not background.is_within(text, shown):
+                    self._found.setdefault(_unit(row, name, path), (row, text))
+                elif is_surveyed and not is_sure and text.strip().lower() not in shown.lower():
+                    seen = self._doubtful[_unit(row, name, path)]
+                    seen[row.where] = row, f"{seen.get(row.where, (row, ''))[1]} {text}"
+
+    def refuse(self) -> None:
+        for path, seen in self._doubtful.items():
+            if self._is_content(path, {text for _, text in seen.values()}):
+                self._found.setdefault(path, next(iter(seen.values())))
+        if self._found:
+            row, text = next(iter(self._found.values()))
+            raise row.fault(_remedy(row, [*self._found], text))
+
+    def _is_content(self, path: str, texts: set[str]) -> bool:
+        """Unlike a label, it differs in nearly every row."""
+        prompts = self._prompts.values()
+        differs = len(prompts) >= _FEWEST and len(texts) >= 0.8 * len(prompts)
+        if path not in _ASKED_ABOUT:
+            return differs
+        asking = sum(bool(_ASKED_ABOUT[path].search(prompt)) for prompt in prompts)
+        is_all_there_is = differs and len(set(prompts)) == 1 and path in ("response", "title")
+        return asking > len(prompts) / 2 or is_all_there_is
 
 
 def _is_known(row: Row, name: str) -> bool:
@@ -57,59 +80,64 @@ def _is_known(row: Row, name: str) -> bool:
         response = row.first("chosen", "completion", "output")  # Alpaca's `text` ends in it.
         is_rendering = isinstance(response, str) and response.strip() in str(row.fields[name])
         # Beside an `answer`, `correct` may be about that one.
-        is_judged = "correct" in row.fields and "answer" not in row.fields
+        is_short = len(str(row.fields[name]).split()) <= _LONGEST_OTHER
+        is_judged = "correct" in row.fields and ("answer" not in row.fields or is_short)
         return is_rendering or is_judged or row.first("samples", "confidence") is not None
+    if name == "constraints":  # Tulu's names for what its prompts ask.
+        return "chosen" in row.fields and isinstance(parse_cell(row.fields[name]), list)
     return name == "source" and "best_answer" in row.fields  # TruthfulQA's citations.
 
 
-def _prose(row: Row, path: str, value: Any) -> Iterator[tuple[str, str]]:
-    """The strings under a field that are more than labels, each after its path."""
-    name = path.rpartition(".")[2]
-    if path in row.renamed or _is_answer_side(name):
+def _texts(
+    row: Row, path: str, value: Any, is_text: bool = False
+) -> Iterator[tuple[str, str, bool]]:
+    """The texts under a field, each between its path and whether it is surely more than a label."""
+    kind = kind_of(path.rpartition(".")[2])
+    if (kind == "answer" and path not in _ASKED_ABOUT) or (row.columns and path in row.renamed):
         return
     value = parse_cell(value) if row.in_table else value
-    if isinstance(value, dict):
-        for key, part in value.items():
-            yield from _prose(row, f"{path}.{field_name(str(key))}", part)
-    elif isinstance(value, list):
-        for number, part in enumerate(value):
-            if f"{path}.{number}" not in row.renamed:
-                yield from _prose(row, path, part)
-    elif isinstance(value, str) and _is_prose(name, value):
-        yield path, value
+    if isinstance(value, dict | list) and kind != "answer":
+        is_text = is_text or path in _CONTENT or background.is_withheld(row, path)
+        for key, part in value.items() if isinstance(value, dict) else enumerate(value):
+            inner = f"{path}.{field_name(str(key))}"
+            if not row.columns or inner not in row.renamed:
+                yield from _texts(row, inner if isinstance(value, dict) else path, part, is_text)
+    elif is_text and kind != "label" and value is not None and not isinstance(value, bool):
+        yield path, str(value), True
+    elif isinstance(value, str) and value.strip():
+        if kind != "answer" and _is_prose(path, value):
+            yield path, value, True
+        elif path in _ASKED_ABOUT or (kind == "unknown" and not _ID.fullmatch(value[:100])):
+            yield path, value, False
 
 
-@functools.lru_cache(maxsize=4096)
-def _words(name: str) -> tuple[str, ...]:
-    """In the singular, and without what counts: `Model_A` and `models2` give `model`."""
-    words = re.findall("[a-z]{2,}", name)
-    known = _ANSWER_WORDS | _LABEL_WORDS | _TEXT_WORDS
-    return tuple(word if word in known else word.removesuffix("s") for word in words)
-
-
-@functools.lru_cache(maxsize=4096)
-def _is_answer_side(name: str) -> bool:
-    words = set(_words(name))
-    is_an_answer = bool(words & _ANSWER_WORDS) and not words & _PROMPT_WORDS
-    return is_an_answer or name in _NOT_FOR_THE_MODEL
-
-
-def _is_prose(name: str, text: str) -> bool:
+def _is_prose(path: str, text: str) -> bool:
+    name = path.rpartition(".")[2]
     count = len(text.split()) + len(_UNSPACED_LETTER.findall(text)) // 2
     is_sentence = count > 2 and text.rstrip().endswith(tuple(".?!。？！"))
-    if not _LABEL_WORDS.isdisjoint(_words(name)[-1:]):
+    if kind_of(name) == "label":
         # In data for translation, the source is the sentence to translate.
         return count > _LONGEST_LABEL or (is_sentence and name in ("source", "src"))
-    if not _TEXT_WORDS.isdisjoint(_words(name)[-1:]):
-        return bool(count)
+    is_a_word = count == 1 and re.fullmatch(r"[\w.-]+", text.strip())
+    if kind_of(name) == "text" or (path in _CONTENT and not is_a_word):
+        return True
     return count > _LONGEST_OTHER or is_sentence or "\n" in text.strip()
 
 
-def _remedy(row: Row, path: str, text: str) -> str:
+def _unit(row: Row, name: str, path: str) -> str:
+    """What --columns is to name: the whole field, unless a part of it has another use."""
+    is_in_parts = name == "question" or not background.can_be_shown(row, name)
+    return path if is_in_parts and row.nested(path) is not None else name
+
+
+def _remedy(row: Row, paths: list[str], text: str) -> str:
     earlier = row.columns.get("context", ("context",) if "context" in row.fields else ())
-    shown = "+".join([*(name for name in earlier if not path.startswith(f"{name}.")), path])
+    kept = (name for name in earlier if not any(path.startswith(f"{name}.") for path in paths))
+    use = row.flag({"context": tuple(dict.fromkeys([*kept, *paths]))})
+    ignore = row.flag({IGNORE: (*row.columns.get(IGNORE, ()), *paths)})
+    fields = "field {} holds" if len(paths) == 1 else "fields {} hold"
     return (
-        f"the field {path!r} holds text that the model would not be shown ({text.strip()[:40]!r}). "
-        f"To put it in the prompt, pass --columns 'context={shown}'; to leave it out, --columns "
-        f"'{IGNORE}={path}'. Join several fields with +."
+        f"the {fields.format(', '.join(map(repr, paths)))} text that the model would not be shown "
+        f"({text.strip()[:40]!r}). To put it in the prompt, pass {use}; to leave it out, {ignore}."
+        + (" One --columns can hold both, each with some of the fields." if paths[1:] else "")
     )

@@ -54,12 +54,41 @@ def refuse_unnamed(row: Row, has_response: bool) -> None:
         )
 
 
+def refuse_contrary(row: Row, first: Row) -> None:
+    """For a row that is read as `chosen` over `rejected`, whatever a label beside them says."""
+    for name in ("winner", "preferred", "preference"):
+        if name not in row.fields or "rejected" not in row.fields or name in row.renamed:
+            continue
+        label = plain_label(row.fields[name])
+        side = _SIDE.fullmatch(label)
+        is_second = bool(side and (side[1] == "b" or side[3]))
+        if len(own := _series(row)) == 2:  # The label tells which of these became `chosen`.
+            is_contrary = side and row.fields.get(own[is_second]) == row.fields["rejected"]
+        elif label in ("0", "1", "2") and name != "preference":  # That may be a strength.
+            is_contrary = label == "2" or label != plain_label(first.fields.get(name, label))
+        else:  # Beside a field `model_b`, that label tells whose response became `chosen`.
+            is_contrary = (is_second and label not in row.names) or _TIE.fullmatch(label)
+        if is_contrary or label == "rejected":
+            use = {} if "chosen" in row.columns else {"responses": ("chosen", "rejected")}
+            ignored = (*row.columns.get(IGNORE, ()), name)
+            raise row.fault(
+                f"{name!r} is {label[:40]!r}, so 'chosen' may not be the winner. To let it decide, "
+                f"pass {row.flag(use | {'winner': (name,)})}; if 'chosen' always wins, "
+                f"{row.flag({IGNORE: ignored})}."
+            )
+
+
 class Winners:
     """Reads labels in the one way that fits the given rows."""
 
     def __init__(self, rows: Sequence[Row]) -> None:
-        numbers = {label for row in rows if _is_number(label := plain_label(_label(row)))}
-        self._numbers = _counting(rows[0], numbers) if numbers else {}
+        labels = {plain_label(_label(row)): row for row in reversed(rows)}
+        numbers = set(filter(_is_number, labels))
+        self._numbers: dict[str, int | None] = {}
+        if numbers:
+            for label in sorted(labels.keys() - numbers):  # A bad cell is named before all else.
+                self._winner(labels[label], _response_fields(labels[label]))
+            self._numbers = _counting(rows[0], numbers)
 
     def decided(self, row: Row) -> tuple[Row, bool]:
         """The row with a `chosen` and a `rejected`, and whether the two are tied."""

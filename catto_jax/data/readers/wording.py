@@ -45,7 +45,7 @@ class Wording:
         filled = PLACEHOLDER.sub(lambda match: texts[field_name(match[1])], self._template)
         if "question" in texts:
             return filled
-        return background.before(row, filled, self.named)
+        return background.before(row, filled, others, self.named)
 
 
 def _question(row: Row) -> Any:
@@ -58,8 +58,13 @@ def _question(row: Row) -> Any:
 def _text(row: Row, name: str, value: Any) -> str:
     if value is None:
         raise row.missing(name)
-    if name in background.FIELDS and isinstance(value, list):
-        value = "\n".join(background.texts_in(value))
+    if name not in ("question", "answer") and isinstance(value, dict | list):
+        if not background.can_be_shown(row, name):
+            raise row.fault(
+                f"not all of {name!r} is for the prompt. Pick the part that is, as in "
+                f"--columns '{name}={name}.YOUR_FIELD'."
+            )
+        value = background.plain(value)
     if isinstance(value, dict | list) or not str(value).strip():
         raise row.fault(f"{name!r} is empty or not text. Write it, or remove the row.")
     return row.text(value)
