@@ -14,6 +14,7 @@ SURVEYED = 200  # The first rows, which show whether a few words are a label or 
 _FEWEST = 8  # Fewer rows may all have different labels.
 _LONGEST_LABEL, _LONGEST_OTHER = 15, 4  # Words.
 _UNSPACED_LETTER = re.compile("[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]")  # Two make a word.
+_SENTENCE_ENDS = tuple(".?!。？！")
 _ID = re.compile(r"[\d\s.,:/%+-]*|\S*[_/]\S*|(?=\D*\d)[\w.:#@~=-]+")  # Or a number or a date.
 # These hold content unless they hold one bare word, as in "code": "en".
 _CONTENT = {"text", "code", "program", "snippet", "table", "review", "headline", "tweet", "body"}
@@ -49,12 +50,13 @@ class Unread:
             if name in read or name in row.kept or _is_known(row, name):
                 continue
             for path, text, is_sure in _texts(row, name, value):
-                shown = shown or "\n".join(background.texts_in(prompt))
-                if is_sure and not background.is_within(text, shown):
-                    self._found.setdefault(_unit(row, name, path), (row, text))
-                elif is_surveyed and not is_sure and text.strip().lower() not in shown.lower():
+                if is_sure:
+                    shown = shown or "\n".join(background.texts_in(prompt))
+                    if not background.is_within(text, shown):
+                        self._found.setdefault(_unit(row, name, path), (row, text))
+                elif is_surveyed and text.strip().lower() not in shown.lower():
                     seen = self._doubtful[_unit(row, name, path)]
-                    seen[row.where] = row, f"{seen.get(row.where, (row, ''))[1]} {text}"
+                    seen[row.where] = row, f"{seen.get(row.where, (row, ''))[1]}\n{text}"
 
     def refuse(self) -> None:
         for path, seen in self._doubtful.items():
@@ -69,7 +71,8 @@ class Unread:
         prompts = self._prompts.values()
         differs = len(prompts) >= _FEWEST and len(texts) >= 0.8 * len(prompts)
         if path not in _ASKED_ABOUT:
-            return differs
+            ids = sum(bool(_ID.fullmatch(text.split("\n")[1][:100])) for text in texts)
+            return differs and ids < len(texts) / 2
         asking = sum(bool(_ASKED_ABOUT[path].search(prompt)) for prompt in prompts)
         is_all_there_is = differs and len(set(prompts)) == 1 and path in ("response", "title")
         return asking > len(prompts) / 2 or is_all_there_is
@@ -107,19 +110,20 @@ def _texts(
     elif isinstance(value, str) and value.strip():
         if kind != "answer" and _is_prose(path, value):
             yield path, value, True
-        elif path in _ASKED_ABOUT or (kind == "unknown" and not _ID.fullmatch(value[:100])):
+        elif path in _ASKED_ABOUT or kind == "unknown":
             yield path, value, False
 
 
 def _is_prose(path: str, text: str) -> bool:
     name = path.rpartition(".")[2]
-    count = len(text.split()) + len(_UNSPACED_LETTER.findall(text)) // 2
-    is_sentence = count > 2 and text.rstrip().endswith(tuple(".?!。？！"))
+    count = len(text.split()) + (0 if text.isascii() else len(_UNSPACED_LETTER.findall(text)) // 2)
+    is_sentence = count > 2 and text.rstrip().endswith(_SENTENCE_ENDS)
     if kind_of(name) == "label":
         # In data for translation, the source is the sentence to translate.
         return count > _LONGEST_LABEL or (is_sentence and name in ("source", "src"))
-    is_a_word = count == 1 and re.fullmatch(r"[\w.-]+", text.strip())
-    if kind_of(name) == "text" or (path in _CONTENT and not is_a_word):
+    if path in _CONTENT:
+        return count > 1 or not re.fullmatch(r"[\w.-]+", text.strip())
+    if kind_of(name) == "text":
         return True
     return count > _LONGEST_OTHER or is_sentence or "\n" in text.strip()
 
