@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from catto_jax.api.generation import generate
     from catto_jax.api.models import load
     from catto_jax.api.scoring import score
+    from catto_jax.api.trainer import Trainer
     from catto_jax.api.training import train
     from catto_jax.runtime.errors import UserError
     from catto_jax.training.pairs import Pairs
@@ -27,6 +28,7 @@ __all__ = [
     "generate",
     "evaluate",
     "calibrate",
+    "Trainer",
     "Term",
     "Pairs",
     "UserError",
@@ -44,6 +46,7 @@ _MODULES = {
     "generate": "api.generation",
     "evaluate": "api.evaluation",
     "calibrate": "api.calibration",
+    "Trainer": "api.trainer",
     "Term": "training.terms",
     "Pairs": "training.pairs",
     "UserError": "runtime.errors",

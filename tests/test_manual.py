@@ -144,3 +144,16 @@ def test_the_notebook_runs_top_to_bottom(model):
     exec(code.replace("plt.show()", "plt.close()"), names := {})
     assert names["mine"].history[-1]["answer_nll_loss"] > 0 and len(names["figure"].axes) == 4
     assert len({result["ece"] for result in names["results"].values()}) == 4
+
+
+@pytest.mark.slow
+def test_the_on_policy_example_learns_from_its_own_samples(tmp_path, monkeypatch):
+    """The model writes one digit at random, so it can learn the sums' answers only from pairs."""
+    monkeypatch.chdir(tmp_path)
+    digits = {digit: ["</s>"] for digit in "23456"}
+    guesser = tiny.write_reciter(tmp_path / "guesser", {"\n": "23456", **digits})
+    code = with_a_tiny_model((ROOT / "examples/on_policy.py").read_text(), guesser)
+    exec(code, names := {})
+    history = names["trainer"].history
+    assert len(history) == names["ROUNDS"] and history[-1]["rewards/margins"] > 0
+    assert Path("runs/on_policy/checkpoints", str(len(history))).exists()

@@ -19,9 +19,9 @@ from catto_jax.options.training import term_weights
 from catto_jax.runtime import files
 from catto_jax.runtime.errors import BadKeyword, UserError
 from catto_jax.training import run
-from catto_jax.training.job import Setup
 from catto_jax.training.optimizers import ADAMW_FLAGS, AdamW, Custom
 from catto_jax.training.own_terms import OwnTerms
+from catto_jax.training.recipe import Setup
 from catto_jax.training.terms import Term
 
 _log = logging.getLogger(__name__)

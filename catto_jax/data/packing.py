@@ -99,6 +99,12 @@ def fingerprint(examples: Sequence[Example]) -> str:
     return hashlib.sha256(b"".join(example.key for example in examples)).hexdigest()[:32]
 
 
+def longest_example(max_length: int, responses: int) -> Example:
+    """It takes as many slots and targets as any within that limit can."""
+    whole = (np.full(max_length - 1, token, np.int32) for token in range(responses))
+    return Example(np.zeros(1, np.int32), tuple(whole))
+
+
 def common_prefix(a: Tokens, b: Tokens) -> int:
     """How many leading tokens the two share."""
     length = min(len(a), len(b))

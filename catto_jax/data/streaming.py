@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import UInt64
 
 from catto_jax.data import examples
-from catto_jax.data.packing import Example
+from catto_jax.data.packing import Example, longest_example
 from catto_jax.data.readers import pairs
 from catto_jax.data.readers.on_disk import OnDisk, on_disk
 from catto_jax.data.readers.rows import Row, check_columns, named_rows, parse_columns
@@ -145,9 +145,7 @@ class StreamedExamples(Sequence[Example]):
     @property
     def longest(self) -> Example:
         """As long as any can be."""
-        responses = range(len(self._records[0].responses))
-        whole = (np.full(self._max_length - 1, token, np.int32) for token in responses)
-        return Example(np.zeros(1, np.int32), tuple(whole))
+        return longest_example(self._max_length, len(self._records[0].responses))
 
     def __len__(self) -> int:
         return len(self._records)

@@ -17,7 +17,7 @@ from catto_jax.runtime import files
 from catto_jax.runtime.errors import UserError
 from catto_jax.training.checkpoints import restore_weights, saved_steps
 from catto_jax.training.folder import Record, RunFolder
-from catto_jax.training.job import with_lora
+from catto_jax.training.recipe import with_lora
 
 _log = logging.getLogger(__name__)
 

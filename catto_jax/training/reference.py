@@ -72,6 +72,9 @@ class Reference:
         """Keeps nothing of what the last `table` computed, which will not be needed again."""
         self._on_devices = None
 
+    def forget_all(self) -> None:
+        self._values, self._unsaved, self._on_devices = {}, [], None
+
     def flush(self) -> None:
         """Saves the values computed since the last flush."""
         self._fetch()

@@ -20,9 +20,10 @@ from catto_jax.runtime import files, hosts
 from catto_jax.runtime.errors import UserError
 from catto_jax.training.evaluation import stored_results
 from catto_jax.training.folder import Record, RunFolder, with_former_slices
-from catto_jax.training.job import Job, Setup, prepare_job, read_inputs
-from catto_jax.training.loop import Trainer
+from catto_jax.training.job import Job, prepare_job, read_inputs
+from catto_jax.training.loop import Loop
 from catto_jax.training.optimizers import AdamW
+from catto_jax.training.recipe import Setup
 from catto_jax.training.symptoms import symptoms
 from catto_jax.training.trained import trained_model
 
@@ -126,13 +127,14 @@ def _run(job: Job, folder: RunFolder | None, new: bool) -> Run:
         hosts.on_leader(lambda: _begin(job, folder, new))
     job = dataclasses.replace(job, spec=checked_attention(job.spec))
     options, notes = job.options, _log_notes(job)
-    trainer = Trainer(job, folder)
-    model = trainer.run()
+    loop = Loop(job, folder)
+    model, history, results = loop.run(), loop.history, loop.evaluations.results
+    del loop  # With the optimiser's state, which an export has no room for.
     if job.feed.streams:
         notes += _logged([_of_tally(job.feed.tally, "Read since this start, from ")])
     if not folder:
         trained = trained_model(job, None, model)
-        return _result(job, None, trained, trainer.history, trainer.evaluations.results)
+        return _result(job, None, trained, history, results)
 
     if options.save_model:
         description = open_files(str(folder.description))

@@ -4,7 +4,7 @@ import functools
 import math
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from catto_jax.data.packing import Example
 from catto_jax.data.readers.sources import Records
@@ -16,6 +16,8 @@ from catto_jax.training.probes import Program
 from catto_jax.training.standard_terms import standard_terms
 from catto_jax.training.terms import Term
 from catto_jax.training.unpacking import NO_INPUTS, StageInputs
+
+Rate = Callable[[int], Any]  # From the number of updates made so far.
 
 _WEIGHTS_LOOKED_AT = 1000  # Of a stage's updates, to describe it.
 _LONGEST_WARMUP = 150  # Of one that follows from the run's length.
@@ -63,8 +65,9 @@ class Schedule:
         own: Sequence[Term] = (),
         later: Sequence[Stage] = (),
         spare: Sequence[Program] = (),
+        rate: Rate | None = None,
     ) -> None:
-        self._options, self.own_terms, self._spare = options, own, spare
+        self._options, self.own_terms, self._spare, self._rate = options, own, spare, rate
         steps = options.max_steps - sum(stage.steps for stage in later)
         ramp = functools.partial(
             _share, options.calibration_scheduler_type, options.calibration_warmup_steps, steps
@@ -123,6 +126,8 @@ class Schedule:
         raise IndexError(step)
 
     def learning_rate(self, step: int) -> float:
+        if self._rate:
+            return float(self._rate(step - 1))
         options, (stage, done) = self._options, self.locate(step)
         share = _share(options.lr_scheduler_type, self.warmup_steps, stage.steps, done)
         return float(options.learning_rate * share)
@@ -137,7 +142,7 @@ class Schedule:
         return {term.name: term.weight_at(step - 1) for term in terms if term.is_used}
 
     def with_options(self, options: TrainOptions) -> "Schedule":
-        return Schedule(options, self.own_terms, self.stages[1:])
+        return Schedule(options, self.own_terms, self.stages[1:], rate=self._rate)
 
     def describe(self) -> str:
         """Each stage's terms, with their largest weights."""

@@ -16,7 +16,7 @@ from jaxtyping import Array, Float, Int
 from catto_jax.data.packing import Batch
 from catto_jax.models.decoder import Decoder, Weights
 from catto_jax.models.lora import trainable_shapes
-from catto_jax.models.sharding import on_every_device, sharding_for
+from catto_jax.models.sharding import sharding_for
 from catto_jax.models.spec import ModelSpec
 from catto_jax.training.diagnostics import token_figures
 from catto_jax.training.objective import Coefficients, Metrics, Objective, Programs, pair_metrics
@@ -69,6 +69,7 @@ def add_gradients(
         pairs, present = observe(Decoder(spec).bind(frozen | weights), batch, table)
         metrics = pair_metrics(programs, coefficients, pairs, present)
         metrics |= token_figures(pairs.chosen, table.answers, present, coefficients.margin_scale)
+        metrics = optax.tree.scale(table.rows_per_pair, metrics)
         # A row's last token is the end of a response, so some target follows it.
         metrics["slots"] = jnp.where(batch.owners >= 0, batch.sources + 1.0, 0).max(axis=1).sum()
         return metrics["loss"], metrics
@@ -100,8 +101,7 @@ class Work(NamedTuple):
 
     objective: Objective
     frozen: Weights
-    batches: Sequence[Batch]
-    table: PairTable
+    passes: Sequence[tuple[Batch, PairTable]]
 
 
 class Update:
@@ -109,7 +109,6 @@ class Update:
 
     def __init__(self, spec: ModelSpec, optimizer: Optimizer) -> None:
         self._on_cpu, self._gradients = spec.on_cpu, compiled_gradients(spec)
-        self._mesh = spec.mesh
         self._apply = compiled_optimizer(spec, optimizer).apply
         self._grads: Weights = {}
 
@@ -117,25 +116,35 @@ class Update:
         self, state: TrainState, work: Work, weights: Mapping[str, float], settings: Settings
     ) -> tuple[TrainState, Metrics]:
         """Uses up `state`. `weights` are the terms'. The metrics are those before the step."""
-        metrics = self._add(state, work, weights, anew=True)
+        return self.apply(state, self.gradient(state, work, weights), settings)
+
+    def apply(
+        self, state: TrainState, metrics: Metrics, settings: Settings
+    ) -> tuple[TrainState, Metrics]:
+        """Steps along the last `gradient`, whose metrics these are."""
         state, norm = self._apply(state, self._grads, metrics["loss"], settings)
         return state, metrics | {"grad_norm": norm}
+
+    @property
+    def norm(self) -> float:
+        """Of the last `gradient`."""
+        return float(global_norm(self._grads))
 
     def norm_of_sum(
         self, state: TrainState, work: Work, weights: Mapping[str, float], *, anew: bool
     ) -> float:
         """As `diagnostics.NormOfSum`. It takes no step, and leaves no trace in the next one."""
-        self._add(state, work, weights, anew)
-        return float(global_norm(self._grads))
+        self.gradient(state, work, weights, anew)
+        return self.norm
 
-    def _add(
-        self, state: TrainState, work: Work, weights: Mapping[str, float], anew: bool
+    def gradient(
+        self, state: TrainState, work: Work, weights: Mapping[str, float], anew: bool = True
     ) -> Metrics:
-        objective, frozen, batches, table = work
-        table = table._replace(reference=on_every_device(table.reference, self._mesh))
+        """Keeps the work's gradient or, unless `anew`, adds it to the one that is kept."""
+        objective, frozen, passes = work
         grads, shares = self._gradients.zeros(self._grads) if anew else self._grads, []
         coefficients = objective.coefficients(weights)
-        for batch in batches:
+        for batch, table in passes:
             grads, share = self._gradients.accumulate(
                 objective.programs, grads, state.weights, frozen, batch, table, coefficients
             )

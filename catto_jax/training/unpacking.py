@@ -39,6 +39,7 @@ class PairTable(NamedTuple):
     mean_counts: Float[Any, " 2"]  # `Responses.mean_count`, of the chosen and the rejected.
     answers: Int[Any, "pairs 2"]  # The span of the chosen response in which the two differ.
     inputs: StageInputs
+    rows_per_pair: float = 1.0  # Its rows over the update's pairs, where those are not as many.
 
 
 def packed_sides(pairs: Sequence[Example], with_rejected: bool) -> list[Example]:

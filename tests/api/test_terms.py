@@ -16,7 +16,7 @@ from catto_jax import Term, UserError
 from catto_jax.api.training import setup_for
 from catto_jax.data.packing import Example, Shape, pack
 from catto_jax.models.head import TokenStats
-from catto_jax.training import probes, reference, run, step, unpacking
+from catto_jax.training import probes, reference, run, unpacking
 
 import tiny
 
@@ -40,20 +40,6 @@ def certainty(pairs):
 
 def logged(result, name="loss"):
     return [line[name] for line in result.history]
-
-
-@pytest.fixture
-def compiles():
-    """The number of times that the update has been compiled since the test began."""
-    names = []
-
-    def note(event, seconds, **details):
-        names.append(event.endswith("backend_compile_duration") and details["fun_name"])
-
-    step.compiled_gradients.cache_clear()
-    jax.monitoring.register_event_duration_secs_listener(note)
-    yield lambda: names.count("jit(accumulate)")
-    jax.monitoring.unregister_event_duration_listener(note)
 
 
 @pytest.mark.parametrize("case", TRL)

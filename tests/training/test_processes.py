@@ -21,15 +21,15 @@ SCRIPT = """
 import os, sys
 from catto_jax.cli.main import main
 from catto_jax.runtime import hosts
-from catto_jax.training import loop
+from catto_jax.training import learner
 hosts._PIECE = 256  # So that the cached reference values take several.
 number, step, *argv = sys.argv[1:]
-moment = loop.Moment
+moment = learner.Moment
 def signalling(now, *rest):
     if now == int(step):
         os.kill(os.getpid(), int(number))
     return moment(now, *rest)
-loop.Moment = signalling
+learner.Moment = signalling
 sys.exit(main(argv))
 """
 TERMS = """

@@ -12,7 +12,7 @@ from safetensors.numpy import load_file
 from tensorboardX.proto.event_pb2 import Event
 
 from catto_jax.cli.main import main
-from catto_jax.training import loop, reference
+from catto_jax.training import learner, loop, reference
 
 import tiny
 
@@ -194,7 +194,7 @@ def test_a_loss_that_is_not_finite_keeps_the_last_good_checkpoint(
     def poisoned(*args):
         return values(*args) * next(poison)
 
-    monkeypatch.setattr(loop.Reference, "table", poisoned)
+    monkeypatch.setattr(reference.Reference, "table", poisoned)
     message = catto.refusal("train", **run_flags, save_steps=1, save_total_limit=1)
     assert "Stopped at update 4: the loss became nan" in message
     assert tiny.logged(run, "step") == [1, 2, 3] and not (run / "model").exists()
@@ -207,7 +207,7 @@ def test_a_host_that_runs_ahead_logs_and_stops_as_one_that_waits(
 ):
     flags = run_flags | {"max_steps": 9, "save_steps": 4}
     catto("train", **flags | {"output_dir": tmp_path / "waiting"})
-    events, moment, update = [], loop.Moment, loop.Logs.update
+    events, moment, update = [], learner.Moment, loop.Logs.update
 
     def begun(step, *rest):
         events.append(f"begin {step}")
@@ -215,8 +215,8 @@ def test_a_host_that_runs_ahead_logs_and_stops_as_one_that_waits(
             os.kill(os.getpid(), signal.SIGTERM)
         return moment(step, *rest)
 
-    monkeypatch.setattr(loop.Trainer, "_runs_ahead", True)
-    monkeypatch.setattr(loop, "Moment", begun)
+    monkeypatch.setattr(loop.Loop, "_runs_ahead", True)
+    monkeypatch.setattr(learner, "Moment", begun)
     monkeypatch.setattr(
         loop.Logs, "update", lambda s, line: events.append(f"log {line['step']}") or update(s, line)
     )

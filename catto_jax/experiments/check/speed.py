@@ -15,7 +15,7 @@ from catto_jax.inference.batching import choose_shape, device_batches
 from catto_jax.inference.decoding import Decoding
 from catto_jax.inference.sampler import Sampler
 from catto_jax.models.decoder import Model
-from catto_jax.models.sharding import device_bytes, shard_count
+from catto_jax.models.sharding import device_bytes, on_every_device, shard_count
 from catto_jax.models.spec import ModelSpec
 from catto_jax.options import TrainOptions
 from catto_jax.runtime import hosts
@@ -39,7 +39,8 @@ def of_training(spec: ModelSpec, row_length: int, peak_tflops: float) -> dict[st
     remat = hosts.anyone(needs_remat(spec, shape, device_bytes()))
     spec, objective = dataclasses.replace(spec, remat=remat), planned_objective(options)
     table = tabulate(pairs, shape, with_rejected=True, answer_tokens_only=False)
-    work = Work(objective, {}, device_batches(spec, pairs, shape), table)
+    table = table._replace(reference=on_every_device(table.reference, spec.mesh))
+    work = Work(objective, {}, [(batch, table) for batch in device_batches(spec, pairs, shape)])
     update, settings = Update(spec, AdamW()), Settings.of(options, options.learning_rate)
     state, seconds = compiled_optimizer(spec, AdamW()).start(random_weights(spec)), []
     for _ in range(1 + _TIMED):
@@ -49,7 +50,7 @@ def of_training(spec: ModelSpec, row_length: int, peak_tflops: float) -> dict[st
         )
         seconds.append(time.perf_counter() - began)
     slots, typical = float(metrics["slots"]), float(np.median(seconds[1:]))
-    found = Meter(spec, shape, peak_tflops).read(pairs, len(work.batches), slots, typical, False)
+    found = Meter(spec, shape, peak_tflops).read(pairs, len(work.passes), slots, typical, False)
     return {
         "row_length": shape.slots,
         "remat": remat,

@@ -20,8 +20,8 @@ from catto_jax.models.lora import trainable_shapes
 from catto_jax.models.sharding import describe_mesh, make_mesh, shard_count
 from catto_jax.models.spec import ModelSpec
 from catto_jax.options import PlanOptions
-from catto_jax.training.job import with_lora
 from catto_jax.training.memory import bytes_on_a_device, needs_remat
+from catto_jax.training.recipe import with_lora
 
 _ESTIMATE = (
     "This is an estimate from a CPU's compiler, which takes more scratch than an accelerator's and "

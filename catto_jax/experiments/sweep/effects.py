@@ -72,7 +72,7 @@ class Reading(NamedTuple):
 
     @classmethod
     def of(cls, inputs: Inputs) -> "Reading":
-        records, architecture = inputs.records, inputs.spec.architecture
+        records, architecture = inputs.records, inputs.models.spec.architecture
         sets = (records, *(each.content.records for each in inputs.held_out.values()))
         return cls(
             rows=len(records),
@@ -82,7 +82,7 @@ class Reading(NamedTuple):
             ),
             draws_wrong_options=isinstance(records[0], Question)
             and any(len(cast(Question, row).replies) > 2 for row in records),
-            dtype=inputs.spec.dtype,
+            dtype=inputs.models.spec.dtype,
             context=architecture.context_length,
             layers=architecture.layers,
         )

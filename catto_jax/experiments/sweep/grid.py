@@ -22,8 +22,8 @@ from catto_jax.options import (
 from catto_jax.options.flagfile import as_text
 from catto_jax.runtime import files
 from catto_jax.runtime.errors import UserError
-from catto_jax.training.job import Setup
 from catto_jax.training.own_terms import OwnTerms
+from catto_jax.training.recipe import Setup
 from catto_jax.training.resuming import CONTENTS
 
 MOST_RUNS = 10_000

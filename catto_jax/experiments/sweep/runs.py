@@ -27,8 +27,9 @@ from catto_jax.runtime.errors import (
     UserError,
 )
 from catto_jax.training.folder import RunFolder
-from catto_jax.training.job import Setup, read_inputs
+from catto_jax.training.job import read_inputs
 from catto_jax.training.probes import Program
+from catto_jax.training.recipe import Setup
 from catto_jax.training.run import train
 from catto_jax.training.stages import Schedule
 
