@@ -5,7 +5,7 @@ import logging
 import os
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -23,6 +23,12 @@ from catto_jax.reports.assessment import assess, breakdown
 from catto_jax.reports.intervals import intervals
 from catto_jax.reports.summary import Summary, figures
 from catto_jax.runtime import files
+from catto_jax.runtime.errors import UserError
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+Bins = dict[str, list[float]]
 
 _COUNTED = {
     "skipped": "were never scored, and are left out",
@@ -38,7 +44,19 @@ _log = logging.getLogger(__name__)
 class Evaluation(dict[str, Any]):
     """The metrics by name. `reliability` has each bin's `counts`, `confidence` and `accuracy`."""
 
-    reliability: dict[str, list[float]] | None = None  # None without labels.
+    reliability: Bins | None = None  # None without labels.
+    _baseline_reliability: Bins | None = None
+
+    def plot(self) -> "Figure":
+        """Accuracy against confidence, bin by bin, beside any baseline's."""
+        from catto_jax.reports import overlays, plots  # Matplotlib is slow to import.
+
+        if not self.reliability:
+            raise UserError("These predictions have no labels, so there is no accuracy to plot.")
+        if not self._baseline_reliability:
+            return plots.reliability_diagram(self.reliability)
+        both = {"baseline": self._baseline_reliability, "predictions": self.reliability}
+        return overlays.reliability({"": both})
 
 
 def evaluate(
@@ -92,6 +110,7 @@ def evaluate(
         result["warnings"] = warnings
     evaluation = Evaluation(result)
     evaluation.reliability = main.get("reliability")
+    evaluation._baseline_reliability = baselines[0].get("reliability") if baselines else None
     return evaluation
 
 

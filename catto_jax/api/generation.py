@@ -1,6 +1,7 @@
 """`generate`: questions to answers with their confidence. Of samples, Confidence@k picks one."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, cast
 
 from catto_jax.api.lines import Lines
 from catto_jax.api.models import AnyModel, local_or_hosted, name_of, ready_together, second_model
@@ -20,13 +21,13 @@ from catto_jax.reports.summary import figures, summarize
 from catto_jax.runtime import files, hosts
 
 
-def generate(model: AnyModel, data: Data, **keywords: Any) -> Lines:
+def generate(model: AnyModel, data: Data | Sequence[str], **keywords: Any) -> Lines:
     """The model's answer to each question, with its confidence; of several samples, the surest.
 
     Args:
         model: What `load` returned, a run's `.model`, a Hub name or a folder. With `base_url`,
             the name of a hosted model.
-        data: Questions: a list of dicts, a `datasets.Dataset`, or a path or name.
+        data: Questions: a list of dicts or of strings, a `datasets.Dataset`, or a path or name.
         **keywords: The other flags of `catto generate`. With `output` the lines are also written
             there, and the same call resumes. `calibrator` may be what `calibrate` returned.
             `grade` may be a function of a question and a reply that returns True, False or None,
@@ -35,7 +36,9 @@ def generate(model: AnyModel, data: Data, **keywords: Any) -> Lines:
     Returns:
         A dict for each row, in order, which `evaluate` takes.
     """
-    source, shots = as_source(data, "data"), second_source(keywords, "shot_data")
+    if isinstance(data, list | tuple):
+        data = [{"question": row} if isinstance(row, str) else row for row in data]
+    source, shots = as_source(cast(Data, data), "data"), second_source(keywords, "shot_data")
     amateur = second_model(keywords, "amateur_model")
     calibrator, grading = given_calibrator(keywords), GradingObjects.take(keywords)
     named = {"model": name_of(model), "data": str(source)}

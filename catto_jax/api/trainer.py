@@ -10,6 +10,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import optax
+from matplotlib.figure import Figure
 
 from catto_jax.api.models import AnyModel
 from catto_jax.api.training import setup_for
@@ -23,6 +24,7 @@ from catto_jax.models.attention.choice import checked_attention
 from catto_jax.models.portable import saved_encoder
 from catto_jax.models.weights import save_description
 from catto_jax.options import TrainOptions
+from catto_jax.reports import overlays
 from catto_jax.runtime import files, hosts
 from catto_jax.runtime.errors import BadKeyword, Changed, UserError
 from catto_jax.training import recipe as recipes
@@ -141,6 +143,10 @@ class Trainer:
         self.history.append(line := line | {"pairs": len(pairs)})
         self._start, self._model = start, None
         return line
+
+    def plot(self) -> Figure:
+        """As a run's."""
+        return overlays.run_curves(self.history)
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Adds a checkpoint to a folder that is new, or that this trainer last saved or restored.

@@ -41,9 +41,18 @@ def from_keywords(kind: type[T], keywords: Mapping[str, Any], also: Iterable[str
             several = isinstance(value, Iterable) and not isinstance(value, str)
             settings[name] = join_lists([*map(str, value if several else [value])], False)
             continue
+        if name == "columns" and isinstance(value, Mapping):
+            value = ",".join(f"{ours}={_column_names(theirs)}" for ours, theirs in value.items())
         plain = _as(type(fields[name].default), name, value)
         settings[name] = plain.lower() if fields[name].metadata["one_of"] else plain
     return kind(**settings)
+
+
+def _column_names(theirs: object) -> str:
+    names = [*map(str, theirs if isinstance(theirs, list | tuple) else [theirs])]
+    if any(set(name) & set(",+") for name in names):
+        raise BadKeyword(f"columns cannot name {theirs!r:.80}. Rename it without a comma or a +.")
+    return "+".join(names)
 
 
 def _as(kind: type, name: str, value: Any) -> Any:

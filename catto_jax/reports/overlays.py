@@ -91,6 +91,18 @@ def curves(panels: Mapping[str, Mapping[str, Curve]]) -> Figure:
     return _with_legend(figure)
 
 
+def run_curves(history: Sequence[Mapping[str, Any]]) -> Figure:
+    """The loss and its terms; and the chosen tokens' confidence and accuracy."""
+
+    def curve(key: str) -> Curve:
+        lines = [line for line in history if key in line]
+        return {"step": [line["step"] for line in lines], "value": [line[key] for line in lines]}
+
+    losses = dict.fromkeys(key for line in history for key in line if key.endswith("loss"))
+    tokens = {"confidence": curve("confidence"), "accuracy": curve("token_accuracy")}
+    return curves({"Loss": {key: curve(key) for key in losses}, "Chosen tokens": tokens})
+
+
 def _panels(count: int, height: float) -> tuple[Figure, list[Axes]]:
     columns = 2 if count == 4 else min(count, _PANELS_IN_A_ROW)
     rows = -(-count // columns)

@@ -6,6 +6,8 @@ import logging
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from matplotlib.figure import Figure
+
 from catto_jax.benchmarks import named_entries
 from catto_jax.data.examples import Tally
 from catto_jax.inference.loading import LanguageModel
@@ -14,6 +16,7 @@ from catto_jax.models.attention.choice import checked_attention
 from catto_jax.models.hub import open_files
 from catto_jax.models.sharding import describe_mesh
 from catto_jax.options import flagfile
+from catto_jax.reports import overlays
 from catto_jax.reports.page import write_report
 from catto_jax.reports.summary import Summary, figures
 from catto_jax.runtime import files, hosts
@@ -51,6 +54,10 @@ class Run:
 
     def __repr__(self) -> str:
         return f"Run(model={self.model.name!r}, updates={len(self.history)})"
+
+    def plot(self) -> Figure:
+        """The loss, each term, and confidence beside accuracy, over the updates."""
+        return overlays.run_curves(self.history)
 
 
 def train(setup: Setup, *, read_model: bool = False) -> Run:
