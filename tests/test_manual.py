@@ -99,6 +99,8 @@ def test_a_pages_commands_run_in_order(catto, page, model, server, tmp_path, mon
         elif command == "compare" and "--beliefs" not in line:  # Random weights write no rating.
             server.answer = lambda request: endpoint.written((str(request["seed"] % 5 + 1), 0.5))
             changes = {"base_url": server.url, "num_samples": 2}
+        elif "--judge_model" in line:
+            changes["judge_model"] = model()
         elif command == "table":
             flags += ["--models=", f"--models=a={model()},b={model()}"]
         catto(command, *flags, **changes)

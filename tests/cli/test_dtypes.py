@@ -33,7 +33,8 @@ def test_generate(catto, model, file, tmp_path, dtype, family, rows, more):
     flags = {"model": model(family), "dtype": dtype, "output": tmp_path / "out.jsonl"}
     catto("generate", **flags, **more, data=file(short_questions(rows)), max_new_tokens=4)
     lines = tiny.read_jsonl(flags["output"])
-    assert len(lines) == rows and all(0 <= line["confidence"] <= 1 for line in lines)
+    written = [line["confidence"] for line in lines if line["text"].strip()]
+    assert len(lines) == rows and written and all(0 <= each <= 1 for each in written)
     assert f" in {dtype}." in catto.log
 
 
