@@ -65,6 +65,7 @@ def train(scratch: Path, processes: int, steps: int) -> dict[str, float]:
     command = [sys.executable, "-c", COUNTING, "train", f"--model={scratch}/model"]
     command += [f"--train_data={scratch}/pairs.jsonl", f"--output_dir={scratch}/run"]
     command += [f"--max_steps={steps}", "--batch_size=8", "--max_length=512", "--nosave_model"]
+    command += ["--lr_scheduler_type=constant"]  # So that each restart may add an update.
     command += [f"--num_processes={processes}", f"--coordinator_address={address}"]
     env = os.environ | {"JAX_COMPILATION_CACHE_DIR": str(scratch / "compiled")}
     began, metrics = time.perf_counter(), scratch / "run" / "metrics.jsonl"

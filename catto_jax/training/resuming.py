@@ -91,6 +91,8 @@ def _of_schedule(folder: RunFolder, old: Record, new: Record, now: Schedule) -> 
 
     if new.options.max_steps < done or any(map(differs, range(1, done + 1))):
         change = _change(old.options, new.options, "max_steps")
+        if new.options.max_steps > old.options.max_steps:
+            change += "; past its warm-up, only a run with constant schedules can be extended"
         yield f"the schedule of the {done} updates already made ({change})"
         return
     history = folder.history(done) if now.own_terms else []
