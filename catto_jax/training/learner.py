@@ -157,6 +157,10 @@ class Learner:
 
         return fetch
 
+    def free_gradient(self) -> None:
+        """Until the next update, which otherwise reuses its memory."""
+        self._update = Update(self.recipe.spec, self.recipe.setup.optimizer)
+
     def require_finite(self, step: int, what: str, value: float, terms: Sequence[str] = ()) -> None:
         """`terms` are those that are known to be the cause."""
         if math.isfinite(value):

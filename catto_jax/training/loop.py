@@ -90,6 +90,7 @@ class Loop:
                         saver.save(step, learner.state)
                 if stop:
                     break
+            learner.free_gradient()
             if saver:
                 saver.wait()  # So that the save's copy of the state is gone before more work.
             if not ask()():
