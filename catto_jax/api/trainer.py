@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+import math
 import os
 from collections.abc import Iterable
 from pathlib import Path
@@ -157,10 +158,11 @@ class Trainer:
         if not step:
             raise UserError("This trainer has made no update, so there is nothing to save.")
         record = self._record(step)
-        with place.claimed():
-            if (held := place.saved_step) != self._saved.get(place.path.absolute(), 0) and held:
+        with place.claimed() as old:
+            held, is_a_run = place.saved_step, old and old.options.train_data != _ROWS
+            if is_a_run or held not in (0, self._saved.get(place.path.absolute())):
                 raise UserError(
-                    f"{place.path} holds another run's checkpoints, and was left as it is. "
+                    f"{place.path} holds another run, and was left as it is. "
                     "Restore it first, or name a new folder."
                 )
             if held == step:
@@ -176,15 +178,21 @@ class Trainer:
         place = RunFolder(os.fspath(folder))
         if not (old := place.record()) or not (step := place.saved_step):
             raise UserError(f"{place.path} has no checkpoint. Name a folder that `save` wrote.")
+        schedule, history = self._learner.recipe.schedule, place.history(step)
+        if len(history) != step:
+            raise UserError(f"{place.metrics} lacks some of the {step} updates. Restore that file.")
         try:
-            resuming.check_resume(place, old, self._record(step), self._learner.recipe.schedule)
+            resuming.check_resume(place, old, self._record(step), schedule)
+            for line in (line for line in history if line["learning_rate"] is not None):
+                if not math.isclose(
+                    line["learning_rate"], schedule.learning_rate(line["step"]), rel_tol=1e-5
+                ):
+                    raise Changed(place.path, [f"the learning_rate of update {line['step']}"], "")
         except Changed as error:
             raise UserError(
                 f"{place.path} was not saved by a trainer like this one: "
                 f"{'; '.join(error.differences)}. Make it with the same model, terms and keywords."
             ) from None
-        if len(history := place.history(step)) != step:
-            raise UserError(f"{place.metrics} lacks some of the {step} updates. Restore that file.")
         self._learner.restore(place.checkpoints, step)
         if saved_encoder(place.description).takes_chats:
             self._start = self._start.with_encoder(self._start.encoder.taught_chats())

@@ -77,8 +77,9 @@ def train(setup: Setup, *, read_model: bool = False) -> Run:
         if folder and hosts.on_leader(lambda: _is_finished(job, folder, old)):
             _log.info("%s is finished.", folder.path)
             model = trained_model(job, folder, None)
-            if read_model:
-                _ = model.weights
+            is_exported = job.options.save_model and not files.is_remote(folder.path)
+            if read_model and (is_exported or folder.saved_step):
+                _ = model.open().weights
             return _result(job, folder, model, *_stored(job, folder))
         return _run(job, folder, new=not old)
 

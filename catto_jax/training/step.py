@@ -142,7 +142,8 @@ class Update:
     ) -> Metrics:
         """Keeps the work's gradient or, unless `anew`, adds it to the one that is kept."""
         objective, frozen, passes = work
-        grads, shares = self._gradients.zeros(self._grads) if anew else self._grads, []
+        grads, shares, self._grads = self._grads, [], {}  # Used up, even if this is interrupted.
+        grads = self._gradients.zeros(grads) if anew else grads
         coefficients = objective.coefficients(weights)
         for batch, table in passes:
             grads, share = self._gradients.accumulate(

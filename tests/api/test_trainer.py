@@ -1,5 +1,8 @@
 """A loop of `Trainer.step` is `train`, and whatever happens between its steps leaves no trace."""
 
+import shutil
+from unittest import mock
+
 import jax.numpy as jnp
 import numpy as np
 import optax
@@ -7,6 +10,7 @@ import pytest
 
 import catto_jax
 from catto_jax import Term, Trainer, UserError
+from catto_jax.training.objective import Objective
 
 import tiny
 
@@ -83,18 +87,40 @@ def test_a_restored_trainer_goes_on_identically(catto, loaded, how, tmp_path):
     assert logps(exported) == pytest.approx(saved, abs=1e-4)
 
 
-def test_a_schedule_gives_each_updates_rate(loaded):
+def test_a_schedule_gives_each_updates_rate(loaded, tmp_path):
     trainer = Trainer(loaded, **HOW | {"learning_rate": lambda done: done * 1e-3})
     lines = steps(trainer, 0, 3)
     assert [line["learning_rate"] for line in lines] == [0, 1e-3, 2e-3]
     assert [line["rewards/accuracies"] for line in lines[:2]] == [0.5, 0.5]
+    trainer.save(tmp_path / "saved")
+    with pytest.raises(UserError, match="learning_rate of update 1"):
+        Trainer(loaded, **HOW | {"learning_rate": None}).restore(tmp_path / "saved")
+
+
+def test_a_finished_run_without_checkpoints_is_read_and_never_overwritten(loaded, quick, tmp_path):
+    how = quick | {"output_dir": tmp_path / "run", "save_model": False}
+    history = catto_jax.train(loaded, PAIRS, **how).history
+    shutil.rmtree(tmp_path / "run/checkpoints")
+    steps(trainer := Trainer(loaded, **HOW), 0, 1)
+    with pytest.raises(UserError, match="holds another run"):
+        trainer.save(tmp_path / "run")
+    assert catto_jax.train(loaded, PAIRS, **how).history == history
+
+
+def test_a_step_that_is_interrupted_can_be_made_again(loaded, monkeypatch):
+    troubled, plain = Trainer(loaded, **HOW), Trainer(loaded, **HOW)
+    lines = steps(troubled, 0, 1)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Objective, "coefficients", mock.Mock(side_effect=KeyboardInterrupt))
+        steps(troubled, 1, 2)
+    assert lines + steps(troubled, 1, 2) == steps(plain, 0, 2)
 
 
 def test_another_trainers_folder_is_neither_overwritten_nor_restored(catto, loaded, run_flags):
     first, second, folder = Trainer(loaded, **HOW), Trainer(loaded, **HOW), run_flags["output_dir"]
     steps(first, 0, 1), steps(second, 1, 3)
     first.save(folder)
-    with pytest.raises(UserError, match="another run's checkpoints"):
+    with pytest.raises(UserError, match="holds another run"):
         second.save(folder)
     with pytest.raises(UserError, match="beta was 0.1 and is now 0.2"):
         Trainer(loaded, **HOW, beta=0.2).restore(folder)

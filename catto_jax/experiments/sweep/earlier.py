@@ -15,7 +15,7 @@ from catto_jax.training.folder import FORMER_DEFAULTS, Record, RunFolder, with_f
 from catto_jax.training.job import prepare_job, read_inputs
 from catto_jax.training.run import check_resume
 
-_OF_THE_RECORD = ("fingerprints", "terms", "programs")
+_OF_THE_RECORD = ("fingerprints", "terms", "programs", "verbatim_chats")
 
 
 def as_begun(runs: Sequence[Run], folder: Path) -> list[Run]:
