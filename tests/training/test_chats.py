@@ -5,7 +5,6 @@ import json
 import pytest
 
 import catto_jax
-from catto_jax.data.tokens import Encoder
 from catto_jax.training import job
 
 import tiny
@@ -13,6 +12,10 @@ import tiny
 # Its turns end in token 3, while the tiny models and their tokenizer end a text with token 2.
 OWN_END = tiny.TEMPLATE.replace("<turn>", "<pad>").replace("</s>", "<turn>")
 DROPPING = tiny.TEMPLATE.replace("m.content", "m.content.split('</think>')[-1]")
+
+
+def with_verbatim_chats(model, *_):
+    return model.with_encoder(model.verbatim_encoder())
 
 
 def chat(*replies):
@@ -61,7 +64,7 @@ def test_a_run_from_before_format_3_goes_on_with_its_own_tokens(run_flags, tmp_p
     start = tiny.write_model(tmp_path / "start", "llama3", template=DROPPING)
     flags = run_flags | {"model": start, "train_data": [chat("<think>so</think>A", "B")] * 6}
     with monkeypatch.context() as earlier:
-        earlier.setattr(job, "_encoder", lambda model, *_: Encoder(model.encoder.tokenizer, True))
+        earlier.setattr(job, "for_records", with_verbatim_chats)
         catto_jax.train(**flags | {"max_steps": 1})
     path = run_flags["output_dir"] / "run.json"
     record = json.loads(path.read_text())
@@ -84,7 +87,7 @@ def test_a_sweep_from_before_format_3_takes_no_new_run_on_other_tokens(
     rows = file([chat("<think>so</think>A", "B")] * 6)
     flags = run_flags | {"model": start, "train_data": rows, "max_steps": 1}
     with monkeypatch.context() as earlier:
-        earlier.setattr(job, "_encoder", lambda model, *_: model.verbatim_encoder())
+        earlier.setattr(job, "for_records", with_verbatim_chats)
         catto("sweep", **flags, grid="seed=0")
     assert "gave other tokens" in catto.refusal("sweep", **flags, grid="seed=0,1")
     assert catto("sweep", **flags, grid="seed=0")["finished"] == 1
