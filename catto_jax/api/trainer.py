@@ -16,7 +16,7 @@ from matplotlib.figure import Figure
 from catto_jax.api.models import AnyModel
 from catto_jax.api.training import setup_for
 from catto_jax.data.examples import usable_pairs
-from catto_jax.data.packing import longest_example
+from catto_jax.data.packing import fingerprint, longest_example
 from catto_jax.data.readers.python_rows import Data, as_source
 from catto_jax.data.readers.sources import read_records
 from catto_jax.inference.batching import choose_shape
@@ -38,7 +38,7 @@ from catto_jax.training.terms import Term
 from catto_jax.training.trained import trained_model
 
 _ROWS = "the rows of Trainer.step"  # What a saved trainer names as its data.
-_OPEN_ENDED = {"max_steps": 2**31 - 1, "warmup_steps": 0, "lr_scheduler_type": "constant"}
+_OPEN_ENDED = {"max_steps": 2**31 - 1, "lr_scheduler_type": "constant"}
 _COURSES = ("lr_scheduler_type", "dpo_scheduler_type", "calibration_scheduler_type")
 _OF_A_WHOLE_RUN = {
     *("train_data", "eval_data", "held_out_share", "stream", "shuffle", "eval_steps"),
@@ -85,8 +85,7 @@ class Trainer:
         setup = setup_for(model, _ROWS, terms=terms, optimizer=optimizer, **given)
         self._signatures = recipes.check_terms(setup)
         start = setup.model.open()
-        settled = {name: value for name, value in _OPEN_ENDED.items() if name not in given}
-        options = dataclasses.replace(setup.options, **settled, dtype=start.spec.dtype)  # type: ignore[arg-type]
+        options = dataclasses.replace(setup.options, **_OPEN_ENDED, dtype=start.spec.dtype)  # type: ignore[arg-type]
         options = resuming.with_defaults(options, {"warmup_steps": 0, "sft_mean": "tokens"})
         setup = dataclasses.replace(setup, options=options, rate=rate)
 
@@ -134,7 +133,7 @@ class Trainer:
             str(source), records, start.encoder, recipe.spec.max_length, None, seed
         )
         start.check_tokens(pairs)
-        hosts.require_alike({"The rows' hash": files.digest([pair.key for pair in pairs])})
+        hosts.require_alike({"The rows' hash": fingerprint(pairs)})
         if tally.places:
             _log.warning("Update %d: %s", step, tally)
         try:

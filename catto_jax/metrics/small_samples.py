@@ -46,8 +46,8 @@ def mean_interval(values: Column, bounds: Bounds, tail: float = TAIL) -> Ends:
     least, most = bounds
     if np.isin(values, bounds).all():
         shares = wilson_interval(np.mean(values == most), len(values), tail)
-        return _rounded(least + (most - least) * np.array(shares))
-    return _rounded([-_most_mean(-values, -least, tail), _most_mean(values, most, tail)])
+        return rounded(least + (most - least) * np.array(shares))
+    return rounded([-_most_mean(-values, -least, tail), _most_mean(values, most, tail)])
 
 
 def auroc_interval(models: Sequence[tuple[Column, Column]]) -> Ends | None:
@@ -65,7 +65,7 @@ def auroc_interval(models: Sequence[tuple[Column, Column]]) -> Ends | None:
     weight = len(values) / (fewest + 1)
     low, high = (auroc + weight * (bound - auroc) for bound in (least, 1))
     ends = mean_interval(values, (low, high))
-    return _rounded(np.clip(ends, least, 1))
+    return rounded(np.clip(ends, least, 1))
 
 
 def _auroc_by_row(confidence: Column, correct: Column) -> Column:
@@ -93,6 +93,6 @@ def _most_mean(values: Column, bound: float, tail: float) -> float:
     return float(min(mean + quantile * variance**0.5, max(bound, values.max())))
 
 
-def _rounded(ends: Any) -> Ends:
+def rounded(ends: Any) -> Ends:
     """So that the order of the rows cannot show in the last digits."""
     return (np.round(ends, 12) + 0).tolist()

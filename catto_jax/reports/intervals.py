@@ -6,7 +6,7 @@ import jax
 import numpy as np
 
 from catto_jax import losses, metrics
-from catto_jax.metrics.small_samples import Column, auroc_interval, mean_interval
+from catto_jax.metrics.small_samples import Column, auroc_interval, mean_interval, rounded
 from catto_jax.options import EvaluateOptions
 from catto_jax.predictions.arrays import NO_LABEL, Outcomes, Predictions
 from catto_jax.reports.summary import Summary
@@ -60,7 +60,7 @@ def _of_sets(sets: Sequence[Outcomes], surprise: float, options: EvaluateOptions
             resamples=options.resamples,
             **kind,
         )
-        found[name] = (np.round(np.asarray(drawn), 12) + 0).tolist()
+        found[name] = rounded(np.asarray(drawn))
     return found
 
 

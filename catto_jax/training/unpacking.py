@@ -67,14 +67,20 @@ def tabulate(
     inputs: StageInputs = NO_INPUTS,
 ) -> PairTable:
     table = as_rows([()] * len(pairs), shape.targets) if reference is None else reference
-    counted, answers = _token_spans(pairs, answer_tokens_only), _token_spans(pairs, True)[:, 0]
-    means = mean_counts(pairs, answer_tokens_only)
-    return PairTable(1 + with_rejected, table, counted, means, answers, inputs)
+    answers = _token_spans(pairs, answers_only=True)
+    counted = answers if answer_tokens_only else _token_spans(pairs, answers_only=False)
+    return PairTable(
+        1 + with_rejected, table, counted, _mean_lengths(counted), answers[:, 0], inputs
+    )
 
 
 def mean_counts(pairs: Sequence[Example], answer_tokens_only: bool) -> Float[np.ndarray, " 2"]:
     """How many tokens count in a chosen response, and in a rejected one, on average."""
-    return np.diff(_token_spans(pairs, answer_tokens_only)).mean(axis=(0, 2), dtype=np.float32)
+    return _mean_lengths(_token_spans(pairs, answer_tokens_only))
+
+
+def _mean_lengths(spans: Int[np.ndarray, "pairs 2 2"]) -> Float[np.ndarray, " 2"]:
+    return np.diff(spans).mean(axis=(0, 2), dtype=np.float32)
 
 
 def _token_spans(pairs: Sequence[Example], answers_only: bool) -> Int[np.ndarray, "pairs 2 2"]:
