@@ -22,9 +22,9 @@ def catto(args: argparse.Namespace, chats: list) -> Callable[[], int]:
     from catto_jax.inference.decoding import Decoding
     from catto_jax.inference.loading import open_model
     from catto_jax.inference.sampler import Sampler
-    from catto_jax.options import ModelOptions
+    from catto_jax.inference.settings import ModelSettings
 
-    opened = open_model(ModelOptions(model=args.model, dtype=args.dtype))
+    opened = open_model(ModelSettings(model=args.model, dtype=args.dtype))
     never = np.zeros(opened.spec.architecture.vocab_size, bool)
     sampler = Sampler(opened.for_sampling(), never)
     prompts = opened.encoder.prompts([Exchange(chat, (), {}, "") for chat in chats])

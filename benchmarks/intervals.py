@@ -9,8 +9,8 @@ from populations import APART, NEAR_TWINS, POPULATIONS, SIZE, Model, Pair
 from scipy.special import softmax
 
 from catto_jax import decisions, metrics
-from catto_jax.options import EvaluateOptions
 from catto_jax.reports.intervals import intervals
+from catto_jax.reports.settings import EvaluateSettings
 from catto_jax.runtime.doubles import in_double_precision
 
 Trials = Float[np.ndarray, "trials 2"]  # The ends, less the truth.
@@ -49,7 +49,7 @@ def evaluate_errors(
     truths = {"first": first, "second": second}
     truths["difference"] = {name: first[name] - second[name] for name in first}
     random = np.random.default_rng(seed)
-    options = EvaluateOptions(predictions="simulated", resamples=resamples)
+    options = EvaluateSettings(predictions="simulated", resamples=resamples)
     errors: dict[str, list[np.ndarray]] = {}
     for drawn in random.integers(SIZE, size=(trials, rows)):
         found = intervals([model.predictions.take(drawn) for model in pair], options)

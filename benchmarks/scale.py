@@ -12,15 +12,15 @@ from catto_jax.data.order import Order
 from catto_jax.data.packing import Shape, pack
 from catto_jax.data.readers.sources import read_records
 from catto_jax.experiments.plan.update import abstract_arguments
+from catto_jax.experiments.settings import PlanSettings
 from catto_jax.inference.batching import choose_shape
 from catto_jax.inference.loading import LanguageModel, open_model
-from catto_jax.options import PlanOptions
 from catto_jax.training.step import compiled_gradients
 
 MAX_LENGTH = 512
 
 
-def row_fill(model: LanguageModel, data: Path, options: PlanOptions) -> dict[int, float]:
+def row_fill(model: LanguageModel, data: Path, options: PlanSettings) -> dict[int, float]:
     """By batch size, the share of slots that hold a token, over one epoch."""
     records = read_records(str(data), options)
     pairs, _ = usable_pairs(str(data), records, model.encoder, MAX_LENGTH, None, seed=0)
@@ -39,7 +39,7 @@ def row_fill(model: LanguageModel, data: Path, options: PlanOptions) -> dict[int
     return {size: of_size(size) for size in (8, 64)}
 
 
-def scratch_gb(model: LanguageModel, options: PlanOptions) -> dict[int, float]:
+def scratch_gb(model: LanguageModel, options: PlanSettings) -> dict[int, float]:
     """By row length, what the compiler sets aside for a pass, beside the weights and gradients."""
 
     def of_length(length: int) -> float:
@@ -56,7 +56,7 @@ def main() -> None:
     parser.add_argument("--data", type=Path, required=True, help="chat pairs, as JSON Lines")
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     args = parser.parse_args()
-    options = PlanOptions(model=args.model, topology="none")
+    options = PlanSettings(model=args.model, topology="none")
     model = open_model(options)
     result = {"row_fill": row_fill(model, args.data, options)}
     result["scratch_gb"] = scratch_gb(model, options)

@@ -68,9 +68,9 @@ def main() -> None:
         return
     from catto_jax.cli import process
     from catto_jax.data.readers.sources import read_records
-    from catto_jax.options import DataOptions
+    from catto_jax.data.settings import DataSettings
 
-    questions = read_records(f"{args.data}[:{args.questions}]", DataOptions())
+    questions = read_records(f"{args.data}[:{args.questions}]", DataSettings())
     asked = json.dumps([(each.prompt.as_messages(), each.replies) for each in questions])
 
     def rates(python: str, *flags: str) -> list[float]:

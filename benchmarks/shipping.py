@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 
 import catto_jax as catto
-from catto_jax.options import ExportOptions
 from catto_jax.training.export import export
+from catto_jax.training.settings import ExportSettings
 
 # Runs a card as it stands, and then has its functions score further questions.
 PEER = """
@@ -50,7 +50,7 @@ def gaps(
     catto.calibrate(root / "run/eval/sums/4.jsonl", method=method, output=calibrator)
     folder = root / "shipped"
     settings = {"run_dir": str(root / "run"), "output": str(folder), "calibrator": calibrator}
-    export(ExportOptions(**settings, adapter=adapter))
+    export(ExportSettings(**settings, adapter=adapter))
 
     (code,) = re.findall(r"```python\n(.*?)```", (folder / "README.md").read_text(), re.S)
     command = [str(Path(flags.peer_python).absolute()), "-c", PEER]

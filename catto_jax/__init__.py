@@ -8,16 +8,16 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from catto_jax import calibrators, decisions, losses, metrics, tasks
-    from catto_jax.api.calibration import calibrate
-    from catto_jax.api.evaluation import evaluate
-    from catto_jax.api.generation import generate
-    from catto_jax.api.models import load
-    from catto_jax.api.scoring import score
-    from catto_jax.api.trainer import Trainer
-    from catto_jax.api.training import train
+    from catto_jax.inference.choosing import load
+    from catto_jax.inference.generate import generate
+    from catto_jax.inference.score import score
+    from catto_jax.predictions.calibrate import calibrate
+    from catto_jax.reports.evaluate import evaluate
     from catto_jax.runtime.errors import UserError
     from catto_jax.training.pairs import Pairs
+    from catto_jax.training.run import train
     from catto_jax.training.terms import Term
+    from catto_jax.training.trainer import Trainer
 
 __version__ = "0.3.0"
 
@@ -40,13 +40,13 @@ __all__ = [
 ]
 
 _MODULES = {
-    "load": "api.models",
-    "train": "api.training",
-    "score": "api.scoring",
-    "generate": "api.generation",
-    "evaluate": "api.evaluation",
-    "calibrate": "api.calibration",
-    "Trainer": "api.trainer",
+    "load": "inference.choosing",
+    "train": "training.run",
+    "score": "inference.score",
+    "generate": "inference.generate",
+    "evaluate": "reports.evaluate",
+    "calibrate": "predictions.calibrate",
+    "Trainer": "training.trainer",
     "Term": "training.terms",
     "Pairs": "training.pairs",
     "UserError": "runtime.errors",

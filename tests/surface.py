@@ -3,18 +3,22 @@
 import importlib
 import inspect
 
-from catto_jax.cli.main import COMMANDS
-from catto_jax.options import flag_fields
+from catto_jax.cli.commands import COMMANDS
+from catto_jax.cli.flags import flags_of, parse
 
 PACKAGES = ("losses", "metrics", "calibrators", "decisions", "tasks")
+
+
+def parse_flags(command, flags):
+    return parse(COMMANDS[command], flags).settings
 
 
 def flags():
     """By command and flag: the default, and the values that it may take if they are listed."""
     return {
         name: {
-            field.name: [repr(field.default), *field.metadata["one_of"]]
-            for field in flag_fields(command.OPTIONS)
+            each.name: [repr(each.default), *each.rules.choices]
+            for each in flags_of(command).values()
         }
         for name, command in COMMANDS.items()
     }

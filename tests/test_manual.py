@@ -1,6 +1,5 @@
 """The manual's examples, run on a tiny model and a few rows; and its links, flags and names."""
 
-import dataclasses
 import importlib
 import json
 import re
@@ -11,12 +10,10 @@ import matplotlib
 import numpy as np
 import pytest
 
-from catto_jax.cli.main import COMMANDS
-from catto_jax.options import flagfile
-
 import endpoint
 import surface
 import tiny
+from surface import parse_flags
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -36,7 +33,7 @@ def test_commands_parse_and_links_and_names_exist(page, monkeypatch):
     monkeypatch.chdir(ROOT)
     text = page.read_text()
     for name, *flags in commands(page):
-        flagfile.parse(COMMANDS[name].OPTIONS, flags)
+        parse_flags(name, flags)
     for target, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", text):
         assert (linked := page.parent / target if target else page).exists(), target
         if anchor:
@@ -45,9 +42,7 @@ def test_commands_parse_and_links_and_names_exist(page, monkeypatch):
     for package, name in re.findall(rf"`({'|'.join(surface.PACKAGES)})\.(?!jsonl)(\w+)", text):
         assert name in importlib.import_module(f"catto_jax.{package}").__all__
     if page.stem not in ("launching", "pods", "speed"):  # Those also name scripts' flags.
-        known = {
-            f.name for command in COMMANDS.values() for f in dataclasses.fields(command.OPTIONS)
-        }
+        known = {name for flags in surface.flags().values() for name in flags}
         named = {flag.removeprefix("no") for flag in re.findall(r"`--(\w+)", text)}
         named -= {"NAME_weight", "certainty_weight"}  # Of a user's terms.
         assert named <= known | {"flagfile", "help", "log_samples"}  # The last is the harness's.
@@ -90,7 +85,7 @@ def test_a_pages_commands_run_in_order(catto, page, model, server, tmp_path, mon
                 size = 4 if "--task=mmlu" in line else 3
                 rows = [{"logits": draw.randn(size).tolist(), "label": i % 3} for i in range(60)]
                 tiny.write_jsonl(Path(name), rows)
-        takes = {field.name for field in dataclasses.fields(COMMANDS[command].OPTIONS)}
+        takes = surface.flags()[command]
         changes = {flag: value for flag, value in small.items() if flag in takes}
         if "--base_url" in line:
             changes = {"base_url": server.url}

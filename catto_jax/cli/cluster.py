@@ -1,14 +1,16 @@
 """Joining the other processes of a launch."""
 
 import logging
-from collections.abc import Callable
 from typing import Any
 
 import jax
 
-from catto_jax.options import ClusterOptions
+from catto_jax.cli import process
+from catto_jax.cli.commands import Command
+from catto_jax.cli.settings import ClusterSettings
 from catto_jax.runtime import hosts
 from catto_jax.runtime.errors import LostProcess, UserError, first_line
+from catto_jax.runtime.settings import Settings
 
 
 class NotJoined(UserError):
@@ -17,16 +19,17 @@ class NotJoined(UserError):
     exit_code = LostProcess.exit_code
 
 
-def run_together(options: ClusterOptions, work: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+def run_together(command: Command, settings: Settings, cluster: ClusterSettings) -> dict[str, Any]:
     """Joins the other processes, all with the same flags. Only the leader gets the result."""
-    if options.detect_cluster or options.num_processes > 1:
-        _connect(options)
+    process.return_compiler_memory()
+    if cluster.detect_cluster or cluster.num_processes > 1:
+        _connect(cluster)
     if not hosts.is_leader():
         logging.getLogger("catto_jax").setLevel(logging.WARNING)
     try:
-        flags = options.flags() | {"process_id": None}
+        flags = settings.recorded() | cluster.recorded() | {"process_id": None}
         hosts.require_alike({f"--{name}": value for name, value in flags.items()})
-        result = work()
+        result = command.run(settings)
     except (RuntimeError, ValueError, TimeoutError) as error:
         if not hosts.means_lost(error):
             raise
@@ -37,27 +40,27 @@ def run_together(options: ClusterOptions, work: Callable[[], dict[str, Any]]) ->
     return result if hosts.is_leader() else {}
 
 
-def _connect(options: ClusterOptions) -> None:
+def _connect(cluster: ClusterSettings) -> None:
     # Its handler would swallow SIGTERM. The training loop has its own.
     jax.config.update("jax_enable_preemption_service", False)
     given: dict[str, Any] = {}
-    if not options.detect_cluster:
-        address = options.coordinator_address
+    if not cluster.detect_cluster:
+        address = cluster.coordinator_address
         given = {
             "coordinator_address": address,
             "coordinator_bind_address": address
             if address.startswith(("127.", "localhost"))
             else None,
-            "num_processes": options.num_processes,
-            "process_id": options.process_id,
+            "num_processes": cluster.num_processes,
+            "process_id": cluster.process_id,
             "cluster_detection_method": "deactivate",  # Detection asks a cloud's metadata server.
         }
     try:
         jax.distributed.initialize(
             **given,
-            initialization_timeout=3 * options.peer_timeout,
-            heartbeat_timeout_seconds=options.peer_timeout,
-            shutdown_timeout_seconds=options.peer_timeout,
+            initialization_timeout=3 * cluster.peer_timeout,
+            heartbeat_timeout_seconds=cluster.peer_timeout,
+            shutdown_timeout_seconds=cluster.peer_timeout,
         )
     except ValueError as error:
         raise UserError(

@@ -7,82 +7,46 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from catto_jax import __version__
-from catto_jax.cli import (
-    apply,
-    calibrate,
-    check,
-    claims,
-    compare,
-    dca,
-    decide,
-    evaluate,
-    export,
-    generate,
-    litcab,
-    plan,
-    process,
-    quickstart,
-    score,
-    sweep,
-    table,
-    train,
-)
-from catto_jax.options import flagfile
+from catto_jax.cli import flags, process
+from catto_jax.cli.commands import COMMANDS, Command
 from catto_jax.runtime.errors import NO_ROOM, OUT_OF_MEMORY, LostProcess, UserError
 
-# Each has OPTIONS, EXAMPLE and run(), and imports JAX only in run(), so that help comes at once.
-COMMANDS: dict[str, Any] = {
-    "quickstart": quickstart,
-    "train": train,
-    "sweep": sweep,
-    "table": table,
-    "plan": plan,
-    "check": check,
-    "score": score,
-    "evaluate": evaluate,
-    "calibrate": calibrate,
-    "apply": apply,
-    "generate": generate,
-    "decide": decide,
-    "compare": compare,
-    "dca": dca,
-    "litcab": litcab,
-    "claims": claims,
-    "export": export,
-}
+_MESSAGES = ("advice", "warnings", "failed", "undefined")
 _HELP = {"-h", "--help", "--helpfull", "--helpshort"}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    name, *flags = (sys.argv[1:] if argv is None else argv) or ["--help"]
+    name, *arguments = (sys.argv[1:] if argv is None else argv) or ["--help"]
     if name == "--version":
         print(__version__)
     elif name in _HELP:
-        listing = "\n".join(f"  {name:<12}{module.__doc__}" for name, module in COMMANDS.items())
+        listing = "\n".join(f"  {name:<12}{command.about}" for name, command in COMMANDS.items())
         print(
             f"catto COMMAND --flag=value ...\n\n{listing}\n\ncatto COMMAND --help lists its flags."
         )
     elif name not in COMMANDS:
         return _fail(f"Unknown command {name!r}. Choose from {', '.join(COMMANDS)}.")
-    elif _HELP & set(flags):
+    elif _HELP & set(arguments):
         command = COMMANDS[name]
-        print(f"{command.__doc__}\n\n  {command.EXAMPLE}\n\n{flagfile.describe(command.OPTIONS)}")
+        print(f"{command.about}\n\n  catto {name} {command.example}\n\n{flags.describe(command)}")
     else:
         if argv is None:
             process.restart_with_tuned_malloc()
             process.drop_deprecated_memory_share()
             process.hide_repeated_errors()
-        return _run(COMMANDS[name], flags, owns_process=argv is None)
+        return _run(COMMANDS[name], arguments, owns_process=argv is None)
     return 0
 
 
-def _run(command: Any, flags: Sequence[str], owns_process: bool) -> int:
+def _run(command: Command, arguments: Sequence[str], owns_process: bool) -> int:
     try:
-        options = flagfile.parse(command.OPTIONS, flags)
+        settings, cluster = flags.parse(command, arguments)
         if owns_process:
-            process.keep_compiled_code(options)
+            process.keep_compiled_code(cluster)
         process.set_up_logs()
-        result = command.run(options)
+        from catto_jax.cli.cluster import run_together  # JAX reads the variables as it is imported.
+
+        result = _with_flags(run_together(command, settings, cluster))
     except UserError as error:
         _fail(str(error))
         if isinstance(error, LostProcess):
@@ -107,8 +71,17 @@ def _run(command: Any, flags: Sequence[str], owns_process: bool) -> int:
     return 0
 
 
+def _with_flags(value: Any, is_message: bool = False) -> Any:
+    """A result whose messages name flags."""
+    if isinstance(value, Mapping):
+        return {k: _with_flags(v, is_message or k in _MESSAGES) for k, v in value.items()}
+    if isinstance(value, list):
+        return [_with_flags(each, is_message) for each in value]
+    return flags.spelled(value) if is_message and isinstance(value, str) else value
+
+
 def _fail(message: str) -> int:
-    print(f"catto: {message}", file=sys.stderr, flush=True)
+    print(f"catto: {flags.spelled(message)}", file=sys.stderr, flush=True)
     return 1
 
 

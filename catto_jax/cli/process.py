@@ -11,7 +11,8 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-from catto_jax.options import ClusterOptions
+from catto_jax.cli.flags import spelled
+from catto_jax.cli.settings import ClusterSettings
 
 # On a CPU, XLA allocates its scratch memory anew for each call, and faulting that in takes a fifth
 # of an update. Huge pages make the faults cheap. Without them malloc has to keep what is freed,
@@ -49,13 +50,12 @@ def return_compiler_memory() -> None:
         jax.monitoring.register_event_duration_secs_listener(trim)
 
 
-def keep_compiled_code(options: object) -> None:
+def keep_compiled_code(cluster: ClusterSettings) -> None:
     """So that a restart compiles nothing. The variable is JAX's own; an empty one turns it off.
 
     Of several processes only the first would write to it, on its own disk. One that then loads a
     program while the others compile it may hang on GPUs, so there the user must name a shared one.
     """
-    cluster = options if isinstance(options, ClusterOptions) else ClusterOptions()
     if cluster.detect_cluster or cluster.num_processes > 1:
         return
     home = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
@@ -95,6 +95,11 @@ def tunables(settings: dict[str, int]) -> str:
     return ":".join(f"glibc.malloc.{name}={value}" for name, value in settings.items())
 
 
+class _WithFlags(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return spelled(super().format(record))
+
+
 def set_up_logs() -> None:
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")  # It warns that PyTorch is absent.
     if not sys.stderr.isatty():
@@ -102,4 +107,5 @@ def set_up_logs() -> None:
         os.environ.setdefault("HF_DATASETS_DISABLE_PROGRESS_BARS", "1")
     log = logging.getLogger("catto_jax")
     log.handlers, log.propagate = [logging.StreamHandler()], False
+    log.handlers[0].setFormatter(_WithFlags())
     log.setLevel(logging.INFO)

@@ -32,7 +32,7 @@ IDENTICAL = "left out, the responses are identical"
 LONG_PROMPT = "left out, the prompt leaves no room within the length limit"
 ALIKE_WHEN_CUT = "left out, the responses differ only past the length limit"
 CUT = "kept, with a response cut to the length limit"
-TOO_FEW = "Correct those rows, or raise --max_length if they are too long."
+TOO_FEW = "Correct those rows, or raise `max_length` if they are too long."
 
 
 @dataclasses.dataclass
@@ -83,7 +83,7 @@ def answer_of(question: Question) -> int:
     if question.answer is None:
         raise UserError(
             f"{question.where}: no 'answer', which training and evaluation need. "
-            "Add it, or name your field with --columns 'answer=YOUR_FIELD'."
+            "Add it, or name your field with `columns` 'answer=YOUR_FIELD'."
         )
     return question.answer
 

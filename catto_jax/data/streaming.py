@@ -21,8 +21,8 @@ from catto_jax.data.readers.sources import holds_responses, known_fields
 from catto_jax.data.readers.storage import Source
 from catto_jax.data.readers.winners import TIED
 from catto_jax.data.records import OpenQuestion, Pair, Question, prompt_identity
+from catto_jax.data.settings import DataSettings
 from catto_jax.data.tokens import Encoder, UnfitTokenizer
-from catto_jax.options import DataOptions
 from catto_jax.runtime import caches, files, hosts
 from catto_jax.runtime.errors import UserError
 from catto_jax.runtime.progress import progress
@@ -40,7 +40,7 @@ _log = logging.getLogger(__name__)
 class StreamedRecords(Sequence[Pair]):
     """The first rows decide whether there are rejected responses, and how winners count."""
 
-    def __init__(self, source: Source, stored: OnDisk, options: DataOptions) -> None:
+    def __init__(self, source: Source, stored: OnDisk, options: DataSettings) -> None:
         self.source, self._stored, self._options = str(source), stored, options
         self._columns = parse_columns(options.columns)
         check_columns(self._columns, known_fields(options))
@@ -48,7 +48,7 @@ class StreamedRecords(Sequence[Pair]):
         self._hashes: caches.Arrays = {}
 
     @classmethod
-    def of(cls, source: Source, options: DataOptions, least: int) -> "StreamedRecords | None":
+    def of(cls, source: Source, options: DataSettings, least: int) -> "StreamedRecords | None":
         """None unless the source has at least so many pairs, in a form that is read by number."""
         if not (stored := on_disk(source)) or stored.rows < max(least, 1):
             return None

@@ -178,14 +178,14 @@ class Encoder:
         if not self.tokenizer.chat_template:
             raise UnfitTokenizer(
                 f"{exchange.where} holds messages, but the tokenizer has no chat template. "
-                "Name one that has with --tokenizer, such as the model's Instruct version."
+                "Name one that has with `tokenizer`, such as the model's Instruct version."
             )
         try:
             return self._chat_texts(prompt, exchange)
         except replies.UnwrittenReply:
             raise replies.UnwrittenReply(
                 f"{exchange.where}: the chat template does not write all of a response's text. "
-                "Name a tokenizer with another template with --tokenizer."
+                "Name a tokenizer with another template with `tokenizer`."
             ) from None
         except (jinja2.TemplateError, TypeError, ValueError) as error:
             if [turn["role"] for turn in prompt[:2]] != ["system", "user"]:

@@ -6,16 +6,16 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from catto_jax.api.models import load
-from catto_jax.api.training import train
 from catto_jax.experiments import reviews
+from catto_jax.experiments.settings import QuickstartSettings
+from catto_jax.inference.choosing import load
 from catto_jax.methods.stages import REMEDY
-from catto_jax.options import QuickstartOptions
 from catto_jax.reports.page import write_report
 from catto_jax.reports.summary import figures
 from catto_jax.runtime import files, folders
 from catto_jax.runtime.errors import Changed
 from catto_jax.training.folder import RunFolder
+from catto_jax.training.run import train
 
 # docs/training.md says how these were chosen.
 _SHARED = {
@@ -53,7 +53,7 @@ _TO_SEE = (
 _log = logging.getLogger(__name__)
 
 
-def quickstart(options: QuickstartOptions) -> dict[str, Any]:
+def quickstart(options: QuickstartSettings) -> dict[str, Any]:
     with folders.claimed(options.output_dir, "quickstart") as folder:
         try:
             return _train_and_report(options, folder)
@@ -61,7 +61,7 @@ def quickstart(options: QuickstartOptions) -> dict[str, Any]:
             raise Changed(folder, error.differences, REMEDY) from None
 
 
-def _train_and_report(options: QuickstartOptions, folder: Path) -> dict[str, Any]:
+def _train_and_report(options: QuickstartSettings, folder: Path) -> dict[str, Any]:
     questions = reviews.make_questions(_TRAIN_ROWS + _HELD_OUT_ROWS, seed=0)
     train_data = _with_file(folder / "train.jsonl", questions[:_TRAIN_ROWS])
     held_out = _with_file(folder / "held_out.jsonl", questions[_TRAIN_ROWS:])
@@ -110,7 +110,7 @@ def _train_and_report(options: QuickstartOptions, folder: Path) -> dict[str, Any
 def _as_begun(place: Path, settings: Mapping[str, Any]) -> dict[str, Any]:
     """A run that another release began goes on with that release's values."""
     if record := RunFolder(str(place)).record():
-        return {name: getattr(record.options, name) for name in settings}
+        return {name: getattr(record.settings, name) for name in settings}
     return dict(settings)
 
 

@@ -9,9 +9,9 @@ from catto_jax.data.records import OpenQuestion, Sample
 from catto_jax.data.thought_tags import opens_thought
 from catto_jax.grading import rules
 from catto_jax.grading.numbers import holds_number
+from catto_jax.grading.settings import RULES, AnswerSettings
 from catto_jax.grading.statements import Reading, Span, reply_text
 from catto_jax.grading.words import declines, normalize
-from catto_jax.options.answers import RULES, AnswerOptions
 from catto_jax.runtime.errors import UserError
 
 if TYPE_CHECKING:
@@ -63,10 +63,10 @@ class Grader:
     def __init__(
         self,
         questions: Sequence[OpenQuestion],
-        options: AnswerOptions,
+        options: AnswerSettings,
         custom: CustomGrader | None = None,
     ) -> None:
-        self._asked = options.grade if options.grade in RULES else "auto"
+        self._asked = next((rule for rule in RULES if rule == options.grade), "auto")
         self._custom, self._verdicts = custom, dict[tuple[str, str], Verdict]()
         picked = [rules.rule_for(each) for each in questions if each.answers and not each.options]
         mostly_numbers = 2 * picked.count("number") > len(picked)
@@ -74,13 +74,13 @@ class Grader:
         try:
             self._pattern = options.answer_pattern and regex.compile(options.answer_pattern)
         except regex.error as error:
-            raise UserError(f"--answer_pattern: {error}. Correct the expression.") from None
+            raise UserError(f"`answer_pattern`: {error}. Correct the expression.") from None
         for question in questions:
             if self.rule(question) == "letter" != rules.rule_for(question):
-                raise UserError(f"{question.where}: --grade=letter needs 'choices'. Add them.")
+                raise UserError(f"{question.where}: `grade='letter'` needs 'choices'. Add them.")
             if self._asked == "number" and not all(map(holds_number, rules.gold_texts(question))):
                 raise UserError(
-                    f"{question.where}: an answer holds no number. Use another --grade."
+                    f"{question.where}: an answer holds no number. Use another `grade`."
                 )
 
     @property

@@ -33,7 +33,7 @@ class OwnGrader:
     def read(cls, name: str) -> "OwnGrader":
         """The file is run, so name only one that you trust."""
         if not (path := files.local_path(name)).is_file():
-            raise UserError(f"--grade={name} is not a file. Name one that defines `grade`.")
+            raise UserError(f"`grade={name!r}` is not a file. Name one that defines `grade`.")
         source = files.read_text(path)
         if not callable(function := files.run_python(path).get("grade")):
             raise UserError(f"{path} defines no `grade`. Add `def grade(question, reply):`.")

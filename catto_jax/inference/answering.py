@@ -6,15 +6,14 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from catto_jax.data.readers.open_questions import as_asked, read_open_questions
-from catto_jax.data.readers.storage import Source
 from catto_jax.data.records import OpenQuestion, Sample
 from catto_jax.grading.grader import Graded, Grader
 from catto_jax.inference.decoding import Decoding
 from catto_jax.inference.journal import NO_JOURNAL, Journal
-from catto_jax.inference.judge import GradingObjects, grader_for
+from catto_jax.inference.judge import grader_for
 from catto_jax.inference.loading import HostedModel, LanguageModel
 from catto_jax.inference.responses import Responses, respond, sampling
-from catto_jax.options import GenerateOptions
+from catto_jax.inference.settings import GenerateSettings
 from catto_jax.predictions import origins
 from catto_jax.predictions.samples import sureness
 from catto_jax.runtime.errors import UserError
@@ -28,21 +27,15 @@ _log = logging.getLogger(__name__)
 class ToAnswer(NamedTuple):
     """A source, read and checked."""
 
-    options: GenerateOptions
+    options: GenerateSettings
     records: list[OpenQuestion]  # With their shots.
     grader: Grader
     decodings: dict[str, Decoding]
 
     @classmethod
-    def read(
-        cls,
-        source: Source,
-        shots: Source,
-        options: GenerateOptions,
-        given: GradingObjects | None = None,
-    ) -> "ToAnswer":
-        questions = as_asked(read_open_questions(source, options), options, shots)
-        grader, decodings = grader_for(questions, options, given), {"samples": _decoding(options)}
+    def read(cls, options: GenerateSettings) -> "ToAnswer":
+        questions = as_asked(read_open_questions(options.data, options), options, options.shot_data)
+        grader, decodings = grader_for(questions, options), {"samples": _decoding(options)}
         if decodings["samples"].samples > 1 and any(map(grader.can_grade, questions)):
             decodings["greedy"] = Decoding(options.max_new_tokens)
         return cls(options, questions, grader, decodings)
@@ -120,7 +113,7 @@ def count_faults(questions: Sequence[OpenQuestion], lines: Sequence[Line]) -> di
     what = {
         "skipped": "row(s) were skipped",
         "unread": "response(s) hold no answer, and count as wrong",
-        "cut": "response(s) were cut at --max_new_tokens",
+        "cut": "response(s) were cut at `max_new_tokens`",
         "ungraded": "row(s) could not be graded, and are in no figure",
     }
     for name in filter(places.get, places):
@@ -131,17 +124,17 @@ def count_faults(questions: Sequence[OpenQuestion], lines: Sequence[Line]) -> di
     return {name: len(at) for name, at in places.items()}
 
 
-def _decoding(options: GenerateOptions) -> Decoding:
+def _decoding(options: GenerateSettings) -> Decoding:
     if options.amateur_model and not options.contrastive:
-        raise UserError("--amateur_model is for --contrastive. Add that flag, or leave this out.")
+        raise UserError("`amateur_model` is for `contrastive`. Add that flag, or leave this out.")
     if options.num_beams > 1 or options.contrastive:
         if options.num_samples > 1 or (options.num_beams > 1 and options.contrastive):
-            raise UserError("Choose one of --num_samples, --num_beams and --contrastive.")
+            raise UserError("Choose one of `num_samples`, `num_beams` and `contrastive`.")
         return Decoding(
             options.max_new_tokens, beams=options.num_beams, contrastive=options.contrastive
         )
     if options.num_samples > 1 and not options.temperature:
-        _log.warning("At --temperature=0 all samples are alike, so one is drawn.")
+        _log.warning("At `temperature=0` all samples are alike, so one is drawn.")
     return sampling(
         options.max_new_tokens,
         options.num_samples,

@@ -37,8 +37,8 @@ def choose_shape(
     most_targets = max(example.targets for group in groups for example in group)
     if 0 < row_length < longest:
         raise UserError(
-            f"--row_length={row_length} is too short: a prompt with both its responses takes up to "
-            f"{longest} slots. Raise it, lower --max_length, or leave it out."
+            f"`row_length={row_length}` is too short: a prompt with both its responses takes up to "
+            f"{longest} slots. Raise it, lower `max_length`, or leave it out."
         )
     trials = [(group, shared_prefix(group)) for group in groups[:TRIAL_GROUPS]]
 

@@ -10,7 +10,7 @@ from tqdm import tqdm
 from catto_jax.data.records import Prompt, Request
 from catto_jax.inference.hosted_endpoint import KEY_VARIABLE, Endpoint, Json, Refusal, Reply
 from catto_jax.inference.journal import Journal
-from catto_jax.options import HostedOptions
+from catto_jax.inference.settings import HostedSettings
 from catto_jax.runtime import files
 from catto_jax.runtime.errors import UserError
 
@@ -28,7 +28,7 @@ def prompt_fields(prompt: Prompt) -> Json:
 def send_all(
     requests: Sequence[Json],
     read: Callable[[Reply], Any],
-    options: HostedOptions,
+    options: HostedSettings,
     journal: Journal,
     *,
     key_variable: str = KEY_VARIABLE,

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import openai
 
-from catto_jax.options import HostedOptions
+from catto_jax.inference.settings import HostedSettings
 from catto_jax.runtime.errors import UserError, first_line
 
 KEY_VARIABLE = "OPENAI_API_KEY"
@@ -21,8 +21,8 @@ _ROW_FAULTS = (400, 413, 422)  # Such as a prompt that is too long.
 _REMEDIES = {
     401: "Check the key in {key_variable}.",
     403: "Check the key in {key_variable}, and that it may use this model.",
-    404: "Check --model, and that --base_url ends as the API's root does, often in /v1.",
-    429: "Lower --concurrency, raise --max_retries, or check your quota.",
+    404: "Check `model`, and that `base_url` ends as the API's root does, often in /v1.",
+    429: "Lower `concurrency`, raise `max_retries`, or check your quota.",
 }
 _TRUE_STATUS = "x-catto-true-status"
 
@@ -45,7 +45,7 @@ class Reply(NamedTuple):
         if self.is_from_ollama:
             return Refusal(
                 "Ollama lists no log-probabilities here: it does so only from version 0.12.11, on "
-                "your own machine, and for chat, so not with --plain or a string 'prompt'"
+                "your own machine, and for chat, so not with `plain` or a string 'prompt'"
             )
         return Refusal(f"the server lists no {wanted} in its reply")
 
@@ -53,9 +53,9 @@ class Reply(NamedTuple):
 class Endpoint:
     """The client retries rate limits, server errors and lost connections, with growing waits."""
 
-    def __init__(self, options: HostedOptions, key_variable: str = KEY_VARIABLE) -> None:
+    def __init__(self, options: HostedSettings, key_variable: str = KEY_VARIABLE) -> None:
         if not options.base_url.lower().startswith(("http://", "https://")):
-            raise UserError("--base_url must begin with http:// or https://.")
+            raise UserError("`base_url` must begin with http:// or https://.")
         self._key, self._key_variable = os.environ.get(key_variable, "").strip(), key_variable
         if not (self._key.isascii() and self._key.isprintable()):
             raise UserError(f"{key_variable} holds characters that no key has. Set it again.")
@@ -70,7 +70,7 @@ class Endpoint:
                 http_client=openai.DefaultHttpxClient(event_hooks={"response": [_expose_failure]}),
             )
         except Exception as error:  # The HTTP library's own.
-            raise UserError(f"--base_url cannot be used ({self._gist(error)}).") from None
+            raise UserError(f"`base_url` cannot be used ({self._gist(error)}).") from None
 
     def close(self) -> None:
         self._client.close()
@@ -97,11 +97,11 @@ class Endpoint:
         except openai.APIStatusError as error:
             status = error.response.headers.get(_TRUE_STATUS, error.status_code)
             is_json = _json_object(error.response.content) is not None
-            remedy = _REMEDIES.get(error.status_code, "Try again later, or raise --max_retries.")
+            remedy = _REMEDIES.get(error.status_code, "Try again later, or raise `max_retries`.")
             remedy = remedy.format(key_variable=self._key_variable)
             if not is_json and _TRUE_STATUS in error.response.headers:
                 raise UserError(
-                    f"The endpoint's reply is not a JSON object. Check --base_url. {remedy}"
+                    f"The endpoint's reply is not a JSON object. Check `base_url`. {remedy}"
                 ) from None
             reason = f"HTTP {status}, {self._gist(error)}"
             if error.status_code in _ROW_FAULTS:
@@ -109,12 +109,12 @@ class Endpoint:
             raise UserError(f"The endpoint answered {reason}. {remedy}") from None
         except openai.APIConnectionError as error:
             raise UserError(
-                f"No reply from the endpoint ({self._gist(error)}). Check --base_url and that the "
-                "server runs, or raise --timeout."
+                f"No reply from the endpoint ({self._gist(error)}). Check `base_url` and that the "
+                "server runs, or raise `timeout`."
             ) from None
         except (TypeError, ValueError):
             raise UserError(
-                "The endpoint's reply is not a JSON object. Check --base_url."
+                "The endpoint's reply is not a JSON object. Check `base_url`."
             ) from None
 
     def _gist(self, error: Exception) -> str:
@@ -126,7 +126,7 @@ class Endpoint:
 
 
 def _optional(request: Json) -> list[str]:
-    """The fields that only ask for the model's own distribution. A user's --top_k is not one."""
+    """The fields that only ask for the model's own distribution. A user's `top_k` is not one."""
     neutral = NO_TRUNCATION | NO_PENALTY | {"top_p": 1.0}
     return [name for name, value in neutral.items() if request.get(name) == value]
 

@@ -39,7 +39,7 @@ def respond(
 ) -> list[list[list[Sample]] | str]:
     """For each question, each decoding's samples; or why it was skipped."""
     if any(decoding.beams > 1 or decoding.contrastive for decoding in decodings):
-        raise UserError("An endpoint can only sample. Leave out --num_beams and --contrastive.")
+        raise UserError("An endpoint can only sample. Leave out `num_beams` and `contrastive`.")
     for temperature in sorted({decoding.temperature for decoding in decodings} - {0, 1}):
         _refuse_tempered_values(model, questions, journal, temperature)
     stop = {"stop": ["\n"]} if one_line else {}
@@ -127,7 +127,7 @@ def _listed(logprobs: Json) -> list[ListedToken]:
 def _warn_of_truncation(results: Sequence[Json]) -> None:
     if any(each["ollama"] for each in results):
         _log.warning(
-            "Ollama ignores --top_k, and samples from its own top_k, by default the 40 likeliest "
+            "Ollama ignores `top_k`, and samples from its own top_k, by default the 40 likeliest "
             "tokens. For the whole distribution, set top_k to 0 in the model's Modelfile, or serve "
             "it with llama.cpp or vLLM."
         )
@@ -156,8 +156,8 @@ def _refuse_tempered_values(
             gaps += np.ptp(values, axis=0) if values else 0
     if abs(gaps[1] - gaps[0] / temperature) < abs(gaps[0] - gaps[0] / temperature) / 3:
         raise UserError(
-            f"The endpoint lists log-probabilities after --temperature={temperature}, so they are "
-            "not the model's confidence. Use --temperature=1 or 0, or have the server list the "
+            f"The endpoint lists log-probabilities after `temperature={temperature}`, so they are "
+            "not the model's confidence. Use `temperature=1` or 0, or have the server list the "
             "original ones: SGLang does with SGLANG_RETURN_ORIGINAL_LOGPROB=1."
         )
 

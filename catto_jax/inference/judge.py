@@ -2,25 +2,26 @@
 
 import re
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from urllib.parse import urlsplit
 
 import jax
 
 from catto_jax.data.records import OpenQuestion, Request
 from catto_jax.grading.grader import CustomGrader, Grader, Verdict
-from catto_jax.grading.own import GradeFunction, OwnGrader
+from catto_jax.grading.own import OwnGrader
 from catto_jax.grading.rules import gold_texts
+from catto_jax.grading.settings import RULES
 from catto_jax.inference import local_responses
 from catto_jax.inference.decoding import Decoding
 from catto_jax.inference.journal import NO_JOURNAL, Journal
 from catto_jax.inference.loading import HostedModel, LanguageModel
 from catto_jax.inference.responses import sampling
-from catto_jax.options import AnswerOptions, HostedOptions, ModelOptions
-from catto_jax.options.answers import FUNCTION, RULES
+from catto_jax.inference.settings import GradingSettings, HostedSettings, ModelSettings
 from catto_jax.predictions.thoughts import without_thoughts
 from catto_jax.runtime import files
 from catto_jax.runtime.errors import UserError
+from catto_jax.runtime.settings import FUNCTION
 
 _COMPARE = (
     "<question>\n{question}\n</question>\n\n<right_answers>\n{answers}\n</right_answers>\n\n"
@@ -99,7 +100,7 @@ class Judge(NamedTuple):
                 return Refusal("the reply holds no message")
 
         if jax.process_count() > 1:
-            raise UserError("A hosted judge is for one process. Name a local --judge_model.")
+            raise UserError("A hosted judge is for one process. Name a local `judge_model`.")
         body = {"model": model.name, "temperature": self.temperature}
         requests = [body | {"messages": Request(each).as_messages()} for each in texts]
         replies = send_all(
@@ -113,58 +114,36 @@ class Judge(NamedTuple):
         return [Failure(*each) if isinstance(each, Refusal) else each for each in replies]
 
 
-class GradingObjects(NamedTuple):
-    """What a Python caller gave where a flag holds only a name."""
-
-    grade: GradeFunction | None = None
-    judge_model: LanguageModel | None = None
-
-    @classmethod
-    def take(cls, keywords: dict[str, Any]) -> "GradingObjects":
-        """Their names are left in the keywords in their place."""
-        function, model = keywords.get("grade"), keywords.get("judge_model")
-        if callable(function):
-            keywords["grade"] = FUNCTION + getattr(function, "__name__", type(function).__name__)
-        if isinstance(model, LanguageModel):
-            keywords["judge_model"] = model.name
-        return cls(
-            function if callable(function) else None,
-            model if isinstance(model, LanguageModel) else None,
-        )
-
-
-def grader_for(
-    questions: Sequence[OpenQuestion], options: AnswerOptions, given: GradingObjects | None = None
-) -> Grader:
-    function, model = given or GradingObjects()
+def grader_for(questions: Sequence[OpenQuestion], options: GradingSettings) -> Grader:
     custom: CustomGrader | None = None
-    if function:
-        custom = OwnGrader(function, options.grade)
-    elif options.grade.startswith(FUNCTION):
+    if callable(grade := options.grade):
+        custom = OwnGrader(grade, options.recorded()["grade"])
+    elif grade.startswith(FUNCTION):
         raise UserError(
-            f"--grade={options.grade} was a Python function. Repeat the Python call, or put the "
-            "function in a file as `grade` and name that."
+            f"`grade={grade!r}` was a Python function. Repeat the Python call, or put the "
+            "function in a file as 'grade' and name that."
         )
-    elif options.grade == "judge":
-        custom = _judge(options, model)
-    elif options.grade not in RULES:
-        custom = OwnGrader.read(options.grade)
+    elif grade == "judge":
+        custom = _judge(options)
+    elif grade not in RULES:
+        custom = OwnGrader.read(grade)
     return Grader(questions, options, custom)
 
 
-def _judge(options: AnswerOptions, loaded: LanguageModel | None) -> Judge:
+def _judge(options: GradingSettings) -> Judge:
     """Without an endpoint of its own, it is at the answering model's unless it is a folder."""
-    name, answering = options.judge_model, options.as_(HostedOptions).base_url
+    name, answering = str(options.judge_model), options.part(HostedSettings).base_url
+    loaded = options.judge_model if isinstance(options.judge_model, LanguageModel) else None
     if loaded and options.judge_base_url:
-        raise UserError("With judge_base_url, give the name under which it serves the judge.")
+        raise UserError("With `judge_base_url`, give the name under which it serves the judge.")
     is_here = loaded or files.local_path(name).is_dir()
     if not (url := options.judge_base_url or ("" if is_here else answering)):
-        model = loaded or LanguageModel(options.as_(ModelOptions, model=name, tokenizer=""))
+        model = loaded or LanguageModel(options.part(ModelSettings, model=name, tokenizer=""))
         model.open().check_weights()
         return Judge(model, options.judge_temperature)
     if not url.lower().startswith(("http://", "https://")):
-        raise UserError("--judge_base_url must begin with http:// or https://.")
-    hosted = HostedModel(name, options.as_(HostedOptions, base_url=url))
+        raise UserError("`judge_base_url` must begin with http:// or https://.")
+    hosted = HostedModel(name, options.part(HostedSettings, base_url=url))
     if answering and urlsplit(answering).netloc != urlsplit(url).netloc:
         return Judge(hosted, options.judge_temperature, "JUDGE_API_KEY")  # Each host has its own.
     return Judge(hosted, options.judge_temperature)

@@ -15,6 +15,12 @@ import jax.numpy as jnp
 
 from catto_jax.data.packing import Example
 from catto_jax.data.tokens import Encoder
+from catto_jax.inference.settings import (
+    DeviceSettings,
+    HostedSettings,
+    ModelSettings,
+    SavingSettings,
+)
 from catto_jax.models import identity
 from catto_jax.models import weights as weight_files
 from catto_jax.models.architecture import Architecture
@@ -24,15 +30,13 @@ from catto_jax.models.hub import ModelFiles, has_tokenizer, is_mended, load_toke
 from catto_jax.models.precision import resolve_dtype
 from catto_jax.models.sharding import make_mesh
 from catto_jax.models.spec import ModelSpec
-from catto_jax.options import ExportOptions, HostedOptions, ModelOptions
-from catto_jax.options.inputs import DeviceOptions
 from catto_jax.runtime import files
 from catto_jax.runtime.errors import UserError
 
 _log = logging.getLogger(__name__)
 
 
-def spec_on_devices(arch: Architecture, options: DeviceOptions) -> ModelSpec:
+def spec_on_devices(arch: Architecture, options: DeviceSettings) -> ModelSpec:
     """How a model of that shape runs on this job's devices."""
     dtype, mesh = resolve_dtype(options.dtype), make_mesh(options.mesh, arch)
     spec = ModelSpec(arch, mesh, dtype, max_length=arch.context_length)
@@ -43,7 +47,7 @@ class HostedModel(NamedTuple):
     """A model behind an OpenAI-compatible endpoint."""
 
     name: str
-    options: HostedOptions
+    options: HostedSettings
 
     @property
     def identity(self) -> str:
@@ -80,16 +84,20 @@ class LanguageModel:
     Its fingerprint and identity are fixed by the time that any weight is read.
     """
 
-    def __init__(self, options: ModelOptions, other: OtherWeights | None = None) -> None:
-        self.options, self._other = options.as_(ModelOptions), other
-        self.name = other.name if other else options.model
+    def __init__(self, options: ModelSettings, other: OtherWeights | None = None) -> None:
+        self.options, self._other = options.part(ModelSettings), other
+        self._place = str(options.model)
+        self.name = other.name if other else self._place
+
+    def __str__(self) -> str:
+        return self.name
 
     def __repr__(self) -> str:
         return f"LanguageModel({self.name!r}, dtype={self.spec.dtype!r})"
 
     @functools.cached_property
     def source(self) -> ModelFiles:
-        return open_files(self.options.model)
+        return open_files(self._place)
 
     @functools.cached_property
     def spec(self) -> ModelSpec:
@@ -97,7 +105,7 @@ class LanguageModel:
 
     @functools.cached_property
     def encoder(self) -> Encoder:
-        return Encoder(load_tokenizer(self.options.tokenizer or self.options.model))
+        return Encoder(load_tokenizer(self.options.tokenizer or self._place))
 
     @functools.cached_property
     def fingerprint(self) -> str:
@@ -195,7 +203,7 @@ class LanguageModel:
         """That of a run which has `verbatim_chats`."""
         tokenizer = self.encoder.tokenizer
         if is_mended(tokenizer):
-            tokenizer = load_tokenizer(self.options.tokenizer or self.options.model, True)
+            tokenizer = load_tokenizer(self.options.tokenizer or self._place, True)
         return Encoder(tokenizer, verbatim=True).taught_chats()
 
     def with_encoder(self, encoder: Encoder) -> "LanguageModel":
@@ -218,7 +226,7 @@ class LanguageModel:
     def partner(self, other: "str | LanguageModel", flag: str) -> "LanguageModel":
         """Another model that is to read this one's tokens, computed in the same way."""
         if isinstance(other, str):
-            other = LanguageModel(ModelOptions(model=other))
+            other = LanguageModel(ModelSettings(model=other))
         partner = other.with_options(
             dtype=self.spec.dtype, mesh=self.options.mesh, attention=self.options.attention
         )
@@ -233,7 +241,7 @@ class LanguageModel:
             )
         if not alike:
             raise UserError(
-                f"--{flag}={partner.name} has another vocabulary than {self.name}. "
+                f"`{flag}={partner.name}` has another vocabulary than {self.name}. "
                 "Choose one that shares the model's tokens."
             )
         return partner
@@ -250,7 +258,7 @@ class LanguageModel:
 
     def save(self, output: str | os.PathLike[str], export_dtype: str = "float32") -> None:
         """Writes a new folder in Hugging Face format, which `load` and transformers open."""
-        ExportOptions(export_dtype=export_dtype)
+        SavingSettings(export_dtype=export_dtype)
         folder = files.new_folder(os.fspath(output))
         with tempfile.TemporaryDirectory() as scratch:
             weight_files.save_description(self.source, self.encoder.tokenizer, Path(scratch))
@@ -258,5 +266,5 @@ class LanguageModel:
             weight_files.export(model, open_files(scratch), folder, export_dtype, self.identity)
 
 
-def open_model(options: ModelOptions) -> LanguageModel:
+def open_model(options: ModelSettings) -> LanguageModel:
     return LanguageModel(options).open()

@@ -59,7 +59,7 @@ def respond(
     if all(isinstance(result, str) for result in results):
         raise UserError(
             f"No row could be answered ({questions[0].where}: {results[0]}). Shorten the prompts, "
-            "or lower --max_new_tokens."
+            "or lower `max_new_tokens`."
         )
     return [
         Responses({}, result)

@@ -15,7 +15,7 @@ from catto_jax.data.readers.sources import Records, check_ids, read_records, sou
 from catto_jax.data.readers.storage import Source
 from catto_jax.data.readers.tables import field_name
 from catto_jax.data.records import Pair, Question, Scored
-from catto_jax.options import ScoreOptions
+from catto_jax.inference.settings import ScoreSettings
 from catto_jax.predictions import origins
 from catto_jax.predictions.arrays import log_softmax
 from catto_jax.runtime.errors import UserError
@@ -27,12 +27,13 @@ _WRITTEN = {"id", "logits", "probs", "label", origins.FIELD, *NOTES}
 class ToScore(NamedTuple):
     """A source, read and checked."""
 
-    options: ScoreOptions
+    options: ScoreSettings
     records: Records  # Questions have their shots.
-    kept: list[dict[str, Any]]  # For each record, the fields that --keep names.
+    kept: list[dict[str, Any]]  # For each record, the fields that `keep` names.
 
     @classmethod
-    def read(cls, source: Source, shots: Source, options: ScoreOptions) -> "ToScore":
+    def read(cls, options: ScoreSettings) -> "ToScore":
+        source, shots = options.data, options.shot_data
         keep = [field_name(name) for name in options.keep]
         rows = source_rows(source, options, keep)
         records = sliced(source, to_records(rows, options, options.cape))
@@ -81,13 +82,13 @@ class ToScore(NamedTuple):
 
 
 def _with_shots(
-    questions: list[Question], shots: Source, options: ScoreOptions
+    questions: list[Question], shots: Source, options: ScoreSettings
 ) -> Iterator[Question]:
     if not options.shots:
         return iter(questions)
     answered = read_records(shots, options, [*map(field_name, options.keep)])
     if isinstance(answered[0], Pair):
-        raise UserError(f"--shot_data: {shots} holds pairs. Give questions.")
+        raise UserError(f"`shot_data`: {shots} holds pairs. Give questions.")
     return (with_shots(each, cast(list[Question], answered), options.shots) for each in questions)
 
 
@@ -105,17 +106,17 @@ def _average(rotations: Sequence[Scored]) -> Scored:
     return Scored(mean.tolist(), tuple(sorted(missing)))
 
 
-def _check_flags(options: ScoreOptions, pairs: bool) -> None:
+def _check_flags(options: ScoreSettings, pairs: bool) -> None:
     for name in ("base_url", "shots", "cape", "plain", "calibrator"):
         if pairs and getattr(options, name):
-            raise UserError(f"--{name} is for questions, and {options.data} holds pairs.")
+            raise UserError(f"`{name}` is for questions, and {options.data} holds pairs.")
     if options.calibrator and "confidence" in map(field_name, options.keep):
-        raise UserError("--keep: --calibrator writes its own 'confidence'. Rename yours.")
+        raise UserError("`keep`: `calibrator` writes its own 'confidence'. Rename yours.")
     if options.length_norm != "none" and options.answer_by != "text":
-        raise UserError("--length_norm needs --answer_by=text: other replies are of one length.")
+        raise UserError("`length_norm` needs `answer_by='text:'` other replies are of one length.")
     if options.base_url and options.answer_by == "text":
         raise UserError(
-            "An endpoint gives the probabilities of one token only. Use --answer_by=letter."
+            "An endpoint gives the probabilities of one token only. Use `answer_by='letter'`."
         )
 
 
@@ -124,7 +125,7 @@ def _kept(rows: Sequence[Row], names: Sequence[str]) -> list[dict[str, Any]]:
     for name in names:
         if name in _WRITTEN:
             raise UserError(
-                f"--keep: `score` writes its own {name!r}. Rename yours with --columns."
+                f"`keep`: `score` writes its own {name!r}. Rename yours with `columns`."
             )
         if not any(name in fields for fields in given):
             raise rows[0].missing(name)

@@ -49,7 +49,7 @@ class _Place(NamedTuple):
 
 def require_one_process() -> None:
     if jax.process_count() > 1:
-        raise UserError("--cache_states is for runs of one process. Leave it out.")
+        raise UserError("`cache_states` is for runs of one process. Leave it out.")
 
 
 class StateCache:
@@ -60,7 +60,7 @@ class StateCache:
 
     def __init__(self, cache: Path, model: Model, fingerprint: str) -> None:
         if jax.process_count() > 1:
-            raise UserError("--cache_states is for one process. Leave it out.")
+            raise UserError("`cache_states` is for one process. Leave it out.")
         spec, self._width = model.spec, model.spec.architecture.hidden_size
         known = files.digest(fingerprint, spec.trunk_layers)
         own = caches.cached(cache / "states", known, lambda: {"hash": _hash_of_trunk(model)})
@@ -96,9 +96,9 @@ class StateCache:
         needed = 4 * self._width * (sum(prompts.values()) + sum(branches.values()))
         if needed > (free := shutil.disk_usage(self._folder.parent).free):
             raise UserError(
-                f"--cache_states would write {needed / 1e9:.3g} GB, and the disk of "
-                f"{self._folder.parent} has {free / 1e9:.3g} GB free. Give a --cache_dir on a "
-                "larger disk, or leave --cache_states out."
+                f"`cache_states` would write {needed / 1e9:.3g} GB, and the disk of "
+                f"{self._folder.parent} has {free / 1e9:.3g} GB free. Give a `cache_dir` on a "
+                "larger disk, or leave `cache_states` out."
             )
 
     def states(

@@ -22,7 +22,7 @@ def trunk_layers(spec: ModelSpec, lora_layers: int) -> int:
     """How many lie below the adapters."""
     layers = spec.architecture.layers
     if lora_layers > layers:
-        raise UserError(f"--lora_layers={lora_layers}: the model has {layers}. Lower it.")
+        raise UserError(f"`lora_layers={lora_layers}`: the model has {layers}. Lower it.")
     return layers - (lora_layers or layers)
 
 

@@ -1,19 +1,18 @@
 """A method's stages of training: each is a run in a folder of its own, and resumes by itself."""
 
-import dataclasses
 import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from catto_jax.api.training import setup_for
 from catto_jax.data.readers.storage import InMemory
 from catto_jax.data.records import Prompt, Request
 from catto_jax.inference.loading import LanguageModel
 from catto_jax.runtime import files
 from catto_jax.runtime.errors import Changed
 from catto_jax.training.folder import RunFolder
-from catto_jax.training.run import Run, train
+from catto_jax.training.run import Run, run_training
+from catto_jax.training.settings import TrainSettings
 from catto_jax.training.stages import Stage
 
 REMEDY = "repeat the command that began it, with its original files"
@@ -44,7 +43,9 @@ def check_stages(
     for stage, old in begun.items():
         new = stages[stage]
         changed = [name for name in old if name in new and old[name] != new[name]]
-        flags = [f"{n} was {old[n]!r} and is now {new[n]!r}" for n in changed if n.startswith("--")]
+        flags = [
+            f"`{n[2:]}` was {old[n]!r} and is now {new[n]!r}" for n in changed if n[:2] == "--"
+        ]
         if changed:
             raise Changed(folder, flags or changed, REMEDY)
 
@@ -79,8 +80,8 @@ def train_stage(
         write_inputs()
     try:
         data = InMemory(str(path.absolute()), rows)
-        setup = setup_for(model, data, output_dir=place, calibration="none", **keywords)
-        run = train(dataclasses.replace(setup, later_stages=own))
+        named = {"model": model, "train_data": data, "output_dir": place, "stages": own}
+        run = run_training(TrainSettings.of(named | {"calibration": "none"} | keywords))
     except Changed as error:
         raise Changed(folder, error.differences, REMEDY) from None
     if stage not in begun_stages(folder):

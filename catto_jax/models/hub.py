@@ -118,7 +118,7 @@ def open_files(name: str) -> ModelFiles:
     if not (folder / "config.json").exists() and (folder / "adapter_config.json").exists():
         raise UserError(
             f"{name} holds a PEFT adapter, and no whole model. Give a merged one: a run's model/ "
-            "folder, or what `catto export` writes without --adapter."
+            "folder, or what `catto export` writes without `adapter`."
         )
     if not (folder / "config.json").exists():
         raise UserError(
@@ -152,7 +152,7 @@ def load_tokenizer(name: str, verbatim: bool = False) -> Any:
     `verbatim` leaves them so, as for the `Encoder` of that kind.
     """
     folder = _fetch(name, _SMALL_FILES)
-    remedy = "Name a model or folder that has one with --tokenizer."
+    remedy = "Name a model or folder that has one with `tokenizer`."
     if not has_tokenizer(folder):
         raise UserError(f"{name} has no tokenizer files. {remedy}")
     try:

@@ -81,7 +81,7 @@ def device_bytes() -> float:
 def make_mesh(
     text: str, architecture: Architecture, devices: Sequence[Any] = (), slices: int = 0
 ) -> Mesh:
-    """The mesh that `--mesh` describes, on these devices or all.
+    """The mesh that `mesh` describes, on these devices or all.
 
     If it is empty: as much `fsdp` within a slice as the model allows, and `data` for the rest.
     `slices` is for devices that stand for others, and do not tell their own.
@@ -93,8 +93,8 @@ def make_mesh(
     sizes = _parse(text or default, count)
     if (needed := math.prod(sizes.values())) != count:
         raise UserError(
-            f"--mesh={text} needs {needed} device(s), but JAX sees {count}. "
-            f"Make the sizes multiply to {count}, as in --mesh={default}."
+            f"`mesh={text!r}` needs {needed} device(s), but JAX sees {count}. "
+            f"Make the sizes multiply to {count}, as in `mesh={default!r}`."
         )
     mesh = Mesh(_arrange(sizes, devices, slices), MESH_AXES, (AxisType.Auto,) * len(MESH_AXES))
     for axis, what, size in (
@@ -104,14 +104,15 @@ def make_mesh(
     ):
         if size % shard_count(mesh, axis):
             raise UserError(
-                f"--mesh={text}: {'×'.join(TABLE[axis])}={shard_count(mesh, axis)} does not divide "
-                f"the model's {what} ({size}). Choose a size that does, as in --mesh={default}."
+                f"`mesh={text!r}`: {'×'.join(TABLE[axis])}={shard_count(mesh, axis)} does not "
+                f"divide the model's {what} ({size}). Choose a size that does, as in "
+                f"`mesh={default!r}`."
             )
     return mesh
 
 
 def describe_mesh(mesh: Mesh) -> str:
-    """As `--mesh` takes it."""
+    """As `mesh` takes it."""
     return ",".join(f"{axis}={size}" for axis, size in mesh.shape.items())
 
 
@@ -124,7 +125,7 @@ def _arrange(sizes: dict[str, int], devices: Sequence[Any], slices: int) -> np.n
     data = math.gcd(sizes["data"], slices)
     across = (data, slices // data, 1)
     if sizes["fsdp"] % across[1]:
-        raise UserError(f"--mesh: data × fsdp must be a multiple of the {slices} slices or nodes.")
+        raise UserError(f"`mesh`: data × fsdp must be a multiple of the {slices} slices or nodes.")
     within = [size // parts for size, parts in zip(sizes.values(), across, strict=True)]
     if _slices_of(devices) == 1:
         whole = list(sizes.values())
@@ -140,8 +141,8 @@ def _parse(text: str, devices: int) -> dict[str, int]:
         match = re.fullmatch(r"(\w+)=([1-9]\d*|-1)", part)
         if not match or match[1] not in MESH_AXES or match[1] in sizes or text.count("-") > 1:
             raise UserError(
-                f"--mesh={text}: cannot read {part!r}. Give each of {', '.join(MESH_AXES)} at "
-                "most once, with a positive size, as in --mesh=fsdp=4,tensor=2."
+                f"`mesh={text!r}`: cannot read {part!r}. Give each of {', '.join(MESH_AXES)} at "
+                "most once, with a positive size, as in `mesh='fsdp'`=4,tensor=2."
             )
         sizes[match[1]] = int(match[2])
     rest = max(devices // abs(math.prod(sizes.values())), 1)

@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from catto_jax.options import ApplyOptions
 from catto_jax.predictions import calibrator_files
 from catto_jax.predictions.reading import read_predictions
+from catto_jax.predictions.settings import ApplySettings
 from catto_jax.runtime import files
 
 
-def apply(options: ApplyOptions) -> dict[str, Any]:
+def apply(options: ApplySettings) -> dict[str, Any]:
     """Writes one line for each input row, in input order, with the row's other fields."""
     output = files.output_file(options.output, options.predictions, options.calibrator)
     stored = calibrator_files.load(options.calibrator)

@@ -38,6 +38,9 @@ class FittedCalibrator:
     notes: dict[str, Any] = dataclasses.field(default_factory=dict)  # On the fit.
     summary: dict[str, Any] = dataclasses.field(default_factory=dict)  # What the command prints.
 
+    def __str__(self) -> str:
+        return self.name
+
     def __repr__(self) -> str:
         scalars = {name: round(float(x), 4) for name, x in self.params.items() if not x.ndim}
         return f"FittedCalibrator({self.method!r}{f', {scalars}' if scalars else ''})"
@@ -79,7 +82,7 @@ class FittedCalibrator:
 
     @in_double_precision()
     def save(self, output: str | os.PathLike[str]) -> None:
-        """Writes the file that `--calibrator` takes."""
+        """Writes the file that `calibrator` takes."""
         stored = calibrators.to_dict(self.calibrator) | {"fitted_on": self.fitted_on} | self.notes
         files.write_json(files.output_file(os.fspath(output)), stored)
 
@@ -207,7 +210,7 @@ class FittedCalibrator:
             raise UserError(
                 f"{where(first)}: {counts[first]} classes, but {self.name} is for "
                 f"{' or '.join(map(str, allowed))}. Fit it on rows like this one, or use "
-                "--method=temperature, which serves any number."
+                "`method='temperature'`, which serves any number."
                 + (f" ({others:,} more row(s) are like it.)" if others else "")
             )
 
@@ -243,7 +246,9 @@ def load(given: str | os.PathLike[str] | FittedCalibrator) -> FittedCalibrator:
     if isinstance(given, FittedCalibrator):
         return given
     if not isinstance(given, str | os.PathLike):
-        raise BadKeyword(f"calibrator={given!r:.80}: give what `calibrate` returned, or its file.")
+        raise BadKeyword(
+            f"`calibrator={given!r:.80}`: give what `calibrate` returned, or its file."
+        )
     name = os.fspath(given)
     stored = files.read_json(files.local_path(name))
     fitted_on = stored.get("fitted_on") or {}

@@ -1,4 +1,4 @@
-"""Which of the names in --columns apply to which file of predictions."""
+"""Which of the names in `columns` apply to which file of predictions."""
 
 from collections.abc import Collection, Sequence
 
@@ -25,12 +25,12 @@ def columns_of_each(
         named = "+".join(theirs)
         if not rows:
             raise UserError(
-                f"{' and '.join(lacking)}: no {named!r} field, which --columns names. Check the "
+                f"{' and '.join(lacking)}: no {named!r} field, which `columns` names. Check the "
                 "name."
             )
         if lacking and ours in _MEASURED and ours in map(field_name, rows[0].raw):
             raise rows[0].fault(
-                f"--columns takes {named!r} in place of this row's own {ours!r}, but {lacking[0]} "
+                f"`columns` takes {named!r} in place of this row's own {ours!r}, but {lacking[0]} "
                 f"has no {named!r} to compare it with. Add that field there."
             )
     return [{ours: columns[ours] for ours in columns if ours in each} | ignored for each in found]

@@ -20,7 +20,7 @@ class Log:
     def as_prediction(self, row: Row) -> Row:
         """The logits are the options' summed log-probabilities, from which the harness gets `acc`.
 
-        The document's own fields and `task` are there for `--by`. In a folder of logs an id is
+        The document's own fields and `task` are there for `by`. In a folder of logs an id is
         `TASK/DOC_ID`, since each task counts from 0.
         """
         logits, task, number = _logits(row), _task(row), row.first("doc_id")

@@ -7,7 +7,7 @@ from typing import Any
 
 from catto_jax.data.readers.rows import parse_cell
 from catto_jax.data.records import OpenQuestion, Question, Request
-from catto_jax.options import Options, flag_fields
+from catto_jax.runtime.settings import Settings, declared
 
 FIELD = "made_by"
 # The flags that change a confidence. An origin holds those that are not at their defaults.
@@ -26,24 +26,23 @@ DECODING = (
 Origin = dict[str, Any]
 
 
-def flags_of(options: Options) -> Origin:
+def flags_of(options: Settings) -> Origin:
     given = {
-        field.name: value
-        for field in flag_fields(options)
-        if field.name in (*ASKING, *DECODING)
-        and (value := getattr(options, field.name)) != field.default
+        name: value
+        for name, each in declared(type(options)).items()
+        if name in (*ASKING, *DECODING) and (value := getattr(options, name)) != each.default
     }
     return given | ({"litcab": True} if "litcab" in given else {})
 
 
 def of_questions(
-    model: str, options: Options, questions: Sequence[Question | OpenQuestion]
+    model: str, options: Settings, questions: Sequence[Question | OpenQuestion]
 ) -> list[Origin]:
     """One for each question. Shots are long, so only the first origin spells them out."""
     shared = {"model": model} | flags_of(options)
     found = [shared | _of_prompt(question) for question in questions]
     if shared.get("shots"):
-        cue = options.flags()["answer_cue"].replace(r"\n", "\n")
+        cue = options.recorded()["answer_cue"].replace(r"\n", "\n")
         ((worked, _),) = collections.Counter(_worked(each, cue) for each in questions).most_common(
             1
         )
@@ -100,7 +99,7 @@ def differences(first: Origin, second: Origin) -> list[str]:
     """The flags that differ, unless only one of the two is of `generate`."""
     if ("grade" in first) != ("grade" in second):
         return ["command"]
-    return [f"--{name}" for name in (*ASKING, *DECODING) if first.get(name) != second.get(name)]
+    return [f"`{name}`" for name in (*ASKING, *DECODING) if first.get(name) != second.get(name)]
 
 
 def _of_prompt(question: Question | OpenQuestion) -> Origin:

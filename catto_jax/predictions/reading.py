@@ -170,7 +170,7 @@ def value_fields(row: Row, form: str, columns: Columns) -> set[str]:
 
 
 def why_no_confidence(row: Row, is_mapped: bool) -> str:
-    """Empty unless the row is a reply that has none. `is_mapped`: --columns names the values."""
+    """Empty unless the row is a reply that has none. `is_mapped`: `columns` names the values."""
     if row.fields.get("skipped"):
         return ""
     if row.fields.get("confidence", "") == "":
@@ -198,7 +198,7 @@ def _refuse_totals(last: Row) -> None:
 
 
 def _values(row: Row, mapped: list[str]) -> tuple[str, list[Any]]:
-    """The row's form and its numbers, of which a skipped row has none. --columns comes first."""
+    """The row's form and its numbers, of which a skipped row has none. `columns` comes first."""
     values: list[Any] = []
     for form in mapped or _FORMS:
         if (given := row.fields.get(form, "")) not in ("", []):
@@ -218,11 +218,11 @@ def _values(row: Row, mapped: list[str]) -> tuple[str, list[Any]]:
     if row.fields.get("skipped"):
         return form, []
     if mapped:
-        raise row.fault(f"no value in the field that --columns names for {mapped[0]!r}. Add one.")
+        raise row.fault(f"no value in the field that `columns` names for {mapped[0]!r}. Add one.")
     raise row.fault(
         f"no value for 'logits', 'probs' or 'confidence' (the row has: "
         f"{', '.join(row.fields)[:300]}). Score questions, not pairs, or name your fields, as in "
-        "--columns 'probs=cat+dog,label=gold'."
+        "`columns` 'probs=cat+dog,label=gold'."
     )
 
 
@@ -314,8 +314,8 @@ def _number(row: Row, name: str, value: Any) -> float:
 def _group(row: Row, by: str) -> str:
     if by not in row.fields and by not in map(field_name, row.raw):
         raise row.fault(
-            f"no {by!r} field, which --by names (the row has: {', '.join(row.fields)[:300]}). "
-            "`catto score --keep` copies a field from the questions."
+            f"no {by!r} field, which `by` names (the row has: {', '.join(row.fields)[:300]}). "
+            "`catto score `keep` copies a field from the questions."
         )
     return str(row.fields.get(by, "")).strip()
 
@@ -350,7 +350,7 @@ def _check_values(predictions: Predictions) -> None:
         if sum_to_one and len(kept) > 2 and (kept % 1).any():
             raise UserError(
                 f"{predictions.source}: in every row the 'logits' are fractions that sum to 1. "
-                "Call them 'probs', or read them so with --columns 'probs=logits'."
+                "Call them 'probs', or read them so with `columns` 'probs=logits'."
             )
         return
     if form == "probs":

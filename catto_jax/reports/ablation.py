@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from catto_jax.reports import overlays, plots
 from catto_jax.reports.expected import EVEN, EVEN_NOTE
 from catto_jax.reports.sections import Block, Section, term_headings
-from catto_jax.reports.settings import Figures, Setting
+from catto_jax.reports.seeds import Figures, Setting
 from catto_jax.reports.tables import Cell, Cells, number
 
 START = "Starting model"

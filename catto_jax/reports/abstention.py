@@ -3,8 +3,8 @@
 import jax
 
 from catto_jax import metrics
-from catto_jax.options import EvaluateOptions
 from catto_jax.predictions.arrays import NO_LABEL, Predictions, Seen
+from catto_jax.reports.settings import EvaluateSettings
 from catto_jax.reports.summary import NO_LABELS, Summary, with_undefined
 from catto_jax.runtime.doubles import in_double_precision
 
@@ -22,7 +22,7 @@ _threshold = jax.jit(metrics.abstention_threshold)
 
 @in_double_precision()
 def with_abstention(
-    summary: Summary, predictions: Predictions, options: EvaluateOptions
+    summary: Summary, predictions: Predictions, options: EvaluateSettings
 ) -> Summary:
     """A row with no confidence is never answered, so it lowers the coverage."""
     if not (target := options.target_accuracy):

@@ -8,9 +8,9 @@ from jaxtyping import Array
 
 from catto_jax import metrics
 from catto_jax.metrics.small_samples import wilson_interval
-from catto_jax.options import EvaluateOptions
 from catto_jax.predictions import samples
 from catto_jax.predictions.arrays import NO_LABEL, Predictions
+from catto_jax.reports.settings import EvaluateSettings
 from catto_jax.reports.summary import (
     ONE_OUTCOME,
     Summary,
@@ -31,7 +31,7 @@ _classwise = jax.jit(metrics.classwise_calibration_error, static_argnames="bins"
 
 
 @in_double_precision()
-def assess(predictions: Predictions, options: EvaluateOptions) -> Summary:
+def assess(predictions: Predictions, options: EvaluateSettings) -> Summary:
     """Every metric, without intervals."""
     outcomes = predictions.outcomes(options.positive_class)
     summary = summarize(outcomes, options.bins, options.bin_midpoints, options.seed)
@@ -77,14 +77,14 @@ def assess(predictions: Predictions, options: EvaluateOptions) -> Summary:
     return summary
 
 
-def breakdown(predictions: Predictions, options: EvaluateOptions) -> dict[str, Summary]:
-    """The main figures for each value of the `--by` field."""
+def breakdown(predictions: Predictions, options: EvaluateSettings) -> dict[str, Summary]:
+    """The main figures for each value of the `by` field."""
     members: dict[str, list[int]] = {}
     for row, name in enumerate(predictions.groups):
         members.setdefault(name, []).append(row)
     if len(members) > MAX_GROUPS:
         raise UserError(
-            f"--by={options.by} has {len(members):,} values, over the limit of {MAX_GROUPS:,}. "
+            f"`by={options.by!r}` has {len(members):,} values, over the limit of {MAX_GROUPS:,}. "
             "Name a field with fewer."
         )
     outcomes = predictions.outcomes(options.positive_class)

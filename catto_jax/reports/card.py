@@ -13,8 +13,8 @@ from catto_jax.data.readers.tables import field_name
 from catto_jax.data.readers.wording import PLACEHOLDER
 from catto_jax.data.thought_tags import ANY_TAG, closing
 from catto_jax.data.tokens import TEMPLATE_DEFAULTS, Encoder, Exchange, fixed_date
+from catto_jax.inference.settings import GenerateSettings, ScoreSettings
 from catto_jax.models.adapters import Base
-from catto_jax.options import GenerateOptions, ScoreOptions
 from catto_jax.predictions import origins
 from catto_jax.predictions.calibrator_files import FittedCalibrator
 from catto_jax.runtime.errors import UserError
@@ -39,7 +39,7 @@ def check_can_ship(fitted: FittedCalibrator) -> None:
         if fitted.asked.get(flag):
             raise UserError(
                 f"{fitted.name} was fitted on predictions made with {what}, which transformers "
-                f"lacks. Fit it on predictions made without --{flag}."
+                f"lacks. Fit it on predictions made without `{flag}`."
             )
 
 
@@ -108,16 +108,16 @@ def render(
 
 def _checked_flags(name: str, asked: origins.Origin) -> dict[str, Any]:
     """With the defaults. They go into code, so each must be of its flag's type."""
-    defaults = ScoreOptions().flags() | GenerateOptions().flags()
+    defaults = ScoreSettings.of({}).recorded() | GenerateSettings.of({}).recorded()
     flags = {flag: asked.get(flag, defaults[flag]) for flag in (*origins.ASKING, *origins.DECODING)}
     faulty = [flag for flag, value in flags.items() if type(value) is not type(defaults[flag])]
     if flags["answer_by"] not in list(TEMPLATES):
         faulty.append("answer_by")
     if faulty:
-        raise UserError(f"{name} holds an impossible --{faulty[0]}. Fit it again.")
+        raise UserError(f"{name} holds an impossible `{faulty[0]}`. Fit it again.")
     if flags["shots"] and not asked.get("worked"):
         raise UserError(
-            f"{name} was fitted on questions with --shots, but without the first line of their "
+            f"{name} was fitted on questions with `shots`, but without the first line of their "
             "predictions, which holds the shots for the model card. Fit it on rows with that line."
         )
     return flags

@@ -7,8 +7,8 @@ import numpy as np
 
 from catto_jax import losses, metrics
 from catto_jax.metrics.small_samples import Column, auroc_interval, mean_interval, rounded
-from catto_jax.options import EvaluateOptions
 from catto_jax.predictions.arrays import NO_LABEL, Outcomes, Predictions
+from catto_jax.reports.settings import EvaluateSettings
 from catto_jax.reports.summary import Summary
 from catto_jax.runtime.doubles import in_double_precision
 
@@ -19,7 +19,7 @@ _brier = jax.jit(losses.brier_loss)
 
 
 @in_double_precision()
-def intervals(sets: Sequence[Predictions], options: EvaluateOptions) -> list[Summary]:
+def intervals(sets: Sequence[Predictions], options: EvaluateSettings) -> list[Summary]:
     """For each set; and of two sets with the same rows, for first less second.
 
     A figure that the rows do not define gets none.
@@ -35,7 +35,7 @@ def intervals(sets: Sequence[Predictions], options: EvaluateOptions) -> list[Sum
     return [_of_sets(*each, options) for each in compared]
 
 
-def _of_sets(sets: Sequence[Outcomes], surprise: float, options: EvaluateOptions) -> Summary:
+def _of_sets(sets: Sequence[Outcomes], surprise: float, options: EvaluateSettings) -> Summary:
     """Of one set, or of the difference of two."""
     own, *others = map(_per_row, sets)
     found: Summary = {}

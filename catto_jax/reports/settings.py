@@ -1,78 +1,49 @@
-"""A sweep's settings: the runs that differ only in their seeds, taken together."""
+"""The settings of `evaluate`."""
 
-import collections
-import statistics
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+import re
 
-import numpy as np
-
-from catto_jax.reports.overlays import Bins, Curve, Estimate
-
-Figures = dict[str, Estimate]  # A set's are named `SET/NAME`.
-
-
-class Setting(NamedTuple):
-    flags: dict[str, Any]
-    statuses: collections.Counter[str]
-    figures: Figures
-    start: Figures  # Of the model that the runs began from.
-    even: Figures  # Of even guessing.
-    reliability: dict[str, Bins]  # By set, with the seeds' rows pooled.
-    start_reliability: dict[str, Bins]
-    curves: dict[str, Curve]  # By measure: the mean over the seeds.
-
-    def row(self) -> dict[str, Any]:
-        counts = {status: self.statuses[status] for status in ("finished", "failed", "pending")}
-        figures = {
-            name + suffix: value
-            for name, both in self.figures.items()
-            for suffix, value in zip(("", "_sd"), both, strict=True)
-        }
-        return self.flags | counts | figures
+from catto_jax.data.settings import Rows, as_rows
+from catto_jax.predictions.settings import CalibratorSetting, PredictionSettings, bins_setting
+from catto_jax.runtime.errors import UserError
+from catto_jax.runtime.settings import (
+    Names,
+    Place,
+    path_or_value,
+    setting,
+)
 
 
-def over_seeds(flags: dict[str, Any], outcomes: Sequence[Mapping[str, Any]]) -> Setting:
-    finished = [each for each in outcomes if each["status"] == "finished"]
-
-    def known(part: str) -> list[Any]:
-        return [each["context"][part] for each in finished if each["context"].get(part)]
-
-    return Setting(
-        flags,
-        collections.Counter(each["status"] for each in outcomes),
-        figures=_estimates([each["measures"] for each in finished]),
-        start=_estimates(known("start")),
-        even=_estimates(known("even")),
-        reliability={k: _pooled(v) for k, v in _by_key(known("reliability")).items()},
-        start_reliability={k: _pooled(v) for k, v in _by_key(known("start_reliability")).items()},
-        curves={k: _mean_curve(v) for k, v in _by_key(known("curves")).items()},
+class EvaluateSettings(PredictionSettings):
+    calibrator: CalibratorSetting = setting(
+        "", "A file from `catto calibrate`, to apply first.", convert=path_or_value
     )
+    compare_to: Rows = setting(
+        "", "Other predictions for the same ids, for a paired comparison.", convert=as_rows
+    )
+    by: str = setting("", "A field to break the figures down by.")
+    positive_class: int = setting(
+        -1, "Judge this class's probability; -1 judges the top class's.", at_least=-1
+    )
+    bins: int = bins_setting()
+    bin_midpoints: bool = setting(False, "Take a bin's middle as its confidence in ECE, as LitCab.")
+    acc_at: Names = setting(("50",), "Coverages for acc@q, in percent.")
+    cov_at: Names = setting(("90",), "Accuracies for cov@p, in percent.")
+    target_accuracy: float = setting(
+        0.0, "Find the abstention threshold that holds this accuracy.", at_least=0, below=1
+    )
+    failure_rate: float = setting(
+        0.05, "The chance that this threshold may fail to hold it.", above=0, below=1
+    )
+    resamples: int = setting(
+        1000, "Draws for ECE's 95% intervals; 0 gives no intervals.", at_least=0, below=100_001
+    )
+    seed: int = setting(0, "For ECE's intervals and the noise floor.", at_least=0, below=2**31)
+    report: Place = setting("", "An HTML page to write.")
+    figures: Place = setting("", "A folder for the report's figures, as PDF and PNG.")
 
-
-def _by_key(seeds: Sequence[Mapping[str, Any]]) -> dict[str, list[Any]]:
-    """The seeds' values, under each key for which all have one."""
-    keys = dict.fromkeys(key for each in seeds for key in each)
-    values = {key: [each.get(key) for each in seeds] for key in keys}
-    return {key: each for key, each in values.items() if None not in each}
-
-
-def _estimates(seeds: Sequence[Mapping[str, Any]]) -> Figures:
-    return {
-        name: (statistics.fmean(values), statistics.stdev(values) if len(values) > 1 else None)
-        for name, values in _by_key(seeds).items()
-    }
-
-
-def _pooled(seeds: Sequence[Bins]) -> Bins:
-    counts = np.array([each["counts"] for each in seeds])
-    shares = counts / np.maximum(counts.sum(axis=0), 1)
-    means = {k: (shares * [each[k] for each in seeds]).sum(axis=0) for k in seeds[0]}
-    return means | {"counts": counts.sum(axis=0)}
-
-
-def _mean_curve(seeds: Sequence[Curve]) -> Curve:
-    """At the first seed's updates."""
-    steps = seeds[0]["step"]
-    values = [np.interp(steps, each["step"], each["value"]) for each in seeds]
-    return {"step": steps, "value": np.mean(values, axis=0)}
+    def percentages(self, name: str) -> list[float]:
+        texts = [text.rstrip("% ") for text in getattr(self, name)]
+        for text in texts:
+            if not re.fullmatch(r"[0-9]+(\.[0-9]*)?", text) or not 1 <= float(text) <= 100:
+                raise UserError(f"`{name}={text}` is not allowed: give percentages from 1 to 100.")
+        return list(map(float, texts))

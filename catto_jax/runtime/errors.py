@@ -6,8 +6,8 @@ from collections.abc import Iterable
 
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)  # The system's codes for a full disk.
 OUT_OF_MEMORY = (
-    "The device ran out of memory. Try --remat=always, a smaller --row_length or --max_length, "
-    "more fsdp in --mesh, or --lora_rank; to generate, a lower --batch_size."
+    "The device ran out of memory. Try `remat='always'`, a smaller `row_length` or `max_length`, "
+    "more fsdp in `mesh`, or `lora_rank`; to generate, a lower `batch_size`."
 )
 
 
@@ -33,7 +33,7 @@ class Changed(UserError):
         self.differences = list(differences)
         super().__init__(
             f"{folder} holds a run that differs: {'; '.join(self.differences)}. To resume it "
-            f"{remedy}; for a new run name another --output_dir."
+            f"{remedy}; for a new run name another `output_dir`."
         )
 
 

@@ -79,7 +79,7 @@ def output_file(name: str, *inputs: object) -> Path:
     if path in read or (path.exists() and not path.is_file()):
         raise UserError(f"{name} is the input, or not a plain file. Name another file to write.")
     if path.suffix.lower() in (".csv", ".tsv", ".parquet", ".xlsx"):
-        raise UserError(f"{name}: this command writes no tables. --help says what it writes.")
+        raise UserError(f"{name}: this command writes no tables. Its help says what it writes.")
     path.parent.mkdir(parents=True, exist_ok=True)
     if not os.access(path.parent, os.W_OK):
         raise UserError(f"{path.parent} cannot be written. Name a file in another folder.")

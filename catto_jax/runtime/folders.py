@@ -22,7 +22,7 @@ def locked(folder: Path, shown: Path | None = None) -> Iterator[None]:
                 locks.enter_context(filelock.FileLock(folder / LOCK).acquire(blocking=False))
         except filelock.Timeout:
             raise Busy(
-                f"Another run is using {shown or folder}. Wait, or name another --output_dir."
+                f"Another run is using {shown or folder}. Wait, or name another `output_dir`."
             ) from None
         for leftover in files.leftovers(folder):
             files.remove(leftover)

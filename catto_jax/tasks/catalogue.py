@@ -58,7 +58,7 @@ def find_task(name: str) -> Task:
         return TASKS[name.lower()]
     path = files.local_path(name)
     if path.suffix.lower() != ".py" or not path.is_file():
-        raise UserError(f"--task={name}: name one of {', '.join(TASKS)}, or a Python file.")
+        raise UserError(f"`task={name!r}`: name one of {', '.join(TASKS)}, or a Python file.")
     task = files.run_python(path).get("TASK")
     if not isinstance(task, Task):
         raise UserError(f"{path} must set TASK to a Classification, an AnswerOrAbstain or a Sets.")

@@ -34,7 +34,7 @@ class Votes(NamedTuple):
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Task(abc.ABC):
     prompt: str  # `{name}` stands for a row's field, and `{choices}` for its lettered options.
-    columns: str = ""  # The default of --columns.
+    columns: str = ""  # The default of `columns`.
     max_new_tokens: int = 16
 
     @abc.abstractmethod

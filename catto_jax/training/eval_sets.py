@@ -8,24 +8,26 @@ from pathlib import Path
 
 import numpy as np
 
-from catto_jax.benchmarks import EvaluationSet, naming_set
 from catto_jax.data import examples as prepare
 from catto_jax.data.packing import Example, fingerprint
 from catto_jax.data.readers.slices import shuffled
 from catto_jax.data.readers.sources import Records, check_ids
 from catto_jax.data.readers.storage import InMemory, Source
 from catto_jax.data.records import OpenQuestion, Pair, Question, prompt_identity
+from catto_jax.data.settings import DataSettings
 from catto_jax.data.streaming import StreamedRecords
 from catto_jax.inference.answering import ToAnswer
 from catto_jax.inference.loading import LanguageModel
 from catto_jax.inference.local_responses import prompt_tokens
 from catto_jax.inference.local_scoring import fitting_options
 from catto_jax.inference.scoring import ToScore
-from catto_jax.options import DataOptions, ScoreOptions, TrainOptions
+from catto_jax.inference.sets import EvaluationSet, naming_set
+from catto_jax.inference.settings import ScoreSettings
 from catto_jax.runtime import files
 from catto_jax.runtime.errors import UserError
+from catto_jax.training.settings import TrainSettings
 
-SHARE_NAME = "held_out"  # Of the set that --held_out_share makes.
+SHARE_NAME = "held_out"  # Of the set that `held_out_share` makes.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,9 +58,14 @@ class EvalSet:
         """Stored results carry it, so a setting counts only where it is not the default."""
         content, tokens = self.content, fingerprint(self.examples)
         if isinstance(content, ToAnswer):
-            options = content.options
-            grading = options.grade, options.answer_pattern, options.stop, options.one_line
-            asked = tokens, content.records, content.decodings, options.seed
+            settings = content.options
+            grading = (
+                settings.recorded()["grade"],
+                settings.answer_pattern,
+                settings.stop,
+                settings.one_line,
+            )
+            asked = tokens, content.records, content.decodings, settings.seed
             return files.digest(*asked, grading, content.grader.identity)
         if not content.holds_pairs and any(map(_has_nested_options, self.examples)):
             tokens = files.digest(tokens, "an option without the longer ones that it begins")
@@ -105,28 +112,28 @@ def prepare_set(
         if not tally.used:
             raise UserError(
                 f"{tally} The limit is {limit} tokens. Shorten the prompts, or change the set's "
-                "own --max_length or --max_new_tokens."
+                "own `max_length` or `max_new_tokens`."
             )
     return EvalSet(each.name, content, tokens, limit, tally)
 
 
 def split_off_share(
-    source: Source, records: Records, options: TrainOptions
+    source: Source, records: Records, settings: TrainSettings
 ) -> tuple[Records, EvaluationSet]:
     """The rows to train on, and the set of the others. Rows with one prompt stay together.
 
-    `--seed` has no part in it, so that the runs of a sweep are measured on the same rows.
+    `seed` has no part in it, so that the runs of a sweep are measured on the same rows.
     """
-    count = round(options.held_out_share * len(records))
+    count = round(settings.held_out_share * len(records))
     drawn = {prompt_identity(records[i]) for i in shuffled(np.arange(len(records)))[:count]}
     held_out = [record for record in records if prompt_identity(record) in drawn]
     if not 0 < len(held_out) < len(records):
         raise UserError(
-            f"--held_out_share={options.held_out_share} holds out {len(held_out)} of the "
+            f"`held_out_share={settings.held_out_share}` holds out {len(held_out)} of the "
             f"{len(records)} row(s) of {source}. Choose a share that leaves rows on both sides."
         )
     check_ids(record for record in held_out if isinstance(record, Question))
-    content = ToScore(options.as_(ScoreOptions, DataOptions), held_out, [{} for _ in held_out])
+    content = ToScore(settings.part(ScoreSettings, DataSettings), held_out, [{} for _ in held_out])
     title = f"The held-out share of {source}"
     kept = [record for record in records if prompt_identity(record) not in drawn]
     return kept, EvaluationSet(SHARE_NAME, InMemory(title, held_out), {}, content)
@@ -151,6 +158,6 @@ def overlap_warnings(trained: Records, sets: Sequence[EvaluationSet]) -> list[st
             warnings.append(
                 f"The set {each.name!r}: {len(seen)} of its {len(records)} rows have a prompt that "
                 f"is also trained on (first: {seen[0].where}), so its figures are not those of "
-                "unseen data. Take slices that do not overlap, or use --held_out_share."
+                "unseen data. Take slices that do not overlap, or use `held_out_share`."
             )
     return warnings

@@ -100,7 +100,7 @@ class Evaluations:
             else:
                 lines, summary = self._measure_options(model, each, each.content, step)
             if self._folder and lines:
-                known_as = identity.of_trained(model) if step else self._job.setup.model.identity
+                known_as = identity.of_trained(model) if step else self._job.start.identity
                 lines = origins.stamped(lines, each.content.origins(known_as))
             if self._folder:
                 hosts.on_leader(functools.partial(_store, self._folder, each, step, summary, lines))
@@ -108,7 +108,7 @@ class Evaluations:
 
     def _measure_answers(self, model: Model, content: ToAnswer) -> tuple[list[Line], Summary]:
         """Sampled from the weights that an export would now hold, as `generate` samples."""
-        start = self._job.setup.model
+        start = self._job.start
         now = OtherWeights(start.name, lambda: merged_weights(model), fingerprint=str, identity=str)
         lines = content.lines(content.responses(start.with_weights(now)))
         graded = [line for line in lines if "correct" in line]
@@ -160,7 +160,7 @@ class Evaluations:
         model, trunk = self._reaching(model, held_out)
         whole = iter(held_out.examples)
         packed = packed_sides(held_out.examples, objective.reads_rejected)
-        answers_only, shares, chosen = self._job.options.answer_tokens_only, [], []
+        answers_only, shares, chosen = self._job.settings.answer_tokens_only, [], []
         of_whole_set = mean_counts(held_out.examples, answers_only)
         for group, shape in in_groups(model.spec, packed, held_out.name):
             batches = list(map(trunk, device_batches(model.spec, group, shape)))
@@ -202,7 +202,7 @@ def _pair_metrics(
     batch: Batch,
     table: PairTable,
 ) -> Metrics:
-    return pair_metrics(programs, coefficients, *unpack(stats, batch, table))
+    return pair_metrics(programs, coefficients, *unpack(stats, batch, table), table.answers)
 
 
 def _store(

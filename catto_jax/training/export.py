@@ -10,7 +10,6 @@ from catto_jax.models.decoder import Model, Weights
 from catto_jax.models.hub import NOTE_FILE, ModelFiles, open_files
 from catto_jax.models.sharding import make_mesh
 from catto_jax.models.spec import ModelSpec
-from catto_jax.options import ExportOptions
 from catto_jax.predictions import calibrator_files, origins
 from catto_jax.reports import card
 from catto_jax.runtime import files
@@ -18,25 +17,26 @@ from catto_jax.runtime.errors import UserError
 from catto_jax.training.checkpoints import restore_weights, saved_steps
 from catto_jax.training.folder import Record, RunFolder
 from catto_jax.training.recipe import with_lora
+from catto_jax.training.settings import ExportSettings
 
 _log = logging.getLogger(__name__)
 
 
-def export(options: ExportOptions) -> dict[str, Any]:
+def export(settings: ExportSettings) -> dict[str, Any]:
     """Writes a checkpoint as a Hugging Face folder. Only a LoRA run needs its starting model."""
-    folder = RunFolder(options.run_dir)
+    folder = RunFolder(settings.run_dir)
     record, steps = folder.record(), saved_steps(folder.checkpoints)
     if not record or not steps:
-        raise UserError(f"{folder.path} has no checkpoint. Give a run's --output_dir as --run_dir.")
-    if (step := options.step or steps[-1]) not in steps:
+        raise UserError(f"{folder.path} has no checkpoint. Give a run's `output_dir` as `run_dir`.")
+    if (step := settings.step or steps[-1]) not in steps:
         raise UserError(f"{folder.path} has no checkpoint at step {step}. Choose from {steps}.")
-    if options.adapter and not record.options.lora_rank:
+    if settings.adapter and not record.settings.lora_rank:
         raise UserError(
-            f"{folder.path} trained all weights, so it has no adapter. Leave out --adapter, or "
-            "train with --lora_rank."
+            f"{folder.path} trained all weights, so it has no adapter. Leave out `adapter`, or "
+            "train with `lora_rank`."
         )
-    output = files.new_folder(options.output)
-    fitted = calibrator_files.load(options.calibrator) if options.calibrator else None
+    output = files.new_folder(settings.output)
+    fitted = calibrator_files.load(settings.calibrator) if settings.calibrator else None
     if fitted:
         card.check_can_ship(fitted)
 
@@ -45,21 +45,21 @@ def export(options: ExportOptions) -> dict[str, Any]:
         files.copy(folder.description, beside)
         description = open_files(str(beside))
         architecture = description.architecture
-        spec = with_lora(ModelSpec(architecture, make_mesh("", architecture)), record.options)
+        spec = with_lora(ModelSpec(architecture, make_mesh("", architecture)), record.settings)
         trained = restore_weights(folder.checkpoints, step, spec)
         known_as = _identity(folder, record, step, trained)
         if fitted:
             fitted.check_model(f"step {step} of {folder.path}", fitted.asked | {"model": known_as})
-        start = _starting_model(record, options.model) if spec.lora_rank else None
-        base = adapters.Base.of(start) if start and options.adapter else None
+        start = _starting_model(record, settings.model) if spec.lora_rank else None
+        base = adapters.Base.of(start) if start and settings.adapter else None
         if fitted:
-            _add_calibrator(fitted, description, base, record, options)
+            _add_calibrator(fitted, description, base, record, settings)
         if base:
-            adapters.export(trained, spec, base, beside, output, options.export_dtype)
+            adapters.export(trained, spec, base, beside, output, settings.export_dtype)
         else:
             model = Model(spec, (weights.load_weights(start, spec) if start else {}) | trained)
-            weights.export(model, description, output, options.export_dtype, known_as)
-    result = {"model": str(output), "step": step, "dtype": options.export_dtype}
+            weights.export(model, description, output, settings.export_dtype, known_as)
+    result = {"model": str(output), "step": step, "dtype": settings.export_dtype}
     if base:
         result["base_model"] = base.name
     if fitted:
@@ -69,7 +69,7 @@ def export(options: ExportOptions) -> dict[str, Any]:
 
 def _identity(folder: RunFolder, record: Record, step: int, trained: Weights) -> str:
     """The first release left no note in a run's model/, so predictions know it by its files."""
-    is_exported = record.options.save_model and step == record.options.max_steps
+    is_exported = record.settings.save_model and step == record.settings.max_steps
     if is_exported and folder.report.exists() and not files.is_remote(folder.path):
         is_unnoted = folder.model.exists() and not (folder.model / NOTE_FILE).exists()
         if is_unnoted:
@@ -78,11 +78,11 @@ def _identity(folder: RunFolder, record: Record, step: int, trained: Weights) ->
 
 
 def _starting_model(record: Record, moved: str) -> ModelFiles:
-    source = open_files(moved or record.options.model)
+    source = open_files(moved or str(record.settings.model))
     if source.fingerprint != record.fingerprints["model"]:
         raise UserError(
             f"{source.name} is not the model that these adapters were trained on. "
-            "Name the original with --model."
+            "Name the original with `model`."
         )
     return source
 
@@ -92,18 +92,18 @@ def _add_calibrator(
     description: ModelFiles,
     base: adapters.Base | None,
     record: Record,
-    options: ExportOptions,
+    settings: ExportSettings,
 ) -> None:
     """One that does not say how its questions were asked is taken to share the run's way."""
     asked = fitted.asked
     if not fitted.fitted_on.get("models"):
-        asked = origins.flags_of(record.options)
+        asked = origins.flags_of(record.settings)
         _log.warning("The model card asks questions as the run did. Check its prompt.")
-    if options.export_dtype != "float32":
+    if settings.export_dtype != "float32":
         _log.warning(
             "Rounding to %s moves the probabilities. Unless the calibrator was fitted on an export "
             "of that type, check it on this one.",
-            options.export_dtype,
+            settings.export_dtype,
         )
     folder = description.folder
     encoder = portable.saved_encoder(folder)

@@ -10,42 +10,41 @@ from catto_jax.data.examples import Tally, usable_pairs
 from catto_jax.data.order import Order
 from catto_jax.data.packing import Example, fingerprint
 from catto_jax.data.readers.sources import Records, read_records
-from catto_jax.data.readers.storage import Source
 from catto_jax.data.streaming import MANY, StreamedExamples, StreamedRecords
 from catto_jax.inference.batching import TRIAL_GROUPS
 from catto_jax.inference.loading import LanguageModel
-from catto_jax.options import TrainOptions
 from catto_jax.runtime import files, hosts
 from catto_jax.runtime.errors import UserError
 from catto_jax.training.folder import Record
+from catto_jax.training.settings import TrainSettings
 
 _STREAMED = "streamed:"  # Opens the fingerprint of such a run's tokens.
 _MOST_SLOTS = 4096  # That `auto` gives a row for a pair which the data may not hold.
 
 
-def training_records(source: Source, options: TrainOptions, old: Record | None) -> Records:
+def training_records(settings: TrainSettings, has_stages: bool, old: Record | None) -> Records:
     """A run that has begun is read as it was, since the two ways give other updates."""
-    way = options.stream
+    source, way = settings.train_data, settings.stream
     if old:
         way = "always" if str(old.fingerprints.get("tokens")).startswith(_STREAMED) else "never"
-    slots = 2 * options.max_length - 1  # Any row may be the longest, since none is tokenised yet.
-    if way == "auto" and slots > (options.row_length or _MOST_SLOTS):
+    slots = 2 * settings.max_length - 1  # Any row may be the longest, since none is tokenised yet.
+    if way == "auto" and slots > (settings.row_length or _MOST_SLOTS):
         way = "never"
-    if way == "always" and 0 < options.row_length < slots:
+    if way == "always" and 0 < settings.row_length < slots:
         raise UserError(
-            f"Streamed rows must fit any pair within --max_length, which takes {slots} slots. "
-            "Raise --row_length, or leave it out."
+            f"Streamed rows must fit any pair within `max_length`, which takes {slots} slots. "
+            "Raise `row_length`, or leave it out."
         )
-    needs_all = options.held_out_share or options.cache_states or options.rcft_steps
+    needs_all = settings.held_out_share or settings.cache_states or has_stages
     least = MANY if way == "auto" else 1
-    if way != "never" and not needs_all and (found := StreamedRecords.of(source, options, least)):
+    if way != "never" and not needs_all and (found := StreamedRecords.of(source, settings, least)):
         return found
     if way == "always":
         raise UserError(
             f"{source} cannot be streamed. That takes pairs in one JSON Lines, Parquet or Arrow "
-            "file or in a data set, and no --held_out_share, --cache_states or --rcft_steps."
+            "file or in a data set, and no `held_out_share`, `cache_states` or `rcft_steps`."
         )
-    return read_records(source, options)
+    return read_records(source, settings)
 
 
 class Feed(NamedTuple):
@@ -56,12 +55,11 @@ class Feed(NamedTuple):
     @classmethod
     def of(
         cls,
-        source: Source,
         records: Records,
         model: LanguageModel,
         limit: int,
         cache: Path | None,
-        options: TrainOptions,
+        settings: TrainSettings,
     ) -> "Feed":
         pairs: Sequence[Example]
         if isinstance(records, StreamedRecords):
@@ -72,11 +70,11 @@ class Feed(NamedTuple):
             if jax.process_count() > 1:  # Each tokenises a share, so all must hold the same text.
                 hosts.require_alike({"The training data's hash": files.digest(records)})
             pairs, tally = usable_pairs(
-                str(source), records, model.encoder, limit, cache, options.seed
+                str(settings.train_data), records, model.encoder, limit, cache, settings.seed
             )
             model.check_tokens(pairs)
             tokens = fingerprint(pairs)
-        order = Order(pairs, options.batch_size, options.seed if options.shuffle else None)
+        order = Order(pairs, settings.batch_size, settings.seed if settings.shuffle else None)
         return cls(order, tally, tokens)
 
     @property

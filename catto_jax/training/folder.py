@@ -7,35 +7,67 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from catto_jax import __version__
-from catto_jax.benchmarks import named_entries
+from catto_jax.data.readers.python_rows import absolute
 from catto_jax.data.readers.slices import in_file_order
-from catto_jax.options import TrainOptions, flagfile
-from catto_jax.runtime import files, folders, hosts
+from catto_jax.inference.set_names import NamedSet
+from catto_jax.runtime import files, flag_files, folders, hosts
 from catto_jax.runtime.errors import UserError
+from catto_jax.runtime.settings import declared
 from catto_jax.training.checkpoints import saved_steps
+from catto_jax.training.settings import TrainSettings
 
-# Version 1 had no `terms` and no `optimizer`, and version 2 no `programs` and no `sft_mean`.
-FORMAT_VERSION = 3
+# Version 1 had no `terms` and no `optimizer`, and version 2 no `programs` and no `sft_mean`. Until
+# version 4 the weights of the user's terms were a list, `term_weights`, and their settings absent.
+FORMAT_VERSION = 4
 # What runs were given by default until version 3. Such a run, or its sweep, goes on with these.
 FORMER_DEFAULTS: dict[str, Any] = {"warmup_steps": 150, "sft_mean": "responses"}
+# Until version 4 a run also kept these, which belong to a launch.
+_OF_A_LAUNCH = {
+    "detect_cluster",
+    "coordinator_address",
+    "num_processes",
+    "process_id",
+    "peer_timeout",
+}
 
 
-def with_former_slices(options: TrainOptions) -> TrainOptions:
+def with_former_slices(settings: TrainSettings) -> TrainSettings:
     """Until version 3, a slice of a ready-made set took its rows in their order."""
-    sets = named_entries(options.eval_data).items()
-    entries = tuple(f"{name}={in_file_order(source)}" for name, source in sets)
-    train_data = in_file_order(options.train_data)
-    return dataclasses.replace(options, train_data=train_data, eval_data=entries)
+
+    def former(source: Any) -> Any:
+        return in_file_order(source) if isinstance(source, str) else source
+
+    sets = [NamedSet(each.name, former(each.definition)) for each in settings.eval_data]
+    return dataclasses.replace(settings, train_data=former(settings.train_data), eval_data=sets)
+
+
+def by_name(settings: TrainSettings) -> TrainSettings:
+    """As a run keeps them: models, rows and files by names that work from any folder."""
+    values = settings.recorded()
+    for name in ("model", "tokenizer", "reference_model", "terms", "train_data"):
+        values[name] = str(absolute(settings.train_data if name == "train_data" else values[name]))
+    for name in filter(values.get, ("output_dir", "cache_dir")):
+        values[name] = str(files.shared_path(values[name]).absolute())
+    return _as_settings(values)
+
+
+def _as_settings(values: Mapping[str, Any]) -> TrainSettings:
+    own = {name: value for name, value in values.items() if name in declared(TrainSettings)}
+    of_terms = {name: value for name, value in values.items() if name not in {*own, *_OF_A_LAUNCH}}
+    of_terms |= {f"{name}_weight": weight for name, weight in of_terms.pop("term_weights", ())}
+    return TrainSettings(**own, term_settings=of_terms)
 
 
 class Record(NamedTuple):
-    """What decides a run's result: its resolved options, and signs of what they named."""
+    """What decides a run's result: its settings `by_name`, and signs of what they named."""
 
-    options: TrainOptions
+    settings: TrainSettings
     fingerprints: Mapping[str, str | None]  # None for what the run does not use.
     terms: Mapping[str, list[float]] = {}  # The user's own, each by its values on made-up pairs.
-    optimizer: Mapping[str, Any] | None = None  # Likewise, if it is not the flags' AdamW.
-    programs: Mapping[str, Any] = {}  # Each of those terms again, as `probes.traced_form` gives it.
+    optimizer: Mapping[str, Any] | None = None  # Likewise, if it is not the built-in AdamW.
+    programs: Mapping[
+        str, Any
+    ] = {}  # Each of those terms again, as `programs.traced_form` gives it.
     verbatim_chats: bool = False  # As in an `Encoder`. So began the runs before version 3.
 
 
@@ -76,11 +108,8 @@ class RunFolder:
             raise UserError(f"{self.path} was written by a newer catto_jax. Upgrade to open it.")
         if not self.saved_step and not (self.metrics.exists() and self.metrics.stat().st_size):
             return None
-        options = FORMER_DEFAULTS | stored["options"]
-        options["eval_data"] = tuple(options["eval_data"])
-        options["term_weights"] = tuple(map(tuple, options.get("term_weights", ())))
         own = stored.get("terms", {}), stored.get("optimizer"), stored.get("programs", {})
-        begun = TrainOptions(**options)
+        begun = _as_settings(FORMER_DEFAULTS | stored["options"])
         is_former = stored["format_version"] < 3
         begun = with_former_slices(begun) if is_former else begun
         return Record(begun, stored["fingerprints"], *own, stored.get("verbatim_chats", is_former))
@@ -92,7 +121,7 @@ class RunFolder:
             hosts.on_leader(lambda: self._claim(locks))
             if not all(hosts.gather(self._record.exists())):
                 raise UserError(
-                    f"Not every host sees {self.path}. Give --output_dir a shared or gs:// path."
+                    f"Not every host sees {self.path}. Give `output_dir` a shared or gs:// path."
                 )
             yield self.record()
 
@@ -103,8 +132,9 @@ class RunFolder:
             self._write_record()
 
     def write(self, record: Record) -> None:
-        self._write_record(**record._asdict() | {"options": dataclasses.asdict(record.options)})
-        files.write_text(self.flags, flagfile.render(record.options))
+        signs = {name: value for name, value in record._asdict().items() if name != "settings"}
+        self._write_record(options=record.settings.recorded(), **signs)
+        files.write_text(self.flags, flag_files.render(record.settings))
 
     def history(self, steps: int) -> list[dict[str, Any]]:
         """The lines of the first `steps` updates. Later ones may be torn, and are not read."""

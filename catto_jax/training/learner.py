@@ -20,13 +20,12 @@ from catto_jax.models.lora import new_adapters
 from catto_jax.models.sharding import on_every_device
 from catto_jax.runtime.errors import Diverged
 from catto_jax.training.checkpoints import restore_state
-from catto_jax.training.diagnostics import TOKEN_FIGURES, gradient_figures
+from catto_jax.training.diagnostics import gradient_figures
 from catto_jax.training.objective import Metrics, Objective
-from catto_jax.training.optimizers import AdamW, Settings
+from catto_jax.training.optimizers import AdamW, StepValues
 from catto_jax.training.recipe import Recipe
 from catto_jax.training.reference import Reference
-from catto_jax.training.stages import Moment
-from catto_jax.training.standard_terms import preference_name
+from catto_jax.training.stages import StageContext
 from catto_jax.training.step import (
     TrainState,
     Update,
@@ -66,17 +65,17 @@ class Learner:
     state: TrainState
 
     def __init__(self, recipe: Recipe, folder: Path | None = None) -> None:
-        self.recipe, self._folder, start = recipe, folder, recipe.setup.model
+        self.recipe, self._folder, start = recipe, folder, recipe.start
         self._frozen = start.borrowed_weights() if recipe.spec.lora_rank else {}
         cache, known_as = recipe.cache, (recipe.record.fingerprints["reference"], recipe.spec.dtype)
         load = functools.partial(_load_reference, recipe, self._frozen)
         self.reference = Reference(load, cache if recipe.reference else None, known_as)
         self.frozen_states = None
-        if cache and recipe.options.cache_states and recipe.spec.trunk_layers:
+        if cache and recipe.settings.cache_states and recipe.spec.trunk_layers:
             self.frozen_states = StateCache(cache, self.model_with({}), start.fingerprint)
         self.trunk = Trunk(self.model_with({}), self.frozen_states)
-        self._update = Update(recipe.spec, recipe.setup.optimizer)
-        self._meter = Meter(recipe.spec, recipe.shape, recipe.options.peak_tflops)
+        self._update = Update(recipe.spec, recipe.optimizer)
+        self._meter = Meter(recipe.spec, recipe.shape, recipe.settings.peak_tflops)
         self._finished = 0.0  # When the latest line was fetched.
 
     @property
@@ -89,20 +88,20 @@ class Learner:
 
     def starting_weights(self) -> Weights:
         if self.recipe.spec.lora_rank:
-            return new_adapters(self.recipe.spec, self.recipe.options.seed)
-        return self.recipe.setup.model.trainable_weights()
+            return new_adapters(self.recipe.spec, self.recipe.settings.seed)
+        return self.recipe.start.trainable_weights()
 
     def begin(self, weights: Weights) -> None:
         """Uses up those starting weights."""
-        optimizer = compiled_optimizer(self.recipe.spec, self.recipe.setup.optimizer)
+        optimizer = compiled_optimizer(self.recipe.spec, self.recipe.optimizer)
         self.state = optimizer.start(weights)
 
     def restore(self, checkpoints: Path, step: int) -> None:
-        shapes = state_shapes(self.recipe.spec, self.recipe.setup.optimizer)
+        shapes = state_shapes(self.recipe.spec, self.recipe.optimizer)
         self.state = restore_state(checkpoints, step, shapes)
 
     def pack(self, step: int, pairs: Sequence[Example]) -> Packed:
-        recipe, size = self.recipe, self.recipe.options.batch_size
+        recipe, size = self.recipe, self.recipe.settings.batch_size
         objective = recipe.schedule.objectives[recipe.schedule.locate(step)[0]]
 
         def group(own: Sequence[Example]) -> Group:
@@ -122,19 +121,19 @@ class Learner:
         """
         recipe, began = self.recipe, time.perf_counter()
         step, objective, pairs, groups = packed
-        options, weights = recipe.options, recipe.schedule.weights(step)
-        settings = Settings.of(options, recipe.schedule.learning_rate(step))
+        settings, weights = recipe.settings, recipe.schedule.weights(step)
+        values = StepValues.of(settings, recipe.schedule.learning_rate(step))
         lacking = (self.reference.lacks(group.examples) for group in groups)
         runs_reference = objective.reads_reference and any(lacking)
         passes = [each for group in groups for each in self._passes(packed, group)]
         work, gradients = Work(objective, self._frozen, passes), {}
-        if options.gradient_steps and step % options.gradient_steps == 0:
+        if settings.gradient_steps and step % settings.gradient_steps == 0:
             norm_of_sum = functools.partial(self._update.norm_of_sum, self.state, work)
-            gradients = gradient_figures(norm_of_sum, weights, preference_name(options))
+            gradients = gradient_figures(norm_of_sum, weights, recipe.schedule.monitor.lead)
         metrics = self._update.gradient(self.state, work, weights)
         if checks_first:
             self._figures(packed, jax.device_get(metrics) | {"grad_norm": self._update.norm})
-        self.state, metrics = self._update.apply(self.state, metrics, settings)
+        self.state, metrics = self._update.apply(self.state, metrics, values)
         count = len(passes)
 
         def fetch() -> Line:
@@ -144,11 +143,11 @@ class Learner:
                 packed_sides(pairs, objective.reads_rejected),
                 self._finished - since,
             )
-            has_rate = isinstance(recipe.setup.optimizer, AdamW)
+            has_rate = isinstance(recipe.optimizer, AdamW)
             return {
                 **self._figures(packed, fetched),
                 **gradients,
-                "learning_rate": settings.learning_rate if has_rate else None,
+                "learning_rate": values.learning_rate if has_rate else None,
                 **{f"weights/{name}": weight for name, weight in weights.items()},
                 **self._meter.read(
                     examples, count, float(fetched["slots"]), seconds, runs_reference
@@ -159,7 +158,7 @@ class Learner:
 
     def free_gradient(self) -> None:
         """Until the next update, which otherwise reuses its memory."""
-        self._update = Update(self.recipe.spec, self.recipe.setup.optimizer)
+        self._update = Update(self.recipe.spec, self.recipe.optimizer)
 
     def require_finite(self, step: int, what: str, value: float, terms: Sequence[str] = ()) -> None:
         """`terms` are those that are known to be the cause."""
@@ -174,14 +173,14 @@ class Learner:
             message += f" Checkpoints from before it are kept in {self._folder}, if any were due."
         if suspects := [repr(name) for name in own if name in terms or not terms]:
             message += f" Check what {' and '.join(suspects)} can give on your data."
-        where = " in a new --output_dir" if self._folder else ""
-        raise Diverged(f"{message} Try a lower --learning_rate{where}.")
+        where = " in a new `output_dir`" if self._folder else ""
+        raise Diverged(f"{message} Try a lower `learning_rate`{where}.")
 
     def _passes(self, packed: Packed, group: Group) -> list[tuple[Batch, PairTable]]:
         recipe, objective = self.recipe, packed.objective
         batches, answers_only = (
             list(map(self.trunk, group.batches)),
-            recipe.options.answer_tokens_only,
+            recipe.settings.answer_tokens_only,
         )
         stage, done = recipe.schedule.locate(packed.step)
         logps = functools.partial(response_logps, self.model, with_states=self.trunk)
@@ -192,7 +191,7 @@ class Learner:
             with_rejected=objective.reads_rejected,
             answer_tokens_only=answers_only,
             reference=self.reference.table(group.examples, batches) if reads_reference else None,
-            inputs=stage.inputs(Moment(packed.step, done, group.pairs, logps, self._folder)),
+            inputs=stage.inputs(StageContext(packed.step, done, group.pairs, logps, self._folder)),
         )
         table = table._replace(
             reference=on_every_device(table.reference, recipe.spec.mesh),
@@ -206,7 +205,7 @@ class Learner:
         step = packed.step
         line: Line = {"step": step, "loss": float(metrics["loss"])}
         line |= self.recipe.with_ties(packed.objective.named(metrics), step - 1)
-        line |= {name: float(metrics[name]) for name in (*TOKEN_FIGURES, "grad_norm")}
+        line["grad_norm"] = float(metrics["grad_norm"])
         names = (term.name for term in packed.objective.terms)
         faulty = [name for name in names if not math.isfinite(line[f"{name}_loss"])]
         self.require_finite(step, "loss", line["loss"], faulty)

@@ -11,34 +11,35 @@ from typing import Any
 
 from tqdm import tqdm
 
-from catto_jax.options import TrainOptions
 from catto_jax.runtime import files, hosts
 from catto_jax.runtime.progress import SECONDS_BETWEEN_LINES
 from catto_jax.training.folder import RunFolder
-from catto_jax.training.symptoms import LEAST_WINDOW, symptoms
+from catto_jax.training.recipe import Recipe
 from catto_jax.training.tensorboard import Board
 from catto_jax.training.wandb_run import WandbRun
 
 Summaries = Mapping[str, Mapping[str, Any]]  # By held-out set.
+
+_STEPS_BETWEEN_WARNINGS = 10
 
 _log = logging.getLogger(__name__)
 
 
 @contextlib.contextmanager
 def open_logs(
-    folder: RunFolder | None, options: TrainOptions, start: int, earlier: Mapping[int, Summaries]
+    folder: RunFolder | None, recipe: Recipe, start: int, earlier: Mapping[int, Summaries]
 ) -> Iterator["Logs"]:
     """For a run that goes on after the step `start`, with the `earlier` evaluations by step."""
     with contextlib.ExitStack() as held:
         with hosts.sharing_errors():
             if folder and hosts.is_leader():
-                logs: Logs = FileLogs(folder, start, options)
+                logs: Logs = FileLogs(folder, start, recipe)
             else:
-                logs = Logs(start, options)
+                logs = Logs(start, recipe)
             held.callback(logs.close)
             tracker = None
-            if options.report_to == "wandb" and hosts.is_leader():
-                tracker = WandbRun(folder, options)
+            if recipe.settings.report_to == "wandb" and hosts.is_leader():
+                tracker = WandbRun(folder, recipe.record.settings)
                 held.push(lambda kind, *_: tracker.finish(failed=kind is not None))
         if tracker and not tracker.is_resumed:  # It has yet to see what came before.
             logs.tracker = tracker
@@ -58,14 +59,15 @@ def _scalars(group: str, values: Mapping[str, Any]) -> dict[str, float]:
 class Logs:
     """Holds the updates' lines, shows the progress, and warns once of each symptom in them."""
 
-    def __init__(self, start: int, options: TrainOptions) -> None:
+    def __init__(self, start: int, recipe: Recipe) -> None:
+        self._steps, self._monitor = recipe.settings.max_steps, recipe.schedule.monitor
         self.history: list[dict[str, Any]] = []
         self.tracker: WandbRun | None = None
         hidden = None if hosts.is_leader() else True
         self._bar = tqdm(
-            desc="training", unit="update", initial=start, total=options.max_steps, disable=hidden
+            desc="training", unit="update", initial=start, total=self._steps, disable=hidden
         )
-        self._options, self._next_line, self._warned = options, 0.0, set[str]()
+        self._next_line, self._warned = 0.0, set[str]()
 
     def update(self, line: dict[str, Any]) -> None:
         self.history.append(line)
@@ -76,11 +78,11 @@ class Logs:
             status += f", {line['utilisation']:.0%} utilisation"
         self._bar.set_postfix_str(status, refresh=False)
         self._bar.update()
-        if line["step"] % LEAST_WINDOW == 0 or line["step"] == self._options.max_steps:
+        if line["step"] % _STEPS_BETWEEN_WARNINGS == 0 or line["step"] == self._steps:
             self._warn()
         if time.monotonic() >= self._next_line:
             if self._bar.disable:
-                _log.info("Update %d of %d: %s", line["step"], self._options.max_steps, status)
+                _log.info("Update %d of %d: %s", line["step"], self._steps, status)
             self._upload()
             self._next_line = time.monotonic() + SECONDS_BETWEEN_LINES
 
@@ -95,7 +97,7 @@ class Logs:
         self._bar.close()
 
     def _warn(self) -> None:
-        for kind, warning in symptoms(self.history, self._options).items():
+        for kind, warning in self._monitor.warnings(self.history).items():
             if kind not in self._warned and hosts.is_leader():
                 _log.warning("%s", warning)
             self._warned.add(kind)
@@ -114,7 +116,7 @@ class FileLogs(Logs):
     Files in a bucket cannot grow, so for such a run they grow here and are copied there.
     """
 
-    def __init__(self, folder: RunFolder, start: int, options: TrainOptions) -> None:
+    def __init__(self, folder: RunFolder, start: int, recipe: Recipe) -> None:
         history = [line for line in folder.history(start) if line["step"] <= start]
         self._folder, self._scratch = folder, tempfile.TemporaryDirectory()
         self._here = RunFolder(self._scratch.name) if files.is_remote(folder.path) else folder
@@ -122,7 +124,7 @@ class FileLogs(Logs):
         self._lines = self._here.metrics.open("a", encoding="utf-8")
         files.remove(folder.tensorboard)
         self._board = Board(self._here.tensorboard)
-        super().__init__(start, options)
+        super().__init__(start, recipe)
         self.history = history
         for line in history:
             self._plot(line["step"], _scalars("train", line))

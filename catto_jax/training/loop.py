@@ -15,7 +15,6 @@ from catto_jax.runtime.errors import Preempted
 from catto_jax.training import preemption
 from catto_jax.training.checkpoints import Saver
 from catto_jax.training.evaluation import Evaluations
-from catto_jax.training.folder import RunFolder
 from catto_jax.training.job import Job
 from catto_jax.training.learner import Learner, Line, Packed
 from catto_jax.training.logs import Logs, open_logs
@@ -29,8 +28,9 @@ _log = logging.getLogger(__name__)
 class Loop:
     """Takes a job from its latest checkpoint to its last update. Without a folder it saves none."""
 
-    def __init__(self, job: Job, folder: RunFolder | None) -> None:
-        self.job, self.folder, self.options = job, folder, job.options
+    def __init__(self, job: Job) -> None:
+        self.job, self.settings = job, job.settings
+        self.folder = folder = job.folder
         self.history: list[Line] = []  # Of the updates that `run` made.
         self.learner = learner = Learner(job, folder.path if folder else None)
         if learner.frozen_states:
@@ -47,30 +47,30 @@ class Loop:
 
     def run(self) -> Model:
         """Returns the trained model, which the last checkpoint also holds."""
-        options, folder, learner = self.options, self.folder, self.learner
+        settings, folder, learner = self.settings, self.folder, self.learner
         start = hosts.on_leader(lambda: folder.saved_step) if folder else 0
         learner.trunk.fill(self.job.to_cache)
         self._begin(start)
-        if options.precompute_ref_log_probs:
+        if settings.precompute_ref_log_probs:
             self._precompute_reference(start)
 
         with contextlib.ExitStack() as held, contextlib.ExitStack() as profiler:
             ask, saver = preemption.never, None
             if folder:
                 ask = held.enter_context(preemption.watch())
-                saver = Saver(folder.checkpoints, options.save_total_limit)
+                saver = Saver(folder.checkpoints, settings.save_total_limit)
                 held.callback(saver.close)
             earlier = {step: self.evaluations.at(step) for step in self.evaluations.steps()}
-            logs = held.enter_context(open_logs(folder, options, start, earlier))
+            logs = held.enter_context(open_logs(folder, self.job, start, earlier))
 
-            if _due(start, options.eval_steps):  # A pre-emption skips it.
+            if _due(start, settings.eval_steps):  # A pre-emption skips it.
                 self._evaluate(start, logs)
             # The host reads an update's metrics and signals while the devices make the next one.
             unread: list[Callable[[], Line]] = []
             preempted = preemption.never()
             for step, line in self._updates(start):
                 unread.append(line)
-                last, stop = step == options.max_steps, preempted()
+                last, stop = step == settings.max_steps, preempted()
                 waits = last or stop or self._waits_after(step, start)
                 while len(unread) > (0 if waits else 1):
                     logs.update(unread.pop(0)())
@@ -79,9 +79,9 @@ class Loop:
                 stop = preempted() if waits else None
                 if last or step >= self.job.order.steps_to_see_all:
                     learner.reference.release()
-                if not last and not stop and _due(step, options.eval_steps):
+                if not last and not stop and _due(step, settings.eval_steps):
                     self._evaluate(step, logs)
-                if last or stop or _due(step, options.save_steps):
+                if last or stop or _due(step, settings.save_steps):
                     norm = global_norm(learner.state.weights)
                     learner.require_finite(step, "weights", float(norm))
                     logs.sync()
@@ -94,7 +94,7 @@ class Loop:
             if saver:
                 saver.wait()  # So that the save's copy of the state is gone before more work.
             if not ask()():
-                self._evaluate(options.max_steps, logs)
+                self._evaluate(settings.max_steps, logs)
             if cause := ask()():
                 raise Preempted(cause, int(learner.state.step))
         self.history = logs.history
@@ -106,13 +106,13 @@ class Loop:
 
     def _waits_after(self, step: int, start: int) -> bool:
         """Whether the host lets the devices finish that update before it gives them more."""
-        options = self.options
-        is_due = _due(step, options.eval_steps) or _due(step, options.save_steps)
-        return is_due or step - start <= 1 + options.profile_steps or not self._runs_ahead
+        settings = self.settings
+        is_due = _due(step, settings.eval_steps) or _due(step, settings.save_steps)
+        return is_due or step - start <= 1 + settings.profile_steps or not self._runs_ahead
 
     def _updates(self, start: int) -> Iterator[tuple[int, Callable[[], Line]]]:
         """Each step that the devices have been given, and what fetches its line for the log."""
-        job, last, upcoming = self.job, self.options.max_steps, None
+        job, last, upcoming = self.job, self.settings.max_steps, None
         for step in range(start + 1, last + 1):
             fetch = self.learner.update(upcoming or self._pack(step))
             if job.feed.streams and last <= job.order.steps_to_see_all:
@@ -122,14 +122,14 @@ class Loop:
             yield step, functools.partial(self._line, step, fetch)
 
     def _line(self, step: int, fetch: Callable[[], Line]) -> Line:
-        return fetch() | {"epoch": step * self.options.batch_size / len(self.job.order.examples)}
+        return fetch() | {"epoch": step * self.settings.batch_size / len(self.job.order.examples)}
 
     def _profile(self, profiler: contextlib.ExitStack, made: int) -> None:
         """Traces the leader's updates after the first, which holds the compiling."""
-        if made == 1 and self.options.profile_steps and self.folder and hosts.is_leader():
+        if made == 1 and self.settings.profile_steps and self.folder and hosts.is_leader():
             scratch = profiler.enter_context(files.staged(self.folder.profile))
             profiler.enter_context(jax.profiler.trace(scratch))
-        if made == 1 + self.options.profile_steps:
+        if made == 1 + self.settings.profile_steps:
             profiler.close()
 
     def _begin(self, start: int) -> None:
@@ -148,12 +148,12 @@ class Loop:
 
     def _precompute_reference(self, start: int) -> None:
         reference, trunk = self.learner.reference, self.learner.trunk
-        last = min(self.options.max_steps, self.job.order.steps_to_see_all)
+        last = min(self.settings.max_steps, self.job.order.steps_to_see_all)
         for step in trange(start + 1, last + 1, desc="reference", disable=None, leave=False):
             _, objective, _, (group,) = self._pack(step)
             if objective.reads_reference and reference.lacks(group.examples):
                 reference.table(group.examples, list(map(trunk, group.batches)))
-            if step == last or _due(step, self.options.save_steps):
+            if step == last or _due(step, self.settings.save_steps):
                 reference.flush()
         reference.release()
 

@@ -2,22 +2,41 @@
 
 import functools
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int
 
 from catto_jax.training.pairs import Pairs, PerPair
-from catto_jax.training.probes import Program, program_of
-from catto_jax.training.standard_terms import simpo
+from catto_jax.training.programs import Program, program_of
 from catto_jax.training.terms import Term
 from catto_jax.training.unpacking import NO_INPUTS, StageInputs
 
 Metrics = dict[str, Float[Array, ""]]
 Programs = tuple[Program, ...]
 
-_REWARDS = ("rewards/chosen", "rewards/rejected", "rewards/margins", "rewards/accuracies")
+
+class Monitor(Protocol):
+    """What a run logs beside the values of its terms, and what it makes of that log."""
+
+    @property
+    def lead(self) -> str:
+        """The term with whose gradient those of the others are compared."""
+
+    def figures(self, terms: Sequence[Term]) -> jax.tree_util.Partial:
+        """From pairs, and the mask of their chosen answers' tokens, to each pair's figures."""
+
+    def logged(self, objective: "Objective", means: Mapping[str, float]) -> dict[str, float]:
+        """Of the means of the terms and of those figures, the ones that mean something here."""
+
+    def at_reference(self, figures: dict[str, Any]) -> dict[str, Any]:
+        """As they are, but for rounding, while the model equals its reference."""
+
+    def label(self, term: str) -> str: ...
+
+    def warnings(self, history: Sequence[Mapping[str, Any]]) -> dict[str, str]:
+        """By kind of fault."""
 
 
 class Coefficients(NamedTuple):
@@ -26,9 +45,7 @@ class Coefficients(NamedTuple):
     used: tuple[bool, ...]  # One for each program.
     weights: tuple[float, ...]
     settings: tuple[Mapping[str, float], ...]
-    beta: float  # Scales the logged rewards.
-    reference_free: bool  # Whether a reward is SimPO's, and not DPO's.
-    margin_scale: float  # Of the logged `z`.
+    figures: jax.tree_util.Partial  # The monitor's, with its numbers.
 
 
 class Objective:
@@ -40,52 +57,42 @@ class Objective:
     def __init__(
         self,
         terms: Iterable[Term],
-        beta: float,
+        monitor: Monitor,
         inputs: StageInputs = NO_INPUTS,
         spare: Iterable[Program] = (),
-        margin_scale: float = 1.0,
     ) -> None:
-        self._terms = {program_of(term, inputs): term for term in terms if term.is_used}
-        self.terms = tuple(self._terms.values())
+        by_program = {program_of(term, inputs): term for term in terms if term.is_used}
+        self.terms, self.used = tuple(by_program.values()), tuple(by_program)
         # In one order whatever is spare, so that sums round alike.
         self.programs: Programs = tuple(
-            sorted({*self._terms, *spare}, key=lambda each: (each.name, each.digest))
+            sorted({*self.used, *spare}, key=lambda each: (each.name, each.digest))
         )
-        self.reads_reference = any(each.reads_reference for each in self._terms)
-        self.rejected_readers = [each.name for each in self._terms if each.reads_rejected]
+        self.reads_reference = any(each.reads_reference for each in self.used)
+        self.rejected_readers = [each.name for each in self.used if each.reads_rejected]
         self.reads_rejected = bool(self.rejected_readers)
-        self._beta, self._reference_free = beta, any(t.function is simpo for t in self.terms)
-        self._margin_scale = margin_scale
+        self._monitor = monitor
 
     def weights_at(self, done: int) -> dict[str, float]:
         return {term.name: term.weight_at(done) for term in self.terms}
 
     def coefficients(self, weights: Mapping[str, float]) -> Coefficients:
         """A term that `weights` does not name is skipped."""
-        own = {program: program for program in self._terms if program.name in weights}
+        own = {program: program for program in self.used if program.name in weights}
         return Coefficients(
             used=tuple(each in own for each in self.programs),
             weights=tuple(weights[each.name] if each in own else 0.0 for each in self.programs),
             settings=tuple(own.get(each, each).settings for each in self.programs),
-            beta=float(self._beta),
-            reference_free=self._reference_free,
-            margin_scale=float(self._margin_scale),
+            figures=self._monitor.figures(self.terms),
         )
 
     def named(self, metrics: Mapping[str, Any]) -> dict[str, float]:
         """Of `pair_metrics`' values, those that mean something in this run, as they are logged."""
-        found = {
+        means = {
             f"{each.name}_loss": float(metrics["terms"][self.programs.index(each)])
-            for each in self._terms
+            for each in self.used
         }
-        sides = [found.get(f"calibration_{side}_loss") for side in ("chosen", "rejected")]
-        if sides != [None, None]:
-            found["calibration_loss"] = sum(each or 0.0 for each in sides)
-        names: list[str] = []
-        if self.reads_rejected and (self.reads_reference or self._reference_free):
-            names += _REWARDS
-        names += ["logps/chosen", "logps/rejected"] if self.reads_rejected else ["logps/chosen"]
-        return found | {name: float(metrics[name]) for name in names}
+        figures = {name: float(value) for name, value in metrics.items() if name != "terms"}
+        return means | self._monitor.logged(self, figures | means)
 
 
 def pair_metrics(
@@ -93,11 +100,13 @@ def pair_metrics(
     coefficients: Coefficients,
     pairs: Pairs,
     present: Bool[Array, " pairs"],
+    answers: Int[Array, "pairs 2"],
 ) -> Metrics:
     """This batch's share of each logged mean, `loss` among them.
 
     Means run over all the update's pairs, also those that are packed in other batches. So the
     shares of an update's batches add up to the same means however the pairs were packed.
+    `answers` is the span of each chosen response in which the two differ.
     """
 
     def share(values: PerPair) -> Float[Array, ""]:
@@ -115,16 +124,10 @@ def pair_metrics(
         ],
         jnp.float32,
     )
-    chosen, rejected = (
-        coefficients.beta
-        * jnp.where(coefficients.reference_free, side.logp / side.length, side.logp - side.ref_logp)
-        for side in (pairs.chosen, pairs.rejected)
-    )
-    rewards = (chosen, rejected, chosen - rejected, (1 + jnp.sign(chosen - rejected)) / 2)
+    place = jnp.arange(pairs.chosen.mask.shape[1])[None]
+    in_answer = pairs.chosen.mask & (answers[:, :1] <= place) & (place < answers[:, 1:])
     return {
         "loss": sum((w * terms[i] for i, w in enumerate(coefficients.weights)), jnp.float32(0)),
         "terms": terms,
-        **{name: share(values) for name, values in zip(_REWARDS, rewards, strict=True)},
-        "logps/chosen": share(pairs.chosen.logp),
-        "logps/rejected": share(pairs.rejected.logp),
+        **{name: share(values) for name, values in coefficients.figures(pairs, in_answer).items()},
     }

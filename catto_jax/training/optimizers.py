@@ -1,4 +1,4 @@
-"""The optimiser: AdamW as the flags set it, or any Optax transformation.
+"""The optimiser: AdamW as the settings describe it, or any Optax transformation.
 
 Its state is a dict that names no class of Optax, so a checkpoint outlives their changes.
 """
@@ -14,20 +14,20 @@ import optax
 from jaxtyping import Array, Float, Int
 
 from catto_jax.models.decoder import Weights
-from catto_jax.options import TuningOptions
 from catto_jax.runtime.errors import UserError, first_line
+from catto_jax.training.settings import UpdateSettings
 
 State = dict[str, Any]
 
-# The flags that another optimiser takes the place of.
-ADAMW_FLAGS = (
+# The settings that another optimiser takes the place of.
+ADAMW_SETTINGS = (
     *("learning_rate", "warmup_steps", "lr_scheduler_type"),
     *("weight_decay", "adam_beta1", "adam_beta2", "adam_epsilon"),
 )
 
 
-class Settings(NamedTuple):
-    """The flags' values for one update. They are traced, so changing them compiles nothing."""
+class StepValues(NamedTuple):
+    """The settings' values for one update. They are traced, so changing them compiles nothing."""
 
     learning_rate: float
     beta1: float
@@ -37,9 +37,11 @@ class Settings(NamedTuple):
     max_grad_norm: float
 
     @classmethod
-    def of(cls, options: TuningOptions, learning_rate: float) -> "Settings":
-        moments = options.adam_beta1, options.adam_beta2, options.adam_epsilon
-        return cls(learning_rate, *moments, options.weight_decay, options.max_grad_norm or math.inf)
+    def of(cls, settings: UpdateSettings, learning_rate: float) -> "StepValues":
+        moments = settings.adam_beta1, settings.adam_beta2, settings.adam_epsilon
+        return cls(
+            learning_rate, *moments, settings.weight_decay, settings.max_grad_norm or math.inf
+        )
 
 
 class Step(NamedTuple):
@@ -48,7 +50,7 @@ class Step(NamedTuple):
     weights: Weights
     done: Int[Array, ""]
     loss: Float[Array, ""]
-    settings: Settings
+    values: StepValues
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,13 +59,13 @@ class AdamW:
         return {"mu": optax.tree.zeros_like(weights), "nu": optax.tree.zeros_like(weights)}
 
     def update(self, grads: Weights, state: State, step: Step) -> tuple[Weights, State]:
-        settings = step.settings
+        values = step.values
         optimizer = optax.adamw(
-            settings.learning_rate,
-            b1=settings.beta1,
-            b2=settings.beta2,
-            eps=settings.epsilon,
-            weight_decay=settings.weight_decay,
+            values.learning_rate,
+            b1=values.beta1,
+            b2=values.beta2,
+            eps=values.epsilon,
+            weight_decay=values.weight_decay,
             # As in transformers, norms and biases do not decay.
             mask={path: not path.endswith(("norm.weight", ".bias")) for path in grads},
         )
@@ -134,7 +136,7 @@ Optimizer = AdamW | Custom
 
 
 def _step(weights: Weights) -> Step:
-    return Step(weights, jnp.int32(0), jnp.float32(1), Settings(0, 0, 0, 0, 0, 0))
+    return Step(weights, jnp.int32(0), jnp.float32(1), StepValues(0, 0, 0, 0, 0, 0))
 
 
 def _by_path(tree: Any) -> State:

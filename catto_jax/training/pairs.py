@@ -28,7 +28,7 @@ class Responses:
     ref_token_logp: PerToken  # `token_logp` under the reference model.
     token_ids: Int[Array, "pairs tokens"]
     mask: Bool[Array, "pairs tokens"]  # False for padding.
-    counted: Bool[Array, "pairs tokens"]  # `mask`, less what --answer_tokens_only skips.
+    counted: Bool[Array, "pairs tokens"]  # `mask`, less what `answer_tokens_only` skips.
     mean_count: PerPair  # Of `counted` tokens, over all the update's pairs. The same for each.
 
     @property

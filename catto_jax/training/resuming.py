@@ -6,12 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from catto_jax.options import TrainOptions, flag_fields
 from catto_jax.runtime.errors import Changed
-from catto_jax.training.folder import FORMER_DEFAULTS, Record, RunFolder
-from catto_jax.training.stages import Schedule
+from catto_jax.runtime.settings import declared
+from catto_jax.training.builtin.schedule import schedule_of
+from catto_jax.training.folder import (
+    FORMER_DEFAULTS,
+    Record,
+    RunFolder,
+    by_name,
+    with_former_slices,
+)
+from catto_jax.training.recipe import Recipe
+from catto_jax.training.settings import TrainSettings
 
-# By fingerprint: what it is of, and the flags that name that. A resume compares the content.
+# By fingerprint: what it is of, and the settings that name that. A resume compares the content.
 CONTENTS = {
     "model": ("the starting model", ("model",)),
     "reference": ("the reference model", ("reference_model",)),
@@ -26,26 +34,40 @@ CONTENTS = {
 }
 
 
-def with_defaults(options: TrainOptions, values: Mapping[str, Any]) -> TrainOptions:
+def as_begun(settings: TrainSettings, old: Record) -> TrainSettings:
+    """With the run's own dtype, and its own reading of a ready-made set's slices."""
+    former, begun = with_former_slices(settings), old.settings.recorded()
+    is_former = by_name(former).train_data == old.settings.train_data
+    both = zip(former.eval_data, settings.eval_data, strict=True)
+    return dataclasses.replace(
+        settings,
+        dtype=old.settings.dtype if settings.dtype == "auto" else settings.dtype,
+        train_data=(former if is_former else settings).train_data,
+        eval_data=[then if str(then) in begun["eval_data"] else now for then, now in both],
+    )
+
+
+def with_defaults(settings: TrainSettings, values: Mapping[str, Any]) -> TrainSettings:
     """The settings that the command leaves open take those values, such as a begun run's."""
-    unset = TrainOptions().flags()
-    left = (name for name in FORMER_DEFAULTS if getattr(options, name) == unset[name])
-    return dataclasses.replace(options, **{name: values[name] for name in left})
+    own = declared(TrainSettings)
+    left = (name for name in FORMER_DEFAULTS if getattr(settings, name) == own[name].default)
+    return dataclasses.replace(settings, **{name: values[name] for name in left})
 
 
-def check_flags(folder: RunFolder, old: TrainOptions, new: TrainOptions) -> None:
+def check_settings(folder: RunFolder, old: TrainSettings, new: TrainSettings) -> None:
     """The part of `check_resume` that needs neither tokens nor weights."""
-    free = {field.name for field in flag_fields(old) if field.metadata["may_change"]}
-    both = [name for name in old.flags() if name in new.flags() and name not in free]
+    free = {name for name, each in declared(TrainSettings).items() if each.rules.may_change}
+    given = new.recorded().keys() - free
+    both = [name for name in old.recorded() if name in given]
     _refuse(folder, (_change(old, new, name) for name in both))
 
 
-def check_resume(folder: RunFolder, old: Record, new: Record, schedule: Schedule) -> None:
+def check_resume(folder: RunFolder, old: Record, new: Record, recipe: Recipe) -> None:
     """Refuses unless the updates already made are those that the new command would make."""
-    check_flags(folder, old.options, new.options)
+    check_settings(folder, old.settings, new.settings)
     done = folder.saved_step
     differences = [*changed_contents(old, new), *_of_optimizer(old, new, done)]
-    _refuse(folder, differences or _of_schedule(folder, old, new, schedule))
+    _refuse(folder, differences or _of_schedule(folder, old, new, recipe))
 
 
 def changed_contents(old: Record, new: Record) -> Iterator[str]:
@@ -53,8 +75,10 @@ def changed_contents(old: Record, new: Record) -> Iterator[str]:
     for key, (what, names) in CONTENTS.items():
         before, after = old.fingerprints.get(key), new.fingerprints[key]
         if before and after and before != after:
-            changes = "; ".join(filter(None, (_change(old.options, new.options, n) for n in names)))
-            yield f"{what} ({changes or f'the content behind --{names[0]} changed'})"
+            changes = "; ".join(
+                filter(None, (_change(old.settings, new.settings, n) for n in names))
+            )
+            yield f"{what} ({changes or f'the content behind `{names[0]}` changed'})"
     for name in sorted({*old.terms, *new.terms}):
         if name not in old.terms or name not in new.terms:
             yield f"the term {name!r} is {'new' if name in new.terms else 'gone'}"
@@ -82,20 +106,27 @@ def _of_optimizer(old: Record, new: Record, done: int) -> Iterator[str]:
         yield f"the optimizer was {'one from Python' if before else 'the built-in AdamW'}"
 
 
-def _of_schedule(folder: RunFolder, old: Record, new: Record, now: Schedule) -> Iterator[str]:
-    done, then = folder.saved_step, now.with_options(old.options)
+def _of_schedule(folder: RunFolder, old: Record, new: Record, recipe: Recipe) -> Iterator[str]:
+    done, now, stages = folder.saved_step, recipe.schedule, recipe.settings.stages
+    then = schedule_of(dataclasses.replace(old.settings, terms="", term_settings={}, stages=stages))
 
     def differs(step: int) -> bool:
-        rates = not new.optimizer and then.learning_rate(step) != now.learning_rate(step)
+        rates = not (new.optimizer or now.has_own_rate) and then.learning_rate(
+            step
+        ) != now.learning_rate(step)
         return rates or then.standard_weights(step) != now.standard_weights(step)
 
-    if new.options.max_steps < done or any(map(differs, range(1, done + 1))):
-        change = _change(old.options, new.options, "max_steps")
-        if new.options.max_steps > old.options.max_steps:
+    if new.settings.max_steps < done or any(map(differs, range(1, done + 1))):
+        change = _change(old.settings, new.settings, "max_steps")
+        if new.settings.max_steps > old.settings.max_steps:
             change += "; past its warm-up, only a run with constant schedules can be extended"
         yield f"the schedule of the {done} updates already made ({change})"
         return
-    history = folder.history(done) if now.own_terms else []
+    history = folder.history(done) if now.own_terms or now.has_own_rate else []
+    for line in history if now.has_own_rate else ():
+        if not np.isclose(line["learning_rate"], now.learning_rate(line["step"]), atol=0):
+            yield f"the learning_rate of update {line['step']}"
+            return
     for term in now.own_terms:
         logged = [(line["step"], line.get(f"weights/{term.name}", 0.0)) for line in history]
         if not all(np.isclose(then, term.weight_at(step - 1), atol=0) for step, then in logged):
@@ -104,9 +135,9 @@ def _of_schedule(folder: RunFolder, old: Record, new: Record, now: Schedule) -> 
 
 def _refuse(folder: RunFolder, differences: Iterable[str]) -> None:
     if found := list(filter(None, differences)):
-        raise Changed(folder.path, found, f"use --flagfile={folder.flags} with its original files")
+        raise Changed(folder.path, found, f"use `flagfile={folder.flags}` with its original files")
 
 
-def _change(old: TrainOptions, new: TrainOptions, name: str) -> str:
-    before, after = old.flags()[name], new.flags()[name]
-    return "" if before == after else f"--{name} was {before!r} and is now {after!r}"
+def _change(old: TrainSettings, new: TrainSettings, name: str) -> str:
+    before, after = old.recorded()[name], new.recorded()[name]
+    return "" if before == after else f"`{name}` was {before!r} and is now {after!r}"

@@ -1,4 +1,4 @@
-"""A whole run, from its setup to a model and a report."""
+"""A whole run, from its settings to a model and a report."""
 
 import contextlib
 import dataclasses
@@ -8,26 +8,27 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from catto_jax.benchmarks import named_entries
 from catto_jax.data.examples import Tally
 from catto_jax.inference.loading import LanguageModel
+from catto_jax.inference.set_names import NamedSet
 from catto_jax.models import weights
 from catto_jax.models.attention.choice import checked_attention
 from catto_jax.models.hub import open_files
 from catto_jax.models.sharding import describe_mesh
-from catto_jax.options import flagfile
 from catto_jax.reports import overlays
 from catto_jax.reports.page import write_report
 from catto_jax.reports.summary import Summary, figures
-from catto_jax.runtime import files, hosts
+from catto_jax.runtime import files, flag_files, hosts
 from catto_jax.runtime.errors import UserError
+from catto_jax.runtime.settings import takes
 from catto_jax.training.evaluation import stored_results
-from catto_jax.training.folder import Record, RunFolder, with_former_slices
-from catto_jax.training.job import Job, prepare_job, read_inputs
+from catto_jax.training.folder import Record, RunFolder
+from catto_jax.training.job import Job, prepare
 from catto_jax.training.loop import Loop
 from catto_jax.training.optimizers import AdamW
-from catto_jax.training.recipe import Setup
-from catto_jax.training.symptoms import symptoms
+from catto_jax.training.own_terms import OwnTerms
+from catto_jax.training.programs import Program
+from catto_jax.training.settings import TrainSettings
 from catto_jax.training.trained import trained_model
 
 _log = logging.getLogger(__name__)
@@ -60,62 +61,48 @@ class Run:
         return overlays.run_curves(self.history)
 
 
-def train(setup: Setup, *, read_model: bool = False) -> Run:
-    """Starts the run, or resumes the one in its folder.
+@takes(TrainSettings)
+def train(settings: TrainSettings) -> Run:
+    """Trains a copy of the model, with DPO and a calibration term unless keywords say otherwise.
+
+    A model may be what `load` returned, or a run's `.model`. Data may be a list of dicts or a
+    `datasets.Dataset`. `eval_data` is one held-out set, or a dict of them by name. A set is data,
+    a flag file, a ready-made set such as "@mmlu[:100]", or a dict of `data` and its own settings.
+    `terms` may be a list, and `optimizer` any Optax transformation. With `output_dir` the run is
+    stored there, and the same call resumes it. Without, nothing is written.
+
+    Returns:
+        The trained `.model`, the `.history` of its updates, and its `.evaluations`.
+    """
+    return run_training(settings, read_model=True)
+
+
+def run_training(
+    settings: TrainSettings, *, spare: Sequence[Program] = (), read_model: bool = False
+) -> Run:
+    """Starts the run, or resumes the one in its folder. `spare` is as for `prepare`.
 
     A finished run's weights are read when they are used or, with `read_model`, at once: a caller
     who keeps the result may later extend the run, which replaces them.
     """
-    with contextlib.ExitStack() as held:
+    with contextlib.ExitStack() as claims:
         with hosts.sharing_errors():
-            folder = RunFolder(name) if (name := setup.options.output_dir) else None
-            old = folder.record() if folder else None
-            setup = _as_begun(old, setup)
-            inputs = read_inputs(setup, old)
-            old = held.enter_context(folder.claimed()) if folder else None
-            job = prepare_job(setup, inputs, folder, old)
-        if folder and hosts.on_leader(lambda: _is_finished(job, folder, old)):
+            job = prepare(settings, claims=claims, spare=spare)
+        if (folder := job.folder) and hosts.on_leader(lambda: _is_finished(job)):
             _log.info("%s is finished.", folder.path)
             model = trained_model(job, folder, None)
-            is_exported = job.options.save_model and not files.is_remote(folder.path)
+            is_exported = job.settings.save_model and not files.is_remote(folder.path)
             if read_model and (is_exported or folder.saved_step):
                 _ = model.open().weights
-            return _result(job, folder, model, *_stored(job, folder))
-        return _run(job, folder, new=not old)
+            return _result(job, model, *_stored(job, folder))
+        return _run(job)
 
 
-def check_resume(setup: Setup, folder: RunFolder, old: Record) -> None:
-    """Refuses what `train` would refuse of this folder, and trains nothing."""
-    setup = _as_begun(old, setup)
-    prepare_job(setup, read_inputs(setup, old), folder, old)
-
-
-def _as_begun(old: Record | None, setup: Setup) -> Setup:
-    """With the run's own dtype, and its own reading of a ready-made set's slices."""
-    if not old:
-        return setup
-    model, options, former = setup.model, setup.options, with_former_slices(setup.options)
-    if model.options.dtype == "auto":
-        model = model.with_options(dtype=old.options.dtype)
-    train_data, sets = setup.train_data, dict(setup.eval_data)
-    if options.train_data != former.train_data == old.options.train_data:
-        train_data = former.train_data
-        options = dataclasses.replace(options, train_data=train_data)
-    entries = list(options.eval_data)
-    for i, (name, entry) in enumerate(zip(sets, former.eval_data, strict=True)):
-        if entries[i] != entry and entry in old.options.eval_data and isinstance(sets[name], str):
-            entries[i], sets[name] = entry, entry.partition("=")[2]
-    options = dataclasses.replace(options, eval_data=tuple(entries))
-    return dataclasses.replace(
-        setup, model=model, options=options, train_data=train_data, eval_data=sets
-    )
-
-
-def _is_finished(job: Job, folder: RunFolder, old: Record | None) -> bool:
+def _is_finished(job: Job) -> bool:
     """Whether the folder holds all that the command would write. The report is written last."""
-    if not old or not folder.report.exists():
+    if not (folder := job.folder) or not (old := job.begun) or not folder.report.exists():
         return False
-    new, was, saved = job.options, old.options, folder.saved_step
+    new, was, saved = job.settings, old.settings, folder.saved_step
     trained = new.max_steps == was.max_steps and saved in (0, new.max_steps)
     exported = was.save_model and was.export_dtype == new.export_dtype and folder.model.exists()
     results = stored_results(folder.evaluations, job, new.max_steps)
@@ -125,66 +112,66 @@ def _is_finished(job: Job, folder: RunFolder, old: Record | None) -> bool:
     if not saved:
         raise UserError(
             f"{folder.path} is finished, and its checkpoints are gone, so it cannot be trained, "
-            "measured or exported further. Name another --output_dir."
+            "measured or exported further. Name another `output_dir`."
         )
     return False
 
 
-def _run(job: Job, folder: RunFolder | None, new: bool) -> Run:
-    if folder:
-        hosts.on_leader(lambda: _begin(job, folder, new))
+def _run(job: Job) -> Run:
+    if folder := job.folder:
+        hosts.on_leader(lambda: _begin(job, folder))
     job = dataclasses.replace(job, spec=checked_attention(job.spec))
-    options, notes = job.options, _log_notes(job)
-    loop = Loop(job, folder)
+    settings, notes = job.settings, _log_notes(job)
+    loop = Loop(job)
     model, history, results = loop.run(), loop.history, loop.evaluations.results
     del loop  # With the optimiser's state, which an export has no room for.
     if job.feed.streams:
         notes += _logged([_of_tally(job.feed.tally, "Read since this start, from ")])
     if not folder:
         trained = trained_model(job, None, model)
-        return _result(job, None, trained, history, results)
+        return _result(job, trained, history, results)
 
-    if options.save_model:
+    if settings.save_model:
         description = open_files(str(folder.description))
-        weights.export(model, description, folder.model, options.export_dtype)
-    run = _result(job, folder, trained_model(job, folder, model), *_stored(job, folder))
+        weights.export(model, description, folder.model, settings.export_dtype)
+    run = _result(job, trained_model(job, folder, model), *_stored(job, folder))
     hosts.on_leader(
         lambda: write_report(
             folder.report,
             title=f"Training run: {folder.path.resolve().name}",
-            notes=[*notes, *symptoms(run.history, options).values()],
+            notes=[*notes, *job.schedule.monitor.warnings(run.history).values()],
             evaluations=run.evaluations,
             runs={"run": run.history} if run.history else {},
-            flags=flagfile.render(options),
+            flags=flag_files.render(job.record.settings),
         )
     )
     return run
 
 
-def _begin(job: Job, folder: RunFolder, new: bool) -> None:
-    model, record, text = job.setup.model, job.record, job.setup.own.text
+def _begin(job: Job, folder: RunFolder) -> None:
+    model, record, text = job.start, job.record, OwnTerms.of(job.settings).text
     files.remove(folder.report)
-    if new:
+    if not job.begun:
         files.remove(folder.evaluations)
         with files.staged(folder.description) as scratch:
             weights.save_description(model.source, model.encoder.tokenizer, scratch)
     if text is not None:
         files.write_text(folder.terms, text)
         if not files.is_remote(folder.path):  # So the saved flags outlive edits to the original.
-            options = dataclasses.replace(job.options, terms=str(folder.terms.absolute()))
-            record = record._replace(options=options)
+            settings = dataclasses.replace(record.settings, terms=str(folder.terms.absolute()))
+            record = record._replace(settings=settings)
     folder.write(_with_saved_sets(job, folder, record))
 
 
 def _with_saved_sets(job: Job, folder: RunFolder, record: Record) -> Record:
     """The run keeps each set's settings, with absolute paths, and its flags name those files."""
-    entries = named_entries(record.options.eval_data)
+    entries = {each.name: each.definition for each in record.settings.eval_data}
     for name, flags in job.set_flags.items():
         files.write_text(path := folder.sets / f"{name}.cfg", flags)
         if not files.is_remote(path):
             entries[name] = str(path.absolute())
-    named = tuple(f"{name}={entry}" for name, entry in entries.items())
-    return record._replace(options=dataclasses.replace(record.options, eval_data=named))
+    named = [NamedSet(*entry) for entry in entries.items()]
+    return record._replace(settings=dataclasses.replace(record.settings, eval_data=named))
 
 
 def _stored(
@@ -192,30 +179,29 @@ def _stored(
 ) -> tuple[list[dict[str, Any]], dict[str, dict[int, Summary]]]:
     if not hosts.is_leader():
         return [], {}
-    steps = job.options.max_steps
+    steps = job.settings.max_steps
     return folder.history(steps), stored_results(folder.evaluations, job, steps)
 
 
 def _result(
     job: Job,
-    folder: RunFolder | None,
     model: LanguageModel,
     history: list[dict[str, Any]],
     results: Mapping[str, Mapping[int, Summary]],
 ) -> Run:
-    options, last = job.options, history[-1] if history else {}
+    settings, folder, last = job.settings, job.folder, history[-1] if history else {}
     evaluations = {
-        name: {"before": by_step[0], "after": by_step[options.max_steps]}
+        name: {"before": by_step[0], "after": by_step[settings.max_steps]}
         for name, by_step in results.items()
     }
     summary = {
-        "model": str(folder.model) if folder and options.save_model else None,
+        "model": str(folder.model) if folder and settings.save_model else None,
         "report": str(folder.report) if folder else None,
         "step": last.get("step"),
         "loss": last.get("loss"),
         # These two are printed by every run. A term that was not computed has no value.
         "dpo_loss": None,
-        "calibration_loss": 0.0 if options.calibration == "none" else None,
+        "calibration_loss": 0.0 if settings.calibration == "none" else None,
         **{name: value for name, value in last.items() if name.endswith("_loss")},
         "eval": {
             name: {when: _printed(summary) for when, summary in both.items()}
@@ -241,7 +227,7 @@ def _log_notes(job: Job) -> list[str]:
         notes += [_of_tally(job.feed.tally)]
     notes += [_of_tally(each.tally) for each in job.eval_sets]
     notes += [(logging.WARNING, warning) for warning in job.warnings]
-    if isinstance(job.setup.optimizer, AdamW):
+    if isinstance(job.optimizer, AdamW):
         notes += [(logging.WARNING, warning) for warning in job.schedule.warnings()]
     return _logged(notes)
 
@@ -258,14 +244,14 @@ def _logged(notes: Sequence[tuple[int, str]]) -> list[str]:
 
 
 def _describe(job: Job) -> str:
-    options, spec = job.options, job.spec
+    settings, spec = job.settings, job.spec
     mesh = describe_mesh(spec.mesh)
     trained = f"LoRA rank {spec.lora_rank}" if spec.lora_rank else "all weights"
-    trained += f" on the last {options.lora_layers} layers" if spec.trunk_layers else ""
-    optimizer = "" if isinstance(job.setup.optimizer, AdamW) else ", by an optimizer from Python"
+    trained += f" on the last {settings.lora_layers} layers" if spec.trunk_layers else ""
+    optimizer = "" if isinstance(job.optimizer, AdamW) else ", by an optimizer from Python"
     return (
-        f"{options.model}, {trained}: {job.schedule.describe()}, "
-        f"{options.max_steps} updates of {options.batch_size} pairs{optimizer}. Computed in "
+        f"{settings.model}, {trained}: {job.schedule.describe()}, "
+        f"{settings.max_steps} updates of {settings.batch_size} pairs{optimizer}. Computed in "
         f"{spec.dtype} on {spec.mesh.size} × {spec.mesh.devices.flat[0].device_kind} ({mesh}), in "
         f"rows of {job.shape.slots} slots, with {spec.attention} attention"
         f"{', rematerialised' if spec.remat else ''}."

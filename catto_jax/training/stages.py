@@ -4,26 +4,22 @@ import functools
 import math
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from catto_jax.data.packing import Example
 from catto_jax.data.readers.sources import Records
 from catto_jax.data.tokens import Encoder
-from catto_jax.options import TrainOptions
-from catto_jax.options.training import AUTO_WARMUP
-from catto_jax.training.objective import Objective
-from catto_jax.training.probes import Program
-from catto_jax.training.standard_terms import standard_terms
+from catto_jax.training.objective import Monitor, Objective
+from catto_jax.training.programs import Program
+from catto_jax.training.settings import AUTO_WARMUP, Rate, TuningSettings
 from catto_jax.training.terms import Term
 from catto_jax.training.unpacking import NO_INPUTS, StageInputs
-
-Rate = Callable[[int], Any]  # From the number of updates made so far.
 
 _WEIGHTS_LOOKED_AT = 1000  # Of a stage's updates, to describe it.
 _LONGEST_WARMUP = 150  # Of one that follows from the run's length.
 
 
-class Moment(NamedTuple):
+class StageContext(NamedTuple):
     """A run just before one of a stage's updates."""
 
     step: int  # Of that update in the run, from 1.
@@ -37,6 +33,7 @@ class Stage:
     """Consecutive updates with the same terms. A method whose terms need more subclasses it."""
 
     example_inputs = NO_INPUTS  # Of the form that `inputs` gives.
+    identity: object = None  # What decides its `inputs`, beside the rows and the model.
 
     def __init__(self, name: str, terms: Sequence[Term], steps: int) -> None:
         self.name, self.terms, self.steps = name, terms, steps
@@ -49,31 +46,27 @@ class Stage:
     ) -> None:
         """Called once the records are tokenised. `pairs` are those that are trained on."""
 
-    def inputs(self, moment: Moment) -> StageInputs:
+    def inputs(self, context: StageContext) -> StageInputs:
         return NO_INPUTS
 
 
 class Schedule:
-    """The stage that the flags describe, then any `later` ones. Each runs the rate's course anew.
+    """Stages in a row, with the user's `own` terms added in each. Each runs the rate's course anew.
 
-    The user's `own` terms are added in every stage. `options.max_steps` counts all the updates.
+    `spare` programs are compiled into the first. A `rate` takes the place of the settings' course.
     """
 
     def __init__(
         self,
-        options: TrainOptions,
-        own: Sequence[Term] = (),
-        later: Sequence[Stage] = (),
+        settings: TuningSettings,
+        stages: Sequence[Stage],
+        own: Sequence[Term],
+        monitor: Monitor,
         spare: Sequence[Program] = (),
         rate: Rate | None = None,
     ) -> None:
-        self._options, self.own_terms, self._spare, self._rate = options, own, spare, rate
-        steps = options.max_steps - sum(stage.steps for stage in later)
-        ramp = functools.partial(
-            _share, options.calibration_scheduler_type, options.calibration_warmup_steps, steps
-        )
-        fade = functools.partial(_share, options.dpo_scheduler_type, 0, steps)
-        self.stages = [Stage("the run", standard_terms(options, ramp, fade), steps), *later]
+        self.stages, self.own_terms, self.monitor = stages, own, monitor
+        self._settings, self._spare, self._rate = settings, spare, rate
         taken = {term.name for stage in self.stages for term in stage.terms if term.is_used}
         for term in own:
             if term.name in taken:
@@ -85,13 +78,12 @@ class Schedule:
         return {
             stage: Objective(
                 [*stage.terms, *self.own_terms],
-                self._options.beta,
+                self.monitor,
                 stage.example_inputs,
                 self._spare if stage is self.stages[0] else (),
-                self._options.margin_scale,
             )
             for stage in self.stages
-            if stage.steps or not self._options.max_steps
+            if stage.steps or not self._settings.max_steps
         }
 
     @functools.cached_property
@@ -99,7 +91,7 @@ class Schedule:
         """What held-out pairs are measured by: every term but those that need a stage's inputs."""
         stages = [stage for stage in self.objectives if stage.example_inputs is NO_INPUTS]
         terms = {term.name: term for stage in stages for term in stage.terms if term.is_used}
-        return Objective([*terms.values(), *self.own_terms], self._options.beta)
+        return Objective([*terms.values(), *self.own_terms], self.monitor)
 
     @property
     def reads_reference(self) -> bool:
@@ -110,10 +102,14 @@ class Schedule:
         return any(objective.reads_rejected for objective in self.objectives.values())
 
     @property
+    def has_own_rate(self) -> bool:
+        return self._rate is not None
+
+    @property
     def warmup_steps(self) -> int:
-        """Unless the options give it, every stage reaches the full rate within its first tenth."""
-        if self._options.warmup_steps != AUTO_WARMUP:
-            return self._options.warmup_steps
+        """Unless the settings give it, every stage reaches the full rate within its first tenth."""
+        if self._settings.warmup_steps != AUTO_WARMUP:
+            return self._settings.warmup_steps
         return min([_LONGEST_WARMUP, *(stage.steps // 10 for stage in self.stages if stage.steps)])
 
     def locate(self, step: int) -> tuple[Stage, int]:
@@ -128,9 +124,9 @@ class Schedule:
     def learning_rate(self, step: int) -> float:
         if self._rate:
             return float(self._rate(step - 1))
-        options, (stage, done) = self._options, self.locate(step)
-        share = _share(options.lr_scheduler_type, self.warmup_steps, stage.steps, done)
-        return float(options.learning_rate * share)
+        settings, (stage, done) = self._settings, self.locate(step)
+        share = share_after(settings.lr_scheduler_type, self.warmup_steps, stage.steps, done)
+        return float(settings.learning_rate * share)
 
     def weights(self, step: int) -> dict[str, float]:
         """Of the terms that the update uses."""
@@ -141,15 +137,12 @@ class Schedule:
         terms = self.locate(step)[0].terms
         return {term.name: term.weight_at(step - 1) for term in terms if term.is_used}
 
-    def with_options(self, options: TrainOptions) -> "Schedule":
-        return Schedule(options, self.own_terms, self.stages[1:], rate=self._rate)
-
     def describe(self) -> str:
         """Each stage's terms, with their largest weights."""
 
         def of_term(name: str, weights: set[float]) -> str:
-            kind = f" ({self._options.calibration})" if name.startswith("calibration_") else ""
-            return f"{'up to ' if len(weights) > 1 else ''}{max(weights):g} × {name}{kind}"
+            most = f"{'up to ' if len(weights) > 1 else ''}{max(weights):g}"
+            return f"{most} × {self.monitor.label(name)}"
 
         texts, first = [], 1
         for stage in self.objectives:
@@ -164,13 +157,13 @@ class Schedule:
         warmup = self.warmup_steps
         return [
             f"The warm-up ({warmup} updates) outlasts {stage.name} ({stage.steps}), so the "
-            "learning rate never reaches --learning_rate. Leave out --warmup_steps in a new run."
+            "learning rate never reaches `learning_rate`. Leave out `warmup_steps` in a new run."
             for stage in self.stages
             if 0 < stage.steps <= warmup
         ]
 
 
-def _share(kind: str, warmup: int, steps: int, done: int) -> float:
+def share_after(kind: str, warmup: int, steps: int, done: int) -> float:
     """As in transformers: with a warm-up, the first update's share is 0.
 
     Optax's schedules compute in float32, and a resumed run must repeat these numbers exactly.

@@ -18,9 +18,8 @@ from catto_jax.models.decoder import Decoder, Weights
 from catto_jax.models.lora import trainable_shapes
 from catto_jax.models.sharding import sharding_for
 from catto_jax.models.spec import ModelSpec
-from catto_jax.training.diagnostics import token_figures
 from catto_jax.training.objective import Coefficients, Metrics, Objective, Programs, pair_metrics
-from catto_jax.training.optimizers import Optimizer, Settings, State, Step
+from catto_jax.training.optimizers import Optimizer, State, Step, StepValues
 from catto_jax.training.unpacking import PairTable, observe
 
 global_norm = jax.jit(optax.tree.norm)
@@ -67,8 +66,7 @@ def add_gradients(
 
     def loss(weights: Weights) -> tuple[Array, Metrics]:
         pairs, present = observe(Decoder(spec).bind(frozen | weights), batch, table)
-        metrics = pair_metrics(programs, coefficients, pairs, present)
-        metrics |= token_figures(pairs.chosen, table.answers, present, coefficients.margin_scale)
+        metrics = pair_metrics(programs, coefficients, pairs, present, table.answers)
         metrics = optax.tree.scale(table.rows_per_pair, metrics)
         # A row's last token is the end of a response, so some target follows it.
         metrics["slots"] = jnp.where(batch.owners >= 0, batch.sources + 1.0, 0).max(axis=1).sum()
@@ -86,12 +84,12 @@ def apply_gradients(
     state: TrainState,
     grads: Weights,
     loss: Float[Array, ""],
-    settings: Settings,
+    values: StepValues,
 ) -> tuple[TrainState, Array]:
     """Clips by the global norm and steps. Returns the new state and the norm before clipping."""
     norm = optax.tree.norm(grads)
-    grads = optax.tree.scale(jnp.minimum(1, settings.max_grad_norm / norm), grads)
-    step = Step(state.weights, state.step, loss, settings)
+    grads = optax.tree.scale(jnp.minimum(1, values.max_grad_norm / norm), grads)
+    step = Step(state.weights, state.step, loss, values)
     changes, own = optimizer.update(grads, state.optimizer, step)
     return TrainState(state.step + 1, optax.apply_updates(state.weights, changes), own), norm
 
@@ -113,16 +111,16 @@ class Update:
         self._grads: Weights = {}
 
     def __call__(
-        self, state: TrainState, work: Work, weights: Mapping[str, float], settings: Settings
+        self, state: TrainState, work: Work, weights: Mapping[str, float], values: StepValues
     ) -> tuple[TrainState, Metrics]:
         """Uses up `state`. `weights` are the terms'. The metrics are those before the step."""
-        return self.apply(state, self.gradient(state, work, weights), settings)
+        return self.apply(state, self.gradient(state, work, weights), values)
 
     def apply(
-        self, state: TrainState, metrics: Metrics, settings: Settings
+        self, state: TrainState, metrics: Metrics, values: StepValues
     ) -> tuple[TrainState, Metrics]:
         """Steps along the last `gradient`, whose metrics these are."""
-        state, norm = self._apply(state, self._grads, metrics["loss"], settings)
+        state, norm = self._apply(state, self._grads, metrics["loss"], values)
         return state, metrics | {"grad_norm": norm}
 
     @property

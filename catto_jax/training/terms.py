@@ -19,11 +19,11 @@ class Term:
     """One summand of the loss: `weight` times the mean over an update's pairs of `function`.
 
     Attributes:
-        name: It is logged as `NAME_loss`, and its weight is the flag `--NAME_weight`.
+        name: It is logged as `NAME_loss`. Its weight is the setting `NAME_weight`.
         function: From `Pairs` to one value for each pair, in `jax.numpy`.
         weight: A number, or a schedule: a function of the number of updates made so far.
-        settings: Numbers that `function` takes as keywords. Like the weight they are traced, so
-            another value compiles nothing.
+        settings: Numbers that `function` takes as keywords. Each is the setting `NAME_SETTING`.
+            Like the weight they are traced, so another value compiles nothing.
     """
 
     name: str
@@ -39,8 +39,11 @@ class Term:
             )
         if not callable(self.function):
             raise self.fault("has no function. Give one that takes the pairs.")
-        if not all(isinstance(value, numbers.Real) for value in self.settings.values()):
-            raise self.fault("has a setting that is no number. Put it inside the function.")
+        for name, value in self.settings.items():
+            if not isinstance(value, numbers.Real) or math.isnan(value):
+                raise self.fault(
+                    f"has a setting that is no number, {name!r}. Put it inside the function."
+                )
         self.weight_at(0)
 
     @property

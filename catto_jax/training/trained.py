@@ -26,18 +26,18 @@ def trained_model(job: Recipe, folder: RunFolder | None, in_hand: Model | None) 
     Its values, and its fingerprint, are those of the run's export in float32. So what was made
     with the one, such as a LitCab layer or a later run, goes on with the other.
     """
-    start, spec, options = job.setup.model, job.spec, job.options
+    start, spec, settings = job.start, job.spec, job.settings
     if start.encoder.verbatim:  # That is for the run alone.
         start = start.with_encoder(Encoder(start.encoder.tokenizer))
     export = None
-    if folder and options.save_model and not files.is_remote(folder.path):
+    if folder and settings.save_model and not files.is_remote(folder.path):
         export = folder.model
-    is_exact = options.export_dtype == "float32"
+    is_exact = settings.export_dtype == "float32"
     if folder and export and not in_hand and (is_exact or not folder.saved_step):
         return start.at(export)
 
     # The fingerprint holds on to the trained weights alone, so that frozen ones can be freed.
-    paths, step = trainable_shapes(spec), options.max_steps
+    paths, step = trainable_shapes(spec), settings.max_steps
     trained: Callable[[], Weights]
     if in_hand:
         trained = functools.partial(dict, {path: in_hand.weights[path] for path in paths})

@@ -6,26 +6,26 @@ import uuid
 from collections.abc import Mapping
 from typing import Any
 
-from catto_jax.options import TrainOptions
 from catto_jax.runtime import files
 from catto_jax.runtime.errors import UserError, first_line
 from catto_jax.training.folder import RunFolder
+from catto_jax.training.settings import TrainSettings
 
 _RECORD = "wandb.json"
 _AXIS = "update"  # W&B's own step may never go back, and a resumed run goes back to its checkpoint.
 
 
-def check_installed(options: TrainOptions) -> None:
-    if options.report_to == "wandb" and not importlib.util.find_spec("wandb"):
+def check_installed(settings: TrainSettings) -> None:
+    if settings.report_to == "wandb" and not importlib.util.find_spec("wandb"):
         raise UserError(
-            "--report_to=wandb needs the wandb package. Install catto_jax with its [wandb] extra."
+            "`report_to='wandb'` needs the wandb package. Install catto_jax with its [wandb] extra."
         )
 
 
 class WandbRun:
     """For the leading process. The key, project and mode come from W&B's own settings."""
 
-    def __init__(self, folder: RunFolder | None, options: TrainOptions) -> None:
+    def __init__(self, folder: RunFolder | None, settings: TrainSettings) -> None:
         import wandb
 
         record = folder.path / _RECORD if folder else None
@@ -41,14 +41,14 @@ class WandbRun:
                 entity=stored.get("entity"),
                 name=folder.path.resolve().name if folder else None,
                 dir=folder.path if folder and not files.is_remote(folder.path) else None,
-                config=options.flags(),
+                config=settings.recorded(),
                 allow_val_change=True,
                 settings=wandb.Settings(console="off"),
             )
         except (wandb.Error, ValueError) as error:
             raise UserError(
                 f"W&B did not start ({first_line(error)}). Run `wandb login`, set "
-                "WANDB_MODE=offline, or leave out --report_to."
+                "WANDB_MODE=offline, or leave out `report_to`."
             ) from None
         if record:
             where = {"project": self._run.project, "entity": self._run.entity or None}

@@ -10,10 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+from catto_jax.training.train import setup_for
 
 import catto_jax
 from catto_jax import Term, UserError
-from catto_jax.api.training import setup_for
 from catto_jax.data.packing import Example, Shape, pack
 from catto_jax.models.head import TokenStats
 from catto_jax.training import probes, reference, run, unpacking

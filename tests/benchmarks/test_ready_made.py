@@ -6,15 +6,16 @@ import numpy as np
 import pytest
 
 import catto_jax
-from catto_jax.benchmarks import resolve_sets
 from catto_jax.data.readers import slices, storage
 from catto_jax.data.records import Sample
 from catto_jax.data.tokens import Encoder, Exchange
+from catto_jax.inference.sets import resolve_sets
+from catto_jax.inference.settings import GenerateSettings, ScoreSettings
 from catto_jax.models.hub import load_tokenizer
-from catto_jax.options import GenerateOptions, ScoreOptions, flagfile
 from catto_jax.runtime.errors import UserError
 
 import tiny
+from surface import parse_flags
 
 ON_THE_HUB = {
     "mmlu": {"question": " Q? ", "subject": "world_history", "choices": [*"1234"], "answer": 2},
@@ -135,13 +136,15 @@ def test_a_response_ends_before_its_stop():
 
 def test_flags_that_are_given_replace_a_sets_own():
     def parsed(kind, *flags):
-        return flagfile.parse(kind, ["--model=m", "--output=o", *flags])
+        return parse_flags(
+            kind.__name__.removesuffix("Settings").lower(), ["--model=m", "--output=o", *flags]
+        )
 
-    own = parsed(GenerateOptions, "--data=@gsm8k[:5]")
+    own = parsed(GenerateSettings, "--data=@gsm8k[:5]")
     assert (own.shots, own.temperature, own.plain) == (5, 0, False)
-    changed = parsed(GenerateOptions, "--shots=0", "--temperature=1", "--data=@gsm8k")
+    changed = parsed(GenerateSettings, "--shots=0", "--temperature=1", "--data=@gsm8k")
     assert (changed.shots, changed.temperature, changed.stop) == (0, 1, "Question:")
-    assert not parsed(ScoreOptions, "--data=@hellaswag", "--noplain").plain
+    assert not parsed(ScoreSettings, "--data=@hellaswag", "--noplain").plain
 
 
 def test_score_asks_a_set_as_its_keywords_do(catto, model, file, tmp_path):

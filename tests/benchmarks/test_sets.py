@@ -2,7 +2,7 @@
 
 import pytest
 
-from catto_jax.benchmarks import resolve_sets
+from catto_jax.inference.sets import resolve_sets
 from catto_jax.runtime.errors import UserError
 
 import tiny

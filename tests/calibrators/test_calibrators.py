@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from catto_jax import calibrators
-from catto_jax.options import CalibrateOptions
+from catto_jax.predictions.settings import CalibrateSettings
 
 import simulated
 
@@ -120,7 +120,7 @@ def test_a_damaged_calibrator_is_refused(change, named):
 
 
 def test_the_flag_offers_every_method():
-    offered = CalibrateOptions.__dataclass_fields__["method"].metadata["one_of"]
+    offered = CalibrateSettings.__dataclass_fields__["method"].metadata["one_of"]
     assert offered == ("auto", *calibrators.METHODS)
 
 

@@ -4,10 +4,10 @@ import pytest
 
 from catto_jax.experiments.sweep.effects import Reading, check_effects
 from catto_jax.experiments.sweep.grid import runs_of
-from catto_jax.options import SweepOptions, flagfile
 from catto_jax.runtime.errors import UserError
 
 import tiny
+from surface import parse_flags
 
 PAIRS = Reading(1000, "", True, False, "float32", 2048, 30)
 SFT = "--dpo_weight=0 --calibration=none --sft_weight=1"
@@ -16,7 +16,7 @@ SFT = "--dpo_weight=0 --calibration=none --sft_weight=1"
 def warnings(flags, grids, reading=PAIRS):
     given = [*tiny.flags(model="m", train_data="d", output_dir="o"), "--batch_size=1"]
     given += [*flags.split(), *(f"--grid={grid}" for grid in grids.split())]
-    runs = runs_of(flagfile.parse(SweepOptions, given))
+    runs = runs_of(parse_flags("sweep", given))
     return check_effects(runs, {run.name: reading for run in runs})
 
 

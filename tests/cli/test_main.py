@@ -7,9 +7,11 @@ from pathlib import Path
 import pytest
 
 from catto_jax.cli.main import COMMANDS, main
-from catto_jax.options import TrainOptions, flagfile
+from catto_jax.runtime import flag_files
+from catto_jax.training.settings import TrainSettings
 
 import tiny
+from surface import parse_flags
 
 NEEDED = tiny.flags(model="m", train_data="d", output_dir="o")
 CONFIGS = sorted((Path(__file__).parents[2] / "configs").glob("*.cfg"))
@@ -18,9 +20,9 @@ CONFIGS = sorted((Path(__file__).parents[2] / "configs").glob("*.cfg"))
 @pytest.mark.parametrize("command", COMMANDS)
 def test_help_shows_an_example_that_parses(command, capsys):
     assert main([command, "--help"]) == 0
-    example = COMMANDS[command].EXAMPLE
+    example = COMMANDS[command].example
     assert example in capsys.readouterr().out
-    flagfile.parse(COMMANDS[command].OPTIONS, example.split()[2:])
+    parse_flags(command, example.split())
 
 
 def test_help_does_not_import_jax():
@@ -61,31 +63,31 @@ def test_flag_files_as_people_save_them(tmp_path):
     path.write_bytes(
         b"\xef\xbb\xbf--beta = 0.3\r\n\r\n# why\r\n--Choices='a, B'\r\n--seed 4\r\n--NOSHUFFLE"
     )
-    options = flagfile.parse(TrainOptions, [*NEEDED, "--beta=9", f"--flagfile={path}", "--seed=5"])
+    options = flag_files.parse(
+        TrainSettings, [*NEEDED, "--beta=9", f"--flagfile={path}", "--seed=5"]
+    )
     assert (options.beta, options.choices, options.seed, options.shuffle) == (0.3, "a, B", 5, False)
 
 
 def test_saved_flags_read_back_unchanged(tmp_path):
     odd = {"question_template": " {question} # ", "choices": '"a,b"', "eval_data": "a=x y,b=z"}
-    options = flagfile.parse(TrainOptions, NEEDED + tiny.flags(**odd))
-    (tmp_path / "a.cfg").write_text(flagfile.render(options))
-    assert flagfile.parse(TrainOptions, [f"--flagfile={tmp_path / 'a.cfg'}"]) == options
+    options = parse_flags("train", NEEDED + tiny.flags(**odd))
+    (tmp_path / "a.cfg").write_text(flag_files.render(options))
+    assert parse_flags("train", [f"--flagfile={tmp_path / 'a.cfg'}"]) == options
 
 
 @pytest.mark.parametrize("path", CONFIGS, ids=lambda path: path.name)
 def test_each_config_parses(path):
-    kind = COMMANDS.get(path.stem.partition("_")[0], COMMANDS["train"]).OPTIONS
-    options = flagfile.parse(kind, [*NEEDED, "--eval_data=e", f"--flagfile={path}"])
+    kind = name if (name := path.stem.partition("_")[0]) in COMMANDS else "train"
+    options = parse_flags(kind, [*NEEDED, "--eval_data=e", f"--flagfile={path}"])
     # The paper's settings are the defaults, and every other file changes something.
-    assert (options == flagfile.parse(kind, [*NEEDED, "--eval_data=e"])) == (
-        path.name == "catto.cfg"
-    )
+    assert (options == parse_flags(kind, [*NEEDED, "--eval_data=e"])) == (path.name == "catto.cfg")
 
 
 def test_a_comment_after_a_flag_is_no_part_of_it(tmp_path):
     path = tmp_path / "f.cfg"
     path.write_text("--model=m  # ours\n--train_data='a # b' # quoted\n--output_dir=#1\n")
-    options = flagfile.parse(TrainOptions, [f"--flagfile={path}"])
+    options = parse_flags("train", [f"--flagfile={path}"])
     assert (options.model, options.train_data, options.output_dir) == ("m", "a # b", "#1")
-    path.write_text(flagfile.render(options))
-    assert flagfile.parse(TrainOptions, [f"--flagfile={path}"]) == options
+    path.write_text(flag_files.render(options))
+    assert parse_flags("train", [f"--flagfile={path}"]) == options

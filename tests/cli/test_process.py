@@ -7,7 +7,7 @@ import sys
 import jax
 import pytest
 
-from catto_jax.cli import main, process, score
+from catto_jax.cli import cluster, main, process
 from catto_jax.experiments.plan.topologies import Topology
 
 import tiny
@@ -24,7 +24,7 @@ def environment_of(monkeypatch):
     def start(*flags, **variables):
         monkeypatch.setattr(os, "environ", variables)
         monkeypatch.setattr(sys, "argv", ["catto", "score", *FLAGS, *flags])
-        monkeypatch.setattr(score, "run", lambda _: {})
+        monkeypatch.setattr(cluster, "run_together", lambda *_: {})
         for name in ("restart_with_tuned_malloc", "hide_repeated_errors"):
             monkeypatch.setattr(process, name, lambda: None)
         assert main.main() == 0
@@ -33,12 +33,12 @@ def environment_of(monkeypatch):
     return start
 
 
-@pytest.mark.parametrize("cluster", [PAIR, ["--detect_cluster"]])
-def test_hosts_have_no_compile_cache_unless_they_are_given_one(environment_of, cluster):
+@pytest.mark.parametrize("launch", [PAIR, ["--detect_cluster"]])
+def test_hosts_have_no_compile_cache_unless_they_are_given_one(environment_of, launch):
     name = "JAX_COMPILATION_CACHE_DIR"
     assert environment_of(XDG_CACHE_HOME="/home")[name] == "/home/catto_jax/compiled"
-    assert name not in environment_of(*cluster)
-    assert environment_of(*cluster, **{name: "/shared"})[name] == "/shared"
+    assert name not in environment_of(*launch)
+    assert environment_of(*launch, **{name: "/shared"})[name] == "/shared"
 
 
 def test_jax_never_sees_both_names_of_its_share_of_a_gpu(environment_of):

@@ -3,7 +3,7 @@ import pytest
 from catto_jax.data.readers.open_questions import read_open_questions
 from catto_jax.data.readers.sources import read_records
 from catto_jax.data.readers.storage import InMemory
-from catto_jax.options import DataOptions, QuestionOptions
+from catto_jax.data.settings import DataSettings, QuestionSettings
 from catto_jax.runtime.errors import UserError
 
 import tiny
@@ -16,16 +16,16 @@ def rows(options, *answers):
 
 
 def as_scored(rows, columns=""):
-    return [q.answer for q in read_records(InMemory("rows", rows), DataOptions(columns=columns))]
+    return [q.answer for q in read_records(InMemory("rows", rows), DataSettings(columns=columns))]
 
 
 def as_generated(rows, columns=""):
-    questions = read_open_questions(InMemory("rows", rows), QuestionOptions(columns=columns))
+    questions = read_open_questions(InMemory("rows", rows), QuestionSettings(columns=columns))
     return ["ABCD".index(question.answers[0]) for question in questions]
 
 
 def as_judged(rows, columns=""):
-    options = DataOptions(columns=columns, answer_by="yes_no", question_template="{answer}")
+    options = DataSettings(columns=columns, answer_by="yes_no", question_template="{answer}")
     questions = zip(rows, read_records(InMemory("rows", rows), options), strict=True)
     return [[*map(str, row["choices"])].index(q.prompt.text) for row, q in questions]
 
@@ -116,8 +116,8 @@ AI2 = {
 )
 def test_nested_fields(row, columns):
     source, prompt = InMemory("rows", [row]), "Q\nA. x\nB. y\nAnswer with one letter."
-    (closed,) = read_records(source, DataOptions(columns=columns))
-    (opened,) = read_open_questions(source, QuestionOptions(columns=columns))
+    (closed,) = read_records(source, DataSettings(columns=columns))
+    (opened,) = read_open_questions(source, QuestionSettings(columns=columns))
     assert (closed.prompt.text, closed.answer) == (prompt, 1)
     assert (opened.prompt.text, opened.answers) == (prompt, ("B",))
 
@@ -129,7 +129,7 @@ def test_a_nested_field_that_is_absent_is_named():
 
 def test_a_right_option_that_is_empty_cannot_be_scored_by_its_text():
     with pytest.raises(UserError, match="right option is empty"):
-        read_records(InMemory("rows", rows(["", "x"], 0)), DataOptions(answer_by="text"))
+        read_records(InMemory("rows", rows(["", "x"], 0)), DataSettings(answer_by="text"))
 
 
 def test_lettered_options_that_are_0_and_1_are_no_marks():
@@ -142,4 +142,4 @@ def test_a_text_that_two_options_have_names_the_first():
 
 def test_a_template_with_no_field_is_refused():
     with pytest.raises(UserError, match="would ask every row the same"):
-        read_records(InMemory("rows", rows(WORDS, 0)), DataOptions(question_template="Exercise"))
+        read_records(InMemory("rows", rows(WORDS, 0)), DataSettings(question_template="Exercise"))

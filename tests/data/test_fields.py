@@ -6,14 +6,15 @@ import shlex
 
 import pytest
 
-from catto_jax.benchmarks import read_set
 from catto_jax.data.readers.open_questions import read_open_questions
 from catto_jax.data.readers.sources import read_records
 from catto_jax.data.readers.storage import InMemory
 from catto_jax.data.records import Request, prompt_identity
+from catto_jax.data.settings import DataSettings
 from catto_jax.data.streaming import StreamedRecords
 from catto_jax.inference.scoring import ToScore
-from catto_jax.options import DataOptions, ScoreOptions
+from catto_jax.inference.sets import read_set
+from catto_jax.inference.settings import ScoreSettings
 from catto_jax.runtime.errors import UserError
 
 TEXT = "The mill turns only when the pond is full."
@@ -52,14 +53,14 @@ def prompt_with(request):
     row, read, flags = KINDS[request.param]
 
     def prompt(fields, columns=""):
-        (record,) = read(InMemory("rows", [row | fields]), DataOptions(columns=columns, **flags))
+        (record,) = read(InMemory("rows", [row | fields]), DataSettings(columns=columns, **flags))
         return repr(record.prompt)
 
     return prompt
 
 
 def one(row, **flags):
-    return read_records(InMemory("rows", [row]), DataOptions(**flags))[0]
+    return read_records(InMemory("rows", [row]), DataSettings(**flags))[0]
 
 
 def test_a_passage_reaches_the_prompt_once(prompt_with):
@@ -145,7 +146,7 @@ def test_alpacas_rendering_of_a_row_passes():
 
 def test_only_some_rows_need_have_the_field_for_the_context():
     rows = InMemory("rows", [QUESTION, QUESTION | {"notes": TEXT}])
-    found = read_records(rows, DataOptions(columns="context=notes,ignore=a,ignore=b"))
+    found = read_records(rows, DataSettings(columns="context=notes,ignore=a,ignore=b"))
     assert [TEXT in each.prompt.text for each in found] == [False, True]
 
 
@@ -154,15 +155,15 @@ def test_a_tables_unnamed_text_column_stops(tmp_path):
         csv.writer(stream).writerows([["no", "When?", TEXT], ["yes", "Why?", TEXT]])
     flags = {"choices": "no,yes", "answer_by": "text"}
     with pytest.raises(UserError, match="line 1: the field '3'"):
-        read_records(str(path), DataOptions(columns="answer=1,question=2", **flags))
-    found = read_records(str(path), DataOptions(columns="answer=1,question=2,ignore=3", **flags))
+        read_records(str(path), DataSettings(columns="answer=1,question=2", **flags))
+    found = read_records(str(path), DataSettings(columns="answer=1,question=2,ignore=3", **flags))
     assert found[0].prompt == Request("When?")
 
 
 @pytest.mark.parametrize("columns", ["", "ignore=notes"])
 def test_a_kept_field_passes_and_a_shot_has_its_passage(columns):
     row = QUESTION | {"notes": TEXT}
-    options = ScoreOptions(keep=("notes",), columns=columns, shots=1, shot_data="shots")
+    options = ScoreSettings(keep=("notes",), columns=columns, shots=1, shot_data="shots")
     shots = InMemory("shots", [row | {"story": "Once."}])
     content = ToScore.read(InMemory("rows", [row]), shots, options)
     assert content.kept == [{"notes": TEXT}] and TEXT not in repr(content.records)
@@ -174,10 +175,10 @@ def test_evaluation_sets_and_streamed_pairs_are_read_alike(file):
     with pytest.raises(UserError, match="The set 'dev'.*'notes'"):
         read_set("dev", path)
     with pytest.raises(UserError, match="line 1: the field 'notes'"):
-        StreamedRecords.of(path, DataOptions(), 1).check(None)
+        StreamedRecords.of(path, DataSettings(), 1).check(None)
     for columns, prompt in {"context=notes": f"{TEXT}\nWhen?", "ignore=notes": "When?"}.items():
         assert read_set("dev", path, {"columns": columns}).content.records[0].prompt == prompt
-        assert StreamedRecords.of(path, DataOptions(columns=columns), 1)[0].prompt == prompt
+        assert StreamedRecords.of(path, DataSettings(columns=columns), 1)[0].prompt == prompt
 
 
 def test_a_question_is_known_again_with_its_options_reordered():
@@ -190,7 +191,7 @@ def test_a_question_is_known_again_with_its_options_reordered():
 def test_plain_is_refused_where_it_cannot_hold():
     rows = InMemory("rows", [QUESTION | {"system": "Brief."}])
     with pytest.raises(UserError, match="row 1: .*need the chat template"):
-        ToScore.read(rows, "", ScoreOptions(plain=True)).askings()
+        ToScore.read(rows, "", ScoreSettings(plain=True)).askings()
 
 
 @pytest.mark.parametrize(
@@ -202,11 +203,11 @@ def test_plain_is_refused_where_it_cannot_hold():
     ],
 )
 def test_public_files_with_further_fields_need_no_flag(shared_data, name):
-    assert len(read_open_questions(str(shared_data / name), DataOptions())) > 50
+    assert len(read_open_questions(str(shared_data / name), DataSettings())) > 50
 
 
 def many(rows, **flags):
-    return read_records(InMemory("rows", rows), DataOptions(**flags))
+    return read_records(InMemory("rows", rows), DataSettings(**flags))
 
 
 @pytest.mark.parametrize(
@@ -231,8 +232,8 @@ def test_a_passage_is_left_out_only_if_the_prompt_has_a_copy(file, request_, tex
     wanted = Request(request_ if is_copy else f"{request_}\n\n{text}")
     assert one(row | {"choices": [*"ab"]}, answer_by="text").prompt == wanted
     path = str(file([row | SIDES]))
-    assert read_records(path, DataOptions())[0].prompt == wanted
-    assert StreamedRecords.of(path, DataOptions(), 1)[0].prompt == wanted
+    assert read_records(path, DataSettings())[0].prompt == wanted
+    assert StreamedRecords.of(path, DataSettings(), 1)[0].prompt == wanted
     plain = one({"prompt": request_, "context": text, **SIDES}).prompt
     assert plain == (request_ if is_copy else f"{text}\n{request_}")
 
@@ -247,7 +248,7 @@ def test_a_premise_is_shown_though_the_hypothesis_repeats_it(hypothesis):
 def test_every_premise_of_mnli_is_shown(shared_data):
     flags = {"choices": "entailment,neutral,contradiction", "answer_by": "text"}
     for path in (shared_data / "mnli").glob("*.tsv"):
-        options = DataOptions(columns="answer=1,premise=2,question=3", **flags)
+        options = DataSettings(columns="answer=1,premise=2,question=3", **flags)
         assert all("\n" in each.prompt.text for each in read_records(str(path), options))
 
 
@@ -274,7 +275,7 @@ def test_lists_and_mappings_are_shown_as_plain_text(tmp_path, context, shown):
     assert one({"instruction": "When?", "input": context, **SIDES}).prompt.text.endswith(shown)
     with (path := tmp_path / "q.csv").open("w", newline="") as stream:
         csv.writer(stream).writerows([["question", "context"], ["When?", context]])
-    assert read_open_questions(str(path), DataOptions())[0].prompt == wanted
+    assert read_open_questions(str(path), DataSettings())[0].prompt == wanted
 
 
 def test_a_passages_part_that_tells_the_answer_is_never_shown():
@@ -296,7 +297,7 @@ def test_a_few_words_that_differ_in_every_row_are_content_unless_an_id(file, bas
         many(rows)
     if "chosen" in base:
         with pytest.raises(UserError, match="line 1: the field 'age'"):
-            StreamedRecords.of(str(file(rows)), DataOptions(), 1).check(None)
+            StreamedRecords.of(str(file(rows)), DataSettings(), 1).check(None)
 
 
 def test_a_response_stops_only_where_the_questions_are_about_it():

@@ -6,7 +6,7 @@ import pytest
 
 from catto_jax.data.readers.python_rows import as_source
 from catto_jax.data.readers.sources import read_records
-from catto_jax.options import DataOptions
+from catto_jax.data.settings import DataSettings
 from catto_jax.predictions.reading import read_predictions
 from catto_jax.runtime.errors import UserError
 
@@ -16,7 +16,7 @@ TABLE = pd.DataFrame(
 
 
 def read(data):
-    return read_records(as_source(data, "data"), DataOptions(answer_by="text"))
+    return read_records(as_source(data, "data"), DataSettings(answer_by="text"))
 
 
 @pytest.mark.parametrize(

@@ -8,9 +8,9 @@ from catto_jax.data import examples
 from catto_jax.data.packing import Shape, pack
 from catto_jax.data.readers.sources import read_records
 from catto_jax.data.readers.storage import InMemory
+from catto_jax.data.settings import DataSettings
 from catto_jax.data.tokens import Encoder
 from catto_jax.models.hub import load_tokenizer
-from catto_jax.options import DataOptions
 from catto_jax.runtime.errors import UserError
 
 import tiny
@@ -41,7 +41,7 @@ ALTERNATING = (
 
 
 def read(*rows, **options):
-    return read_records(InMemory("rows", rows), DataOptions(**options))
+    return read_records(InMemory("rows", rows), DataSettings(**options))
 
 
 @pytest.fixture
@@ -143,14 +143,14 @@ def test_json_text_stays_text(tmp_path):
     texts = ('[{"from":"Hull","to":"Leeds"}]', '[{"role":"driver","content":"tea"}]')
     row = {"prompt": "As JSON:", "chosen": texts[0], "rejected": texts[1]}
     assert read(row)[0].responses == texts
-    assert read_records(write_table(tmp_path / "a.csv", row), DataOptions()) == read(row)
+    assert read_records(write_table(tmp_path / "a.csv", row), DataSettings()) == read(row)
     assert read(row | {"chosen": json.dumps([YES])})[0].chosen == json.dumps([YES])
 
 
 @pytest.mark.parametrize("spell", [json.dumps, repr])
 def test_a_tables_cell_may_hold_messages(tmp_path, spell):
     table = write_table(tmp_path / "a.csv", {k: spell(v) for k, v in ORDINARY.items()})
-    assert read_records(table, DataOptions()) == read(ORDINARY)
+    assert read_records(table, DataSettings()) == read(ORDINARY)
 
 
 @pytest.mark.parametrize(

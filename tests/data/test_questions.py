@@ -5,7 +5,7 @@ import pytest
 from catto_jax.data.readers.open_questions import read_open_questions
 from catto_jax.data.readers.questions import with_shots
 from catto_jax.data.readers.sources import read_records
-from catto_jax.options import DataOptions
+from catto_jax.data.settings import DataSettings
 from catto_jax.runtime.errors import UserError
 
 import tiny
@@ -13,7 +13,7 @@ import tiny
 
 @pytest.fixture
 def read(file):
-    return lambda *rows, **options: read_records(str(file(rows)), DataOptions(**options))
+    return lambda *rows, **options: read_records(str(file(rows)), DataSettings(**options))
 
 
 @pytest.mark.parametrize(
@@ -96,7 +96,7 @@ def test_a_question_is_never_its_own_shot(read):
     ],
 )
 def test_public_sets_of_questions(shared_data, source, columns, rows, right):
-    options = DataOptions(columns=columns, answer_by="text")
+    options = DataSettings(columns=columns, answer_by="text")
     questions = read_records(f"{shared_data}/{source}", options)
     assert sum(question.answer is not None for question in questions) == rows
     assert questions[0].replies[questions[0].answer].startswith(right)
@@ -104,15 +104,15 @@ def test_public_sets_of_questions(shared_data, source, columns, rows, right):
 
 def test_a_table_with_a_column_for_each_letter(tmp_path):
     (path := tmp_path / "q.csv").write_text("question,A,B,C,D,answer\nQ,w,x,y,z,C\nR,no,yes,,,B\n")
-    first, second = read_records(str(path), DataOptions(answer_by="text"))
+    first, second = read_records(str(path), DataSettings(answer_by="text"))
     assert (first.replies, first.answer) == (("w", "x", "y", "z"), 2)
     assert (second.replies, second.answer) == (("no", "yes"), 1)
-    assert read_open_questions(str(path), DataOptions())[0].answers == ("C",)
+    assert read_open_questions(str(path), DataSettings())[0].answers == ("C",)
 
 
 def test_two_operands_are_no_options(file):
     path = file([{"question": "2 + 3?", "a": 2, "b": 3, "answer": 5}])
-    assert read_open_questions(str(path), DataOptions())[0].answers == ("5",)
+    assert read_open_questions(str(path), DataSettings())[0].answers == ("5",)
 
 
 def test_a_questions_system_text_and_history_come_before_it(read, file):
@@ -120,7 +120,7 @@ def test_a_questions_system_text_and_history_come_before_it(read, file):
     turns = [("system", "S"), ("user", "U"), ("assistant", "R"), ("user", "Q")]
     (scored,) = read(row, answer_by="text")
     (generated,) = read_open_questions(
-        str(file([row])), DataOptions(question_template="{question}")
+        str(file([row])), DataSettings(question_template="{question}")
     )
     for question in (scored, generated):
         assert [(turn["role"], turn["content"]) for turn in question.prompt] == turns
@@ -143,5 +143,5 @@ def test_a_shot_is_not_the_question_with_other_or_reordered_options(
         {"question": question, "choices": options, "answer": "A"},
         {"question": "Which swims?", "choices": ["eel", "ant"], "answer": "A"},
     ]
-    asked, *pool = read_as(str(file(rows)), DataOptions())
+    asked, *pool = read_as(str(file(rows)), DataSettings())
     assert with_shots(asked, pool, 1).prompt.shots == ((pool[1].prompt.text, "A"),)

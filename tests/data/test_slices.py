@@ -8,7 +8,7 @@ from catto_jax.data.readers.open_questions import read_open_questions
 from catto_jax.data.readers.python_rows import absolute
 from catto_jax.data.readers.slices import row_numbers
 from catto_jax.data.readers.sources import read_records
-from catto_jax.options import DataOptions
+from catto_jax.data.settings import DataSettings
 from catto_jax.predictions.claims import read_long_answers
 from catto_jax.predictions.reading import read_predictions
 from catto_jax.runtime.errors import UserError
@@ -17,7 +17,7 @@ import tiny
 
 
 def ids(source):
-    return [record.id for record in read_records(str(source), DataOptions())]
+    return [record.id for record in read_records(str(source), DataSettings())]
 
 
 @pytest.mark.parametrize("count", [25, 50, 333])
@@ -33,7 +33,7 @@ def test_every_reader_keeps_the_ids_of_the_whole_file(file):
     assert ids(f"{file(tiny.random_pairs(9))}[4:6]") == [4, 5]
     assert ids(f"{file(tiny.random_questions(9))}[-2:]") == [7, 8]
     asked = f"{file([{'question': str(i), 'answer': 'x', 'text': 'y'} for i in range(9)])}[3:5]"
-    assert [question.id for question in read_open_questions(asked, DataOptions())] == [3, 4]
+    assert [question.id for question in read_open_questions(asked, DataSettings())] == [3, 4]
     assert [answer.question.id for answer in read_long_answers(asked, "")] == [3, 4]
 
 
@@ -52,7 +52,7 @@ def test_a_sample_is_seeded_and_its_parts_are_apart(file):
 
 def test_a_slice_reads_answers_as_the_whole_file_does(file):
     rows = [{"question": "Q", "choices": ["x", "y", "z"], "answer": n} for n in (1, 2, 3)]
-    sliced = read_records(f"{file(rows)}[:2]", DataOptions())
+    sliced = read_records(f"{file(rows)}[:2]", DataSettings())
     assert [question.answer for question in sliced] == [0, 1]  # Only the last row shows it.
 
 

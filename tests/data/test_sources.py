@@ -5,9 +5,9 @@ import pytest
 from catto_jax.data.examples import usable_pairs
 from catto_jax.data.readers.sources import read_records
 from catto_jax.data.records import Request
+from catto_jax.data.settings import DataSettings
 from catto_jax.data.tokens import Encoder
 from catto_jax.models.hub import load_tokenizer
-from catto_jax.options import DataOptions
 from catto_jax.runtime.errors import UserError
 
 import tiny
@@ -29,7 +29,7 @@ def read(tmp_path):
     def records(content, name="data.jsonl", **options):
         text = content if isinstance(content, str | bytes) else json.dumps(content)
         (tmp_path / name).write_bytes(text.encode() if isinstance(text, str) else text)
-        return read_records(str(tmp_path / name), DataOptions(**options))
+        return read_records(str(tmp_path / name), DataSettings(**options))
 
     return records
 
@@ -109,16 +109,16 @@ def test_bare_quotes_in_a_headerless_corpus_join_no_rows(read):
 def test_parquet_folders_and_saved_data_sets(tmp_path):
     datasets = pytest.importorskip("datasets")
     wanted = read_records(
-        str(tiny.write_jsonl(tmp_path / "a.jsonl", tiny.CHAT_PAIRS)), DataOptions()
+        str(tiny.write_jsonl(tmp_path / "a.jsonl", tiny.CHAT_PAIRS)), DataSettings()
     )
     table = datasets.Dataset.from_list(tiny.CHAT_PAIRS)
     table.to_parquet(tmp_path / "splits" / "train-0.parquet")
     table.take(1).to_parquet(tmp_path / "splits" / "test-0.parquet")
     datasets.DatasetDict(train=table).save_to_disk(tmp_path / "saved")
     for source in ("splits/train-0.parquet", "splits:train", "saved"):
-        assert read_records(f"{tmp_path}/{source}", DataOptions()) == wanted
+        assert read_records(f"{tmp_path}/{source}", DataSettings()) == wanted
     with pytest.raises(UserError, match="several splits"):
-        read_records(f"{tmp_path}/splits", DataOptions())
+        read_records(f"{tmp_path}/splits", DataSettings())
 
 
 GOOD = json.dumps(tiny.PAIRS[0]) + "\n"
@@ -158,7 +158,7 @@ def test_bad_files_name_the_place_and_the_cause(read, content, name, named):
     ],
 )
 def test_public_data_sets_become_pairs(shared_data, model, file, options, rows, unusable):
-    records = read_records(str(shared_data / file), DataOptions(**options))
+    records = read_records(str(shared_data / file), DataSettings(**options))
     encoder = Encoder(load_tokenizer(str(model())))
     pairs, tally = usable_pairs(file, records, encoder, 10**6, None, seed=0)
     assert tally.rows == rows
@@ -168,4 +168,4 @@ def test_public_data_sets_become_pairs(shared_data, model, file, options, rows, 
 @pytest.mark.parametrize(("gap", "chosen"), [(" ", "blue"), ("", " blue")])
 def test_a_cells_first_space_is_text_unless_the_header_has_one(tmp_path, gap, chosen):
     (tmp_path / "p.csv").write_text(f"prompt,{gap}chosen,{gap}rejected\nIt is, blue, red\n")
-    assert read_records(str(tmp_path / "p.csv"), DataOptions())[0].chosen == chosen
+    assert read_records(str(tmp_path / "p.csv"), DataSettings())[0].chosen == chosen

@@ -8,10 +8,10 @@ import catto_jax
 from catto_jax.data.examples import usable_pairs
 from catto_jax.data.readers.sources import read_records
 from catto_jax.data.readers.storage import InMemory
+from catto_jax.data.settings import DataSettings
 from catto_jax.data.streaming import StreamedExamples, StreamedRecords
 from catto_jax.data.tokens import Encoder
 from catto_jax.models.hub import load_tokenizer
-from catto_jax.options import DataOptions
 from catto_jax.runtime.errors import UserError
 
 FROM_1, FROM_0, LETTERED = ("response1", "response2"), ("response_0", "response_1"), ("x_a", "x_b")
@@ -24,7 +24,7 @@ def rows(names, labels, field="winner"):
 
 
 def winners(given, columns):
-    pairs = read_records(InMemory("rows", given), DataOptions(columns=columns))
+    pairs = read_records(InMemory("rows", given), DataSettings(columns=columns))
     assert all(pair.tied or {*pair.responses} == {"first", "second"} for pair in pairs)
     return " ".join("tie" if pair.tied else pair.chosen for pair in pairs)
 
@@ -105,12 +105,12 @@ def test_whole_conversations_as_an_arena_has_them():
     ask = {"role": "user", "content": "Q"}
     a, b = ({"role": "assistant", "content": text} for text in "ab")
     row = {"conversation_a": [ask, a], "conversation_b": [ask, b], "winner": "model_b"}
-    (pair,) = read_records(InMemory("rows", [row]), DataOptions(columns="winner=winner"))
+    (pair,) = read_records(InMemory("rows", [row]), DataSettings(columns="winner=winner"))
     assert (pair.prompt, pair.chosen, pair.rejected) == ([ask], [b], [a])
 
 
 def test_training_leaves_ties_out_and_counts_them_held_or_streamed(file, model):
-    path, options = str(file(rows(FROM_1, [0, 1, 2]))), DataOptions(columns=FLAG)
+    path, options = str(file(rows(FROM_1, [0, 1, 2]))), DataSettings(columns=FLAG)
     encoder = Encoder(load_tokenizer(str(model())))
     held, tally = usable_pairs(path, read_records(path, options), encoder, 99, None, seed=0)
     streamed = StreamedExamples(StreamedRecords.of(path, options, 1), encoder, 99, lambda _: None)

@@ -129,17 +129,17 @@ def test_llama_3_8b_compiles_for_eight_h100s_with_little_scratch():
 LOWERING = """
 import sys
 import jax
-from catto_jax.options import flagfile
+from catto_jax.runtime import flag_files
 from catto_jax.data.packing import Shape
 from catto_jax.models import hub, sharding
 from catto_jax.models.spec import ModelSpec
-from catto_jax.options import PlanOptions
+from catto_jax.experiments.settings import PlanSettings
 from catto_jax.experiments.plan import update
 from catto_jax.training import step
 
 ModelSpec.platform = "tpu"
 for config in sys.argv[1:]:
-    options = flagfile.parse(PlanOptions, [f"--flagfile={config}", "--topology=v6e-16"])
+    options = parse_flags("plan", [f"--flagfile={config}", "--topology=v6e-16"])
     arch = hub.architecture_of(options.model)
     mesh = sharding.make_mesh(options.mesh, arch)
     spec = ModelSpec(arch, mesh, "bfloat16", remat=True, attention="splash", max_length=1024)

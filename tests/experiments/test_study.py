@@ -10,7 +10,8 @@ from catto_jax.experiments.sweep.earlier import as_begun
 from catto_jax.experiments.sweep.effects import Reading, check_effects
 from catto_jax.experiments.sweep.grid import runs_of
 from catto_jax.experiments.sweep.results import read_outcome
-from catto_jax.options import SweepOptions, flagfile
+
+from surface import parse_flags
 
 ROOT = Path(__file__).parents[2]
 STAGES = sorted(ROOT.glob("study/results/*/*"))
@@ -21,9 +22,7 @@ def test_each_run_of_a_stage_is_finished_with_its_flags(folder, monkeypatch):
     monkeypatch.chdir(ROOT)
     names = ("common", folder.parent.name, folder.name)
     given = [f"--flagfile=configs/study/{name}.cfg" for name in names]
-    runs = as_begun(
-        runs_of(flagfile.parse(SweepOptions, [*given, f"--output_dir={folder}"])), folder
-    )
+    runs = as_begun(runs_of(parse_flags("sweep", [*given, f"--output_dir={folder}"])), folder)
     assert [read_outcome(folder, run)["flags"] for run in runs] == [run.deciding for run in runs]
     assert len(runs) == len(list(folder.glob("outcomes/*.json")))
     reading = Reading(480, "", True, False, "float32", 2048, 24)

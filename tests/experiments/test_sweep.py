@@ -12,11 +12,13 @@ import pytest
 from safetensors.numpy import load_file
 
 from catto_jax.experiments.sweep.grid import runs_of
-from catto_jax.options import SweepOptions, flagfile
+from catto_jax.experiments.sweep.settings import SweepSettings
 from catto_jax.reports import tables
+from catto_jax.runtime import flag_files
 from catto_jax.training import reference, step
 
 import tiny
+from surface import parse_flags
 
 GRID = "calibration_weight=0,0.5;seed=0,1"
 NAMES = [f"calibration_weight={w},seed={s}" for w in (0.0, 0.5) for s in (0, 1)]
@@ -169,9 +171,9 @@ def test_how_grids_are_read(tmp_path):
         "seed=0",  # The same run as beta=0.1.
         "question_template=../a/b,../a?b",
     ]
-    options = SweepOptions(model="m", train_data="d", output_dir="out", grid=tuple(grids))
-    (tmp_path / "saved.cfg").write_text(flagfile.render(options))
-    assert flagfile.parse(SweepOptions, [f"--flagfile={tmp_path}/saved.cfg"]) == options
+    options = SweepSettings(model="m", train_data="d", output_dir="out", grid=tuple(grids))
+    (tmp_path / "saved.cfg").write_text(flag_files.render(options))
+    assert parse_flags("sweep", [f"--flagfile={tmp_path}/saved.cfg"]) == options
     first, *others = runs = runs_of(options)
     assert (first.options.seed, first.options.dpo_weight) == (1, 0)
     assert first.options.mesh == "fsdp=2,tensor=2" and first.settings["flagfile"] == "sft"
@@ -211,7 +213,7 @@ def test_a_finished_run_is_known_by_its_flags_whatever_is_left_of_it(catto, run_
 def test_a_flag_that_a_swept_file_replaces_gets_a_column(tmp_path):
     (tmp_path / "a.cfg").write_text("--learning_rate=0.5")
     names = {"model": "m", "train_data": "d", "output_dir": "o", "learning_rate": 0.1}
-    (run,) = runs_of(SweepOptions(**names, grid=(f"flagfile={tmp_path}/a.cfg",)))
+    (run,) = runs_of(SweepSettings(**names, grid=(f"flagfile={tmp_path}/a.cfg",)))
     assert run.settings == {"flagfile": "a", "learning_rate": 0.5}
 
 

@@ -3,8 +3,8 @@
 import pytest
 
 import catto_jax
-from catto_jax.benchmarks import read_set
 from catto_jax.grading.own import OwnGrader
+from catto_jax.inference.sets import read_set
 
 import endpoint
 import tiny

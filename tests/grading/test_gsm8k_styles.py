@@ -7,7 +7,7 @@ import pytest
 
 from catto_jax.data.records import OpenQuestion, Sample
 from catto_jax.grading.grader import Grader
-from catto_jax.options import AnswerOptions
+from catto_jax.grading.settings import AnswerSettings
 
 import tiny
 
@@ -49,7 +49,7 @@ def reply(style, solution):
 def is_right(text, gold):
     question = OpenQuestion(0, "", "", (gold,))
     sample = Sample(text, [-1.0], [len(text)])
-    return Grader([question], AnswerOptions()).grade(question, sample).correct
+    return Grader([question], AnswerSettings()).grade(question, sample).correct
 
 
 @pytest.mark.parametrize("style", STYLES)

@@ -6,7 +6,7 @@ import pytest
 
 from catto_jax.data.records import OpenQuestion, Sample
 from catto_jax.grading.grader import Grader
-from catto_jax.options import AnswerOptions
+from catto_jax.grading.settings import AnswerSettings
 
 SPIDER = "How many legs has a spider?"
 PENS = "Ana has 12 pens and gives 4 away. She buys 10 more. How many pens does Ana have?"
@@ -15,7 +15,7 @@ PENS = "Ana has 12 pens and gives 4 away. She buys 10 more. How many pens does A
 def graded(reply, *answers, question="", options=(), sample=None):
     asked = OpenQuestion(0, "", question, answers, options, unanswerable=not answers)
     sample = sample or Sample(reply, [-1], [len(reply)])
-    return Grader([asked], AnswerOptions()).grade(asked, sample)
+    return Grader([asked], AnswerSettings()).grade(asked, sample)
 
 
 @pytest.mark.parametrize(

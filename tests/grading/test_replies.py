@@ -12,7 +12,7 @@ import catto_jax
 from catto_jax.data.records import OpenQuestion, Sample
 from catto_jax.grading import maths
 from catto_jax.grading.grader import Grader
-from catto_jax.options import AnswerOptions
+from catto_jax.grading.settings import AnswerSettings
 
 import tiny
 from endpoint import written
@@ -44,7 +44,7 @@ def replay(server):
 
 def graded(reply, *answers, question="", **flags):
     asked = OpenQuestion(0, "", question, answers)
-    return Grader([asked], AnswerOptions(**flags)).grade(asked, Sample(reply, [-1], [len(reply)]))
+    return Grader([asked], AnswerSettings(**flags)).grade(asked, Sample(reply, [-1], [len(reply)]))
 
 
 def test_options_in_reasoned_replies(replay):

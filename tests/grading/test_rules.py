@@ -6,8 +6,9 @@ import pytest
 
 from catto_jax.data.readers.open_questions import read_open_questions
 from catto_jax.data.records import OpenQuestion, Sample
+from catto_jax.data.settings import QuestionSettings
 from catto_jax.grading.grader import Grader
-from catto_jax.options import AnswerOptions, QuestionOptions
+from catto_jax.grading.settings import AnswerSettings
 
 import tiny
 
@@ -17,7 +18,7 @@ def grade(text, answers, options=(), pieces=None, **flags):
     ends = [len("".join(token for token, _ in pieces[: i + 1])) for i in range(len(pieces))]
     sample = Sample(text, [math.log(p) for _, p in pieces], ends)
     question = OpenQuestion(0, "", "", tuple(answers), tuple(options))
-    graded = Grader([question], AnswerOptions(**flags)).grade(question, sample)
+    graded = Grader([question], AnswerSettings(**flags)).grade(question, sample)
     return graded.answer, graded.confidence, graded.correct
 
 
@@ -116,7 +117,7 @@ def test_confidence_is_that_of_the_answers_tokens():
     ],
 )
 def test_public_sets_are_read_as_they_are(shared_data, name, rows, answer):
-    questions = read_open_questions(str(shared_data / name), QuestionOptions())
+    questions = read_open_questions(str(shared_data / name), QuestionSettings())
     assert (len(questions), questions[0].answers[0]) == (rows, answer)
 
 
@@ -245,7 +246,7 @@ def test_letters_in_latex(text):
 def test_a_row_is_graded_alike_whatever_the_other_rows_are():
     number, word = OpenQuestion(0, "", "", ("18",)), OpenQuestion(1, "", "", ("none",))
     year = OpenQuestion(2, "", "When did they land?", ("1969",))
-    grader = Grader([number, word, year], AnswerOptions())
+    grader = Grader([number, word, year], AnswerSettings())
     replies = [(number, "18 less 3 is 15"), (number, "$18.00"), (year, "In 1969, on Apollo 11")]
     found = [grader.grade(asked, Sample(text, [-1], [len(text)])) for asked, text in replies]
     assert [each.correct for each in found] == [False, True, True]
@@ -270,7 +271,7 @@ def test_thoughts_are_not_read(text, answer):
 def test_a_thought_that_the_prompt_opened_and_the_limit_cut_is_no_answer():
     question = OpenQuestion(0, "", "How many?\n<think>\n", ("15",))
     sample = Sample("Maybe 15", [-1], [8], cut=True)
-    assert Grader([question], AnswerOptions()).grade(question, sample).answer is None
+    assert Grader([question], AnswerSettings()).grade(question, sample).answer is None
 
 
 def test_a_thought_has_no_part_in_the_confidence():
@@ -339,7 +340,7 @@ def test_the_answer_among_other_numbers(text):
 def test_the_question_shows_which_number_of_a_sentence_is_the_answer(asked, number):
     question, text = OpenQuestion(0, "", asked, ("4",)), "She reads 12 books in 4 days."
     sample = Sample(text, [-1], [len(text)])
-    assert Grader([question], AnswerOptions()).grade(question, sample).answer == number
+    assert Grader([question], AnswerSettings()).grade(question, sample).answer == number
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import pytest
 from catto_jax.data.records import OpenQuestion
 from catto_jax.inference.journal import Journal
 from catto_jax.methods.litcab import judge
-from catto_jax.options import ClaimsOptions
+from catto_jax.methods.litcab.settings import ClaimsSettings
 from catto_jax.predictions.claims import Claim, LongAnswer, find_span
 
 import tiny
@@ -191,7 +191,7 @@ def test_the_judges_thoughts_are_neither_claims_nor_verdicts(server, tmp_path):
     server.answer = answer
     text = "<think>Maybe Ada wrote.</think>Ada wrote."
     long = LongAnswer(OpenQuestion(0, "", ""), text, None, "")
-    options = ClaimsOptions(
+    options = ClaimsSettings(
         model="m", data="d", output_dir="o", base_url=server.url, judge_model="j"
     )
     for step in (judge.extract, judge.judge):

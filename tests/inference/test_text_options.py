@@ -11,7 +11,7 @@ from catto_jax.data.readers.storage import InMemory
 from catto_jax.data.records import Question, Scored
 from catto_jax.inference.local_scoring import scored_options
 from catto_jax.inference.scoring import ToScore
-from catto_jax.options import ScoreOptions
+from catto_jax.inference.settings import ScoreSettings
 
 import tiny
 
@@ -67,7 +67,7 @@ def test_a_real_model_counts_to_ten(smollm, name):
 
 def under_cape(options, **flags):
     source = InMemory("rows", [{"question": "Q", "choices": options}])
-    settings = ScoreOptions(cape=True, question_template="{choices}", **flags)
+    settings = ScoreSettings(cape=True, question_template="{choices}", **flags)
     content = ToScore.read(source, "", settings)
     asked = content.askings()
     return content, asked, [[x[3:] for x in each.prompt.text.split("\n")] for each in asked]

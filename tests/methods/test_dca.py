@@ -13,11 +13,11 @@ from catto_jax.data.packing import Example
 from catto_jax.data.records import OpenQuestion, Sample
 from catto_jax.data.tokens import Exchange
 from catto_jax.grading.grader import Grader
+from catto_jax.grading.settings import AnswerSettings
 from catto_jax.inference.forward import token_stats
 from catto_jax.inference.responses import Responses
 from catto_jax.methods.dca import asking
 from catto_jax.methods.dca.soft_targets import SoftTargets, nearest_level, with_level
-from catto_jax.options import AnswerOptions
 from catto_jax.predictions.stated import find_stated
 
 import tiny
@@ -115,7 +115,7 @@ def test_a_model_that_never_follows_the_format(catto, flags):
 def test_the_stated_number_is_no_answer(text, answer):
     question = OpenQuestion(0, "", "", ("90", "Rome"))
     line, _ = asking._parse(
-        question, Sample(text, [-1], [len(text)]), Grader([question], AnswerOptions())
+        question, Sample(text, [-1], [len(text)]), Grader([question], AnswerSettings())
     )
     assert (line["answer"], line["verbalized"]) == (answer, answer and 0.9)
 

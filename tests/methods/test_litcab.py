@@ -7,14 +7,15 @@ import catto_jax
 from catto_jax.data.packing import Example
 from catto_jax.data.records import OpenQuestion, Sample
 from catto_jax.grading.grader import Grader
+from catto_jax.grading.settings import AnswerSettings
 from catto_jax.inference.forward import token_states, token_stats
 from catto_jax.inference.rescoring import Rescorer
 from catto_jax.inference.responses import Responses
 from catto_jax.methods.litcab.fitting import Answer, Head
 from catto_jax.methods.litcab.graded_states import Answered, States
 from catto_jax.methods.litcab.levels import with_temperature
+from catto_jax.methods.litcab.settings import LitcabSettings
 from catto_jax.models import litcab
-from catto_jax.options import AnswerOptions, LitcabOptions
 
 import naive
 import tiny
@@ -35,7 +36,7 @@ def test_only_a_fitted_layer_changes_probabilities_and_never_the_model(model, ra
 
     group = list(map(Answer, next(token_states(frozen, examples, "")), parts[1:]))
     flags = {"model": "-", "train_data": "-", "eval_data": "-", "output_dir": "-"}
-    options = LitcabOptions(**flags, loss=loss, learning_rate=0.01, batch_size=2)
+    options = LitcabSettings(**flags, loss=loss, learning_rate=0.01, batch_size=2)
     head = Head(frozen.spec, frozen.weights["embed_tokens.weight"])
     (_, first), *_, (fitted, last) = head.epochs(start, [group], options)
     scores = np.array([each.mean() for each in logps(None)])
@@ -126,7 +127,7 @@ def test_a_tied_layer_is_the_output_matrix_times_a_small_one(model, rank, dtype)
     arch = spec.architecture
     matrix = 0.3 * rng.randn(arch.vocab_size, arch.hidden_size).astype(np.float32)
     flags = {"model": "-", "train_data": "-", "eval_data": "-", "output_dir": "-"}
-    options = LitcabOptions(**flags, tied=True, learning_rate=0.01, batch_size=1)
+    options = LitcabSettings(**flags, tied=True, learning_rate=0.01, batch_size=1)
     groups, start = [made_up_answers(3, arch, matrix, rng)], litcab.new_layer(arch, rank, seed=0)
     (_, first), *_, (fitted, last) = Head(spec, matrix).epochs(start, groups, options)
     assert last < first - 0.05 and jax.tree.map(np.shape, fitted) == jax.tree.map(np.shape, start)
@@ -170,7 +171,7 @@ def test_answers_that_share_a_pass_get_their_own_states(model, tmp_path):
 
     said = [("red", "pink", "red"), ("grey", "green", "gold"), ("black", "tan", "black")]
     found = [responses(q, *texts) for q, texts in zip(questions, said, strict=True)]
-    states = States(rescorer, Grader(questions, AnswerOptions()), tmp_path)
+    states = States(rescorer, Grader(questions, AnswerSettings()), tmp_path)
     greedy, groups, counts = states.for_fitting(found, greedy_right_only=False)
     assert counts == {"used": 3, "with_gold_as_right": 1, "no_wrong_sample": 0}
     wanted = [("red", "pink"), ("blue", "grey", "green", "gold"), ("tan", "black")]

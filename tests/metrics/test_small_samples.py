@@ -5,9 +5,9 @@ from scipy import stats
 from catto_jax.data.readers.storage import InMemory
 from catto_jax.methods.task_calibration.deciders import _with_intervals
 from catto_jax.metrics import small_samples
-from catto_jax.options import EvaluateOptions
 from catto_jax.predictions.reading import read_predictions
 from catto_jax.reports.intervals import intervals
+from catto_jax.reports.settings import EvaluateSettings
 
 OF_EIGHT = 1.959964**2 / (8 + 1.959964**2)  # Wilson's upper end for 0 of 8.
 UNSEEN = stats.beta.ppf(0.975, 2 / 3, 8)  # The most weight of two thirds of a row, beside 8.
@@ -24,7 +24,7 @@ def eight(right, sure=2.0, step=0.0):
 
 
 def ends(*sets):
-    return intervals(sets * (3 - len(sets)), EvaluateOptions(predictions="rows"))
+    return intervals(sets * (3 - len(sets)), EvaluateSettings(predictions="rows"))
 
 
 @pytest.mark.parametrize("right", [0, 4, 8])

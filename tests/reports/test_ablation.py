@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from catto_jax.reports import ablation, overlays, tables
-from catto_jax.reports.settings import over_seeds
+from catto_jax.reports.seeds import over_seeds
 
 
 def outcome(ece, start=0.1, counts=(0, 4), accuracy=(0, 0.5), losses=(1.0, 0.5)):

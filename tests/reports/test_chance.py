@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from catto_jax.reports import chance
+from catto_jax.predictions import chance
 
 
 def right(count, of):

@@ -74,7 +74,7 @@ def test_a_litcab_layer(catto, release):
 
 
 def test_flags_keep_their_values_and_the_changelog_names_each_new_default(release):
-    now = surface.flags()
+    now = surface.recorded()
     for command, flags in json.loads(Path("public.json").read_text())["flags"].items():
         for flag, (default, *values) in flags.items():
             assert now[command][flag][0] == default or f"`--{flag}" in CHANGELOG.read_text(), flag

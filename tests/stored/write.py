@@ -64,7 +64,9 @@ def write():
     layer["weight"] = jnp.linspace(-1, 1, tiny.VOCAB)[:, None]
     litcab.save(Path(litcab.FILE), layer, source, "")
     catto("score", model="model", data="questions.jsonl", litcab=".", output="with_litcab.jsonl")
-    Path("public.json").write_text(_by_line({"flags": surface.flags(), "names": surface.names()}))
+    Path("public.json").write_text(
+        _by_line({"flags": surface.recorded(), "names": surface.names()})
+    )
 
     for folder in ("model", "longer", "cache", "sweep/.shards", "sweep/seed=0/tensorboard"):
         shutil.rmtree(folder)

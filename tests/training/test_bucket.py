@@ -73,14 +73,14 @@ from pathlib import Path
 import numpy as np
 from catto_jax.inference.loading import LanguageModel
 from catto_jax.models import stored
-from catto_jax.options import ModelOptions
+from catto_jax.inference.settings import ModelSettings
 from catto_jax.runtime import files
 
 files.REMOTE, lengths, read = ("memory://",), [], stored._range
 stored._range = lambda *where: lengths.append(where[2]) or read(*where)
 files.copy(Path(sys.argv[1]), files.shared_path("memory://b/model"))
 remote, local = (
-    LanguageModel(ModelOptions(model=name, mesh="fsdp=2,tensor=2")).weights
+    LanguageModel(ModelSettings(model=name, mesh="fsdp=2,tensor=2")).weights
     for name in ("memory://b/model", sys.argv[1])
 )
 for path, weight in local.items():

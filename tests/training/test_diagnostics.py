@@ -11,13 +11,13 @@ from jax.flatten_util import ravel_pytree
 import catto_jax
 from catto_jax.data.examples import usable_pairs
 from catto_jax.data.readers.sources import read_records
-from catto_jax.options import TrainOptions
-from catto_jax.training.symptoms import symptoms
+from catto_jax.training.builtin.symptoms import symptoms
+from catto_jax.training.settings import TrainSettings
 
 import naive
 import tiny
 
-OPTIONS = TrainOptions(model="m", train_data="d", output_dir="o", warmup_steps=0)
+OPTIONS = TrainSettings(model="m", train_data="d", output_dir="o", warmup_steps=0)
 
 
 def test_the_first_updates_figures_equal_the_naive_ones(catto, run_flags, file):

@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 
 import catto_jax
-from catto_jax.benchmarks import resolve_sets
 from catto_jax.data.readers.sources import read_records
-from catto_jax.options import TrainOptions
+from catto_jax.inference.sets import resolve_sets
 from catto_jax.runtime.errors import UserError
 from catto_jax.training.eval_sets import prepare_set, split_off_share
+from catto_jax.training.settings import TrainSettings
 
 import tiny
 
@@ -93,7 +93,7 @@ def test_what_an_earlier_release_measured_is_still_valid(model, monkeypatch):
 
 
 def share_of(path, share, **flags):
-    options = TrainOptions(held_out_share=share, **flags)
+    options = TrainSettings(held_out_share=share, **flags)
     kept, held_out = split_off_share(str(path), read_records(str(path), options), options)
     return [each.id for each in kept], [each.id for each in held_out.content.records]
 

@@ -1,7 +1,7 @@
 import pytest
+from catto_jax.training.train import setup_for
 
-from catto_jax.api.training import setup_for
-from catto_jax.options import TrainOptions
+from catto_jax.training.settings import TrainSettings
 from catto_jax.training.stages import Schedule
 
 import tiny
@@ -18,7 +18,7 @@ import tiny
 )
 def test_the_rate_of_each_update(kind, warmup, rates):
     names = {"model": "m", "train_data": "d", "output_dir": "o"}
-    options = TrainOptions(
+    options = TrainSettings(
         **names, learning_rate=1.0, lr_scheduler_type=kind, warmup_steps=warmup, max_steps=5
     )
     assert [Schedule(options).learning_rate(step) for step in range(1, 6)] == pytest.approx(rates)

@@ -90,14 +90,14 @@ from catto_jax.data.packing import Shape
 from catto_jax.experiments.plan import update
 from catto_jax.models import hub, sharding
 from catto_jax.models.spec import ModelSpec
-from catto_jax.options import TrainOptions
+from catto_jax.training.settings import TrainSettings
 from catto_jax.training import step
 
 arch = hub.architecture_of(sys.argv[1])
 mesh = sharding.make_mesh(sys.argv[2], arch)
 spec = ModelSpec(arch, mesh, "bfloat16")
 shape = Shape(sharding.shard_count(mesh, "rows"), 64, 256)
-arguments = update.abstract_arguments(spec, shape, {}, TrainOptions())
+arguments = update.abstract_arguments(spec, shape, {}, TrainSettings())
 traced = step.compiled_gradients(spec).accumulate.trace(*arguments)
 traced.lower(lowering_platforms=("cuda",)).compile()
 """

@@ -16,7 +16,7 @@ from catto_jax.models.lora import trainable_shapes
 from catto_jax.models.sharding import make_mesh
 from catto_jax.models.spec import ModelSpec
 from catto_jax.models.weights import load_weights
-from catto_jax.options import TrainOptions
+from catto_jax.training.settings import TrainSettings
 from catto_jax.training.stages import Schedule
 from catto_jax.training.step import add_gradients
 from catto_jax.training.unpacking import as_rows, packed_sides, tabulate
@@ -111,7 +111,7 @@ def test_loss_and_gradients_equal_the_naive_ones(model, family, terms, settings)
     pairs = make_pairs()
     reference = [np.float32(rng.uniform(-7, -5, pair.targets)) for pair in pairs]
     names = {"model": "m", "train_data": "d", "output_dir": "o", "max_steps": 1}
-    options = TrainOptions(**names, **terms, beta=0.2, calibration_weight=2.0)
+    options = TrainSettings(**names, **terms, beta=0.2, calibration_weight=2.0)
 
     def slow(weights):
         scale = spec.lora_rank and spec.lora_alpha / spec.lora_rank

@@ -44,11 +44,11 @@ def test_a_resumed_run_keeps_its_id_and_sends_each_update_once(catto, run_flags,
 
 
 def test_only_the_leading_process_logs(stand_in, monkeypatch):
-    from catto_jax.options import TrainOptions
     from catto_jax.training.logs import open_logs
+    from catto_jax.training.settings import TrainSettings
 
     monkeypatch.setattr("catto_jax.runtime.hosts.is_leader", lambda: False)
-    with open_logs(None, TrainOptions(report_to="wandb"), 0, {}) as logs:
+    with open_logs(None, TrainSettings(report_to="wandb"), 0, {}) as logs:
         logs.evaluation(0, {"q": {"ece": 0.1}})
     assert not stand_in.init.called
 

@@ -91,7 +91,7 @@ def plain(value: Any, joint: str = "\n") -> str:
 
 
 def can_be_shown(row: Row, name: str) -> bool:
-    """Whether a field is all text for the prompt. Else --columns must pick from it."""
+    """Whether a field is all text for the prompt. Else `columns` must pick from it."""
     if not isinstance(value := _value(row, name), dict | list):
         return True
     is_mixed = _is_picked_from(row, name) or any(map(may_tell_the_answer, _keys(value)))

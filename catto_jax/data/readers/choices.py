@@ -27,7 +27,7 @@ class Choices(NamedTuple):
 
 
 def parse_choices(text: str) -> list[Option]:
-    """`--choices 'no,yes'`, or with the file's labels, `--choices 'neg=bad,pos=good'`."""
+    """`choices` 'no,yes'`, or with the file's labels, `choices` 'neg=bad,pos=good'`."""
     options = []
     for part in text.split(",") if text.strip() else []:
         label, _, option = (piece.strip() for piece in part.partition("="))
@@ -35,7 +35,7 @@ def parse_choices(text: str) -> list[Option]:
     labels = {option.label for option in options if option.label}
     if options and not 2 <= len(labels) == len(options) <= MAX_OPTIONS:
         raise UserError(
-            f"--choices={text[:200]}: give 2 to {MAX_OPTIONS:,} different options, with commas."
+            f"`choices={text[:200]}`: give 2 to {MAX_OPTIONS:,} different options, with commas."
         )
     return options
 
@@ -84,8 +84,8 @@ def _read_row(row: Row, shared: list[Option]) -> tuple[list[str], int | answers.
         if not (listed := row.series(*_SERIES) or _lettered(row)):
             raise row.fault(
                 f"neither a pair ('chosen', 'rejected') nor a question with 'choices' (the row "
-                f"has: {', '.join(row.fields)[:300]}). Name your fields with --columns, or list "
-                "the options with --choices."
+                f"has: {', '.join(row.fields)[:300]}). Name your fields with `columns`, or list "
+                "the options with `choices`."
             )
     if isinstance(listed, dict) and all(type(mark) in (int, bool) for mark in listed.values()):
         marks = list(listed.values())
@@ -121,7 +121,7 @@ def letters(row: Row, count: int) -> str:
     if count > len(LETTERS):
         raise row.fault(
             f"{count} options, and there are {len(LETTERS)} letters. Score or train with "
-            "--answer_by=text, and leave {choices} out of the template."
+            "`answer_by='text'`, and leave {choices} out of the template."
         )
     return LETTERS[:count]
 

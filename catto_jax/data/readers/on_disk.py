@@ -52,7 +52,7 @@ def _of_lines(path: Path) -> OnDisk | None:
                 try:
                     yield where, json.loads(stream.readline())
                 except (ValueError, RecursionError) as error:
-                    hint = "If the file is not one row to a line, pass --stream=never."
+                    hint = "If the file is not one row to a line, pass `stream='never'`."
                     raise UserError(f"{storage.not_json(where, error)} {hint}") from None
 
     return OnDisk(len(starts), take, [path]) if starts and _opens_with_a_row(path) else None

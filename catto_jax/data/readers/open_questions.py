@@ -25,7 +25,9 @@ from catto_jax.data.readers.storage import Source
 from catto_jax.data.readers.unread import Unread
 from catto_jax.data.readers.wording import Wording
 from catto_jax.data.records import OpenQuestion, prompt_identity
-from catto_jax.options import AnswerOptions, DataOptions, MethodOptions, QuestionOptions
+from catto_jax.data.settings import DataSettings, QuestionSettings
+from catto_jax.grading.settings import AnswerSettings
+from catto_jax.methods.settings import MethodSettings
 from catto_jax.runtime.errors import UserError
 
 _FIELDS = {"id", "prompt", "answers", "shot_reply", *pairs.CONTEXT_FIELDS, *choices.FIELDS}
@@ -37,7 +39,7 @@ _log = logging.getLogger(__name__)
 
 
 def read_open_questions(
-    source: Source, options: QuestionOptions, letter_template: str = TEMPLATES["letter"]
+    source: Source, options: QuestionSettings, letter_template: str = TEMPLATES["letter"]
 ) -> list[OpenQuestion]:
     """A row's options are used unless there is a template that has no place for them."""
     shared = choices.parse_choices(options.choices)
@@ -73,7 +75,7 @@ def read_open_questions(
     return questions
 
 
-def holds_open_questions(source: Source, options: DataOptions) -> bool:
+def holds_open_questions(source: Source, options: DataSettings) -> bool:
     """Whether the first row is neither a pair nor a question with options."""
     if options.choices or options.answer_by == "yes_no":
         return False
@@ -90,7 +92,7 @@ def some_of(questions: Sequence[T], most: int, seed: int) -> list[T]:
 
 
 def train_and_held_out(
-    options: MethodOptions, wording: QuestionOptions, letter_template: str = TEMPLATES["letter"]
+    options: MethodSettings, wording: QuestionSettings, letter_template: str = TEMPLATES["letter"]
 ) -> tuple[list[OpenQuestion], list[OpenQuestion]]:
     """A held-out question is never among those to learn from."""
     train, held_out = (
@@ -102,8 +104,8 @@ def train_and_held_out(
     apart = [question for question in train if prompt_identity(question) not in prompts]
     if not apart:
         raise UserError(
-            f"Every question of {options.train_data} is also held out. Give --eval_data other "
-            "questions, or hold out only some with --max_eval_rows."
+            f"Every question of {options.train_data} is also held out. Give `eval_data` other "
+            "questions, or hold out only some with `max_eval_rows`."
         )
     if shared := len(train) - len(apart):
         _log.warning("%d training question(s) are also held out, and are not trained on.", shared)
@@ -115,12 +117,12 @@ def require_answers(questions: Sequence[OpenQuestion], needer: str) -> None:
         if not question.is_labelled:
             raise UserError(
                 f"{question.where}: no 'answer', which {needer} needs. Add it, or name your field "
-                "with --columns 'answer=YOUR_FIELD'."
+                "with `columns` 'answer=YOUR_FIELD'."
             )
 
 
 def as_asked(
-    questions: Sequence[OpenQuestion], options: AnswerOptions, shots: Source
+    questions: Sequence[OpenQuestion], options: AnswerSettings, shots: Source
 ) -> list[OpenQuestion]:
     """With their shots, and as plain text if the flags say so."""
     if options.shots:

@@ -34,18 +34,9 @@ def as_source(data: Data, name: str) -> Source:
             )
         data = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
     if not isinstance(data, Iterable) or isinstance(data, str | bytes):
-        raise BadKeyword(f"{name}={data!r:.80}: give a list of dicts, a Dataset or a path.")
+        raise BadKeyword(f"`{name}={data!r:.80}`: give a list of dicts, a Dataset or a path.")
     rows = [_plain(dict(row) if frames.is_series(row) else row) for row in data]
     return InMemory(name, _without_nan(rows))
-
-
-def second_source(keywords: dict[str, Any], name: str) -> Source:
-    """The data that a keyword gives, if any. Its name is left in the keywords in its place."""
-    if (given := keywords.get(name)) is None or (isinstance(given, str) and not given):
-        return ""
-    source = as_source(given, name)
-    keywords[name] = str(source)
-    return source
 
 
 def absolute(source: Source) -> Source:

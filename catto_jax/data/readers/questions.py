@@ -14,8 +14,7 @@ from catto_jax.data.readers.rows import Row, from_cell
 from catto_jax.data.readers.unread import Unread
 from catto_jax.data.readers.wording import Wording
 from catto_jax.data.records import OpenQuestion, Prompt, Question, Request, stem_and_options
-from catto_jax.options import DataOptions
-from catto_jax.options.inputs import ShotOptions
+from catto_jax.data.settings import DataSettings, ShotSettings
 from catto_jax.runtime.errors import UserError
 
 TEMPLATES = {
@@ -32,15 +31,15 @@ _log = logging.getLogger(__name__)
 class QuestionReader:
     """Rows to questions, worded as the flags say."""
 
-    def __init__(self, options: DataOptions, cape: bool = False) -> None:
+    def __init__(self, options: DataSettings, cape: bool = False) -> None:
         self._answer_by, self._cape = options.answer_by, cape
         self._shared = choices.parse_choices(options.choices)
         self._wording = Wording(options.question_template or TEMPLATES[options.answer_by])
         self.fields = {"prompt", "correct", *CONTEXT_FIELDS, *choices.FIELDS, *self._wording.fields}
         if cape and self._answer_by == "yes_no":
-            raise UserError("--cape reorders the options, and --answer_by=yes_no lists none.")
+            raise UserError("`cape` reorders the options, and `answer_by='yes_no'` lists none.")
         if cape and not self._wording.lists_options:
-            raise UserError("--cape reorders the options. Put {choices} in --question_template.")
+            raise UserError("`cape` reorders the options. Put {choices} in `question_template`.")
 
     def read(self, named: Sequence[tuple[Row, str | int]]) -> list[Question]:
         """All of a source's rows with their ids."""
@@ -54,7 +53,7 @@ class QuestionReader:
         unread.refuse()
         if self._cape and (held := [q for q in asked if 1 + len(q.rotated) < len(q.replies)]):
             _log.info(
-                "--cape: in %d question(s) an option points at others, so some or all of the "
+                "`cape`: in %d question(s) an option points at others, so some or all of the "
                 "options keep their places (first: %s).",
                 *(len(held), held[0].where),
             )
@@ -75,7 +74,7 @@ class QuestionReader:
         if has_own_prompt(row):
             if self._cape:
                 raise row.fault(
-                    "--cape cannot reorder the options in a 'prompt'. Give a 'question'."
+                    "`cape` cannot reorder the options in a 'prompt'. Give a 'question'."
                 )
             return Question(row_id, row.where, given_prompt(row, unread), (*replies,), answer)
         judged = {"answer": _proposed(row, own)} if self._answer_by == "yes_no" else {}
@@ -88,7 +87,7 @@ class QuestionReader:
 
 
 def has_own_prompt(row: Row) -> bool:
-    """Not if --columns makes something else of it, as `question=prompt` does."""
+    """Not if `columns` makes something else of it, as `question=prompt` does."""
     return bool(row.fields.get("prompt")) and "prompt" not in row.renamed
 
 
@@ -122,15 +121,15 @@ def worded_prompt(
     return prompt
 
 
-def as_plain_text(questions: Sequence[Q], options: ShotOptions) -> list[Q]:
-    """If --plain says so."""
+def as_plain_text(questions: Sequence[Q], options: ShotSettings) -> list[Q]:
+    """If `plain` says so."""
     if not options.plain:
         return list(questions)
     if chats := [each.where for each in questions if isinstance(each.prompt, list)]:
         raise UserError(
             f"{chats[0]}: messages, a 'system' or a 'history' need the chat template, which "
-            "--plain leaves out. Pass --noplain, or place the text yourself, as in "
-            r"--question_template='{system}\n{question}'."
+            "`plain` leaves out. Pass `plain=False`, or place the text yourself, as in "
+            r"`question_template`'{system}\n{question}'."
         )
     cue = options.answer_cue.replace(r"\n", "\n")
     return [
@@ -160,7 +159,7 @@ def with_shots(question: Q, answered: Sequence[Q], count: int) -> Q:
     others = list(itertools.islice(apart, count))
     if len(others) < count:
         raise UserError(
-            f"{question.where}: --shot_data has only {len(others)} other row(s). Lower --shots."
+            f"{question.where}: `shot_data` has only {len(others)} other row(s). Lower `shots`."
         )
     shots = []
     for shot in others:
@@ -187,7 +186,7 @@ def _gives_away(shot: Question | OpenQuestion, question: Question | OpenQuestion
 def _request(prompt: Prompt, question: Question | OpenQuestion) -> Request:
     if not isinstance(prompt, Request):
         raise UserError(
-            f"{question.where}: a 'prompt' is sent as it is, so --shots cannot apply. "
+            f"{question.where}: a 'prompt' is sent as it is, so `shots` cannot apply. "
             "Give a 'question' instead, with no 'system' or 'history'."
         )
     return prompt

@@ -8,7 +8,7 @@ from typing import Any
 from catto_jax.data.readers.splits import USUAL_SPLITS, files_of_split, words_in
 from catto_jax.data.readers.storage import SUFFIXES, is_saved_dataset, read_source
 from catto_jax.data.readers.tables import field_name
-from catto_jax.options.ready_made import ReadyMade, ready_made
+from catto_jax.data.ready_made import ReadyMade, ready_made
 from catto_jax.runtime.addresses import Address
 from catto_jax.runtime.errors import UserError
 

@@ -28,8 +28,8 @@ _DECIMAL = re.compile(r"\d{1,9}(?!,\d{3}$)(?:[.,]\d+)?(?:e\+0\d)?", re.ASCII)
 
 _ABSENT = object()
 
-IGNORE = "ignore"  # In --columns, it takes the fields that are not to be read.
-# Some rows may lack the field that --columns names for it, since not every question has a passage.
+IGNORE = "ignore"  # In `columns`, it takes the fields that are not to be read.
+# Some rows may lack the field that `columns` names for it, since not every question has a passage.
 _OPTIONAL = "context"
 
 Columns = Mapping[str, tuple[str, ...]]  # For one of our fields, the columns that hold it.
@@ -50,7 +50,7 @@ class Row:
 
     @property
     def renamed(self) -> set[str]:
-        """The source's fields and paths that --columns puts to another use, or ignores."""
+        """The source's fields and paths that `columns` puts to another use, or ignores."""
         theirs = {name for names in self.columns.values() for name in names}
         return theirs - self.columns.keys()
 
@@ -70,9 +70,9 @@ class Row:
         return UserError(f"{self.where}: {message}")
 
     def flag(self, changes: Columns) -> str:
-        """The --columns that it was read with, after these changes, as typed in a shell."""
+        """The `columns` that it was read with, after these changes, as typed in a shell."""
         parts = (f"{ours}={'+'.join(names)}" for ours, names in {**self.columns, **changes}.items())
-        return "--columns '" + ",".join(parts).replace("'", r"'\''") + "'"
+        return "`columns` '" + ",".join(parts).replace("'", r"'\''") + "'"
 
     def first(self, *names: str) -> Any:
         """The value of the first of these fields that the row has, or None."""
@@ -106,7 +106,7 @@ class Row:
         present = ", ".join(self.fields)[:300]
         return self.fault(
             f"no {name!r} field (the row has: {present}). "
-            f"Add it, or name yours with --columns '{name}=YOUR_FIELD'."
+            f"Add it, or name yours with `columns` '{name}=YOUR_FIELD'."
         )
 
     def items(self, name: str, value: Any) -> list[Any]:
@@ -148,14 +148,14 @@ def plain_label(value: Any) -> str:
 
 
 def parse_columns(text: str) -> Columns:
-    """`--columns 'ours=theirs,...'` as a mapping. `a+b` makes a list, and `a.b` looks inside a."""
+    """`columns` 'ours=theirs,...'` as a mapping. `a+b` makes a list, and `a.b` looks inside a."""
     columns: dict[str, tuple[str, ...]] = {}
     for part in filter(str.strip, text.split(",")):
         ours, _, theirs = part.partition("=")
         names = tuple(map(field_name, theirs.split("+")))
         if not ours.strip() or "" in names or names == ("0",):
             raise UserError(
-                f"--columns: cannot read {part!r}. Write ours=theirs, as in question=text; "
+                f"`columns`: cannot read {part!r}. Write ours=theirs, as in question=text; "
                 "in a file with no header, theirs is the column's number, from 1."
             )
         if (ours := field_name(ours)) == IGNORE:
@@ -193,7 +193,7 @@ def read_rows(
 
 def check_columns(columns: Columns, known: Collection[str]) -> None:
     if unknown := sorted(set(columns) - {*known, IGNORE}):
-        raise UserError(f"--columns: {unknown[0]!r} is none of {', '.join(sorted(known))}.")
+        raise UserError(f"`columns`: {unknown[0]!r} is none of {', '.join(sorted(known))}.")
 
 
 def named_rows(rows: Iterable[tuple[str, Any]], columns: Columns, strict: bool) -> Iterator[Row]:
@@ -223,7 +223,7 @@ def _raw_rows(source: Source, names: set[str], numbered: bool) -> Iterator[tuple
 
 
 def read_id(row: Row) -> str | int | None:
-    """The row's `id`. One that `--columns` makes of several fields is joined with slashes."""
+    """The row's `id`. One that `columns` makes of several fields is joined with slashes."""
     value = row.fields.get("id")
     if value is None or type(value) is int:
         return value
@@ -277,7 +277,7 @@ def _mapped(row: Row, columns: Columns, strict: bool) -> dict[str, Any]:
 
 
 def _no_column(row: Row, name: str) -> UserError:
-    return row.fault(f"no {name!r} field, which --columns names. Check the name.")
+    return row.fault(f"no {name!r} field, which `columns` names. Check the name.")
 
 
 def _follow(value: Any, path: list[str]) -> Any:

@@ -11,27 +11,27 @@ from catto_jax.data.readers.slices import sliced
 from catto_jax.data.readers.storage import Source
 from catto_jax.data.readers.tables import Cells
 from catto_jax.data.records import OpenQuestion, Pair, Question
-from catto_jax.options import DataOptions
+from catto_jax.data.settings import DataSettings
 from catto_jax.runtime.errors import UserError
 
 Records = Sequence[Pair | Question]  # All of one kind.
 
 
-def read_records(source: Source, options: DataOptions, also: Collection[str] = ()) -> Records:
+def read_records(source: Source, options: DataSettings, also: Collection[str] = ()) -> Records:
     return sliced(source, to_records(source_rows(source, options, also), options))
 
 
-def source_rows(source: Source, options: DataOptions, also: Collection[str] = ()) -> list[Row]:
+def source_rows(source: Source, options: DataSettings, also: Collection[str] = ()) -> list[Row]:
     """Of the whole source. `also` names further fields that the caller reads."""
     rows = read_rows(source, {*also, *known_fields(options)}, parse_columns(options.columns))
     return [dataclasses.replace(row, kept=also) for row in rows] if also else list(rows)
 
 
-def known_fields(options: DataOptions) -> set[str]:
+def known_fields(options: DataSettings) -> set[str]:
     return {"id"} | pairs.FIELDS | QuestionReader(options).fields
 
 
-def to_records(rows: Sequence[Row], options: DataOptions, cape: bool = False) -> Records:
+def to_records(rows: Sequence[Row], options: DataSettings, cape: bool = False) -> Records:
     """The first row decides between pairs and questions."""
     named = list(with_ids(rows))
     if holds_responses(rows[0], options):
@@ -40,7 +40,7 @@ def to_records(rows: Sequence[Row], options: DataOptions, cape: bool = False) ->
     return QuestionReader(options, cape).read(named)
 
 
-def holds_responses(row: Row, options: DataOptions) -> bool:
+def holds_responses(row: Row, options: DataSettings) -> bool:
     if row.first("chosen", "rejected") is not None or winners.is_contest(row):
         return True
     asks = options.choices or options.answer_by == "yes_no" or choices.has_choices(row)
@@ -75,5 +75,5 @@ def check_ids(records: Iterable[Pair | Question | OpenQuestion]) -> None:
 def repeated_id(id_: str, earlier: str) -> str:
     return (
         f"the id {id_[:80]!r} is also that of {earlier}. "
-        "Remove one, or make an id of several fields, as in --columns 'id=subject+row'."
+        "Remove one, or make an id of several fields, as in `columns` 'id=subject+row'."
     )

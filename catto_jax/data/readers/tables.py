@@ -95,8 +95,8 @@ def _header(path: Path, lines: list[str], names: set[str]) -> tuple[str, int]:
             best = max([best, *(choice for choice in spaced if known(choice) > 1)], key=known)
     if not known(best):
         raise UserError(
-            f"{path}: found no header with known field names. Name yours with --columns, or "
-            "number them if there is no header, as in --columns 'answer=1,question=2'."
+            f"{path}: found no header with known field names. Name yours with `columns`, or "
+            "number them if there is no header, as in `columns` 'answer=1,question=2'."
         )
     return best
 

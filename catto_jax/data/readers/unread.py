@@ -129,7 +129,7 @@ def _is_prose(path: str, text: str) -> bool:
 
 
 def _unit(row: Row, name: str, path: str) -> str:
-    """What --columns is to name: the whole field, unless a part of it has another use."""
+    """What `columns` is to name: the whole field, unless a part of it has another use."""
     is_in_parts = name == "question" or not background.can_be_shown(row, name)
     return path if is_in_parts and row.nested(path) is not None else name
 
@@ -143,5 +143,5 @@ def _remedy(row: Row, paths: list[str], text: str) -> str:
     return (
         f"the {fields.format(', '.join(map(repr, paths)))} text that the model would not be shown "
         f"({text.strip()[:40]!r}). To put it in the prompt, pass {use}; to leave it out, {ignore}."
-        + (" One --columns can hold both, each with some of the fields." if paths[1:] else "")
+        + (" One `columns` can hold both, each with some of the fields." if paths[1:] else "")
     )

@@ -29,7 +29,7 @@ _SIDE = re.compile(rf"(?:(?:model|assistant|{'|'.join(_STEMS)})[ _]?)?([ab])|(fi
 
 
 def is_contest(row: Row) -> bool:
-    """Whether the row, or else --columns, says that it has two responses and a winner."""
+    """Whether the row, or else `columns`, says that it has two responses and a winner."""
     if row.columns.keys() & FIELDS or {"chosen", "rejected", "label"} <= row.columns.keys():
         return True
     return {"responses", "winner"} <= row.fields.keys() and "chosen" not in row.fields
@@ -40,16 +40,16 @@ def looks_like_contest(row: Row) -> bool:
 
 
 def refuse_unnamed(row: Row, has_response: bool) -> None:
-    """For a row that --columns does not make a contest, and that seems to be one."""
+    """For a row that `columns` does not make a contest, and that seems to be one."""
     if not looks_like_contest(row):
         return
     names, label = _response_fields(row), _source_of_label(row)
-    flag = f"--columns 'responses={'+'.join(names)},winner={label or 'YOUR_FIELD'}'"
+    flag = f"`columns` 'responses={'+'.join(names)},winner={label or 'YOUR_FIELD'}'"
     if not has_response:
         raise row.fault(f"two responses, but no 'chosen' and 'rejected'. Pass {flag}.")
     if label and "chosen" in row.columns:
         raise row.fault(
-            f"--columns makes {names[0]!r} win every row, whatever {label!r} says. Pass {flag} "
+            f"`columns` makes {names[0]!r} win every row, whatever {label!r} says. Pass {flag} "
             f"instead, or add '{IGNORE}={label}'."
         )
 
@@ -136,7 +136,7 @@ def _counting(row: Row, numbers: set[str]) -> dict[str, int | None]:
     theirs = _source_of_label(row)
     raise row.fault(
         f"the winners are {', '.join(sorted(numbers))[:60]}, which does not show how they count. "
-        f"In --columns, write '{FROM_1}={theirs}' if 1 is the first response, 2 the second and 0 a "
+        f"In `columns`, write '{FROM_1}={theirs}' if 1 is the first response, 2 the second and 0 a "
         f"tie; or '{FROM_0}={theirs}' if 0 is the first, 1 the second and 2 a tie."
     )
 
@@ -177,14 +177,14 @@ def _responses(row: Row, names: Sequence[str]) -> list[Any]:
         found = [row.fields.get(name) for name in _series(row)]
     if len(found) != 2:
         raise row.fault(
-            f"{len(found)} response(s) to choose a winner from. Name two, as in --columns "
+            f"{len(found)} response(s) to choose a winner from. Name two, as in `columns` "
             "'responses=FIRST+SECOND'."
         )
     return ["" if each is None else each for each in found]
 
 
 def _label_field(row: Row) -> str | None:
-    """One that --columns names comes first."""
+    """One that `columns` names comes first."""
     names = [name for name in _LABELS if name in row.columns] or _LABELS
     return next((name for name in names if name in row.names), None)
 

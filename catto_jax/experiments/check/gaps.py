@@ -22,8 +22,8 @@ from catto_jax.models.decoder import Model, Weights
 from catto_jax.models.head import head_stats
 from catto_jax.models.sharding import shard_count
 from catto_jax.models.spec import ModelSpec
-from catto_jax.options import TrainOptions
 from catto_jax.runtime import hosts
+from catto_jax.training.settings import TrainSettings
 from catto_jax.training.step import compiled_gradients
 from catto_jax.training.unpacking import tabulate
 
@@ -70,9 +70,9 @@ def of_head(spec: ModelSpec) -> float:
 
 def of_update(spec: ModelSpec) -> float:
     """DPO's loss and gradient, from packed rows against each sequence by itself."""
-    options = TrainOptions(calibration="none")
+    settings = TrainSettings.of({"calibration": "none"})
     pairs = random_pairs(spec, 2 * shard_count(spec.mesh, "rows"), (_PROMPT, _RESPONSE, _RESPONSE))
-    weights, objective = random_weights(spec), planned_objective(options)
+    weights, objective = random_weights(spec), planned_objective(settings)
     shape, gradients = choose_shape(spec, [pairs]), compiled_gradients(spec)
     table = tabulate(pairs, shape, with_rejected=True, answer_tokens_only=False)
     coefficients = objective.coefficients(objective.weights_at(0))
@@ -89,7 +89,7 @@ def of_update(spec: ModelSpec) -> float:
         logps = plain.last_logps(spec, weights, jnp.asarray(sequences), _RESPONSE).sum(axis=1)
         chosen, rejected, zero = logps[::2], logps[1::2], jnp.zeros(len(pairs))
         return losses.dpo_loss(
-            chosen=chosen, rejected=rejected, ref_chosen=zero, ref_rejected=zero, beta=options.beta
+            chosen=chosen, rejected=rejected, ref_chosen=zero, ref_rejected=zero, beta=settings.beta
         ).mean()
 
     def gap(weights: Weights, total: Weights) -> Array:

@@ -9,13 +9,13 @@ import jax
 import transformers
 
 from catto_jax.experiments.check import gaps, speed
+from catto_jax.experiments.settings import CheckSettings
 from catto_jax.inference.loading import spec_on_devices
 from catto_jax.models.architecture import Architecture, read_architecture
 from catto_jax.models.decoder import Decoder
 from catto_jax.models.hub import architecture_of
 from catto_jax.models.sharding import describe_mesh
 from catto_jax.models.spec import ModelSpec
-from catto_jax.options import CheckOptions
 from catto_jax.runtime import files, hosts
 from catto_jax.runtime.errors import UserError, first_line
 
@@ -25,10 +25,10 @@ _TESTED_LAYERS, _TESTED_VOCABULARY = 2, 32768  # At most: the plain forms hold a
 _log = logging.getLogger(__name__)
 
 
-def check(options: CheckOptions) -> dict[str, Any]:
+def check(settings: CheckSettings) -> dict[str, Any]:
     """Writes the result, and then raises if a test failed."""
     with hosts.sharing_errors():
-        output, spec = files.output_file(options.output), _spec(options)
+        output, spec = files.output_file(settings.output), _spec(settings)
     tests = _tests(_first_layers(spec))
     failed = [name for name, each in tests.items() if not each["passed"]]
     result: dict[str, Any] = {
@@ -49,23 +49,23 @@ def check(options: CheckOptions) -> dict[str, Any]:
 
     save()  # Also if a measurement then runs out of memory.
     if failed:
-        other = "--dtype=float32" if spec.attention == "blocked" else "--attention=blocked"
+        other = "`dtype='float32'`" if spec.attention == "blocked" else "`attention='blocked'`"
         raise UserError(
             f"These devices fail the test of {' and '.join(failed)}; {output} has the details. Do "
             f"not train with these flags. Try {other}."
         )
     _log.info("Timing updates.")
-    row_length = options.row_length or (512 if spec.on_cpu else 4096)
-    result["training"] = speed.of_training(spec, row_length, options.peak_tflops)
+    row_length = settings.row_length or (512 if spec.on_cpu else 4096)
+    result["training"] = speed.of_training(spec, row_length, settings.peak_tflops)
     _log.info("Timing samples.")
     result["sampling"] = speed.of_sampling(spec)
     save()
     return result
 
 
-def _spec(options: CheckOptions) -> ModelSpec:
-    arch = architecture_of(options.model) if options.model else _llama()
-    return spec_on_devices(arch, options)
+def _spec(settings: CheckSettings) -> ModelSpec:
+    arch = architecture_of(settings.model) if settings.model else _llama()
+    return spec_on_devices(arch, settings)
 
 
 def _llama() -> Architecture:

@@ -17,10 +17,10 @@ from catto_jax.inference.sampler import Sampler
 from catto_jax.models.decoder import Model
 from catto_jax.models.sharding import device_bytes, on_every_device, shard_count
 from catto_jax.models.spec import ModelSpec
-from catto_jax.options import TrainOptions
 from catto_jax.runtime import hosts
 from catto_jax.training.memory import needs_remat
-from catto_jax.training.optimizers import AdamW, Settings
+from catto_jax.training.optimizers import AdamW, StepValues
+from catto_jax.training.settings import TrainSettings
 from catto_jax.training.step import Update, Work, compiled_optimizer
 from catto_jax.training.throughput import Meter
 from catto_jax.training.unpacking import tabulate
@@ -31,23 +31,21 @@ _PROMPTS, _PROMPT_TOKENS, _SAMPLES, _NEW_TOKENS = 8, 64, 8, 32
 
 def of_training(spec: ModelSpec, row_length: int, peak_tflops: float) -> dict[str, Any]:
     """The default objective on full rows, with no reference pass. The first update is not timed."""
-    options, rows = TrainOptions(), shard_count(spec.mesh, "rows")
+    settings, rows = TrainSettings.of({}), shard_count(spec.mesh, "rows")
     length = max(min(row_length // _PAIRS_A_ROW, spec.architecture.context_length) // 3, 1)
     pairs = random_pairs(spec, rows * _PASSES * max(row_length // (3 * length), 1), [length] * 3)
     spec = dataclasses.replace(spec, max_length=2 * length)
     shape = choose_shape(spec, [pairs], max(row_length, 3))
     remat = hosts.anyone(needs_remat(spec, shape, device_bytes()))
-    spec, objective = dataclasses.replace(spec, remat=remat), planned_objective(options)
+    spec, objective = dataclasses.replace(spec, remat=remat), planned_objective(settings)
     table = tabulate(pairs, shape, with_rejected=True, answer_tokens_only=False)
     table = table._replace(reference=on_every_device(table.reference, spec.mesh))
     work = Work(objective, {}, [(batch, table) for batch in device_batches(spec, pairs, shape)])
-    update, settings = Update(spec, AdamW()), Settings.of(options, options.learning_rate)
+    update, values = Update(spec, AdamW()), StepValues.of(settings, settings.learning_rate)
     state, seconds = compiled_optimizer(spec, AdamW()).start(random_weights(spec)), []
     for _ in range(1 + _TIMED):
         began = time.perf_counter()
-        state, metrics = jax.block_until_ready(
-            update(state, work, objective.weights_at(0), settings)
-        )
+        state, metrics = jax.block_until_ready(update(state, work, objective.weights_at(0), values))
         seconds.append(time.perf_counter() - began)
     slots, typical = float(metrics["slots"]), float(np.median(seconds[1:]))
     found = Meter(spec, shape, peak_tflops).read(pairs, len(work.passes), slots, typical, False)

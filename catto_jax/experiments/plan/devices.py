@@ -26,7 +26,7 @@ def compile_only(wanted: Topology, num_slices: int) -> Devices:
     jax.config.update("jax_platforms", "cpu")
     if isinstance(kind := wanted.kind, Gpu):
         if num_slices > 1:
-            raise UserError("--num_slices is for TPUs. Count all the GPUs in --topology.")
+            raise UserError("`num_slices` is for TPUs. Count all the GPUs in `topology`.")
         return Devices(_gpus(wanted, kind), "gpu", wanted.grid[0])
     if importlib.util.find_spec("libtpu"):
         return Devices(_tpus(wanted, kind, num_slices), "tpu", num_slices)

@@ -13,13 +13,13 @@ from catto_jax.data.packing import Example, Shape, assign_rows
 from catto_jax.experiments.plan import update
 from catto_jax.experiments.plan.devices import Devices, compile_only
 from catto_jax.experiments.plan.topologies import GIB, Gpu, Topology, find_topology
+from catto_jax.experiments.settings import PlanSettings
 from catto_jax.models.attention.choice import with_attention
 from catto_jax.models.decoder import Decoder
 from catto_jax.models.hub import architecture_of
 from catto_jax.models.lora import trainable_shapes
 from catto_jax.models.sharding import describe_mesh, make_mesh, shard_count
 from catto_jax.models.spec import ModelSpec
-from catto_jax.options import PlanOptions
 from catto_jax.training.memory import bytes_on_a_device, needs_remat
 from catto_jax.training.recipe import with_lora
 
@@ -32,26 +32,26 @@ _ESTIMATE = (
 _log = logging.getLogger(__name__)
 
 
-def plan(options: PlanOptions) -> dict[str, Any]:
+def plan(settings: PlanSettings) -> dict[str, Any]:
     """Of the run's first stage."""
-    wanted = find_topology(options.topology)
-    base = _base_spec(compile_only(wanted, options.num_slices), options)
-    spec = with_lora(base, options)
-    shape = _largest_shape(spec, options.row_length or 2 * spec.max_length)
+    wanted = find_topology(settings.topology)
+    base = _base_spec(compile_only(wanted, settings.num_slices), settings)
+    spec = with_lora(base, settings)
+    shape = _largest_shape(spec, settings.row_length or 2 * spec.max_length)
     short = needs_remat(spec, shape, wanted.device_bytes)
     spec = dataclasses.replace(
-        spec, remat={"auto": short, "always": True}.get(options.remat, False)
+        spec, remat={"auto": short, "always": True}.get(settings.remat, False)
     )
     stored = {  # Frozen weights keep their files' type, which for published models is bfloat16.
         path: like.update(dtype=jnp.bfloat16) for path, like in Decoder(base).shapes().items()
     }
-    memory = _held(spec, bytes_on_a_device(stored), options)
+    memory = _held(spec, bytes_on_a_device(stored), settings)
     _log.info("Compiling the update for %s. This can take minutes.", wanted.name)
-    scratch, sent = update.needs(spec, shape, stored if spec.lora_rank else {}, options)
+    scratch, sent = update.needs(spec, shape, stored if spec.lora_rank else {}, settings)
     total = sum(memory.values()) + scratch
     memory |= {"scratch": scratch, "total": total, "available": wanted.device_bytes}
     fits = total <= wanted.device_bytes and sent is not None
-    passes, empty = _passes_and_empty_share(spec, shape, options.batch_size)
+    passes, empty = _passes_and_empty_share(spec, shape, settings.batch_size)
     return {
         "topology": wanted.name,
         "compiled_for": spec.platform,
@@ -69,21 +69,21 @@ def plan(options: PlanOptions) -> dict[str, Any]:
         "advice": [
             *[_ESTIMATE] * spec.on_cpu,
             *([] if fits else _remedies(spec, shape, wanted, memory)),
-            *_waste(shape, passes, empty, options),
+            *_waste(shape, passes, empty, settings),
         ],
     }
 
 
-def _base_spec(found: Devices, options: PlanOptions) -> ModelSpec:
-    arch = architecture_of(options.model)
+def _base_spec(found: Devices, settings: PlanSettings) -> ModelSpec:
+    arch = architecture_of(str(settings.model))
     spec = ModelSpec(
         arch,
-        make_mesh(options.mesh, arch, found.devices, found.slices),
-        "bfloat16" if options.dtype == "auto" else options.dtype,
-        max_length=min(options.max_length, arch.context_length),
+        make_mesh(settings.mesh, arch, found.devices, found.slices),
+        "bfloat16" if settings.dtype == "auto" else settings.dtype,
+        max_length=min(settings.max_length, arch.context_length),
         stands_in=found.devices[0].platform != found.platform,
     )
-    return spec if spec.stands_in else with_attention(spec, options.attention)
+    return spec if spec.stands_in else with_attention(spec, settings.attention)
 
 
 def _largest_shape(spec: ModelSpec, slots: int) -> Shape:
@@ -93,12 +93,12 @@ def _largest_shape(spec: ModelSpec, slots: int) -> Shape:
     return Shape(shard_count(spec.mesh, "rows"), slots, math.ceil(slots / chunk) * chunk)
 
 
-def _held(spec: ModelSpec, stored: int, options: PlanOptions) -> dict[str, float]:
+def _held(spec: ModelSpec, stored: int, settings: PlanSettings) -> dict[str, float]:
     """What stays on a device between passes. `stored` is its share of the starting model."""
     trainable = bytes_on_a_device(trainable_shapes(spec))
-    is_another = not spec.lora_rank or options.reference_model not in ("", options.model)
-    in_loop = update.planned_objective(options).reads_reference
-    in_loop &= not options.precompute_ref_log_probs
+    is_another = not spec.lora_rank or settings.reference_model not in ("", settings.model)
+    in_loop = update.planned_objective(settings).reads_reference
+    in_loop &= not settings.precompute_ref_log_probs
     return {
         "weights": trainable + stored * bool(spec.lora_rank),
         "gradients": trainable,
@@ -125,32 +125,32 @@ def _remedies(
     if isinstance(wanted.kind, Gpu) and memory["total"] <= 0.9 * wanted.kind.gib * GIB:
         yield "Set XLA_CLIENT_MEM_FRACTION=0.9: JAX takes only 75% of a GPU by default."
     if spec.mesh.shape["data"] > 1:
-        yield "Move --mesh's data to fsdp, which splits the weights where data copies them."
+        yield "Move `mesh`'s data to fsdp, which splits the weights where data copies them."
     if memory["reference"]:
-        yield f"--precompute_ref_log_probs frees {memory['reference'] / GIB:.1f} GiB a chip."
+        yield f"`precompute_ref_log_probs` frees {memory['reference'] / GIB:.1f} GiB a chip."
     if state < room:
         if not spec.remat:
-            yield "--remat=always shrinks the scratch, for about a third more arithmetic."
+            yield "`remat='always'` shrinks the scratch, for about a third more arithmetic."
         yield (
-            f"Shrink the scratch with a --row_length below {shape.slots} (a pair can need twice "
-            "--max_length), or with more tensor in --mesh."
+            f"Shrink the scratch with a `row_length` below {shape.slots} (a pair can need twice "
+            "`max_length`), or with more tensor in `mesh`."
         )
     if not spec.lora_rank:
-        yield "--lora_rank=16 leaves a ninth of the weights', gradients' and optimiser's memory."
+        yield "`lora_rank=16` leaves a ninth of the weights', gradients' and optimiser's memory."
     enough = (
         each.name
         for each in wanted.larger()
         if (state + memory["scratch"] / 2) * wanted.chips / each.chips + memory["scratch"] / 2
         < room
     )
-    yield f"Try --topology={next(enough, 'v5p-1024')}."
+    yield f"Try `topology={next(enough, 'v5p-1024')}`."
 
 
-def _waste(shape: Shape, passes: int, empty: float, options: PlanOptions) -> Iterator[str]:
+def _waste(shape: Shape, passes: int, empty: float, settings: PlanSettings) -> Iterator[str]:
     if empty > 0.1:
         yield (
-            f"An update has {passes * shape.rows} rows for {options.batch_size} pairs, so chips "
-            "will idle. Raise --batch_size, or tensor in --mesh."
+            f"An update has {passes * shape.rows} rows for {settings.batch_size} pairs, so chips "
+            "will idle. Raise `batch_size`, or tensor in `mesh`."
         )
-    if not options.row_length:
-        yield f"Train with --row_length={shape.slots}, or longer rows than planned may be chosen."
+    if not settings.row_length:
+        yield f"Train with `row_length={shape.slots}`, or longer rows than planned may be chosen."

@@ -86,14 +86,14 @@ def find_topology(name: str) -> Topology:
     kind, _, count = re.sub(r"\s", "", name).lower().rpartition("-")
     if (kind := _OTHER_NAMES.get(kind, kind)) not in _KINDS:
         raise UserError(
-            f"--topology={name}: name one of {', '.join(_KINDS)} and its count, as v5e-256 or "
+            f"`topology={name!r}`: name one of {', '.join(_KINDS)} and its count, as v5e-256 or "
             "h100-8."
         )
     known = {each.name: each for each in _family(kind)}
     if f"{kind}-{count}" not in known:
         first = f"{', '.join(list(known)[:5])}, and so on in nodes of {GPUS_A_NODE} up to 1024"
         choices = first if isinstance(_KINDS[kind], Gpu) else ", ".join(known)
-        raise UserError(f"--topology={name} is not known. Choose from {choices}.")
+        raise UserError(f"`topology={name!r}` is not known. Choose from {choices}.")
     return known[f"{kind}-{count}"]
 
 

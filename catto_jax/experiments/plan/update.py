@@ -12,13 +12,12 @@ from catto_jax.experiments.plan.traffic import bytes_sent
 from catto_jax.models.lora import trainable_shapes
 from catto_jax.models.sharding import sharding_for
 from catto_jax.models.spec import ModelSpec
-from catto_jax.options import TrainOptions
 from catto_jax.runtime.errors import UserError
+from catto_jax.training.builtin.schedule import schedule_of
 from catto_jax.training.memory import bytes_on_a_device
 from catto_jax.training.objective import Objective
-from catto_jax.training.optimizers import AdamW, Settings
-from catto_jax.training.own_terms import OwnTerms
-from catto_jax.training.stages import Schedule
+from catto_jax.training.optimizers import AdamW, StepValues
+from catto_jax.training.settings import TrainSettings
 from catto_jax.training.step import compiled_gradients, compiled_optimizer, state_shapes
 from catto_jax.training.unpacking import tabulate
 
@@ -32,13 +31,12 @@ class Needs(NamedTuple):
     sent_a_pass: float | None  # None if the compiler gave up for lack of memory.
 
 
-def planned_objective(options: TrainOptions) -> Objective:
-    own = OwnTerms.read(options.terms).weighted(options.term_weights)
-    return next(iter(Schedule(options, own.terms).objectives.values()))
+def planned_objective(settings: TrainSettings) -> Objective:
+    return next(iter(schedule_of(settings).objectives.values()))
 
 
 def abstract_arguments(
-    spec: ModelSpec, shape: Shape, frozen: dict[str, Any], options: TrainOptions
+    spec: ModelSpec, shape: Shape, frozen: dict[str, Any], settings: TrainSettings
 ) -> tuple[Any, ...]:
     """Those of `add_gradients`, as shapes and layouts."""
 
@@ -46,36 +44,36 @@ def abstract_arguments(
         layout = sharding_for(spec.mesh, (shape.rows, width), ("rows", None))
         return jax.ShapeDtypeStruct((shape.rows, width), jnp.int32, sharding=layout)
 
-    weights, objective = trainable_shapes(spec), planned_objective(options)
+    weights, objective = trainable_shapes(spec), planned_objective(settings)
     batch = Batch(*map(of_rows, [shape.slots] * 3 + [shape.targets] * 3))
     if spec.trunk_layers:
         size = (shape.rows, shape.slots, spec.architecture.hidden_size)
         layout = sharding_for(spec.mesh, size, ("rows", None, None))
         batch = batch._replace(states=jax.ShapeDtypeStruct(size, jnp.float32, sharding=layout))
-    token, count = np.zeros(1, np.int32), options.batch_size
+    token, count = np.zeros(1, np.int32), settings.batch_size
     pairs = [Example(token, (token, token))] * count
     table = tabulate(pairs, shape, with_rejected=True, answer_tokens_only=False)
     coefficients = objective.coefficients(objective.weights_at(0))
     return objective.programs, weights, weights, frozen, batch, table, coefficients
 
 
-def needs(spec: ModelSpec, shape: Shape, frozen: dict[str, Any], options: TrainOptions) -> Needs:
+def needs(spec: ModelSpec, shape: Shape, frozen: dict[str, Any], settings: TrainSettings) -> Needs:
     state, apply = state_shapes(spec, AdamW()), compiled_optimizer(spec, AdamW()).apply
-    arguments = abstract_arguments(spec, shape, frozen, options)
-    settings = Settings.of(options, options.learning_rate)
+    arguments = abstract_arguments(spec, shape, frozen, settings)
+    values = StepValues.of(settings, settings.learning_rate)
     held = bytes_on_a_device(arguments[1:4])
     traced = compiled_gradients(spec).accumulate.trace(*arguments)
     lowered = traced.lower(lowering_platforms=("tpu",) if spec.stands_in else None)
     try:
         programs: list[Any] = [lowered.compile()]
         held = 4 * bytes_on_a_device(state.weights)
-        programs.append(apply.lower(state, state.weights, 0.0, settings).compile())
+        programs.append(apply.lower(state, state.weights, 0.0, values).compile())
     except jax.errors.JaxRuntimeError as error:
         if "RESOURCE_EXHAUSTED" not in str(error):
             raise
         if not (used := _USED.search(str(error))):
             raise UserError(
-                f"It does not fit: {str(error)[:300]} Lower --row_length, or name more chips."
+                f"It does not fit: {str(error)[:300]} Lower `row_length`, or name more chips."
             ) from None
         size, unit = filter(None, used.groups())
         return Needs(max(float(size) * 1024 ** (1 + "KMGT".index(unit)) - held, 0), None)

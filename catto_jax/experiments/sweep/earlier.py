@@ -94,7 +94,7 @@ def _check_flags(
 ) -> None:
     """`by_content`: the model and the data are compared themselves, so they may have moved."""
     if outcome["status"] == "pending" and old:
-        options = resuming.with_defaults(run.options, old.options.flags())
+        options = resuming.with_defaults(run.options, old.options.recorded())
         dtype = old.options.dtype if options.dtype == "auto" else options.dtype
         resuming.check_flags(place, old.options, dataclasses.replace(options, dtype=dtype))
     if outcome["status"] == "finished":
@@ -102,7 +102,7 @@ def _check_flags(
         if differing := differing - set(NAMING if by_content else ()):
             raise UserError(
                 f"{place.path} was finished with another --{', --'.join(sorted(differing))}. "
-                "Name a new --output_dir, or put that flag in the grid."
+                "Name a new `output_dir`, or put that flag in the grid."
             )
 
 
@@ -119,8 +119,8 @@ def _check_resume(run: Run, old: Record, has_new_runs: bool) -> None:
         if anew.record.fingerprints["tokens"] != old.fingerprints["tokens"]:
             raise UserError(
                 f"{place.path} was begun when this model's chats gave other tokens, so new runs "
-                "could not be compared with it. Keep --grid to the runs that have begun, or name a "
-                "new --output_dir."
+                "could not be compared with it. Keep `grid` to the runs that have begun, or name a "
+                "new `output_dir`."
             )
 
 
@@ -134,7 +134,7 @@ def _check_outcome(run: Run, contents: Mapping[str, Any], folder: Path, fit_on: 
         changed = [name for name, data in contents["sets"].items() if now.get(name, data) != data]
         differences += [f"the rows or settings of the set {name!r}" for name in changed]
         if contents["fit_on"] not in ("", fit_on) and fit_on:
-            differences.append(f"--fit_temperature_on was {contents['fit_on']!r}")
+            differences.append(f"`fit_temperature_on` was {contents['fit_on']!r}")
     if differences:
         again = f"{REMEDY}; to train it again, delete {folder / 'outcomes' / run.name}.json"
         raise Changed(place.path, differences, REMEDY if place.path.exists() else again)

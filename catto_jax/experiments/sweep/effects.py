@@ -8,13 +8,14 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, cast
 
 from catto_jax.data.records import Pair, Question
+from catto_jax.data.settings import DataSettings
 from catto_jax.experiments.sweep.grid import Run
-from catto_jax.options import DataOptions, flag_fields
-from catto_jax.options.training import ObjectiveOptions
 from catto_jax.runtime import files
 from catto_jax.runtime.errors import UserError
+from catto_jax.runtime.settings import flag_fields
 from catto_jax.training.job import Inputs
-from catto_jax.training.probes import Program, program_of
+from catto_jax.training.programs import Program, program_of
+from catto_jax.training.settings import ObjectiveSettings
 from catto_jax.training.stages import Schedule
 from catto_jax.training.terms import Term
 
@@ -22,7 +23,7 @@ from catto_jax.training.terms import Term
 _OF_SPEED = {"mesh", "attention", "row_length", "remat", "cache_states", "precompute_ref_log_probs"}
 # `_effect` holds what these lead to, in place of their values.
 _DERIVED = {
-    *(field.name for kind in (ObjectiveOptions, DataOptions) for field in flag_fields(kind)),
+    *(field.name for kind in (ObjectiveSettings, DataSettings) for field in flag_fields(kind)),
     *("beta", "learning_rate", "warmup_steps", "lr_scheduler_type"),
     *("max_steps", "num_train_epochs", "max_length", "train_data", "reference_model"),
     *("dtype", "seed", "lora_alpha", "lora_layers"),
@@ -37,17 +38,17 @@ _REASONS = {
         "calibration_rejected_weight",
         "margin_scale",
         "stop_surrogate_gradient",
-    ): "only --calibration=absolute and expected have it, at a weight above 0",
+    ): "only `calibration='absolute'` and expected have it, at a weight above 0",
     ("beta", "loss_type", "label_smoothing", "dpo_scheduler_type"): "no preference term runs",
-    ("simpo_gamma",): "only --loss_type=simpo has it, at a --dpo_weight above 0",
-    ("sft_smoothing", "sft_mean"): "no SFT term runs without --sft_weight or --rcft_steps",
-    ("rcft_weight", "rcft_rounds"): "RCFT's term needs --rcft_steps, with updates for each round",
+    ("simpo_gamma",): "only `loss_type='simpo'` has it, at a `dpo_weight` above 0",
+    ("sft_smoothing", "sft_mean"): "no SFT term runs without `sft_weight` or `rcft_steps`",
+    ("rcft_weight", "rcft_rounds"): "RCFT's term needs `rcft_steps`, with updates for each round",
     ("answer_tokens_only",): "a preference term does not read it, and it needs rejected responses",
     ("reference_model",): "no term reads another reference",
-    ("lora_alpha",): "there are no adapters without --lora_rank",
-    ("num_train_epochs",): "--max_steps takes its place",
+    ("lora_alpha",): "there are no adapters without `lora_rank`",
+    ("num_train_epochs",): "`max_steps` takes its place",
     ("lr_scheduler_type",): "the run ends before the rate would fall",
-    ("seed",): "with --noshuffle, no LoRA and no wrong option to draw, nothing is random",
+    ("seed",): "with `shuffle=False`, no LoRA and no wrong option to draw, nothing is random",
     ("choices", "question_template", "answer_by"): "it words questions, and changes no row here",
     ("as_chat", "columns", "train_data"): "each of its values gives the same rows",
     ("max_length",): "each of its values reaches the model's context",
@@ -98,7 +99,7 @@ def check_effects(runs: Sequence[Run], readings: Mapping[str, Reading]) -> list[
     """
     programs: dict[Hashable, Program] = {}
     effects = {run.name: _effect(run, readings[run.name], programs) for run in runs}
-    flags = {run.name: run.options.flags() | {"output_dir": ""} for run in runs}
+    flags = {run.name: run.options.recorded() | {"output_dir": ""} for run in runs}
     swept = _differing([*flags.values()])
 
     def has_no_effect(flag: str) -> bool:
@@ -111,9 +112,9 @@ def check_effects(runs: Sequence[Run], readings: Mapping[str, Reading]) -> list[
 
     all_alike = len(set(effects.values())) == 1
     if inert := [f for f in swept if f not in _OF_SPEED and (all_alike or has_no_effect(f))]:
-        faults = "; ".join(f"--{flag} has no effect, as {_reason(flag)}" for flag in inert)
+        faults = "; ".join(f"`{flag}` has no effect, as {_reason(flag)}" for flag in inert)
         raise UserError(
-            f"--grid would compare runs that are the same: {faults}. Take it out of the grid, or "
+            f"`grid` would compare runs that are the same: {faults}. Take it out of the grid, or "
             "turn on what it acts on."
         )
     alike = collections.defaultdict(list)

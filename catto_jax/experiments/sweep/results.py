@@ -8,12 +8,12 @@ from typing import Any
 from catto_jax.data.readers.slices import in_file_order
 from catto_jax.experiments.sweep.grid import Run
 from catto_jax.experiments.sweep.measures import context
-from catto_jax.options.flagfile import as_text
 from catto_jax.reports import ablation, tables
 from catto_jax.reports.page import write_report
-from catto_jax.reports.settings import Setting, over_seeds
+from catto_jax.reports.seeds import Setting, over_seeds
 from catto_jax.runtime import files
 from catto_jax.runtime.errors import UserError
+from catto_jax.runtime.flag_files import as_text
 from catto_jax.training.folder import FORMER_DEFAULTS, RunFolder
 
 FORMAT_VERSION = 2  # Of the folder, and of an outcome. Version 1 had no `contents`.

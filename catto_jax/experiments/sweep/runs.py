@@ -10,13 +10,15 @@ from typing import Any
 
 import jax
 
+from catto_jax.data.settings import DataSettings
 from catto_jax.experiments.sweep import earlier, results
 from catto_jax.experiments.sweep.effects import Reading, check_effects
 from catto_jax.experiments.sweep.grid import Run, runs_of
 from catto_jax.experiments.sweep.measures import context, measures
+from catto_jax.experiments.sweep.settings import SweepSettings
 from catto_jax.inference.loading import LanguageModel
-from catto_jax.options import DataOptions, ModelOptions, SweepOptions, flagfile
-from catto_jax.runtime import files, folders, hosts
+from catto_jax.inference.settings import ModelSettings
+from catto_jax.runtime import files, flag_files, folders, hosts
 from catto_jax.runtime.errors import (
     OUT_OF_MEMORY,
     Busy,
@@ -28,7 +30,7 @@ from catto_jax.runtime.errors import (
 )
 from catto_jax.training.folder import RunFolder
 from catto_jax.training.job import read_inputs
-from catto_jax.training.probes import Program
+from catto_jax.training.programs import Program
 from catto_jax.training.recipe import Setup
 from catto_jax.training.run import train
 from catto_jax.training.stages import Schedule
@@ -44,13 +46,13 @@ _INPUTS = (
         "rcft_steps",
         "report_to",
     ),
-    *(field.name for kind in (DataOptions, ModelOptions) for field in dataclasses.fields(kind)),
+    *(field.name for kind in (DataSettings, ModelSettings) for field in dataclasses.fields(kind)),
 )
 
 _log = logging.getLogger(__name__)
 
 
-def sweep(options: SweepOptions) -> dict[str, Any]:
+def sweep(options: SweepSettings) -> dict[str, Any]:
     folder, fit_on = files.shared_path(options.output_dir), options.fit_temperature_on
     with hosts.sharing_errors():
         runs = earlier.as_begun(runs_of(options), folder)
@@ -62,14 +64,14 @@ def sweep(options: SweepOptions) -> dict[str, Any]:
         hosts.on_leader(lambda: _claim(folder, options, locks))
         for warning in warnings if hosts.is_leader() else ():
             _log.warning("Warning: %s", warning)
-        due, models = 0.0, dict[ModelOptions, LanguageModel]()
+        due, models = 0.0, dict[ModelSettings, LanguageModel]()
         for number, run in enumerate(own, 1):
             _log.info("Run %d of %d: %s", number, len(own), run.name)
             _attempt(run, folder, fit_on, programs, models)
             if hosts.anyone(time.monotonic() >= due):
                 hosts.on_leader(lambda: results.write_tables(folder, runs, fit_on))
                 due = time.monotonic() + _SECONDS_BETWEEN_TABLES
-        flags = flagfile.render(options)
+        flags = flag_files.render(options)
         result = hosts.on_leader(lambda: results.write_all(folder, runs, fit_on, flags, warnings))
     if own and all(run.name in result["failed"] for run in own):
         raise UserError(f"Every run failed; {result['results']} says why.")
@@ -87,8 +89,8 @@ def _check_inputs(runs: Sequence[Run], fit_on: str) -> dict[str, Reading]:
             fit_on not in held_out or held_out[fit_on].holds_pairs or held_out[fit_on].generates
         ):
             raise UserError(
-                f"--fit_temperature_on={fit_on} must name a set of questions with options in "
-                f"--eval_data ({', '.join(held_out) or 'which is empty'})."
+                f"`fit_temperature_on={fit_on!r}` must name a set of questions with options in "
+                f"`eval_data` ({', '.join(held_out) or 'which is empty'})."
             )
     return {run.name: readings[key] for key, run in zip(keys, runs, strict=True)}
 
@@ -110,13 +112,13 @@ def _programs(runs: Sequence[Run]) -> tuple[Program, ...]:
     return tuple({p for each in firsts for objective in each.values() for p in objective.programs})
 
 
-def _claim(folder: Path, options: SweepOptions, locks: contextlib.ExitStack) -> None:
+def _claim(folder: Path, options: SweepSettings, locks: contextlib.ExitStack) -> None:
     """Shards share the folder, so each locks a name of its own."""
     folders.stamp(folder, "sweep", results.FORMAT_VERSION)
     locks.enter_context(folders.locked(folder / ".shards" / str(options.shard_index), folder))
 
 
-def _sharing_weights(setup: Setup, kept: dict[ModelOptions, LanguageModel]) -> Setup:
+def _sharing_weights(setup: Setup, kept: dict[ModelSettings, LanguageModel]) -> Setup:
     """LoRA leaves a model's weights as they are, so one run hands them on to the next."""
     options = setup.model.options
     if not setup.options.lora_rank or options not in kept:
@@ -132,7 +134,7 @@ def _attempt(
     folder: Path,
     fit_on: str,
     programs: Sequence[Program],
-    models: dict[ModelOptions, LanguageModel],
+    models: dict[ModelSettings, LanguageModel],
 ) -> None:
     before = hosts.on_leader(lambda: _status(run, folder))
     if before == "finished" and not files.shared_path(run.options.output_dir).exists():

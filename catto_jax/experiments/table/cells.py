@@ -9,15 +9,16 @@ from typing import Any
 
 import jax
 
-from catto_jax.api.generation import generate
-from catto_jax.api.scoring import score
-from catto_jax.benchmarks import EvaluationSet
 from catto_jax.experiments.table import figures, results
 from catto_jax.experiments.table.models import model_source, named_models
 from catto_jax.experiments.table.sets import about, question_sets
+from catto_jax.experiments.table.settings import TableSettings
+from catto_jax.inference.generate import generate
 from catto_jax.inference.journal import Journal
 from catto_jax.inference.loading import LanguageModel
-from catto_jax.options import ModelOptions, TableOptions
+from catto_jax.inference.score import score
+from catto_jax.inference.sets import EvaluationSet
+from catto_jax.inference.settings import ModelSettings
 from catto_jax.reports.model_table import Result
 from catto_jax.runtime import files, folders, hosts
 from catto_jax.runtime.errors import OUT_OF_MEMORY, UserError
@@ -28,7 +29,7 @@ _CELL_VERSION = 2
 _log = logging.getLogger(__name__)
 
 
-def table(options: TableOptions) -> dict[str, Any]:
+def table(options: TableSettings) -> dict[str, Any]:
     """Of several processes, all ask the models. Only the leader has the files, and a result."""
     with hosts.sharing_errors():
         models, sets = named_models(options.models), question_sets(options)
@@ -51,14 +52,14 @@ def table(options: TableOptions) -> dict[str, Any]:
 
 
 def _predict_all(
-    source: str, sets: Mapping[str, EvaluationSet], folder: Path, options: TableOptions
+    source: str, sets: Mapping[str, EvaluationSet], folder: Path, options: TableSettings
 ) -> dict[str, Path | str]:
     """By set, the file of the model's predictions, or why there is none."""
     with contextlib.ExitStack() as held:
         try:
             with hosts.sharing_errors():
                 place = held.enter_context(model_source(source, folder))
-                model = LanguageModel(options.as_(ModelOptions, model=place))
+                model = LanguageModel(options.part(ModelSettings, model=place))
                 identity = _identity(model)
         except (UserError, RuntimeError, OSError) as error:
             return dict.fromkeys(sets, _reason(error, source))
@@ -101,7 +102,7 @@ def _reason(error: Exception, subject: str) -> str:
 
 
 def _measure_all(
-    cells: Mapping[str, Mapping[str, Path | str]], options: TableOptions
+    cells: Mapping[str, Mapping[str, Path | str]], options: TableSettings
 ) -> dict[str, dict[str, Result]]:
     first = next(iter(cells.values()))
 

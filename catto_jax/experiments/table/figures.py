@@ -7,19 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from catto_jax.api.evaluation import Evaluation, evaluate
+from catto_jax.experiments.table.settings import TableSettings
 from catto_jax.metrics.small_samples import mean_interval
-from catto_jax.options import TableOptions
 from catto_jax.predictions.arrays import Predictions, match
 from catto_jax.predictions.reading import read_predictions
 from catto_jax.reports import expected
+from catto_jax.reports.evaluate import Evaluation, evaluate
 from catto_jax.reports.model_table import OTHER_PICKS, Result, Row
 from catto_jax.reports.summary import Summary
 
 _AVERAGED = ("accuracy", "mean_confidence", "ece", "ece_noise_floor", "brier", "top_brier", "nll")
 
 
-def measure(path: Path, first: Path | None, options: TableOptions) -> Result:
+def measure(path: Path, first: Path | None, options: TableSettings) -> Result:
     """`first` holds the first model's predictions for the same set, if this is another model."""
     rows = read_predictions(str(path), "")
     picks = expected.confidence_at(rows, options.ks)
@@ -50,7 +50,7 @@ def with_averages(results: Mapping[str, Mapping[str, Result]], ks: Sequence[int]
     return rows
 
 
-def _evaluate(path: Path, compare_to: Path | None, options: TableOptions) -> Evaluation:
+def _evaluate(path: Path, compare_to: Path | None, options: TableSettings) -> Evaluation:
     bins, resamples, seed = options.bins, options.resamples, options.seed
     return evaluate(path, compare_to=compare_to, bins=bins, resamples=resamples, seed=seed)
 
@@ -64,7 +64,7 @@ def _with_other_picks(summary: Summary) -> Summary:
     return summary | flat | {"intervals": summary["intervals"] | intervals}
 
 
-def _difference(rows: Predictions, first: Path, options: TableOptions) -> Summary:
+def _difference(rows: Predictions, first: Path, options: TableSettings) -> Summary:
     """On the questions that both models answered."""
     theirs = read_predictions(str(first), "")
     if not set(rows.ids) & set(theirs.ids):
@@ -76,7 +76,7 @@ def _difference(rows: Predictions, first: Path, options: TableOptions) -> Summar
 
 
 def _with_means(
-    summary: Summary, by_row: Mapping[str, np.ndarray], least: float, options: TableOptions
+    summary: Summary, by_row: Mapping[str, np.ndarray], least: float, options: TableSettings
 ) -> Summary:
     """Also the mean of each of those, whose values lie from `least` to 1."""
     intervals = dict(summary.get("intervals", {}))

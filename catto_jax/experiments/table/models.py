@@ -1,4 +1,4 @@
-"""The table's rows: from `--models` to names, and from a run's folder to its model."""
+"""The table's rows: from `models` to names, and from a run's folder to its model."""
 
 import contextlib
 import os
@@ -10,42 +10,42 @@ from pathlib import Path
 import jax
 
 from catto_jax.models.hub import HUB
-from catto_jax.options import ExportOptions
 from catto_jax.runtime import files
 from catto_jax.runtime.errors import UserError
 from catto_jax.training.export import export
 from catto_jax.training.folder import RunFolder
+from catto_jax.training.settings import ExportSettings
 
 _MOST_COMMAS = 50  # In one folder's name.
 
 
 def named_models(lists: Sequence[str]) -> dict[str, str]:
-    """`--models` by name. One that is given no name takes its folder's."""
+    """`models` by name. One that is given no name takes its folder's."""
     models: dict[str, str] = {}
     for entry in (entry for text in lists for entry in _entries(text)):
         name, source = _name_and_source(entry)
         if not name or not source:
-            raise UserError(f"--models: cannot read {entry[:80]!r}. Write NAME=MODEL.")
+            raise UserError(f"`models`: cannot read {entry[:80]!r}. Write NAME=MODEL.")
         if models.setdefault(name, source) != source:
-            raise UserError(f"--models has two models called {name!r}. Write NAME=MODEL for each.")
+            raise UserError(f"`models` has two models called {name!r}. Write NAME=MODEL for each.")
     if not models:
-        raise UserError("--models names no model. Write it as 'NAME=MODEL,NAME=MODEL'.")
+        raise UserError("`models` names no model. Write it as 'NAME=MODEL,NAME=MODEL'.")
     return models
 
 
 @contextlib.contextmanager
 def model_source(source: str, scratch: Path) -> Iterator[str]:
-    """What `--model` takes. A run that saved no model is exported to `scratch` for the while."""
+    """What `model` takes. A run that saved no model is exported to `scratch` for the while."""
     if source.startswith(HUB) or not (files.shared_path(source) / "run.json").exists():
         yield source
         return
     folder = RunFolder(source)
     record, saved = folder.record(), folder.saved_step
-    exported = record and record.options.save_model and folder.model.exists()
+    exported = record and record.settings.save_model and folder.model.exists()
     if exported and (folder.report.exists() or not saved):  # The report is written last.
         yield str(folder.model)
         return
-    if not record or saved != record.options.max_steps:
+    if not record or saved != record.settings.max_steps:
         raise UserError(
             f"{source} is a run that has not finished, or that kept neither its model nor its last "
             "checkpoint. Finish it, or name a folder from `catto export`."
@@ -54,7 +54,7 @@ def model_source(source: str, scratch: Path) -> Iterator[str]:
         raise UserError(f"{source} saved no model. Name a folder from `catto export`.")
     with tempfile.TemporaryDirectory(".partial", ".model.", scratch) as temporary:
         output = str(Path(temporary, "model"))
-        export(ExportOptions(run_dir=source, output=output))
+        export(ExportSettings(run_dir=source, output=output))
         yield output
 
 

@@ -4,20 +4,20 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from catto_jax.options import TableOptions, flagfile
+from catto_jax.experiments.table.settings import TableSettings
 from catto_jax.reports import model_table, overlays, plots, tables
 from catto_jax.reports.model_table import Result, Row
 from catto_jax.reports.page import write_report
 from catto_jax.reports.sections import Section
 from catto_jax.reports.summary import Summary
-from catto_jax.runtime import files
+from catto_jax.runtime import files, flag_files
 
 # These are columns even where no cell has a value.
 _FIRST = ("n", "accuracy", "mean_confidence", "ece", "brier", "ece_noise_floor")
 
 
 def write_all(
-    folder: Path, rows: Sequence[Row], about_sets: str, options: TableOptions
+    folder: Path, rows: Sequence[Row], about_sets: str, options: TableSettings
 ) -> dict[str, Any]:
     """Returns what `catto table` prints."""
     cells = [_cell(row.model, name, cell) for row in rows for name, cell in row.cells.items()]
@@ -27,7 +27,7 @@ def write_all(
     note = model_table.general_note(rows)
     files.write_text(folder / "results.md", tables.as_markdown(shown, note))
     files.write_text(folder / "results.tex", tables.as_latex(shown, note))
-    files.write_text(folder / "table.cfg", flags := flagfile.render(options))
+    files.write_text(folder / "table.cfg", flags := flag_files.render(options))
 
     sections: list[Section] = [(heading, [table]) for heading, table in shown.items()]
     for kind in ("pdf", "png"):  # An earlier command's would stay, if this one draws none.

@@ -3,26 +3,27 @@
 import dataclasses
 from collections.abc import Mapping
 
-from catto_jax.benchmarks import EvaluationSet, resolve_sets
-from catto_jax.options import DataOptions, TableOptions
+from catto_jax.data.settings import DataSettings
+from catto_jax.experiments.table.settings import TableSettings
+from catto_jax.inference.sets import EvaluationSet, resolve_sets
 from catto_jax.runtime.errors import UserError
 
 
-def question_sets(options: TableOptions) -> dict[str, EvaluationSet]:
-    usual = DataOptions().flags()
-    reading = {k: v for k, v in options.as_(DataOptions).flags().items() if v != usual[k]}
+def question_sets(options: TableSettings) -> dict[str, EvaluationSet]:
+    usual = DataSettings().recorded()
+    reading = {k: v for k, v in options.part(DataSettings).recorded().items() if v != usual[k]}
     sets = resolve_sets(options.eval_data, reading)
     for flag, value in reading.items():
         if not any(each.keywords.get(flag) == value for each in sets.values()):
             raise UserError(
-                f"--{flag} would change no set: a flag file or a ready-made set has only its own "
+                f"`{flag}` would change no set: a flag file or a ready-made set has only its own "
                 "settings. Put it in a set's flag file."
             )
     for name, each in sets.items():
         if each.holds_pairs:
             raise UserError(
                 f"The set {name!r} holds pairs, and a table needs questions with answers. Take it "
-                "out; `catto train --eval_data` and `catto score` measure pairs."
+                "out; `catto train `eval_data` and `catto score` measure pairs."
             )
     sampling: dict[str, float] = {}
     if options.num_samples:

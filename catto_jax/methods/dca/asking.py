@@ -5,16 +5,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from catto_jax.api.lines import Line
 from catto_jax.data.records import LETTERS, OpenQuestion, Question, Request, Sample
 from catto_jax.grading.grader import Grader
+from catto_jax.grading.settings import AnswerSettings
 from catto_jax.inference.decoding import Decoding
 from catto_jax.inference.journal import Journal
 from catto_jax.inference.loading import LanguageModel
 from catto_jax.inference.local_scoring import Scorer
 from catto_jax.inference.responses import respond
-from catto_jax.options import AnswerOptions
 from catto_jax.predictions.arrays import log_softmax
+from catto_jax.predictions.returned import Line
 from catto_jax.predictions.stated import find_stated
 from catto_jax.runtime.errors import UserError
 
@@ -40,7 +40,7 @@ def ask(
 ) -> list[Line]:
     """A line for each response: `verbalized` is the stated `C_v`, and `confidence` is `C_i`."""
     found = respond(model, questions, {"": decoding}, journal, seed=seed)
-    grader, lines, spans = Grader(questions, AnswerOptions()), [], []
+    grader, lines, spans = Grader(questions, AnswerSettings()), [], []
     for question, responses in zip(questions, found, strict=True):
         if responses.skipped:
             lines.append({"id": question.id, "confidence": None, "skipped": responses.skipped})

@@ -8,16 +8,16 @@ import jax.numpy as jnp
 import numpy as np
 
 from catto_jax import calibrators
-from catto_jax.api.lines import Line
 from catto_jax.data.records import OpenQuestion, Prompt, Request
 from catto_jax.grading.grader import Grader
+from catto_jax.grading.settings import AnswerSettings
 from catto_jax.inference.decoding import Decoding
 from catto_jax.inference.journal import Journal
 from catto_jax.inference.loading import LanguageModel
 from catto_jax.inference.responses import respond
 from catto_jax.methods.dca.soft_targets import nearest_level, with_level
 from catto_jax.methods.stages import TextPair
-from catto_jax.options import AnswerOptions
+from catto_jax.predictions.returned import Line
 from catto_jax.predictions.stated import find_stated
 from catto_jax.runtime.errors import UserError
 
@@ -34,7 +34,7 @@ def format_examples(
     unformatted = [dataclasses.replace(each, prompt=_briefly(each)) for each in questions]
     greedy = {"": Decoding(_OWN_ANSWER_TOKENS)}
     found = respond(model, unformatted, greedy, journal, seed=seed, one_line=True)
-    grader, draw, pairs = Grader(questions, AnswerOptions()), np.random.RandomState(seed), []
+    grader, draw, pairs = Grader(questions, AnswerSettings()), np.random.RandomState(seed), []
     for question, responses in zip(questions, found, strict=True):
         for sample in responses.samples.get("", ()):
             graded = grader.grade(question, sample)

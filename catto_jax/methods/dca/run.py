@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from catto_jax import calibrators
-from catto_jax.api.lines import Line
 from catto_jax.data.readers.open_questions import require_answers, some_of, train_and_held_out
 from catto_jax.data.records import OpenQuestion
 from catto_jax.inference.journal import Journal
@@ -18,16 +17,19 @@ from catto_jax.inference.loading import LanguageModel, open_model
 from catto_jax.inference.responses import sampling
 from catto_jax.methods.dca import alignment, asking
 from catto_jax.methods.dca.pairs import Aligning, aligning_pairs, format_examples
+from catto_jax.methods.dca.settings import DcaSettings
 from catto_jax.methods.dca.soft_targets import SoftTargets
 from catto_jax.methods.stages import SFT_ALONE, begun_stages, check_stages, train_stage
-from catto_jax.options import DcaOptions, TuningOptions, flag_fields, flagfile
-from catto_jax.options.training import AUTO_WARMUP
-from catto_jax.reports import chance, page, sections
+from catto_jax.predictions import chance
+from catto_jax.predictions.returned import Line
+from catto_jax.reports import page, sections
 from catto_jax.reports.summary import figures
-from catto_jax.runtime import files, folders
+from catto_jax.runtime import files, flag_files, folders
 from catto_jax.runtime.errors import UserError
+from catto_jax.runtime.settings import declared
 from catto_jax.training.folder import FORMER_DEFAULTS, RunFolder
 from catto_jax.training.run import Run
+from catto_jax.training.settings import AUTO_WARMUP, TuningSettings
 
 _LETTERED = "{question}\n{choices}"
 # Flags that decide no training, or only through the questions, whose hash is compared.
@@ -43,7 +45,7 @@ _WEIGHTS = "the model's weights (--model)"
 _log = logging.getLogger(__name__)
 
 
-def dca(options: DcaOptions) -> dict[str, Any]:
+def dca(options: DcaSettings) -> dict[str, Any]:
     train, held_out = _questions(options)
     model = open_model(options)
     with folders.claimed(options.output_dir, "dca") as folder:
@@ -56,7 +58,7 @@ def dca(options: DcaOptions) -> dict[str, Any]:
         options = _with_begun_warmup(options, folder, begun)
         stages = _settings_of_stages(model, train, options)
         check_stages(folder, begun, stages)
-        tuning = options.as_(TuningOptions).flags()
+        tuning = options.part(TuningSettings).recorded()
 
         def ask(model: LanguageModel, questions: Sequence[OpenQuestion], name: str) -> list[Line]:
             """Samples of the training questions, and one greedy answer to each held-out one."""
@@ -76,7 +78,7 @@ def dca(options: DcaOptions) -> dict[str, Any]:
             flags = tuning | SFT_ALONE | {"max_steps": steps, "warmup_steps": steps // 10}
             flags["learning_rate"] = options.format_learning_rate
             if record := RunFolder(str(folder / "format")).record():
-                flags["beta"] = record.options.beta  # SFT does not read it, so it may change.
+                flags["beta"] = record.settings.beta  # SFT does not read it, so it may change.
             model = train_stage(model, examples, folder, "format", stages["format"], **flags).model
         answers = ask(model, train, "train_answers")
         aligning = aligning_pairs(
@@ -112,7 +114,7 @@ def dca(options: DcaOptions) -> dict[str, Any]:
                 *alignment.sections_of(lines, summaries),
                 sections.training_section({_LOSSES[options.loss]: run.history}),
             ],
-            flags=flagfile.render(options),
+            flags=flag_files.render(options),
         )
     return {
         "model": run.summary["model"],
@@ -124,13 +126,13 @@ def dca(options: DcaOptions) -> dict[str, Any]:
 
 
 def _with_begun_warmup(
-    options: DcaOptions, folder: Path, begun: Mapping[str, Mapping[str, Any]]
-) -> DcaOptions:
+    options: DcaSettings, folder: Path, begun: Mapping[str, Mapping[str, Any]]
+) -> DcaSettings:
     """Unless the command gives one. A format stage shows only which defaults it had."""
     if options.warmup_steps != AUTO_WARMUP:
         return options
     taught = RunFolder(str(folder / "format")).record()
-    if taught and taught.options.sft_mean == FORMER_DEFAULTS["sft_mean"]:
+    if taught and taught.settings.sft_mean == FORMER_DEFAULTS["sft_mean"]:
         options = dataclasses.replace(options, warmup_steps=FORMER_DEFAULTS["warmup_steps"])
     noted = (begun[loss]["--warmup_steps"] for loss in _LOSSES if loss in begun)
     return dataclasses.replace(options, warmup_steps=next(noted, options.warmup_steps))
@@ -141,9 +143,9 @@ def _align(
     aligning: Aligning,
     folder: Path,
     settings: dict[str, Any],
-    options: DcaOptions,
+    options: DcaSettings,
 ) -> Run:
-    flags, own = options.as_(TuningOptions).flags(), []
+    flags, own = options.part(TuningSettings).recorded(), []
     if options.loss == "soft_targets":
         updates = math.ceil(options.num_train_epochs * len(aligning.pairs) / options.batch_size)
         flags |= {"max_steps": options.max_steps or updates, "dpo_weight": 0.0}
@@ -151,13 +153,13 @@ def _align(
     return train_stage(model, aligning.pairs, folder, options.loss, settings, own, **flags)
 
 
-def _questions(options: DcaOptions) -> tuple[list[OpenQuestion], list[OpenQuestion]]:
+def _questions(options: DcaSettings) -> tuple[list[OpenQuestion], list[OpenQuestion]]:
     train, held_out = train_and_held_out(options, options, _LETTERED)
     for question in (*train, *held_out):
         if options.over_options and not question.options:
-            raise UserError(f"{question.where}: --over_options needs 'choices'. Add them.")
+            raise UserError(f"{question.where}: `over_options` needs 'choices'. Add them.")
     if options.align_to == "calibrated":
-        require_answers(train, "--align_to=calibrated")
+        require_answers(train, "`align_to='calibrated'`")
     return [*map(asking.with_format, train)], [*map(asking.with_format, held_out)]
 
 
@@ -169,10 +171,10 @@ def _at_chance(questions: Sequence[OpenQuestion], answers: Sequence[Line]) -> li
 
 
 def _settings_of_stages(
-    model: LanguageModel, train: Sequence[OpenQuestion], options: DcaOptions
+    model: LanguageModel, train: Sequence[OpenQuestion], options: DcaSettings
 ) -> dict[str, dict[str, Any]]:
     """What decides each stage's training. The trainer itself compares its length."""
-    fixed = [field.name for field in flag_fields(options) if not field.metadata["may_change"]]
+    fixed = [name for name, each in declared(DcaSettings).items() if not each.rules.may_change]
     flags = {name: getattr(options, name) for name in fixed if name not in _FREE}
     flags["dtype"] = model.spec.dtype
     if not options.format_steps:
@@ -197,8 +199,8 @@ def _begun_by_release(folder: Path) -> dict[str, dict[str, Any]]:
     for stage in ("format", "dpo"):
         if not (record := RunFolder(str(folder / stage)).record()):
             continue
-        run = record.options
-        flags = run.as_(TuningOptions).flags() | {"dtype": run.dtype}
+        run = record.settings
+        flags = run.part(TuningSettings).recorded() | {"dtype": run.dtype}
         settings = {f"--{name}": value for name, value in flags.items()}
         if stage == "format":
             settings |= {"--format_steps": run.max_steps}
@@ -214,12 +216,12 @@ def _nothing_to_train_on(answers: Sequence[Line], counts: dict[str, int]) -> Use
     return UserError(
         f"Nothing is left to train on: {counts['unread']} response(s) do not give an answer "
         f"and then 'Probability: X%', and {counts['already_equal']} state their own confidence "
-        f"already. One reads {example[:100]!r}. Teach the format first with --format_steps=50, "
-        "or raise --max_new_tokens."
+        f"already. One reads {example[:100]!r}. Teach the format first with `format_steps=50`, "
+        "or raise `max_new_tokens`."
     )
 
 
-def _describe(options: DcaOptions, counts: dict[str, int]) -> str:
+def _describe(options: DcaSettings, counts: dict[str, int]) -> str:
     taught = f", after {options.format_steps} updates on the format" if options.format_steps else ""
     return (
         f"{options.model}{taught}: {counts['used']:,} pairs align its stated confidence to its "

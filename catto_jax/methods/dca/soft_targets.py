@@ -20,7 +20,7 @@ from catto_jax.data.readers.sources import Records
 from catto_jax.data.tokens import Encoder
 from catto_jax.predictions.stated import find_stated
 from catto_jax.training.pairs import Pairs, PerPair
-from catto_jax.training.stages import Moment, Stage
+from catto_jax.training.stages import Stage, StageContext
 from catto_jax.training.terms import Term
 from catto_jax.training.unpacking import StageInputs
 
@@ -105,8 +105,8 @@ class SoftTargets(Stage):
                 if common_prefix(written, response) == len(response)
             )
 
-    def inputs(self, moment: Moment) -> StageInputs:
-        found = (self._numbers[pair.key] for pair in moment.pairs)
+    def inputs(self, context: StageContext) -> StageInputs:
+        found = (self._numbers[pair.key] for pair in context.pairs)
         places, tokens, shifts = map(np.stack, zip(*found, strict=True))
         return StageInputs(tokens, per_pair={"place": places.astype(np.int32), "shift": shifts})
 

@@ -25,9 +25,9 @@ from catto_jax.inference.responses import Responses, respond
 from catto_jax.methods.litcab.fitting import Head
 from catto_jax.methods.litcab.graded_states import Answered
 from catto_jax.methods.litcab.levels import mapped, platt_map, with_temperature
+from catto_jax.methods.litcab.settings import BASELINES, LitcabSettings
 from catto_jax.methods.stages import SFT_ALONE, TextPair, train_stage
 from catto_jax.models.litcab import Layer
-from catto_jax.options import BASELINES, LitcabOptions
 from catto_jax.predictions.stated import find_stated
 from catto_jax.runtime import files
 from catto_jax.runtime.errors import CannotSave, Changed, Preempted, UserError
@@ -60,7 +60,7 @@ class Context(NamedTuple):
     """What LitCab's own stages have made, which the baselines use too."""
 
     model: LanguageModel
-    options: LitcabOptions
+    options: LitcabSettings
     folder: Path
     grader: Grader
     head: Head
@@ -85,7 +85,7 @@ class Context(NamedTuple):
         )
 
 
-def base_model(options: LitcabOptions) -> LanguageModel:
+def base_model(options: LitcabSettings) -> LanguageModel:
     return open_model(dataclasses.replace(options, model=options.reference_model, tokenizer=""))
 
 
@@ -199,7 +199,7 @@ def _daca(context: Context) -> dict[str, Lines]:
     """Both models judge the validation answers with Yes or No. No label is used."""
     options = context.options
     if not options.reference_model:
-        raise UserError("It needs a base model: name one with --reference_model.")
+        raise UserError("It needs a base model: name one with `reference_model`.")
 
     def logits(model: LanguageModel, answered: Answered) -> np.ndarray:
         asked = _about_answers(answered, _JUDGE)

@@ -13,12 +13,12 @@ from catto_jax.inference.loading import LanguageModel
 from catto_jax.inference.rescoring import Rescorer
 from catto_jax.inference.responses import respond
 from catto_jax.methods.litcab import judge
-from catto_jax.options import ClaimsOptions, flagfile
+from catto_jax.methods.litcab.settings import ClaimsSettings
 from catto_jax.predictions.arrays import outcomes_of_answers
 from catto_jax.predictions.claims import LongAnswer, find_span, read_long_answers
 from catto_jax.reports import page, sections
 from catto_jax.reports.summary import figures, summarize, with_auroc
-from catto_jax.runtime import files, folders
+from catto_jax.runtime import files, flag_files, folders
 from catto_jax.runtime.errors import UserError
 
 Line = dict[str, Any]
@@ -29,13 +29,13 @@ _VERDICTS = {True: "true", False: "false", None: "not judged"}
 _log = logging.getLogger(__name__)
 
 
-def claims(options: ClaimsOptions) -> dict[str, Any]:
+def claims(options: ClaimsSettings) -> dict[str, Any]:
     answers = read_long_answers(options.data, options.columns)
     unsplit = [answer for answer in answers if answer.claims is None]
     if unsplit and not options.base_url:
         raise UserError(
             f"{unsplit[0].question.where}: no 'claims'. List them, or name an endpoint that "
-            "extracts them with --base_url and --judge_model."
+            "extracts them with `base_url` and `judge_model`."
         )
     model = LanguageModel(options)
     rescorer = Rescorer(model, options.litcab)
@@ -76,7 +76,7 @@ def claims(options: ClaimsOptions) -> dict[str, Any]:
             evaluations={options.data: summaries} if summaries else {},
             runs={},
             more=[("The answers", shaded)],
-            flags=flagfile.render(dataclasses.replace(options, base_url="")),
+            flags=flag_files.render(dataclasses.replace(options, base_url="")),
         )
     return {"report": str(folder / "report.html"), **counts, **figures(summaries.get("claims", {}))}
 
@@ -122,7 +122,7 @@ def _shaded(text: str, lines: Sequence[Line]) -> sections.Shaded:
     )
 
 
-def _describe(options: ClaimsOptions, counts: dict[str, int]) -> str:
+def _describe(options: ClaimsSettings, counts: dict[str, int]) -> str:
     return (
         f"{counts['claims']:,} claims in {counts['answers']:,} answers, with the confidence of "
         f"{options.model}{' and a LitCab layer' if options.litcab else ''}. Left out of the "

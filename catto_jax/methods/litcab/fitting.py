@@ -14,10 +14,10 @@ from tqdm import tqdm
 
 from catto_jax import losses
 from catto_jax.inference.forward import response_sums
+from catto_jax.methods.litcab.settings import LitcabSettings
 from catto_jax.models.head import head_stats
 from catto_jax.models.litcab import Layer
 from catto_jax.models.spec import ModelSpec
-from catto_jax.options import LitcabOptions
 
 MOST_WRONG = 3
 
@@ -52,7 +52,7 @@ class Head(NamedTuple):
         return np.exp(np.concatenate(means, dtype=float)[: len(answers)])
 
     def epochs(
-        self, layer: Layer, groups: Sequence[Group], options: LitcabOptions
+        self, layer: Layer, groups: Sequence[Group], options: LitcabSettings
     ) -> Iterator[tuple[Layer, float]]:
         """The layer after each pass over the groups, with that pass's mean loss.
 

@@ -129,7 +129,7 @@ class States:
             raise UserError(
                 f"None of {len(found)} greedy answer(s) has both a confidence and a verdict "
                 f"({question.where}: {line.get('ungraded') or line['no_confidence']}). Check the "
-                "prompt and --grade."
+                "prompt and `grade`."
             )
         return Answered(questions, lines, answers, np.stack(firsts), unrated)
 

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from catto_jax.inference.journal import Journal
 from catto_jax.inference.judge import Judge
 from catto_jax.inference.loading import HostedModel
-from catto_jax.options import ClaimsOptions, HostedOptions
+from catto_jax.inference.settings import HostedSettings
+from catto_jax.methods.litcab.settings import ClaimsSettings
 from catto_jax.predictions.claims import Claim, LongAnswer, without_numbering
 from catto_jax.predictions.thoughts import without_thoughts
 from catto_jax.runtime.errors import UserError
@@ -17,7 +18,7 @@ _EXTRACT = (
 _JUDGE = "{evidence}Claim: {claim}\nIs the claim true? Answer Yes or No."
 
 
-def extract(answers: Sequence[LongAnswer], options: ClaimsOptions, journal: Journal) -> None:
+def extract(answers: Sequence[LongAnswer], options: ClaimsSettings, journal: Journal) -> None:
     """Fills in the claims. An answer whose request is refused keeps none."""
     asked = [_EXTRACT.format(text=without_thoughts(answer.text or "")) for answer in answers]
     replies = _judge(options).ask(asked, journal, may_fail=False) if asked else []
@@ -28,7 +29,7 @@ def extract(answers: Sequence[LongAnswer], options: ClaimsOptions, journal: Jour
         answer.claims = [claim for claim in claims if claim.text and not claim.text.endswith(":")]
 
 
-def judge(answers: Sequence[LongAnswer], options: ClaimsOptions, journal: Journal) -> None:
+def judge(answers: Sequence[LongAnswer], options: ClaimsSettings, journal: Journal) -> None:
     """Fills in the missing verdicts. A failure, or a reply that cannot be read, leaves one."""
     waiting = [(a, claim) for a in answers for claim in a.claims or () if claim.correct is None]
     asked = [
@@ -43,8 +44,8 @@ def judge(answers: Sequence[LongAnswer], options: ClaimsOptions, journal: Journa
             claim.correct = verdict
 
 
-def _judge(options: ClaimsOptions) -> Judge:
+def _judge(options: ClaimsSettings) -> Judge:
     if not options.judge_model:
-        raise UserError("--base_url needs --judge_model, the name of a model that it serves.")
-    model = HostedModel(options.judge_model, options.as_(HostedOptions))
+        raise UserError("`base_url` needs `judge_model`, the name of a model that it serves.")
+    model = HostedModel(options.judge_model, options.part(HostedSettings))
     return Judge(model, options.judge_temperature)

@@ -19,19 +19,20 @@ from catto_jax.inference.judge import grader_for
 from catto_jax.inference.loading import LanguageModel, open_model
 from catto_jax.inference.rescoring import Rescorer
 from catto_jax.inference.responses import Responses, respond, sampling, without_skipped
+from catto_jax.inference.settings import GenerateSettings
 from catto_jax.methods.litcab import baselines
 from catto_jax.methods.litcab.fitting import Group, Head
 from catto_jax.methods.litcab.graded_states import Answered, States
 from catto_jax.methods.litcab.levels import mapped, platt_map
+from catto_jax.methods.litcab.settings import LitcabSettings
 from catto_jax.models import litcab as layers
 from catto_jax.models.decoder import Decoder
-from catto_jax.options import GenerateOptions, LitcabOptions, flagfile
-from catto_jax.predictions import origins
+from catto_jax.predictions import chance, origins
 from catto_jax.predictions.arrays import outcomes_of_answers
 from catto_jax.predictions.calibrator_files import FittedCalibrator
-from catto_jax.reports import chance, page, sections
+from catto_jax.reports import page, sections
 from catto_jax.reports.summary import Summary, figures, summarize, with_auroc
-from catto_jax.runtime import files, folders
+from catto_jax.runtime import files, flag_files, folders
 from catto_jax.runtime.errors import UserError
 
 _VALIDATION = 5  # One training question in so many is held out for validation.
@@ -42,7 +43,7 @@ _RESULTS = ("report.html", "calibrator.json", *(f"{name}.jsonl" for name in _MET
 _log = logging.getLogger(__name__)
 
 
-def litcab(options: LitcabOptions) -> dict[str, Any]:
+def litcab(options: LitcabSettings) -> dict[str, Any]:
     both = train_and_held_out(options, options)
     train, held_out = (as_asked(each, options, options.shot_data) for each in both)
     grader, model = grader_for(train + held_out, options), open_model(options)
@@ -66,12 +67,12 @@ def litcab(options: LitcabOptions) -> dict[str, Any]:
         if counts.get("greedy_wrong") == len(sampled):
             raise UserError(
                 f"Nothing is left to train on: none of the {len(sampled)} questions has a right "
-                "greedy answer. Give easier ones, or pass --nogreedy_right_only."
+                "greedy answer. Give easier ones, or pass `greedy_right_only=False`."
             )
         if not groups:
             raise UserError(
                 f"Nothing is left to train on: none of the {counts['no_wrong_sample']} questions "
-                "has a wrong sample. Give harder ones, or raise --num_samples or --temperature."
+                "has a wrong sample. Give harder ones, or raise `num_samples` or `temperature`."
             )
         found = [_sample(model, each, options, folder) for each in (checking, held_out)]
         validation, test = (states.greedy(each) for each, _ in found)
@@ -116,7 +117,7 @@ def litcab(options: LitcabOptions) -> dict[str, Any]:
 def _sample(
     model: LanguageModel,
     questions: Sequence[OpenQuestion],
-    options: LitcabOptions,
+    options: LitcabSettings,
     folder: Path,
     with_samples: bool = False,
 ) -> tuple[list[tuple[OpenQuestion, Responses]], list[str]]:
@@ -136,7 +137,7 @@ def _layer(
     groups: Sequence[Group],
     platt: Calibrator | None,
     validation: Answered,
-    options: LitcabOptions,
+    options: LitcabSettings,
     model: LanguageModel,
     folder: Path,
 ) -> tuple[layers.Layer, list[float]]:
@@ -158,7 +159,7 @@ def _layer(
     scores: list[float] = []
     for layer, loss in itertools.chain([(start, 0.0)], head.epochs(start, groups, options)):
         if not math.isfinite(loss):
-            raise UserError("The layer's loss is not finite. Lower --learning_rate.")
+            raise UserError("The layer's loss is not finite. Lower `learning_rate`.")
         confidence = mapped(platt, head.confidences(layer, validation.answers))
         scores.append(validation.brier(confidence))
         _log.info("Epoch %d: Brier score %.4f on validation.", len(scores) - 1, scores[-1])
@@ -169,14 +170,14 @@ def _layer(
 
 
 def _fitted_on(
-    model: LanguageModel, options: LitcabOptions, grader: Grader, questions: Sequence[OpenQuestion]
+    model: LanguageModel, options: LitcabSettings, grader: Grader, questions: Sequence[OpenQuestion]
 ) -> dict[str, Any]:
     """What `generate` would say of greedy answers with the layer, which the map is for."""
-    shared = options.flags().keys() & {*origins.ASKING, *origins.DECODING, "shot_data"}
+    shared = options.recorded().keys() & {*origins.ASKING, *origins.DECODING, "shot_data"}
     flags = {name: getattr(options, name) for name in shared}
     flags |= {"num_samples": 1, "temperature": 0.0, "litcab": options.output_dir}
     tally = origins.Tally()
-    found = origins.of_questions(model.identity, GenerateOptions(**flags), questions)
+    found = origins.of_questions(model.identity, GenerateSettings(**flags), questions)
     for question, origin in zip(questions, found, strict=True):
         tally.add(origin | grader.origin(question))
     return tally.summary() | {"form": "confidence"}
@@ -196,11 +197,11 @@ def _summary(lines: baselines.Lines) -> Summary:
     return with_auroc(summarize(outcomes), outcomes) | ({"ungraded": ungraded} if ungraded else {})
 
 
-def _describe(options: LitcabOptions, counts: dict[str, int], epochs: list[float]) -> str:
+def _describe(options: LitcabSettings, counts: dict[str, int], epochs: list[float]) -> str:
     best = int(np.argmin(epochs))
     kept = f"Epoch {best} of {len(epochs) - 1} was best on validation questions"
     if not best:
-        kept += ", so the layer changes nothing: try another --learning_rate"
+        kept += ", so the layer changes nothing: try another `learning_rate`"
     kept += ". Platt scaling follows it" * options.platt
     wrong = (
         f", as were {n:,} with a wrong greedy answer" if (n := counts.get("greedy_wrong")) else ""
@@ -214,7 +215,7 @@ def _describe(options: LitcabOptions, counts: dict[str, int], epochs: list[float
 
 
 def _write_report(
-    path: Path, options: LitcabOptions, notes: list[str], summaries: dict[str, Summary]
+    path: Path, options: LitcabSettings, notes: list[str], summaries: dict[str, Summary]
 ) -> None:
     table = sections.table({_METHODS[name]: each for name, each in summaries.items()}, _COLUMNS)
     note = (
@@ -228,5 +229,5 @@ def _write_report(
         evaluations={options.eval_data: {when: summaries[when] for when in ("before", "after")}},
         runs={},
         more=[("Beside the baselines", [table, note])],
-        flags=flagfile.render(options),
+        flags=flag_files.render(options),
     )

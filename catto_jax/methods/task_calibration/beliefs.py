@@ -44,7 +44,7 @@ def from_votes(ids: Sequence[Any], votes: Sequence[Votes]) -> Beliefs:
     if not counts.any():
         raise UserError(
             "No sample could be read, so there are no beliefs. Reword the task's prompt, raise "
-            "--max_new_tokens, or use a stronger model."
+            "`max_new_tokens`, or use a stronger model."
         )
     return Beliefs(
         ids,

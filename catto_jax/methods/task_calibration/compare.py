@@ -10,9 +10,10 @@ import numpy as np
 from catto_jax.methods.task_calibration import sources
 from catto_jax.methods.task_calibration.beliefs import Beliefs
 from catto_jax.methods.task_calibration.deciders import Comparison, compare_deciders
-from catto_jax.options import CompareOptions, flagfile
-from catto_jax.reports import chance, page, plots, sections
-from catto_jax.runtime import files, folders
+from catto_jax.methods.task_calibration.settings import CompareSettings
+from catto_jax.predictions import chance
+from catto_jax.reports import page, plots, sections
+from catto_jax.runtime import files, flag_files, folders
 from catto_jax.runtime.errors import UserError
 from catto_jax.tasks.catalogue import find_task
 from catto_jax.tasks.kinds import AnswerOrAbstain, Classification, Task
@@ -37,7 +38,7 @@ _BELIEFS = "beliefs.jsonl"
 _log = logging.getLogger(__name__)
 
 
-def compare(options: CompareOptions) -> dict[str, Any]:
+def compare(options: CompareSettings) -> dict[str, Any]:
     task = find_task(options.task)
     options = dataclasses.replace(
         options, max_new_tokens=options.max_new_tokens or task.max_new_tokens
@@ -70,14 +71,14 @@ def compare(options: CompareOptions) -> dict[str, Any]:
     return result
 
 
-def _source(task: Task, options: CompareOptions) -> sources.Source:
+def _source(task: Task, options: CompareSettings) -> sources.Source:
     if options.predictions:
         if options.model or options.data:
-            raise UserError("--predictions takes the place of --model and --data. Give one kind.")
+            raise UserError("`predictions` takes the place of `model` and `data`. Give one kind.")
         return sources.predicted(task, options)
     for name in ("model", "data"):
         if not getattr(options, name):
-            raise UserError(f"--{name} is required, unless --predictions gives the beliefs.")
+            raise UserError(f"`{name}` is required, unless `predictions` gives the beliefs.")
     return (sources.exact if options.beliefs == "exact" else sources.sampled)(task, options)
 
 
@@ -98,7 +99,9 @@ def _write_beliefs(path: Path, beliefs: Beliefs, abstains: bool) -> None:
     files.write_jsonl(path, lines)
 
 
-def _write_report(path: Path, options: CompareOptions, found: Comparison, notes: list[str]) -> None:
+def _write_report(
+    path: Path, options: CompareSettings, found: Comparison, notes: list[str]
+) -> None:
     losses = {_NAMES[name]: summary for name, summary in found.losses.items()}
     headings = {
         "loss": "Mean loss",
@@ -122,5 +125,5 @@ def _write_report(path: Path, options: CompareOptions, found: Comparison, notes:
         evaluations={},
         runs={},
         more=[("Decisions", blocks), sections.evaluation_section("beliefs", found.summaries)],
-        flags=flagfile.render(dataclasses.replace(options, base_url="")),
+        flags=flag_files.render(dataclasses.replace(options, base_url="")),
     )

@@ -12,9 +12,9 @@ from catto_jax import decisions
 from catto_jax.data.readers.costs import read_costs
 from catto_jax.data.readers.rows import parse_columns
 from catto_jax.methods.task_calibration.beliefs import LEAST_BELIEF, of_predictions
+from catto_jax.methods.task_calibration.settings import DecideSettings
 from catto_jax.methods.task_calibration.task_error import with_task_error
 from catto_jax.metrics.small_samples import mean_interval
-from catto_jax.options import DecideOptions
 from catto_jax.predictions import calibrator_files
 from catto_jax.predictions.arrays import NO_LABEL, Predictions
 from catto_jax.predictions.lines import prediction_lines
@@ -29,7 +29,7 @@ _log = logging.getLogger(__name__)
 
 
 @in_double_precision()
-def decide(options: DecideOptions) -> Summary:
+def decide(options: DecideSettings) -> Summary:
     """Writes one line for each input row, in input order, with the row's other fields."""
     output = files.output_file(options.output, options.predictions, options.calibrator)
     stored = options.calibrator and calibrator_files.load(options.calibrator)
@@ -71,7 +71,7 @@ def decide(options: DecideOptions) -> Summary:
 
 
 def _costs(
-    options: DecideOptions, rows: Predictions, classes: int
+    options: DecideSettings, rows: Predictions, classes: int
 ) -> tuple[Float[Array, "classes actions"], Any]:
     """The matrix; and where the actions are the classes, those that each row has."""
     name = options.task_loss.lower()
@@ -81,7 +81,7 @@ def _costs(
         return NAMED_COSTS[name](classes), None if rows.form == "confidence" else rows.present()
     if not files.local_path(options.task_loss).is_file():
         raise UserError(
-            f"--task_loss={options.task_loss}: name one of {', '.join(NAMED_COSTS)} and abstain, "
+            f"`task_loss={options.task_loss!r}`: name one of {', '.join(NAMED_COSTS)} and abstain, "
             "or a file that holds a cost matrix."
         )
     costs = read_costs(options.task_loss)

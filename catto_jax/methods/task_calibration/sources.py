@@ -5,10 +5,11 @@ from pathlib import Path
 
 import numpy as np
 
-from catto_jax.api.models import local_model, local_or_hosted
 from catto_jax.data.readers.open_questions import read_open_questions, require_answers, some_of
 from catto_jax.data.records import OpenQuestion, Question
+from catto_jax.data.settings import QuestionSettings
 from catto_jax.grading.statements import own_part
+from catto_jax.inference.choosing import local_model, local_or_hosted
 from catto_jax.inference.decoding import Decoding
 from catto_jax.inference.journal import Journal
 from catto_jax.inference.loading import LanguageModel
@@ -16,8 +17,8 @@ from catto_jax.inference.local_scoring import Scorer
 from catto_jax.inference.responses import Responses, respond, sampling, without_skipped
 from catto_jax.methods.task_calibration import beliefs
 from catto_jax.methods.task_calibration.beliefs import Gathered
+from catto_jax.methods.task_calibration.settings import CompareSettings
 from catto_jax.methods.task_calibration.task_error import LEAST_ROWS
-from catto_jax.options import CompareOptions, QuestionOptions
 from catto_jax.predictions.arrays import NO_LABEL, log_softmax
 from catto_jax.predictions.reading import read_predictions
 from catto_jax.runtime import files
@@ -31,13 +32,13 @@ _SHOWN = 5  # Responses that could not be read.
 _LEAST_MASS = 0.5  # Of the classes' replies together, below which the model would write another.
 
 
-def sampled(task: Task, options: CompareOptions) -> Source:
+def sampled(task: Task, options: CompareSettings) -> Source:
     if not options.temperature:
-        raise UserError("Beliefs come from samples, so --temperature must be above 0.")
+        raise UserError("Beliefs come from samples, so `temperature` must be above 0.")
     questions = _questions(task, options)
 
     def gather(folder: Path) -> Gathered:
-        model, amateur = local_or_hosted(options.model, options, {}), None
+        model, amateur = local_or_hosted(options), None
         if options.amateur_model and isinstance(model, LanguageModel):
             amateur = model.partner(options.amateur_model, "amateur_model")
         responses = respond(
@@ -76,18 +77,18 @@ def sampled(task: Task, options: CompareOptions) -> Source:
     return gather
 
 
-def exact(task: Task, options: CompareOptions) -> Source:
+def exact(task: Task, options: CompareSettings) -> Source:
     """Each class's probability is that of its reply, as a share of all the classes' replies."""
     if not isinstance(task, Classification) or options.base_url:
         raise UserError(
-            "--beliefs=exact needs a local model and a task with fixed classes. Leave it out or, "
-            "for an endpoint, give the output of `catto score` as --predictions."
+            "`beliefs='exact'` needs a local model and a task with fixed classes. Leave it out or, "
+            "for an endpoint, give the output of `catto score` as `predictions`."
         )
     replies = tuple(task.replies or task.classes)
     questions = _questions(task, options)
 
     def gather(folder: Path) -> Gathered:
-        scorer = Scorer(local_model(options.model, options, {}), Journal(folder / "exact.journal"))
+        scorer = Scorer(local_model(options), Journal(folder / "exact.journal"))
         scores = scorer.replies(
             [Question(q.id, q.where, q.prompt, replies, None) for q in questions]
         )
@@ -104,7 +105,7 @@ def exact(task: Task, options: CompareOptions) -> Source:
         if (mass := np.exp(logits).sum(axis=1).mean()) < _LEAST_MASS:
             notes.append(
                 f"The classes' replies hold {mass:.0%} of the probability, so the model would "
-                "often begin otherwise. Reword the task's prompt, or use --beliefs=samples."
+                "often begin otherwise. Reword the task's prompt, or use `beliefs='samples'`."
             )
         origin = f"{_asked(options, len(kept))}, from the probability of each class's reply."
         return Gathered(found, origin, len(questions) - len(kept), notes)
@@ -113,7 +114,7 @@ def exact(task: Task, options: CompareOptions) -> Source:
 
 
 @in_double_precision()
-def predicted(task: Task, options: CompareOptions) -> Source:
+def predicted(task: Task, options: CompareSettings) -> Source:
     given, costs = read_predictions(options.predictions, options.columns), task.costs()
     rows = given.take(~given.ungraded).with_confidence()
     unusable = len(given) - len(rows)
@@ -122,7 +123,7 @@ def predicted(task: Task, options: CompareOptions) -> Source:
         rows.refuse(
             (rows.classes != len(costs)) | (rows.form == "confidence"),
             lambda _: (
-                f"--task={options.task} needs 'logits' or 'probs' for each of its {len(costs)} "
+                f"`task={options.task!r}` needs 'logits' or 'probs' for each of its {len(costs)} "
                 "classes. Name the task that these rows are of."
             ),
         )
@@ -148,12 +149,12 @@ def unread_charge(task: Task) -> str:
     return "the loss that the task's `vote` gives it"
 
 
-def _asked(options: CompareOptions, count: int) -> str:
+def _asked(options: CompareSettings, count: int) -> str:
     return f"{options.model} on {count:,} questions of {options.data}"
 
 
-def _questions(task: Task, options: CompareOptions) -> list[OpenQuestion]:
-    wording = QuestionOptions(
+def _questions(task: Task, options: CompareSettings) -> list[OpenQuestion]:
+    wording = QuestionSettings(
         columns=options.columns or task.columns, question_template=task.prompt
     )
     questions = read_open_questions(options.data, wording)
@@ -173,7 +174,7 @@ def _require_rows(count: int, source: str) -> None:
         )
 
 
-def _decodings(options: CompareOptions) -> dict[str, Decoding]:
+def _decodings(options: CompareSettings) -> dict[str, Decoding]:
     new = options.max_new_tokens
     local = {
         "beam": Decoding(new, beams=options.num_beams),
@@ -197,12 +198,12 @@ def _vote(task: Task, question: OpenQuestion, texts: Mapping[str, list[str]]) ->
     except Exception as error:  # A user's map may raise anything.
         raise UserError(
             f"{question.where}: {first_line(error)}. Correct the row or the task, or name your "
-            "fields with --columns."
+            "fields with `columns`."
         ) from None
 
 
 def _of_unread(
-    task: Task, options: CompareOptions, count: int, unread: Mapping[str, Sequence[str]]
+    task: Task, options: CompareSettings, count: int, unread: Mapping[str, Sequence[str]]
 ) -> list[str]:
     notes = []
     for name, texts in unread.items():

@@ -1,4 +1,4 @@
-"""Which kernel `--attention=auto` stands for."""
+"""Which kernel `attention='auto'` stands for."""
 
 import dataclasses
 import logging
@@ -27,7 +27,7 @@ def with_attention(spec: ModelSpec, wanted: str) -> ModelSpec:
         wanted = native if suits else "blocked"
     elif wanted not in (native, "blocked") and not spec.on_cpu:
         raise UserError(
-            f"--attention={wanted} is not for a {spec.platform}. Use {native} or blocked."
+            f"`attention={wanted!r}` is not for a {spec.platform}. Use {native} or blocked."
         )
     return dataclasses.replace(spec, attention=wanted)
 

@@ -1,1 +1,0 @@
-"""The Python interface. The commands and the methods call these same functions."""

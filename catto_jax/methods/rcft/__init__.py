@@ -1,1 +1,0 @@
-"""RCFT: a second stage of training that pulls confidence to each bin's accuracy."""

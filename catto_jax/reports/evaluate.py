@@ -1,0 +1,208 @@
+"""`evaluate`: predictions to metrics and a report."""
+
+import dataclasses
+import logging
+from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from catto_jax.calibrators.calibrator import CONFIDENCE_MAPS
+from catto_jax.data.readers.storage import Source
+from catto_jax.predictions import calibrator_files
+from catto_jax.predictions.arrays import NO_LABEL, Predictions
+from catto_jax.predictions.calibrator_files import FittedCalibrator
+from catto_jax.predictions.reading import read_matched, read_predictions
+from catto_jax.reports.abstention import with_abstention
+from catto_jax.reports.assessment import assess, breakdown
+from catto_jax.reports.intervals import intervals
+from catto_jax.reports.settings import EvaluateSettings
+from catto_jax.reports.summary import Summary, figures
+from catto_jax.runtime import files
+from catto_jax.runtime.errors import UserError
+from catto_jax.runtime.settings import takes
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+Bins = dict[str, list[float]]
+
+_COUNTED = {
+    "skipped": "were never scored, and are left out",
+    "unlabelled": "have no label, and are left out",
+    "ungraded": "could not be graded, and are left out",
+    "no_confidence": "have no confidence: they count in accuracy, and in no other figure",
+    "missing_options": "lack an option's probability, and hold an upper bound in its place",
+}
+
+_log = logging.getLogger(__name__)
+
+
+class Evaluation(dict[str, Any]):
+    """The metrics by name. `reliability` has each bin's `counts`, `confidence` and `accuracy`."""
+
+    reliability: Bins | None = None  # None without labels.
+    _baseline_reliability: Bins | None = None
+
+    def plot(self) -> "Figure":
+        """Accuracy against confidence, bin by bin, beside any baseline's."""
+        from catto_jax.reports import overlays, plots  # Matplotlib is slow to import.
+
+        if not self.reliability:
+            raise UserError("These predictions have no labels, so there is no accuracy to plot.")
+        if not self._baseline_reliability:
+            return plots.reliability_diagram(self.reliability)
+        both = {"baseline": self._baseline_reliability, "predictions": self.reliability}
+        return overlays.reliability({"": both})
+
+
+@takes(EvaluateSettings)
+def evaluate(options: EvaluateSettings) -> Evaluation:
+    """Accuracy, ECE, the Brier score and the other metrics, with their intervals.
+
+    `predictions` and `compare_to` are what `score` or `generate` returned, other rows of that
+    form, or files. `calibrator` may be what `calibrate` returned.
+
+    Returns:
+        What the command prints. The figures before a calibrator, or those of `compare_to`, are
+        under "baseline", and the paired differences under "difference".
+    """
+    source, other = options.predictions, options.compare_to
+    fitted = calibrator_files.load(options.calibrator) if options.calibrator else None
+    report = options.report and files.output_file(options.report, source, other, options.calibrator)
+    options.percentages("acc_at"), options.percentages("cov_at")
+    sets = _read(source, other, fitted, options)
+    *_, last = sets.values()
+    warnings = _warnings(fitted, last, options) if fitted else []
+    groups = {label: breakdown(each, options) for label, each in sets.items() if options.by}
+    resampled = options.resamples and (last.labels != NO_LABEL).any()
+    with ThreadPoolExecutor(1) as beside:  # Each half is mostly compiling, which takes one core.
+        found = beside.submit(intervals, [*sets.values()][::-1], options) if resampled else None
+        summaries = {label: _summary(each, options) for label, each in sets.items()}
+
+    *baselines, main = summaries.values()
+    difference = _difference(main, baselines[0]) if baselines else {}
+    for summary, ends in zip(
+        [main, *baselines, difference], found.result() if found else (), strict=False
+    ):
+        summary["intervals"] = {key: ends[key] for key in summary if key in ends}
+
+    if report or options.figures:
+        _draw(options, summaries, difference, groups, warnings)
+    *others, result = (
+        figures(summary) | ({"groups": groups[label]} if groups else {})
+        for label, summary in summaries.items()
+    )
+    if others:
+        result |= {"baseline": others[0], "difference": difference}
+    if warnings:
+        result["warnings"] = warnings
+    evaluation = Evaluation(result)
+    evaluation.reliability = main.get("reliability")
+    evaluation._baseline_reliability = baselines[0].get("reliability") if baselines else None
+    return evaluation
+
+
+def _read(
+    source: Source, compare_to: Source, stored: FittedCalibrator | None, options: EvaluateSettings
+) -> dict[str, Predictions]:
+    """By label, with any baseline first."""
+    if compare_to:
+        given, other = read_matched(source, compare_to, options.columns, by=options.by)
+        given, other = _aligned(given, other), _aligned(other, given)
+        sets = {"baseline": other, "predictions": given}
+    else:
+        given = read_predictions(source, options.columns, by=options.by)
+        sets = {"before": given, "after": given} if stored else {"predictions": given}
+    if stored:
+        sets[list(sets)[-1]] = stored.calibrated(given, warn_if_fitted_on=True)
+    for each in sets.values() if options.positive_class != NO_LABEL else ():
+        each.check_class(options.positive_class)
+    return sets
+
+
+def _aligned(own: Predictions, other: Predictions) -> Predictions:
+    """So that each figure is of the same rows in both: what one leaves out, the other does too.
+
+    A class is right for both models. Whether an answer is right, each must say for itself.
+    """
+    ungraded = own.ungraded | other.ungraded
+    lacking = (own.labels == NO_LABEL) & (other.labels != NO_LABEL) & ~ungraded
+    if "confidence" in (own.form, other.form):
+        own.refuse(
+            lacking, lambda _: f"no label, though {other.source} has one for this id. Add it."
+        )
+    labels = np.where(ungraded, NO_LABEL, np.where(lacking, other.labels, own.labels))
+    in_both = own.has_confidence & other.has_confidence
+    return dataclasses.replace(own, labels=labels, has_confidence=in_both, ungraded=ungraded)
+
+
+def _warnings(fitted: FittedCalibrator, rows: Predictions, options: EvaluateSettings) -> list[str]:
+    found = [mismatch] if (mismatch := fitted.mismatch(rows)) else []  # Logged as it was applied.
+    if fitted.method in CONFIDENCE_MAPS and rows.form != "confidence":
+        mapped, judged = fitted.calibrator.positive_class, options.positive_class
+        is_binary = mapped is not None and rows.classes.max() == 2
+        if not is_binary and judged != (NO_LABEL if mapped is None else mapped):
+            what = "the top class" if mapped is None else f"class {mapped}"
+            found.append(
+                f"{fitted.name} calibrates the probability of {what}, which is not the one judged "
+                f"here. Fit it with `positive_class={judged}`."
+            )
+            _log.warning("%s", found[-1])
+    return found
+
+
+def _summary(predictions: Predictions, options: EvaluateSettings) -> Summary:
+    summary = with_abstention(assess(predictions, options), predictions, options)
+    if ungraded := int(predictions.ungraded.sum()):
+        unlabelled = summary.pop("unlabelled", ungraded) - ungraded
+        summary |= {"ungraded": ungraded} | ({"unlabelled": unlabelled} if unlabelled else {})
+    return summary
+
+
+def _difference(main: Summary, baseline: Summary) -> Summary:
+    both = [key for key in main if all(isinstance(s.get(key), float) for s in (main, baseline))]
+    return {key: main[key] - baseline[key] for key in both if key != "ece_noise_floor"}
+
+
+def _draw(
+    options: EvaluateSettings,
+    summaries: Mapping[str, Summary],
+    difference: Summary,
+    groups: Mapping[str, Mapping[str, Summary]],
+    warnings: list[str],
+) -> None:
+    from catto_jax.reports import page, plots, sections  # Matplotlib is slow to import.
+
+    for kind, by_label in sections.all_figures(summaries).items() if options.figures else ():
+        for label, figure in by_label.items():
+            plots.save(figure, files.local_path(options.figures) / f"{kind}_{label}".rstrip("_"))
+    if options.report:
+        more = [sections.breakdown_section(options.by, groups)] if groups else []
+        if difference:
+            more.insert(0, sections.difference_section(" − ".join([*summaries][::-1]), difference))
+        page.write_report(
+            files.local_path(options.report),
+            title="Calibration report",
+            notes=[*warnings, *_notes(options, summaries)],
+            evaluations={str(options.predictions): summaries},
+            runs={},
+            more=more,
+        )
+
+
+def _notes(options: EvaluateSettings, summaries: Mapping[str, Summary]) -> Iterator[str]:
+    *_, (label, main) = summaries.items()
+    if options.calibrator:
+        yield f"“{label}” is calibrated by {options.calibrator}."
+    if options.compare_to:
+        yield f"“baseline” is {options.compare_to}, matched by id."
+    if options.positive_class != NO_LABEL:
+        yield (
+            f"Confidence is the probability of class {options.positive_class}, and accuracy the "
+            "share of rows with that label."
+        )
+    if options.bin_midpoints:
+        yield "ECE takes each bin's middle as its confidence."
+    yield from (f"{main[key]:,} row(s) {what}." for key, what in _COUNTED.items() if key in main)
