@@ -2,7 +2,6 @@
 
 import ast
 import contextlib
-import logging
 import re
 from collections.abc import Sequence
 from typing import TypeVar
@@ -24,18 +23,15 @@ from catto_jax.data.readers.sources import check_ids, holds_responses, known_fie
 from catto_jax.data.readers.storage import Source
 from catto_jax.data.readers.unread import Unread
 from catto_jax.data.readers.wording import Wording
-from catto_jax.data.records import OpenQuestion, prompt_identity
+from catto_jax.data.records import OpenQuestion
 from catto_jax.data.settings import DataSettings, QuestionSettings
 from catto_jax.grading.settings import AnswerSettings
-from catto_jax.methods.settings import MethodSettings
 from catto_jax.runtime.errors import UserError
 
 _FIELDS = {"id", "prompt", "answers", "shot_reply", *pairs.CONTEXT_FIELDS, *choices.FIELDS}
 _FINAL = "\n#### "  # In GSM8K, the number follows the worked solution.
 
 T = TypeVar("T")
-
-_log = logging.getLogger(__name__)
 
 
 def read_open_questions(
@@ -89,27 +85,6 @@ def some_of(questions: Sequence[T], most: int, seed: int) -> list[T]:
     """At most so many, drawn at random and in their order; all for 0. Files are often sorted."""
     order = np.random.RandomState(seed).permutation(len(questions))
     return [questions[i] for i in sorted(order[: most or None])]
-
-
-def train_and_held_out(
-    options: MethodSettings, wording: QuestionSettings, letter_template: str = TEMPLATES["letter"]
-) -> tuple[list[OpenQuestion], list[OpenQuestion]]:
-    """A held-out question is never among those to learn from."""
-    train, held_out = (
-        read_open_questions(source, wording, letter_template)
-        for source in (options.train_data, options.eval_data)
-    )
-    held_out = some_of(held_out, options.max_eval_rows, options.seed)
-    prompts = {prompt_identity(question) for question in held_out}
-    apart = [question for question in train if prompt_identity(question) not in prompts]
-    if not apart:
-        raise UserError(
-            f"Every question of {options.train_data} is also held out. Give `eval_data` other "
-            "questions, or hold out only some with `max_eval_rows`."
-        )
-    if shared := len(train) - len(apart):
-        _log.warning("%d training question(s) are also held out, and are not trained on.", shared)
-    return some_of(apart, options.max_train_rows, options.seed), held_out
 
 
 def require_answers(questions: Sequence[OpenQuestion], needer: str) -> None:

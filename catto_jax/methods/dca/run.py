@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from catto_jax import calibrators
-from catto_jax.data.readers.open_questions import require_answers, some_of, train_and_held_out
+from catto_jax.data.readers.open_questions import require_answers, some_of
 from catto_jax.data.records import OpenQuestion
 from catto_jax.inference.journal import Journal
 from catto_jax.inference.loading import LanguageModel, open_model
@@ -19,6 +19,7 @@ from catto_jax.methods.dca import alignment, asking
 from catto_jax.methods.dca.pairs import Aligning, aligning_pairs, format_examples
 from catto_jax.methods.dca.settings import DcaSettings
 from catto_jax.methods.dca.soft_targets import SoftTargets
+from catto_jax.methods.questions import train_and_held_out
 from catto_jax.methods.stages import SFT_ALONE, begun_stages, check_stages, train_stage
 from catto_jax.predictions import chance
 from catto_jax.predictions.returned import Line

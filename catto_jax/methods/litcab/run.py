@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from catto_jax.calibrators import Calibrator
-from catto_jax.data.readers.open_questions import as_asked, require_answers, train_and_held_out
+from catto_jax.data.readers.open_questions import as_asked, require_answers
 from catto_jax.data.records import OpenQuestion
 from catto_jax.grading.grader import Grader
 from catto_jax.inference.decoding import Decoding
@@ -25,6 +25,7 @@ from catto_jax.methods.litcab.fitting import Group, Head
 from catto_jax.methods.litcab.graded_states import Answered, States
 from catto_jax.methods.litcab.levels import mapped, platt_map
 from catto_jax.methods.litcab.settings import LitcabSettings
+from catto_jax.methods.questions import train_and_held_out
 from catto_jax.models import litcab as layers
 from catto_jax.models.decoder import Decoder
 from catto_jax.predictions import chance, origins
