@@ -32,6 +32,7 @@ from catto_jax.models.sharding import make_mesh
 from catto_jax.models.spec import ModelSpec
 from catto_jax.runtime import files
 from catto_jax.runtime.errors import UserError
+from catto_jax.store import key_of
 
 _log = logging.getLogger(__name__)
 
@@ -43,7 +44,8 @@ def spec_on_devices(arch: Architecture, options: DeviceSettings) -> ModelSpec:
     return with_attention(spec, options.attention)
 
 
-class HostedModel(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class HostedModel:
     """A model behind an OpenAI-compatible endpoint."""
 
     name: str
@@ -52,6 +54,10 @@ class HostedModel(NamedTuple):
     @property
     def identity(self) -> str:
         return f"hosted:{self.name}"
+
+    @property
+    def content_key(self) -> str:
+        return key_of(self.name, self.options.base_url.rstrip("/"))
 
 
 class OtherWeights(NamedTuple):
@@ -116,6 +122,12 @@ class LanguageModel:
     def identity(self) -> str:
         """What predictions and calibrators call it. A run's model and its exports share one."""
         return self._other.identity() if self._other else self._as_found.identity
+
+    @property
+    def content_key(self) -> str:
+        """Its part of a key in the store: all that its results depend on, and not its name."""
+        tokens = self.encoder.fingerprint, self.encoder.verbatim, self.source.end_tokens
+        return key_of(self.fingerprint, self.spec.dtype, tokens)
 
     @functools.cached_property
     def _as_found(self) -> _Found:
