@@ -9,7 +9,6 @@ from catto_jax.data.readers.open_questions import as_asked, read_open_questions
 from catto_jax.data.records import OpenQuestion, Sample
 from catto_jax.grading.grader import Graded, Grader
 from catto_jax.inference.decoding import Decoding
-from catto_jax.inference.journal import NO_JOURNAL, Journal
 from catto_jax.inference.judge import grader_for
 from catto_jax.inference.loading import HostedModel, LanguageModel
 from catto_jax.inference.responses import Responses, respond, sampling
@@ -17,6 +16,7 @@ from catto_jax.inference.settings import GenerateSettings
 from catto_jax.predictions import origins
 from catto_jax.predictions.samples import sureness
 from catto_jax.runtime.errors import UserError
+from catto_jax.store import NO_STORE, Store
 
 Line = dict[str, Any]
 Found = Sequence[tuple[OpenQuestion, Responses]]
@@ -43,7 +43,7 @@ class ToAnswer(NamedTuple):
     def responses(
         self,
         model: LanguageModel | HostedModel,
-        journal: Journal = NO_JOURNAL,
+        store: Store = NO_STORE,
         amateur: LanguageModel | None = None,
     ) -> list[Responses]:
         options = self.options
@@ -51,7 +51,7 @@ class ToAnswer(NamedTuple):
             model,
             self.records,
             self.decodings,
-            journal,
+            store,
             seed=options.seed,
             one_line=options.one_line,
             batch_size=options.batch_size,
@@ -66,8 +66,8 @@ class ToAnswer(NamedTuple):
         )
         return [origin | self.grader.origin(question) for question, origin in both]
 
-    def lines(self, responses: Sequence[Responses], journal: Journal = NO_JOURNAL) -> list[Line]:
-        return answer_lines([*zip(self.records, responses, strict=True)], self.grader, journal)
+    def lines(self, responses: Sequence[Responses], store: Store = NO_STORE) -> list[Line]:
+        return answer_lines([*zip(self.records, responses, strict=True)], self.grader, store)
 
 
 def _before(responses: Responses, stop: str) -> Responses:
@@ -75,9 +75,9 @@ def _before(responses: Responses, stop: str) -> Responses:
     return dataclasses.replace(responses, samples=samples)
 
 
-def answer_lines(found: Found, grader: Grader, journal: Journal) -> list[Line]:
-    """The `journal` keeps a judge's replies."""
-    grader.prepare(every_sample(found), journal)
+def answer_lines(found: Found, grader: Grader, store: Store) -> list[Line]:
+    """The `store` keeps a judge's replies."""
+    grader.prepare(every_sample(found), store)
     return [_line(*each, grader) for each in found]
 
 

@@ -10,7 +10,6 @@ from jaxtyping import Array, Float, Int
 
 from catto_jax.data.packing import Batch, Example, Shape, fingerprint
 from catto_jax.inference.batching import choose_shape, device_batches
-from catto_jax.inference.journal import NO_JOURNAL, Journal
 from catto_jax.models.decoder import Decoder, Model, Weights
 from catto_jax.models.head import TokenStats
 from catto_jax.models.sharding import shard_count
@@ -18,6 +17,7 @@ from catto_jax.models.spec import ModelSpec
 from catto_jax.runtime import files, hosts
 from catto_jax.runtime.errors import UserError
 from catto_jax.runtime.progress import progress
+from catto_jax.store import NO_STORE, Store
 
 _EXAMPLES_A_ROW = 64  # Packed together: enough to fill rows well, few enough to show progress.
 
@@ -129,7 +129,7 @@ def response_logps(
     title: str,
     layer: Weights | None = None,
     with_states: BatchTransform | None = None,
-    journal: Journal = NO_JOURNAL,
+    store: Store = NO_STORE,
     identity: object = None,
 ) -> list[list[float]]:
     """For each example in order, each response's log-probability.
@@ -140,20 +140,20 @@ def response_logps(
         title: Of the progress bar.
         layer: A LitCab layer, or none.
         with_states: Adds the states of the model's frozen trunk, if it has one.
-        journal: Gets each group's result. The groups that it holds are not computed again.
-        identity: What else the results depend on, for the journal's keys.
+        store: Gets each group's result. The groups that it holds are not computed again.
+        identity: What else the results depend on, for the store's keys.
     """
 
     def of_batch(batch: Batch) -> np.ndarray:
         batch = with_states(batch) if with_states else batch
         return hosts.to_numpy(target_logps(*model, batch, layer))
 
-    found, kept = [], journal.read()
+    found, kept = [], store.get_many()
     for group, shape in in_groups(model.spec, examples, title):
         if (key := files.digest(identity, fingerprint(group))) not in kept:
             batches = device_batches(model.spec, group, shape)
             logps = by_response(group, batches, require_finite(list(map(of_batch, batches))))
             kept[key] = [[float(each.sum(dtype=np.float64)) for each in own] for own in logps]
-            journal.add({key: kept[key]})
+            store.put_many({key: kept[key]})
         found += kept[key]
     return found

@@ -7,7 +7,6 @@ from catto_jax.inference.choosing import (
     local_or_hosted,
     ready_together,
 )
-from catto_jax.inference.journal import Journal
 from catto_jax.inference.loading import LanguageModel
 from catto_jax.inference.rescoring import Rescorer
 from catto_jax.inference.settings import GenerateSettings
@@ -19,6 +18,7 @@ from catto_jax.predictions.samples import accuracy_of_picks
 from catto_jax.reports.summary import figures, summarize
 from catto_jax.runtime import files, hosts
 from catto_jax.runtime.settings import takes
+from catto_jax.store import Store
 
 
 @takes(GenerateSettings)
@@ -38,20 +38,20 @@ def generate(options: GenerateSettings) -> Lines:
         _, questions, grader, decodings = content = ToAnswer.read(options)
         writer = local_or_hosted(options)
         ready_together(writer, questions)
-    journal, rescorer, weaker = Journal.beside(output), None, None
+    store, rescorer, weaker = Store.beside(output), None, None
     if isinstance(writer, LanguageModel):
         rescorer = Rescorer(writer, options.litcab) if options.litcab else None
         weaker = writer.open().partner(amateur, "amateur_model") if amateur else None
     stamp = Stamp(writer, content, calibrator)
-    responses = content.responses(writer, journal, weaker)
+    responses = content.responses(writer, store, weaker)
     responses = rescorer.responses(questions, responses) if rescorer else responses
-    lines = stamp(content.lines(responses, journal))
+    lines = stamp(content.lines(responses, store))
     if output:
         hosts.on_leader(lambda: files.write_jsonl(output, lines))
     was_refused = options.base_url and any(each.skipped for each in responses)
     replies = (x for line in lines for x in (*line.get("samples", [line]), line.get("greedy", {})))
     if not was_refused and not any("ungraded" in each for each in replies):
-        journal.remove()
+        store.clear()
     result: dict[str, Any] = {
         "output": output and str(output),
         "rows": len(lines),

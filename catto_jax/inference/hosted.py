@@ -9,10 +9,10 @@ from tqdm import tqdm
 
 from catto_jax.data.records import Prompt, Request
 from catto_jax.inference.hosted_endpoint import KEY_VARIABLE, Endpoint, Json, Refusal, Reply
-from catto_jax.inference.journal import Journal
 from catto_jax.inference.settings import HostedSettings
 from catto_jax.runtime import files
 from catto_jax.runtime.errors import UserError
+from catto_jax.store import Store
 
 _JOURNAL_VERSION = 2  # Raise it whenever the same reply would be stored otherwise.
 _MOST_REFUSALS = 20  # Before any reply: then the fault is in the flags, not in the rows.
@@ -29,7 +29,7 @@ def send_all(
     requests: Sequence[Json],
     read: Callable[[Reply], Any],
     options: HostedSettings,
-    journal: Journal,
+    store: Store,
     *,
     key_variable: str = KEY_VARIABLE,
     may_fail: bool = False,
@@ -40,13 +40,13 @@ def send_all(
         requests: Bodies for the chat API if they have `messages`, and else for completions.
         read: Takes the JSON values that are needed from a reply, or gives a `Refusal`.
         options: The endpoint, and how hard to press it.
-        journal: Gets each result as it comes. The results that it holds are not asked for again.
+        store: Gets each result as it comes. The results that it holds are not asked for again.
         key_variable: The environment variable that holds the endpoint's key.
         may_fail: A failure is a `Refusal` too, and no error. After many in a row, no more is sent.
     """
     server = options.base_url.rstrip("/")
     keys = [files.digest(_JOURNAL_VERSION, server, request) for request in requests]
-    results = journal.read(set(keys))
+    results = store.get_many(keys)
     waiting = {
         key: request for key, request in zip(keys, requests, strict=True) if key not in results
     }
@@ -76,7 +76,7 @@ def send_all(
             with lock:
                 if not isinstance(result, Refusal):
                     results[key] = result
-                    journal.add({key: result})
+                    store.put_many({key: result})
                     return
                 refusals[key] = result
                 is_hopeless = not results and len(refusals) >= min(_MOST_REFUSALS, len(waiting))

@@ -12,8 +12,8 @@ from typing import NamedTuple
 from catto_jax.data.records import Prompt
 from catto_jax.inference.hosted import prompt_fields, send_all
 from catto_jax.inference.hosted_endpoint import Json, Refusal, Reply
-from catto_jax.inference.journal import Journal
 from catto_jax.inference.loading import HostedModel
+from catto_jax.store import Store
 
 TopTokens = list[tuple[str, float]]
 
@@ -44,21 +44,21 @@ def request(model: str, prompt: Prompt, count: int, temperature: float = 1) -> J
 
 
 def listings(
-    model: HostedModel, requests: Sequence[Json], journal: Journal, may_fail: bool = False
+    model: HostedModel, requests: Sequence[Json], store: Store, may_fail: bool = False
 ) -> list[Listing | Refusal]:
-    results = send_all(requests, _listing, model.options, journal, may_fail=may_fail)
+    results = send_all(requests, _listing, model.options, store, may_fail=may_fail)
     return [each if isinstance(each, Refusal) else Listing(*each) for each in results]
 
 
 def top_tokens(
     model: HostedModel,
     prompts: Sequence[Prompt],
-    journal: Journal,
+    store: Store,
     count: int,
     matters: Callable[[int, str], bool],
 ) -> list[TopTokens | Refusal]:
     """For each prompt. `matters(its index, text)` says whose overwritten tokens must be found."""
-    found = listings(model, [request(model.name, each, count) for each in prompts], journal)
+    found = listings(model, [request(model.name, each, count) for each in prompts], store)
     results = [each if isinstance(each, Refusal) else each.top for each in found]
     waiting = {
         i: each
@@ -71,7 +71,7 @@ def top_tokens(
             break
         # Greedy, since vLLM adds the token that it writes to the list.
         requests = [request(model.name, prompts[i], length, temperature=0) for i in waiting]
-        for i, short in zip([*waiting], listings(model, requests, journal), strict=True):
+        for i, short in zip([*waiting], listings(model, requests, store), strict=True):
             if isinstance(short, Refusal):
                 results[i] = short
             elif len(short.top) > length:  # The server lists as many as it likes.

@@ -14,11 +14,11 @@ from catto_jax.inference.decoding import Decoding
 from catto_jax.inference.hosted import prompt_fields, send_all
 from catto_jax.inference.hosted_endpoint import NO_PENALTY, NO_TRUNCATION, Json, Refusal, Reply
 from catto_jax.inference.hosted_tokens import ListedToken, match_tokens
-from catto_jax.inference.journal import Journal
 from catto_jax.inference.loading import HostedModel
 from catto_jax.predictions.thoughts import as_begun_in_thought
 from catto_jax.runtime import files
 from catto_jax.runtime.errors import UserError
+from catto_jax.store import Store
 
 _NEVER = -9999.0  # A log-probability whose probability is 0, and which JSON can hold.
 
@@ -33,7 +33,7 @@ def respond(
     model: HostedModel,
     questions: Sequence[OpenQuestion],
     decodings: Sequence[Decoding],
-    journal: Journal,
+    store: Store,
     seed: int,
     one_line: bool,
 ) -> list[list[list[Sample]] | str]:
@@ -41,7 +41,7 @@ def respond(
     if any(decoding.beams > 1 or decoding.contrastive for decoding in decodings):
         raise UserError("An endpoint can only sample. Leave out `num_beams` and `contrastive`.")
     for temperature in sorted({decoding.temperature for decoding in decodings} - {0, 1}):
-        _refuse_tempered_values(model, questions, journal, temperature)
+        _refuse_tempered_values(model, questions, store, temperature)
     stop = {"stop": ["\n"]} if one_line else {}
     requests = [
         _request(model.name, question, decoding, number, seed) | stop
@@ -49,11 +49,11 @@ def respond(
         for decoding in decodings
         for number in range(decoding.samples)
     ]
-    results = send_all(requests, _stored, model.options, journal)
+    results = send_all(requests, _stored, model.options, store)
     if any(decoding.temperature for decoding in decodings):
         _warn_of_truncation([each for each in results if not isinstance(each, Refusal)])
     samples = [each if isinstance(each, Refusal) else Sample(*each["sample"]) for each in results]
-    replies = iter(_with_open_thoughts_marked(model, requests, samples, journal))
+    replies = iter(_with_open_thoughts_marked(model, requests, samples, store))
 
     def of_question() -> list[list[Sample]] | str:
         found = [list(itertools.islice(replies, decoding.samples)) for decoding in decodings]
@@ -140,7 +140,7 @@ def _warn_of_truncation(results: Sequence[Json]) -> None:
 
 
 def _refuse_tempered_values(
-    model: HostedModel, questions: Sequence[OpenQuestion], journal: Journal, temperature: float
+    model: HostedModel, questions: Sequence[OpenQuestion], store: Store, temperature: float
 ) -> None:
     """SGLang lists log-probabilities after the temperature, which divides the gaps between them."""
     requests = [
@@ -148,7 +148,7 @@ def _refuse_tempered_values(
         for question in questions[:_PROBES]
         for each in (1, temperature)
     ]
-    found, gaps = hosted_listing.listings(model, requests, journal, may_fail=True), np.zeros(2)
+    found, gaps = hosted_listing.listings(model, requests, store, may_fail=True), np.zeros(2)
     for plain, heated in zip(found[::2], found[1::2], strict=True):
         if not (isinstance(plain, Refusal) or isinstance(heated, Refusal)):
             before, after = dict(plain.top), dict(heated.top)
@@ -163,7 +163,7 @@ def _refuse_tempered_values(
 
 
 def _with_open_thoughts_marked(
-    model: HostedModel, requests: Sequence[Json], samples: list[Sample | Refusal], journal: Journal
+    model: HostedModel, requests: Sequence[Json], samples: list[Sample | Refusal], store: Store
 ) -> list[Sample | Refusal]:
     """Some chat templates open a thought in the prompt, which shows in the replies that close one.
 
@@ -180,7 +180,7 @@ def _with_open_thoughts_marked(
         body = {"model": model.name, "max_tokens": _THOUGHT_TOKENS}
         chats = requests[0]["messages"], [{"role": "user", "content": "What is 1 + 1?"}]
         probes = [body | {"messages": chat} for chat in chats]
-        found = send_all(probes, _content, model.options, journal, may_fail=True)
+        found = send_all(probes, _content, model.options, store, may_fail=True)
         texts = [each for each in found if isinstance(each, str)]
     if not any(CLOSING_TAG.search(text) and not OPENING_TAG.search(text) for text in texts):
         return samples

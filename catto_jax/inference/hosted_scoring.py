@@ -11,8 +11,8 @@ from catto_jax.data.thought_tags import OPENING_TAG
 from catto_jax.inference.hosted_endpoint import Refusal
 from catto_jax.inference.hosted_listing import ROUNDING, THINKS, TopTokens, top_tokens
 from catto_jax.inference.hosted_tokens import SPACES
-from catto_jax.inference.journal import Journal
 from catto_jax.inference.loading import HostedModel
+from catto_jax.store import Store
 
 _LEAST_SHARE = 0.05  # Of the first token's probability that the options hold, without a warning.
 
@@ -20,13 +20,13 @@ _log = logging.getLogger(__name__)
 
 
 def score_replies(
-    model: HostedModel, questions: Sequence[Question], journal: Journal, top_logprobs: int
+    model: HostedModel, questions: Sequence[Question], store: Store, top_logprobs: int
 ) -> list[Scored]:
     def is_option(row: int, token: str) -> bool:
         return _word(token) in questions[row].replies
 
     prompts = [question.prompt for question in questions]
-    results = top_tokens(model, prompts, journal, top_logprobs, is_option)
+    results = top_tokens(model, prompts, store, top_logprobs, is_option)
     scored = [
         Scored(skipped=top.reason) if isinstance(top, Refusal) else _scored(question.replies, top)
         for question, top in zip(questions, results, strict=True)

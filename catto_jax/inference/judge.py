@@ -14,7 +14,6 @@ from catto_jax.grading.rules import gold_texts
 from catto_jax.grading.settings import RULES
 from catto_jax.inference import local_responses
 from catto_jax.inference.decoding import Decoding
-from catto_jax.inference.journal import NO_JOURNAL, Journal
 from catto_jax.inference.loading import HostedModel, LanguageModel
 from catto_jax.inference.responses import sampling
 from catto_jax.inference.settings import GradingSettings, HostedSettings, ModelSettings
@@ -22,6 +21,7 @@ from catto_jax.predictions.thoughts import without_thoughts
 from catto_jax.runtime import files
 from catto_jax.runtime.errors import UserError
 from catto_jax.runtime.settings import FUNCTION
+from catto_jax.store import NO_STORE, Store
 
 _COMPARE = (
     "<question>\n{question}\n</question>\n\n<right_answers>\n{answers}\n</right_answers>\n\n"
@@ -60,35 +60,33 @@ class Judge(NamedTuple):
         return question.is_labelled
 
     def verdicts(
-        self, replies: Sequence[tuple[OpenQuestion, str]], journal: Journal | None
+        self, replies: Sequence[tuple[OpenQuestion, str]], store: Store | None
     ) -> list[Verdict]:
         """An empty reply needs no judge."""
         asked = [_comparison(question, reply) for question, reply in replies if reply.strip()]
-        found = iter(self.yes_or_no(asked, journal or NO_JOURNAL))
+        found = iter(self.yes_or_no(asked, store or NO_STORE))
         return [next(found) if reply.strip() else q.unanswerable for q, reply in replies]
 
-    def yes_or_no(self, texts: Sequence[str], journal: Journal) -> list[Verdict]:
+    def yes_or_no(self, texts: Sequence[str], store: Store) -> list[Verdict]:
         return [
             f"the judge failed: {each.reason}" if isinstance(each, Failure) else _read_verdict(each)
-            for each in self.ask(texts, journal)
+            for each in self.ask(texts, store)
         ]
 
-    def ask(
-        self, texts: Sequence[str], journal: Journal, may_fail: bool = True
-    ) -> list[str | Failure]:
+    def ask(self, texts: Sequence[str], store: Store, may_fail: bool = True) -> list[str | Failure]:
         """Its reply to each text, without thoughts."""
         if not texts:
             return []
         if isinstance(self.model, HostedModel):
-            replies = self._hosted(self.model, texts, journal, may_fail)
+            replies = self._hosted(self.model, texts, store, may_fail)
         else:
             replies = _local(
-                self.model, texts, sampling(_VERDICT_TOKENS, 1, self.temperature), journal
+                self.model, texts, sampling(_VERDICT_TOKENS, 1, self.temperature), store
             )
         return [without_thoughts(each) if isinstance(each, str) else each for each in replies]
 
     def _hosted(
-        self, model: HostedModel, texts: Sequence[str], journal: Journal, may_fail: bool
+        self, model: HostedModel, texts: Sequence[str], store: Store, may_fail: bool
     ) -> list[str | Failure]:
         from catto_jax.inference.hosted import send_all  # The client is slow to import.
         from catto_jax.inference.hosted_endpoint import Refusal, Reply
@@ -107,7 +105,7 @@ class Judge(NamedTuple):
             requests,
             text,
             model.options,
-            journal,
+            store,
             key_variable=self.key_variable,
             may_fail=may_fail,
         )
@@ -150,11 +148,11 @@ def _judge(options: GradingSettings) -> Judge:
 
 
 def _local(
-    model: LanguageModel, texts: Sequence[str], decoding: Decoding, journal: Journal
+    model: LanguageModel, texts: Sequence[str], decoding: Decoding, store: Store
 ) -> list[str | Failure]:
     questions = [OpenQuestion(0, "the judge's prompt", Request(text)) for text in texts]
     found = local_responses.respond(
-        model, questions, [decoding], journal, seed=0, one_line=False, batch_size=0, amateur=None
+        model, questions, [decoding], store, seed=0, one_line=False, batch_size=0, amateur=None
     )
     return [Failure(each) if isinstance(each, str) else each[0][0].text for each in found]
 

@@ -12,12 +12,12 @@ from catto_jax.data.records import OpenQuestion, Sample
 from catto_jax.data.thought_tags import ANY_TAG, opens_thought
 from catto_jax.data.tokens import Exchange
 from catto_jax.inference.decoding import Decoding
-from catto_jax.inference.journal import Journal
 from catto_jax.inference.loading import LanguageModel
 from catto_jax.inference.sampler import Continuation, Sampler
 from catto_jax.predictions.thoughts import as_begun_in_thought
 from catto_jax.runtime import files
 from catto_jax.runtime.progress import progress
+from catto_jax.store import Store
 
 _TAG_TOKENS = 32  # At the end of a prompt, enough for a thought's opening tag.
 
@@ -28,7 +28,7 @@ def respond(
     model: LanguageModel,
     questions: Sequence[OpenQuestion],
     decodings: Sequence[Decoding],
-    journal: Journal,
+    store: Store,
     *,
     seed: int,
     one_line: bool,
@@ -44,11 +44,11 @@ def respond(
 
     # A row's samples depend on the seed, its id and its prompt, and on no other row.
     names = {i: files.digest(seed, questions[i].id, prompts[i].tolist()) for i in fitting}
-    weights = [each.fingerprint for each in models] if fitting and journal.path else []
+    weights = [each.fingerprint for each in models] if fitting and store.keeps else []
     stops = stop_tokens(model, one_line)
     settings = files.digest(weights, model.spec.dtype, decodings, np.flatnonzero(stops).tolist())
     keys = {i: files.digest(settings, name) for i, name in names.items()}
-    results = journal.read(set(keys.values()))
+    results = store.get_many(keys.values())
     if waiting := [i for i in fitting if keys[i] not in results]:
         _log.info("Generating with %s in %s.", model.name, model.spec.dtype)
         weaker = amateur.for_sampling() if amateur else None
@@ -63,7 +63,7 @@ def respond(
                     ]
                     for i, found in batch.items()
                 }
-                journal.add(finished)
+                store.put_many(finished)
                 results |= finished
                 advance(len(batch))
 

@@ -16,12 +16,12 @@ from catto_jax.data.examples import as_pairs, option_examples, pair_examples, tr
 from catto_jax.data.packing import Example
 from catto_jax.data.records import Pair, Question, Scored, is_blank
 from catto_jax.inference.forward import response_logps
-from catto_jax.inference.journal import NO_JOURNAL, Journal
 from catto_jax.inference.loading import LanguageModel
 from catto_jax.inference.state_cache import StateCache, require_one_process
 from catto_jax.inference.trunk import Trunk, trunk_layers
 from catto_jax.models import litcab
 from catto_jax.runtime import files
+from catto_jax.store import NO_STORE, Store
 
 # Of an option's probability, the least that longer ones leave it. Below this, float32 is noise.
 _LEAST_SHARE = 1e-6
@@ -80,19 +80,19 @@ def _too_long(limit: int) -> str:
 
 
 class Scorer:
-    """The keywords are `score`'s flags. What the journal holds is not computed again."""
+    """The keywords are `score`'s flags. What the store holds is not computed again."""
 
     def __init__(
         self,
         model: LanguageModel,
-        journal: Journal = NO_JOURNAL,
+        store: Store = NO_STORE,
         *,
         max_length: int = 0,
         layer: str = "",
         cache_dir: str = "",
         lora_layers: int = 0,
     ) -> None:
-        self._model, self._journal, self._spec = model.open(), journal, model.limited_to(max_length)
+        self._model, self._store, self._spec = model.open(), store, model.limited_to(max_length)
         self._layer = litcab.load(layer, model) if layer else {}
         frozen = trunk_layers(self._spec, lora_layers)
         self._spec = dataclasses.replace(self._spec, trunk_layers=frozen)
@@ -139,8 +139,8 @@ class Scorer:
             "scoring",
             self._layer or None,
             with_states=Trunk(model, states),
-            journal=self._journal,
-            identity=self._journal.path and self._identity(),
+            store=self._store,
+            identity=self._store.keeps and self._identity(),
         )
         found = iter(logps)
         return [next(found) if example else None for example in examples]

@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from catto_jax.data.records import OpenQuestion, Sample
 from catto_jax.inference import local_responses
 from catto_jax.inference.decoding import Decoding
-from catto_jax.inference.journal import Journal
 from catto_jax.inference.loading import HostedModel, LanguageModel
 from catto_jax.runtime.errors import UserError
+from catto_jax.store import Store
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,25 +32,25 @@ def respond(
     model: LanguageModel | HostedModel,
     questions: Sequence[OpenQuestion],
     decodings: Mapping[str, Decoding],
-    journal: Journal,
+    store: Store,
     *,
     seed: int = 0,
     one_line: bool = False,
     batch_size: int = 0,
     amateur: LanguageModel | None = None,
 ) -> list[Responses]:
-    """What the journal holds is not computed again. The keywords are `generate`'s flags."""
+    """What the store holds is not computed again. The keywords are `generate`'s flags."""
     listed = [*decodings.values()]
     if isinstance(model, HostedModel):
         from catto_jax.inference import hosted_responses  # The client is slow to import.
 
-        results = hosted_responses.respond(model, questions, listed, journal, seed, one_line)
+        results = hosted_responses.respond(model, questions, listed, store, seed, one_line)
     else:
         results = local_responses.respond(
             model,
             questions,
             listed,
-            journal,
+            store,
             seed=seed,
             one_line=one_line,
             batch_size=batch_size,

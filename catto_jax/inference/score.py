@@ -8,7 +8,6 @@ from typing import cast
 from catto_jax.data.readers.sources import Records
 from catto_jax.data.records import Pair
 from catto_jax.inference.choosing import local_or_hosted, ready_together
-from catto_jax.inference.journal import Journal
 from catto_jax.inference.loading import HostedModel, LanguageModel
 from catto_jax.inference.local_scoring import Scorer
 from catto_jax.inference.scoring import NOTES, ToScore
@@ -19,6 +18,7 @@ from catto_jax.predictions.returned import Line, Lines
 from catto_jax.runtime import files, hosts
 from catto_jax.runtime.errors import UserError
 from catto_jax.runtime.settings import takes
+from catto_jax.store import Store
 
 _log = logging.getLogger(__name__)
 
@@ -41,9 +41,9 @@ def score(options: ScoreSettings) -> Lines:
         content, ties = _without_ties(ToScore.read(options))
         scorer = local_or_hosted(options)
         ready_together(scorer, content.records)
-    journal = Journal.beside(output)
+    store = Store.beside(output)
     stamp = list if content.holds_pairs else Stamp(scorer, content, calibrator)
-    lines, records = stamp(_lines(scorer, content, journal)), content.records
+    lines, records = stamp(_lines(scorer, content, store)), content.records
     counts = {name: sum(name in line for line in lines) for name in NOTES}
     if counts["skipped"] == len(lines):
         raise UserError(
@@ -53,7 +53,7 @@ def score(options: ScoreSettings) -> Lines:
     if output:
         hosts.on_leader(lambda: files.write_jsonl(output, lines))
     if not (options.base_url and counts["skipped"]):  # Else a second try need ask only for those.
-        journal.remove()
+        store.clear()
     _report(records, lines)
     counts |= {"ties": ties} if ties else {}
     return Lines(lines, {"output": output and str(output), "rows": len(lines), **counts})
@@ -75,16 +75,16 @@ def _without_ties(content: ToScore) -> tuple[ToScore, int]:
     return content._replace(records=records, kept=kept), sum(tied)
 
 
-def _lines(model: LanguageModel | HostedModel, content: ToScore, journal: Journal) -> list[Line]:
+def _lines(model: LanguageModel | HostedModel, content: ToScore, store: Store) -> list[Line]:
     options = content.options
     if isinstance(model, HostedModel):
         from catto_jax.inference import hosted_scoring  # The client is slow to import.
 
         asked, listed = content.askings(), options.top_logprobs
-        return content.lines(hosted_scoring.score_replies(model, asked, journal, listed))
+        return content.lines(hosted_scoring.score_replies(model, asked, store, listed))
     scorer = Scorer(
         model,
-        journal,
+        store,
         max_length=options.max_length,
         layer=options.litcab,
         cache_dir=options.cache_dir,

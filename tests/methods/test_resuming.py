@@ -6,9 +6,9 @@ import signal
 import pytest
 
 from catto_jax.cli.main import main
-from catto_jax.inference.journal import Journal
 from catto_jax.methods.litcab.fitting import Head
 from catto_jax.models import weights
+from catto_jax.store import Store
 from catto_jax.training.logs import Logs
 
 import tiny
@@ -81,12 +81,22 @@ def test_a_refused_dca_names_its_own_flags_and_changes_no_file(catto, flags, fil
         # In the format's stage, asking, in DPO, and asking again.
         (
             "dca",
-            [(Logs, "update", 2), (Journal, "add", 2), (Logs, "update", 3), (Journal, "add", 1)],
+            [
+                (Logs, "update", 2),
+                (Store, "put_many", 2),
+                (Logs, "update", 3),
+                (Store, "put_many", 1),
+            ],
         ),
         # Sampling, fitting, in label smoothing, and asking its model.
         (
             "litcab",
-            [(Journal, "add", 2), (Head, "epochs", 1), (Logs, "update", 2), (Journal, "add", 1)],
+            [
+                (Store, "put_many", 2),
+                (Head, "epochs", 1),
+                (Logs, "update", 2),
+                (Store, "put_many", 1),
+            ],
         ),
     ],
 )
@@ -148,10 +158,10 @@ def test_a_stopped_score_keeps_its_rows_and_ends_the_same(
     assert "scoring: 64 of 140 rows" in catto.log
     flags["output"] = tmp_path / "scores.jsonl"
     with monkeypatch.context() as patch, pytest.raises(Killed):
-        at_call(patch, Journal, "add", 3, kill)
+        at_call(patch, Store, "put_many", 3, kill)
         catto("score", **flags)
     assert not flags["output"].exists()
-    at_call(monkeypatch, Journal, "add", 2, kill)  # Only the last of three groups is left.
+    at_call(monkeypatch, Store, "put_many", 2, kill)  # Only the last of three groups is left.
     catto("score", **flags)
     assert flags["output"].read_text() == (tmp_path / "unbroken.jsonl").read_text()
     assert not list(tmp_path.glob("*.journal"))
