@@ -88,7 +88,7 @@ class Scorer:
         store: Store = NO_STORE,
         *,
         max_length: int = 0,
-        layer: str = "",
+        layer: str | litcab.FittedLayer = "",
         cache_dir: str = "",
         lora_layers: int = 0,
     ) -> None:

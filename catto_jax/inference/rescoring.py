@@ -17,8 +17,8 @@ from catto_jax.models import litcab
 
 
 class Rescorer:
-    def __init__(self, model: LanguageModel, layer: str = "") -> None:
-        """`layer` names a LitCab layer's file, which is checked at once."""
+    def __init__(self, model: LanguageModel, layer: str | litcab.FittedLayer = "") -> None:
+        """`layer` is a LitCab layer or its file, which is checked at once."""
         self.model = model.open()
         self._layer = litcab.load(layer, model) if layer else None
 

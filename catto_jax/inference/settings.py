@@ -30,6 +30,7 @@ from catto_jax.runtime.settings import (
 
 if TYPE_CHECKING:
     from catto_jax.inference.loading import LanguageModel
+    from catto_jax.models.litcab import FittedLayer
 
 AnyModel = Union["LanguageModel", PathName]
 ModelSetting = Converted[AnyModel | None, Union["LanguageModel", str]]
@@ -123,7 +124,9 @@ class GradingSettings(AnswerSettings):
 
 
 class LayerSettings(Settings):
-    litcab: Place = setting("", "A layer from `catto litcab`, which changes the probabilities.")
+    litcab: Converted[Union["FittedLayer", PathName, None], Union["FittedLayer", str]] = setting(
+        "", "A layer from `catto litcab`, which changes the probabilities.", convert=path_or_value
+    )
 
 
 class AdjustedSettings(LayerSettings, HostedSettings):

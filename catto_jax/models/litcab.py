@@ -1,6 +1,8 @@
 """LitCab's layer, which adds `W h + b` to a frozen model's logits, and its file."""
 
+import dataclasses
 import math
+import os
 from pathlib import Path
 from typing import Protocol
 
@@ -14,7 +16,7 @@ from jaxtyping import Array, Float
 from catto_jax.models.architecture import Architecture
 from catto_jax.models.precision import project
 from catto_jax.runtime import files
-from catto_jax.runtime.errors import UserError
+from catto_jax.runtime.errors import BadKeyword, UserError
 
 FILE = "litcab.safetensors"
 
@@ -54,6 +56,25 @@ def adjust(
     return logits / layer["temperature"] if "temperature" in layer else logits
 
 
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class FittedLayer:
+    """What `catto.litcab` fits, and what a layer's file holds. `litcab` takes either."""
+
+    weights: Layer
+    model: str  # The name of the one that it was fitted for.
+    fingerprint: str  # Of that model.
+
+    def __repr__(self) -> str:
+        return f"FittedLayer(model={self.model!r})"
+
+    def save(self, output: str | os.PathLike[str]) -> None:
+        """Writes the file that `litcab` takes."""
+        about = _STAMP | {"model": self.model, "fingerprint": self.fingerprint}
+        arrays = {name: np.asarray(value, order="C") for name, value in self.weights.items()}
+        path = files.output_file(os.fspath(output))
+        files.write_bytes(path, safetensors.numpy.save(arrays, about))
+
+
 def save(path: Path, layer: Layer, source: Identified, fit: str) -> None:
     """`fit` is a hash of all that the layer's values depend on."""
     about = _STAMP | {"model": source.name, "fingerprint": source.fingerprint, "fit": fit}
@@ -61,18 +82,26 @@ def save(path: Path, layer: Layer, source: Identified, fit: str) -> None:
     files.write_bytes(path, safetensors.numpy.save(arrays, about))
 
 
-def load(name: str, source: Identified) -> Layer:
-    """`name` is the layer's file, or the folder that `catto litcab` wrote."""
+def load(given: str | FittedLayer, source: Identified) -> Layer:
+    """From a layer in hand, its file, or the folder that `catto litcab` wrote."""
+    layer = _read(given) if isinstance(given, str) else given
+    if not isinstance(layer, FittedLayer):
+        raise BadKeyword(f"`litcab={given!r:.80}`: give a LitCab result's .layer, or its file.")
+    if layer.fingerprint != source.fingerprint:
+        raise UserError(
+            f"{given if isinstance(given, str) else 'The layer'} was fitted for {layer.model}, and "
+            f"{source.name} has other weights. Use that model, or fit a layer for this one."
+        )
+    return layer.weights
+
+
+def _read(name: str) -> FittedLayer:
     path = files.local_path(name)
     path = path / FILE if path.is_dir() else path
     if not _STAMP.items() <= (about := describe(path)).items():
         raise UserError(f"{path} is no layer that this release reads. Fit one with `catto litcab`.")
-    if about["fingerprint"] != source.fingerprint:
-        raise UserError(
-            f"{path} was fitted for {about['model']}, and {source.name} has other weights. "
-            "Use that model, or fit a layer for this one."
-        )
-    return {key: jnp.asarray(value) for key, value in safetensors.numpy.load_file(path).items()}
+    weights = {key: jnp.asarray(value) for key, value in safetensors.numpy.load_file(path).items()}
+    return FittedLayer(weights, about["model"], about["fingerprint"])
 
 
 def describe(path: Path) -> dict[str, str]:
