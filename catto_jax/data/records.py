@@ -150,6 +150,13 @@ class Scored:
     skipped: str = ""
 
 
+def as_messages(text: Prompt, role: str) -> Messages:
+    """A plain string becomes one turn of that role."""
+    if isinstance(text, Request):
+        return text.as_messages()
+    return [{"role": role, "content": text}] if isinstance(text, str) else text
+
+
 def is_blank(response: Response) -> bool:
     """Whether the model says nothing in it."""
     if isinstance(response, str):

@@ -3,15 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from catto_jax.data.readers.python_rows import Data, as_source
-from catto_jax.data.readers.storage import Source
+from catto_jax.data.readers.storage import Data, Source, as_source
 from catto_jax.runtime.errors import BadKeyword, UserError
-from catto_jax.runtime.settings import (
-    Converted,
-    Settings,
-    of_type,
-    setting,
-)
+from catto_jax.runtime.settings import Converted, Settings, of_type, setting
 
 ANSWER_CUE = r"\nAnswer:"
 COLUMNS_HELP = (
@@ -74,7 +68,7 @@ class DataSettings(QuestionSettings):
     )
 
 
-class ShotSettings(Settings):
+class ShotSettings(QuestionSettings):
     plain: bool = setting(False, "Ask questions as plain text, though there is a chat template.")
     answer_cue: str = setting(ANSWER_CUE, "With `plain`, what follows each question.")
     shots: int = setting(0, "Answered questions to show before each one.", at_least=0, below=1001)
@@ -87,4 +81,4 @@ class ShotSettings(Settings):
         if bool(self.shots) != bool(self.shot_data):
             raise UserError("`shots` and `shot_data` go together: how many, and from which file.")
         if self.answer_cue != ANSWER_CUE and not self.plain:
-            raise UserError("`answer_cue` ends a question that is plain text. Add `plain`.")
+            raise UserError("`answer_cue` ends a question that is plain text. Pass `plain=True`.")

@@ -10,7 +10,7 @@ from catto_jax.data.thought_tags import opens_thought
 from catto_jax.grading import rules
 from catto_jax.grading.numbers import holds_number
 from catto_jax.grading.settings import RULES, AnswerSettings
-from catto_jax.grading.statements import Reading, Span, reply_text
+from catto_jax.grading.statements import Reading, Span, find_final_part
 from catto_jax.grading.words import declines, normalize
 from catto_jax.runtime.errors import UserError
 
@@ -143,7 +143,7 @@ class Grader:
             sample.spelling(*span or ()),
             found.right if question.is_labelled else None,
         )
-        if not self._own_part(question, sample)[1].strip():
+        if not self._final_part(question, sample)[1].strip():
             reason = "the reply is all thought" if sample.text.strip() else "the reply is empty"
         elif min(sample.logps[tokens]) <= _PLACEHOLDER:
             reason = "the server gave a placeholder, -9999, for a log-probability of the answer"
@@ -151,13 +151,13 @@ class Grader:
             return Graded(found.answer, sample.confidence(tokens), correct, span, tokens)
         return Graded(found.answer, None, correct, span, tokens, no_confidence=reason)
 
-    def _own_part(self, question: OpenQuestion, sample: Sample) -> tuple[int, str]:
+    def _final_part(self, question: OpenQuestion, sample: Sample) -> tuple[int, str]:
         in_thought = isinstance(question.prompt, str) and opens_thought(question.prompt)
-        return reply_text(sample.text, in_thought)
+        return find_final_part(sample.text, in_thought)
 
     def _reply(self, question: OpenQuestion, sample: Sample) -> tuple[int, str]:
         """What is graded, and where that starts."""
-        start, text = self._own_part(question, sample)
+        start, text = self._final_part(question, sample)
         if not self._pattern:
             return start, text
         try:

@@ -3,18 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
-from catto_jax.data.settings import (
-    QuestionSettings,
-    ShotSettings,
-)
+from catto_jax.data.settings import ShotSettings
 from catto_jax.runtime.errors import UserError
-from catto_jax.runtime.settings import (
-    FUNCTION,
-    Converted,
-    PathName,
-    of_type,
-    setting,
-)
+from catto_jax.runtime.settings import FUNCTION, Converted, PathName, of_type, setting
 
 RULES = ("auto", "letter", "number", "contains", "exact")
 
@@ -32,7 +23,7 @@ def _as_grader(given: Any, name: str) -> str | Callable[..., Any]:
     )
 
 
-class AnswerSettings(ShotSettings, QuestionSettings):
+class AnswerSettings(ShotSettings):
     grade: Converted[PathName | Callable[..., Any], str | Callable[..., Any]] = setting(
         "auto",
         f"A rule ({', '.join(RULES)}), judge, or a Python file with grade(question, reply).",

@@ -94,13 +94,13 @@ def stated_span(text: str) -> Span:
     return 0, 0 if not found and _MARKER.search(text) else len(text)
 
 
-def own_part(reply: str) -> str:
+def final_part(reply: str) -> str:
     """Without thoughts, and without the further questions that a base model goes on to ask."""
-    return reply_text(reply)[1]
+    return find_final_part(reply)[1]
 
 
-def reply_text(reply: str, in_thought: bool = False) -> tuple[int, str]:
-    """Where `own_part` starts, and its text."""
+def find_final_part(reply: str, in_thought: bool = False) -> tuple[int, str]:
+    """Where `final_part` starts, and its text."""
     opening = "<think>" if in_thought else ""
     start, text = 0, blank_thoughts(opening + reply)[len(opening) :]
     if text != reply:

@@ -8,8 +8,8 @@ from urllib.parse import urlsplit
 import jax
 
 from catto_jax.data.records import OpenQuestion, Request
+from catto_jax.grading.function import FunctionGrader
 from catto_jax.grading.grader import CustomGrader, Grader, Verdict
-from catto_jax.grading.own import OwnGrader
 from catto_jax.grading.rules import gold_texts
 from catto_jax.grading.settings import RULES
 from catto_jax.inference import local_responses
@@ -115,7 +115,7 @@ class Judge(NamedTuple):
 def grader_for(questions: Sequence[OpenQuestion], options: GradingSettings) -> Grader:
     custom: CustomGrader | None = None
     if callable(grade := options.grade):
-        custom = OwnGrader(grade, options.recorded()["grade"])
+        custom = FunctionGrader(grade, options.recorded()["grade"])
     elif grade.startswith(FUNCTION):
         raise UserError(
             f"`grade={grade!r}` was a Python function. Repeat the Python call, or put the "
@@ -124,7 +124,7 @@ def grader_for(questions: Sequence[OpenQuestion], options: GradingSettings) -> G
     elif grade == "judge":
         custom = _judge(options)
     elif grade not in RULES:
-        custom = OwnGrader.read(grade)
+        custom = FunctionGrader.read(grade)
     return Grader(questions, options, custom)
 
 

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
+from catto_jax.data.readers.cells import field_name
 from catto_jax.data.readers.questions import as_plain_text, with_shots
 from catto_jax.data.readers.rotations import rotated
 from catto_jax.data.readers.rows import IGNORE, Row
 from catto_jax.data.readers.slices import sliced
 from catto_jax.data.readers.sources import Records, check_ids, read_records, source_rows, to_records
 from catto_jax.data.readers.storage import Source
-from catto_jax.data.readers.tables import field_name
 from catto_jax.data.records import Pair, Question, Scored
 from catto_jax.inference.settings import ScoreSettings
 from catto_jax.predictions import origins

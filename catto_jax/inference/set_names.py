@@ -7,8 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from catto_jax.data.readers.python_rows import Data, absolute, as_source
-from catto_jax.data.readers.storage import Source
+from catto_jax.data.readers.storage import Data, Source, absolute, as_source
 from catto_jax.runtime import files
 from catto_jax.runtime.addresses import Address
 from catto_jax.runtime.errors import UserError

@@ -9,9 +9,8 @@ from typing import Any, cast
 
 from catto_jax.data.examples import answer_of
 from catto_jax.data.readers.open_questions import holds_open_questions, require_answers
-from catto_jax.data.readers.python_rows import absolute, as_source
-from catto_jax.data.readers.storage import Source
-from catto_jax.data.ready_made import with_ready_made_flags
+from catto_jax.data.readers.storage import Source, absolute, as_source
+from catto_jax.data.ready_made import with_ready_made_settings
 from catto_jax.data.settings import as_rows
 from catto_jax.inference.answering import ToAnswer
 from catto_jax.inference.scoring import ToScore
@@ -91,7 +90,7 @@ def read_set(name: str, definition: Definition, defaults: Mapping[str, Any] = {}
         kind = GenerateSettings if generates else ScoreSettings
         taken = _OF_BOTH | (_OF_GENERATE if generates else _OF_SCORE)
         keywords = {k: v for k, v in inherited.items() if k in taken} | given
-        keywords = with_ready_made_flags(kind, keywords | {"data": data})
+        keywords = with_ready_made_settings(kind, keywords | {"data": data})
         if "shot_data" in keywords:
             keywords["shot_data"] = absolute(as_rows(keywords["shot_data"], "shot_data"))
         options = cast(ScoreSettings | GenerateSettings, kind.of(keywords))

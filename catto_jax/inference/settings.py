@@ -5,9 +5,8 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self, Union
 
-from catto_jax.data.readers.python_rows import Data
-from catto_jax.data.readers.storage import Source
-from catto_jax.data.ready_made import with_ready_made_flags
+from catto_jax.data.readers.storage import Data, Source
+from catto_jax.data.ready_made import with_ready_made_settings
 from catto_jax.data.settings import (
     DataSettings,
     Rows,
@@ -136,7 +135,7 @@ class AdjustedSettings(LayerSettings, HostedSettings):
 
     @classmethod
     def of(cls, keywords: Mapping[str, Any]) -> Self:
-        return super().of(with_ready_made_flags(cls, keywords))
+        return super().of(with_ready_made_settings(cls, keywords))
 
     def check_combinations(self) -> None:
         super().check_combinations()

@@ -13,8 +13,8 @@ from jaxtyping import Array, Int
 from catto_jax import calibrators
 from catto_jax.calibrators.calibrator import CONFIDENCE_MAPS, METHODS
 from catto_jax.calibrators.confidence import LOG_OF_ZERO
-from catto_jax.data.readers.python_rows import Data, as_source
 from catto_jax.data.readers.rows import parse_columns
+from catto_jax.data.readers.storage import Data, as_source
 from catto_jax.predictions import fitted_rows, origins
 from catto_jax.predictions.arrays import NO_LABEL, Predictions, Seen
 from catto_jax.predictions.lines import prediction_lines

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from catto_jax.data.readers import background
-from catto_jax.data.readers.pairs import text_or_messages
-from catto_jax.data.readers.rows import Row, parse_columns, read_rows
+from catto_jax.data.readers.messages import text_or_messages
+from catto_jax.data.readers.rows import Row
 from catto_jax.data.readers.slices import sliced
-from catto_jax.data.readers.sources import check_ids, with_ids
+from catto_jax.data.readers.sources import check_ids, rows_with_ids
 from catto_jax.data.readers.storage import Source
 from catto_jax.data.records import OpenQuestion, Request
 from catto_jax.predictions.thoughts import blank_thoughts
@@ -45,8 +45,8 @@ class LongAnswer:
 
 
 def read_long_answers(source: Source, columns: str) -> list[LongAnswer]:
-    rows = with_ids(read_rows(source, _FIELDS, parse_columns(columns)))
-    answers = sliced(source, [_read(row, row_id) for row, row_id in rows])
+    rows = rows_with_ids(source, _FIELDS, columns)
+    answers = sliced(source, [_read(row, row.id) for row in rows])
     check_ids(answer.question for answer in answers)
     return answers
 

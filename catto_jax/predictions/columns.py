@@ -2,9 +2,9 @@
 
 from collections.abc import Collection, Sequence
 
+from catto_jax.data.readers.cells import field_name
 from catto_jax.data.readers.rows import IGNORE, Columns, Row, read_rows
 from catto_jax.data.readers.storage import Source
-from catto_jax.data.readers.tables import field_name
 from catto_jax.runtime.errors import UserError
 
 # Ids and labels are checked against each other when two files are matched. These cannot be.

@@ -4,7 +4,8 @@ import functools
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from catto_jax.data.readers.rows import Row, from_cell, plain_label
+from catto_jax.data.readers.cells import from_cell, plain_label
+from catto_jax.data.readers.rows import Row
 from catto_jax.data.readers.splits import HARNESS_LOG
 
 FIELD = "filtered_resps"  # Only these logs have it.

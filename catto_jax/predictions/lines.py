@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from catto_jax.data.readers.cells import field_name
 from catto_jax.data.readers.rows import Columns, read_id
-from catto_jax.data.readers.tables import field_name
 from catto_jax.predictions import origins
 from catto_jax.predictions.arrays import NO_LABEL, Predictions, Seen
 from catto_jax.predictions.reading import SEEN_FIELD, value_fields, why_no_confidence

@@ -5,7 +5,7 @@ import json
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from catto_jax.data.readers.rows import parse_cell
+from catto_jax.data.readers.cells import parse_cell
 from catto_jax.data.records import OpenQuestion, Question, Request
 from catto_jax.runtime.settings import Settings, declared
 

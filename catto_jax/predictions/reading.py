@@ -12,11 +12,11 @@ from typing import Any
 
 import numpy as np
 
+from catto_jax.data.readers.cells import field_name, plain_label
 from catto_jax.data.readers.rows import (
     Columns,
     Row,
     parse_columns,
-    plain_label,
     read_id,
     read_rows,
     series_names,
@@ -24,7 +24,6 @@ from catto_jax.data.readers.rows import (
 from catto_jax.data.readers.slices import row_numbers, unsliced
 from catto_jax.data.readers.sources import repeated_id
 from catto_jax.data.readers.storage import Source
-from catto_jax.data.readers.tables import field_name
 from catto_jax.data.records import LETTERS
 from catto_jax.predictions import harness, origins
 from catto_jax.predictions.arrays import NO_LABEL, Predictions, Seen, match, padded

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from catto_jax.data.readers.rows import Row, parse_cell, plain_label
+from catto_jax.data.readers.cells import parse_cell, plain_label
+from catto_jax.data.readers.rows import Row
 from catto_jax.predictions.arrays import Predictions
 
 Line = Mapping[str, Any]

@@ -8,8 +8,8 @@ import jinja2
 
 from catto_jax.calibrators.calibrator import CONFIDENCE_MAPS, METHODS
 from catto_jax.data.readers import rotations
+from catto_jax.data.readers.cells import field_name
 from catto_jax.data.readers.questions import TEMPLATES
-from catto_jax.data.readers.tables import field_name
 from catto_jax.data.readers.wording import PLACEHOLDER
 from catto_jax.data.thought_tags import ANY_TAG, closing
 from catto_jax.data.tokens import TEMPLATE_DEFAULTS, Encoder, Exchange, fixed_date

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from catto_jax import __version__
-from catto_jax.data.readers.python_rows import absolute
 from catto_jax.data.readers.slices import in_file_order
+from catto_jax.data.readers.storage import absolute
 from catto_jax.inference.set_names import NamedSet
 from catto_jax.runtime import files, flag_files, folders, hosts
 from catto_jax.runtime.errors import UserError

@@ -11,8 +11,8 @@ from matplotlib.figure import Figure
 
 from catto_jax.data.examples import usable_pairs
 from catto_jax.data.packing import fingerprint, longest_example
-from catto_jax.data.readers.python_rows import Data, as_source
 from catto_jax.data.readers.sources import read_records
+from catto_jax.data.readers.storage import Data, as_source
 from catto_jax.inference.batching import choose_shape
 from catto_jax.inference.choosing import local_model
 from catto_jax.inference.loading import LanguageModel

@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from catto_jax.data.readers.python_rows import as_source
 from catto_jax.data.readers.sources import read_records
+from catto_jax.data.readers.storage import as_source
 from catto_jax.data.settings import DataSettings
 from catto_jax.predictions.reading import read_predictions
 from catto_jax.runtime.errors import UserError

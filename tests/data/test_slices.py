@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 from catto_jax.data.readers.open_questions import read_open_questions
-from catto_jax.data.readers.python_rows import absolute
 from catto_jax.data.readers.slices import row_numbers
 from catto_jax.data.readers.sources import read_records
+from catto_jax.data.readers.storage import absolute
 from catto_jax.data.settings import DataSettings
 from catto_jax.predictions.claims import read_long_answers
 from catto_jax.predictions.reading import read_predictions

@@ -3,7 +3,7 @@
 import pytest
 
 import catto_jax
-from catto_jax.grading.own import OwnGrader
+from catto_jax.grading.function import FunctionGrader
 from catto_jax.inference.sets import read_set
 
 import endpoint
@@ -49,7 +49,7 @@ def test_a_file_that_is_changed_grades_anew(catto, flags, tmp_path):
 
 def test_graders_that_differ_only_in_a_value_have_different_identities():
     def longer_than(limit):
-        return OwnGrader(lambda question, reply: len(reply) > limit, "longer").identity
+        return FunctionGrader(lambda question, reply: len(reply) > limit, "longer").identity
 
     assert longer_than(1) == longer_than(1) != longer_than(2)
 

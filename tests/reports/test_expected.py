@@ -4,7 +4,7 @@ import math
 import numpy as np
 import pytest
 
-from catto_jax.data.readers.python_rows import as_source
+from catto_jax.data.readers.storage import as_source
 from catto_jax.predictions.reading import read_predictions
 from catto_jax.reports import expected
 

@@ -4,7 +4,8 @@ import logging
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from catto_jax.data.readers.rows import Row, plain_label
+from catto_jax.data.readers.cells import plain_label
+from catto_jax.data.readers.rows import Row
 from catto_jax.data.records import LETTERS
 from catto_jax.runtime.errors import UserError
 

@@ -4,10 +4,10 @@ import re
 from collections.abc import Collection, Iterator
 from typing import Any
 
+from catto_jax.data.readers.cells import field_name, from_cell, parse_cell
 from catto_jax.data.readers.field_kinds import PASSAGES, may_tell_the_answer
 from catto_jax.data.readers.messages import holds_messages
-from catto_jax.data.readers.rows import Row, from_cell, parse_cell
-from catto_jax.data.readers.tables import field_name
+from catto_jax.data.readers.rows import Row
 from catto_jax.data.records import Prompt, Request
 
 FIELDS = PASSAGES

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 from catto_jax.data.readers import answers
 from catto_jax.data.readers.answers import Option
-from catto_jax.data.readers.rows import Row, is_null, parse_cell, plain_label
-from catto_jax.data.readers.tables import field_name
+from catto_jax.data.readers.cells import field_name, is_null, parse_cell, plain_label
+from catto_jax.data.readers.rows import Row
 from catto_jax.data.records import LETTERS
 from catto_jax.runtime import files
 from catto_jax.runtime.errors import UserError
@@ -27,7 +27,7 @@ class Choices(NamedTuple):
 
 
 def parse_choices(text: str) -> list[Option]:
-    """`choices` 'no,yes'`, or with the file's labels, `choices` 'neg=bad,pos=good'`."""
+    """From 'no,yes' or, with the file's labels, 'neg=bad,pos=good'."""
     options = []
     for part in text.split(",") if text.strip() else []:
         label, _, option = (piece.strip() for piece in part.partition("="))
@@ -35,7 +35,7 @@ def parse_choices(text: str) -> list[Option]:
     labels = {option.label for option in options if option.label}
     if options and not 2 <= len(labels) == len(options) <= MAX_OPTIONS:
         raise UserError(
-            f"`choices={text[:200]}`: give 2 to {MAX_OPTIONS:,} different options, with commas."
+            f"`choices={text[:200]!r}`: give 2 to {MAX_OPTIONS:,} different options, with commas."
         )
     return options
 
@@ -53,24 +53,17 @@ def listed_in(row: Row) -> Any:
     return row.nested(_AI2_LIST) if listed is None else parse_cell(listed)
 
 
-def read_choices(rows: Sequence[Row], shared: list[Option]) -> list[Choices]:
+def read_choices(
+    rows: Sequence[Row], shared: list[Option], has_options: Callable[[Row], bool] = lambda _: True
+) -> list[Choices]:
     """Of all of a source's rows at once. `shared` serves a row that lists no options."""
-    found = [_read_row(row, shared) for row in rows]
+    found = [_read_row(row, shared) if has_options(row) else ([], None) for row in rows]
     given = [answer for _, answer in found if isinstance(answer, answers.Answer)]
     decided = iter(answers.decide(given))
     return [
         Choices(texts, next(decided) if isinstance(answer, answers.Answer) else answer)
         for texts, answer in found
     ]
-
-
-def where_wanted(
-    rows: Sequence[Row], wanted: Callable[[Row], bool], shared: list[Option]
-) -> list[Choices]:
-    """As `read_choices`, but the other rows get no options."""
-    marks = list(map(wanted, rows))
-    found = iter(read_choices(list(itertools.compress(rows, marks)), shared))
-    return [next(found) if mark else Choices([], None) for mark in marks]
 
 
 def _read_row(row: Row, shared: list[Option]) -> tuple[list[str], int | answers.Answer | None]:

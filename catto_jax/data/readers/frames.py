@@ -1,52 +1,67 @@
-"""pandas' frames and series as rows. pandas is imported only by a caller who has made one."""
+"""A Python caller's rows, columns, frames and series, as rows of plain values."""
 
-import sys
-from collections.abc import Mapping
+import math
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-from catto_jax.data.readers.tables import field_name
+import pandas as pd
+
+from catto_jax.data.readers.cells import field_name, is_null
 from catto_jax.runtime.errors import BadKeyword
 
 
-def is_series(value: object) -> bool:
-    return "pandas" in sys.modules and isinstance(value, sys.modules["pandas"].Series)
+def plain_rows(data: Any, name: str) -> list[Any]:
+    """`name` is what messages call the data."""
+    if isinstance(data, Mapping) and data and all(isinstance(x, pd.Series) for x in data.values()):
+        data = _aligned(data, name)
+    if isinstance(data, pd.Series):
+        data = _as_frame(data, name)
+    if isinstance(data, pd.DataFrame):
+        data = _columns(data, name)
+    if isinstance(data, Mapping):
+        columns = _plain(data)
+        lengths = {len(each) if isinstance(each, list) else -1 for each in columns.values()}
+        if len(lengths) > 1 or -1 in lengths:
+            raise BadKeyword(
+                f"`{name}` is a mapping of {', '.join(columns)[:200]}. Give one split, a list of "
+                "rows, or columns of one length."
+            )
+        rows = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+    elif isinstance(data, Iterable) and not isinstance(data, str | bytes):
+        rows = [_plain(dict(row) if isinstance(row, pd.Series) else row) for row in data]
+    else:
+        raise BadKeyword(f"`{name}={data!r:.80}`: give a list of dicts, a Dataset or a path.")
+    _replace_nan([row for row in rows if isinstance(row, dict)])
+    return rows
 
 
-def is_missing_mark(value: object) -> bool:
-    pandas = sys.modules.get("pandas")
-    return pandas is not None and (value is pandas.NA or value is pandas.NaT)
+def _aligned(columns: Mapping[str, pd.Series], name: str) -> pd.DataFrame:
+    """pandas alone would fill the rows that one series lacks with NaN."""
+    first, *others = (column.index for column in columns.values())
+    is_reordered = first.is_unique and all(
+        len(other) == len(first) and first.isin(other).all() for other in others
+    )
+    if not (is_reordered or all(map(first.equals, others))):
+        raise BadKeyword(f"The series of `{name}` have different indexes. Give them the same.")
+    return pd.DataFrame(columns, index=first)
 
 
-def as_frame(data: Any, name: str) -> Any:
-    """A frame as it is, or the one that a series or a dict of them makes. None for all else."""
-    if (pandas := sys.modules.get("pandas")) is None:
-        return None
-    if isinstance(data, Mapping) and data and all(map(is_series, data.values())):
-        first, *others = (column.index for column in data.values())
-        is_reordered = first.is_unique and all(
-            len(other) == len(first) and first.isin(other).all() for other in others
-        )
-        if not (is_reordered or all(map(first.equals, others))):
-            raise BadKeyword(f"The series of {name} have different indexes. Give them the same.")
-        return pandas.DataFrame(data, index=first)
-    if not is_series(data):
-        return data if isinstance(data, pandas.DataFrame) else None
-    if all(isinstance(row, Mapping) for row in data):
-        return pandas.DataFrame(data.tolist(), index=data.index, dtype=object)
-    if not isinstance(data.name, str):
+def _as_frame(series: pd.Series, name: str) -> pd.DataFrame:
+    if all(isinstance(row, Mapping) for row in series):
+        return pd.DataFrame(series.tolist(), index=series.index, dtype=object)
+    if not isinstance(series.name, str):
         raise BadKeyword(
-            f"{name} is a Series with no field's name. For a column, give "
+            f"`{name}` is a Series with no field's name. For a column, give "
             "series.to_frame('question'); for one row, frame.iloc[[0]]."
         )
-    return data.to_frame()
+    return series.to_frame()
 
 
-def rows_of(frame: Any, name: str) -> list[dict[str, Any]]:
+def _columns(frame: pd.DataFrame, name: str) -> dict[str, list[Any]]:
     """A named index is also a field. Any index that tells the rows apart gives their ids."""
-    names = [_joined(column, ".") for column in frame.columns]
-    if len(set(names)) < len(names):
-        raise BadKeyword(f"{name} has two columns of one name. Rename one.")
-    columns = {each: frame.iloc[:, i].tolist() for i, each in enumerate(names)}
+    columns = {_joined(title, "."): column.tolist() for title, column in frame.items()}
+    if len(columns) < frame.shape[1]:
+        raise BadKeyword(f"`{name}` has two columns of one name. Rename one.")
     index = frame.index
     for level, title in enumerate(index.names):
         if title is not None and field_name(str(title)) not in map(field_name, columns):
@@ -55,10 +70,30 @@ def rows_of(frame: Any, name: str) -> list[dict[str, Any]]:
     is_default = index.names == [None] and labels == list(range(len(labels)))
     if index.is_unique and not is_default and "id" not in map(field_name, columns):
         columns["id"] = [x if isinstance(x, int | float) else _joined(x, "/") for x in labels]
-    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+    return columns
 
 
 def _joined(label: object, mark: str) -> str:
-    """One of several levels is a tuple."""
+    """A label with several levels is a tuple."""
     parts = map(str, label if isinstance(label, tuple) else [label])
     return mark.join(filter(None, parts))
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {str(name): _plain(each) for name, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(each) for each in value]
+    if hasattr(value, "tolist"):  # Arrays and their scalars.
+        return _plain(value.tolist())
+    return math.nan if value is pd.NA or value is pd.NaT else value
+
+
+def _replace_nan(rows: list[dict[str, Any]]) -> None:
+    """An empty cell is null. To make room for one, pandas turns a column of integers to floats."""
+    gapped = {name for row in rows for name, x in row.items() if x is not None and is_null(x)}
+    for name in gapped:
+        filled = [row[name] for row in rows if not is_null(row.get(name))]
+        are_whole = all(type(cell) is float and cell.is_integer() for cell in filled)
+        for row in (row for row in rows if name in row):
+            row[name] = None if is_null(row[name]) else int(row[name]) if are_whole else row[name]

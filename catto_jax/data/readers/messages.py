@@ -1,14 +1,17 @@
-"""A field as text or as chat messages, in OpenAI's form or ShareGPT's."""
+"""A field as text or as messages, in OpenAI's form or ShareGPT's; and the turns before it."""
 
 import json
 from typing import Any
 
-from catto_jax.data.readers.rows import Row, parse_cell, plain_label
-from catto_jax.data.records import TOOL_ROLES, Messages, Response
+from catto_jax.data.readers.cells import parse_cell, plain_label
+from catto_jax.data.readers.rows import Row
+from catto_jax.data.records import TOOL_ROLES, Messages, Prompt, Response, as_messages
 
 _ROLES = {"human": "user", "prompter": "user", "observation": "tool"}
 _ROLES |= dict.fromkeys(("gpt", "model", "bot", "ai"), "assistant")
 _USUAL_ROLES = {"system", "user", "assistant", "function_call", *TOOL_ROLES, *_ROLES}
+_SYSTEMS, _HISTORIES = ("system", "system_prompt"), ("history", "chat_history")
+CONTEXT_FIELDS = (*_SYSTEMS, *_HISTORIES)
 
 
 def text_or_messages(row: Row, name: str) -> Response:
@@ -37,9 +40,47 @@ def holds_messages(row: Row, name: str) -> bool:
     return bool(_as_turns(parse_cell(value) if row.in_table else value))
 
 
-def read_history(row: Row) -> Messages:
+def with_context(row: Row, prompt: Prompt) -> Prompt:
+    """The prompt after the row's system text and earlier turns, if it has any."""
+    context: Messages = []
+    for name in _SYSTEMS:
+        if row.fields.get(name) and (system := text_or_messages(row, name)):
+            context += as_messages(system, "system")
+    context = joined(context, _history(row))
+    if not context:
+        return prompt
+    if isinstance(prompt, str):
+        field = "system" if context[0]["role"] == "system" else "history"
+        raise row.fault(f"a {field!r} field needs a chat. Pass `as_chat`, or remove the field.")
+    return joined(context, as_messages(prompt, "user"))
+
+
+def joined(earlier: Messages, later: Messages) -> Messages:
+    """One conversation of both, with what they have in common once, and one system turn."""
+    if not earlier or not later:
+        return earlier or later
+    systems = [turns[0] for turns in (earlier, later) if turns[0]["role"] == "system"]
+    if len(systems) == 2:
+        first, second = (turn["content"] for turn in systems)
+        text = second if first.strip() in second else f"{first}\n\n{second}"
+        systems = [systems[1] | {"content": text}]
+    a, b = (turns[1:] if turns[0]["role"] == "system" else turns for turns in (earlier, later))
+    keys_a, keys_b = ([turn_key(turn) for turn in turns] for turns in (a, b))
+    if keys_a in (keys_b[: len(a)], keys_b[-len(a) :]):
+        return systems + b
+    overlaps = (n for n in range(min(len(a), len(b)), 0, -1) if keys_a[-n] == keys_b[0])
+    overlap = next((n for n in overlaps if keys_a[-n:] == keys_b[:n]), 0)
+    return systems + a + b[overlap:]
+
+
+def turn_key(turn: dict[str, Any]) -> tuple[str, str]:
+    """Equal for two copies of a turn."""
+    return turn["role"], turn["content"].strip()
+
+
+def _history(row: Row) -> Messages:
     """Earlier turns, as messages or as Alpaca's list of [request, reply]."""
-    name = next((name for name in ("history", "chat_history") if row.fields.get(name)), "")
+    name = next((name for name in _HISTORIES if row.fields.get(name)), "")
     if not name:
         return []
     turns: Messages = []
@@ -47,8 +88,7 @@ def read_history(row: Row) -> Messages:
         if _role(entry):
             turns.append(_message(row, name, entry))
         elif isinstance(entry, list | tuple) and list(map(type, entry)) == [str, str]:
-            turns.append({"role": "user", "content": entry[0]})
-            turns.append({"role": "assistant", "content": entry[1]})
+            turns += as_messages(entry[0], "user") + as_messages(entry[1], "assistant")
         else:
             raise row.fault(f'cannot read {name!r}. Write it as [["request", "reply"], ...].')
     return turns

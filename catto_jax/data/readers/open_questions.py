@@ -8,62 +8,51 @@ from typing import TypeVar
 
 import numpy as np
 
-from catto_jax.data.readers import choices, pairs
-from catto_jax.data.readers.questions import (
-    TEMPLATES,
-    as_plain_text,
-    given_prompt,
-    has_own_prompt,
-    with_shots,
-    worded_prompt,
-)
-from catto_jax.data.readers.rows import Row, from_cell, parse_columns, read_rows
+from catto_jax.data.readers import choices
+from catto_jax.data.readers.cells import from_cell
+from catto_jax.data.readers.messages import CONTEXT_FIELDS
+from catto_jax.data.readers.questions import TEMPLATES, as_plain_text, with_shots
+from catto_jax.data.readers.rows import Row, parse_columns, read_rows
 from catto_jax.data.readers.slices import sliced
-from catto_jax.data.readers.sources import check_ids, holds_responses, known_fields, with_ids
+from catto_jax.data.readers.sources import check_ids, holds_responses, known_fields, rows_with_ids
 from catto_jax.data.readers.storage import Source
 from catto_jax.data.readers.unread import Unread
 from catto_jax.data.readers.wording import Wording
 from catto_jax.data.records import OpenQuestion
-from catto_jax.data.settings import DataSettings, QuestionSettings
-from catto_jax.grading.settings import AnswerSettings
+from catto_jax.data.settings import DataSettings, QuestionSettings, ShotSettings
 from catto_jax.runtime.errors import UserError
 
-_FIELDS = {"id", "prompt", "answers", "shot_reply", *pairs.CONTEXT_FIELDS, *choices.FIELDS}
+_FIELDS = {"id", "prompt", "answers", "shot_reply", *CONTEXT_FIELDS, *choices.FIELDS}
 _FINAL = "\n#### "  # In GSM8K, the number follows the worked solution.
 
 T = TypeVar("T")
 
 
 def read_open_questions(
-    source: Source, options: QuestionSettings, letter_template: str = TEMPLATES["letter"]
+    source: Source, settings: QuestionSettings, letter_template: str = TEMPLATES["letter"]
 ) -> list[OpenQuestion]:
     """A row's options are used unless there is a template that has no place for them."""
-    shared = choices.parse_choices(options.choices)
-    with_options = Wording(options.question_template or letter_template)
-    without = Wording(options.question_template or TEMPLATES["text"])
-    known = {*_FIELDS, *with_options.fields}
-    rows = list(read_rows(source, known, parse_columns(options.columns)))
+    shared = choices.parse_choices(settings.choices)
+    with_options = Wording(settings.question_template or letter_template)
+    without = Wording(settings.question_template or TEMPLATES["text"])
+    rows = rows_with_ids(source, _FIELDS | with_options.fields, settings.columns)
 
     def has_options(row: Row) -> bool:
         always = bool(shared) or without.lists_options
         return always or (with_options.lists_options and choices.has_choices(row))
 
     questions, unread = [], Unread()
-    found = choices.where_wanted(rows, has_options, shared)
-    for (row, row_id), (texts, index) in zip(with_ids(rows), found, strict=True):
+    found = choices.read_choices(rows, shared, has_options)
+    for row, (texts, index) in zip(rows, found, strict=True):
         if texts:
             answers = None if index is None else [choices.letters(row, len(texts))[index]]
         else:
             answers = _answers(row)
-        prompt = (
-            given_prompt(row, unread)
-            if has_own_prompt(row)
-            else worded_prompt(row, with_options if texts else without, texts, unread)
-        )
+        prompt = (with_options if texts else without).prompt(row, texts, unread)
         reply = row.text(row.fields.get("shot_reply", ""))
         golds, unanswerable = tuple(answers or ()), answers == []
         questions.append(
-            OpenQuestion(row_id, row.where, prompt, golds, (*texts,), prompt, reply, unanswerable)
+            OpenQuestion(row.id, row.where, prompt, golds, (*texts,), prompt, reply, unanswerable)
         )
     unread.refuse()
     questions = sliced(source, questions)
@@ -71,14 +60,14 @@ def read_open_questions(
     return questions
 
 
-def holds_open_questions(source: Source, options: DataSettings) -> bool:
+def holds_open_questions(source: Source, settings: DataSettings) -> bool:
     """Whether the first row is neither a pair nor a question with options."""
-    if options.choices or options.answer_by == "yes_no":
+    if settings.choices or settings.answer_by == "yes_no":
         return False
-    known = _FIELDS | known_fields(options)
-    row = next(read_rows(source, known, parse_columns(options.columns)))
+    known = _FIELDS | known_fields(settings)
+    row = next(read_rows(source, known, parse_columns(settings.columns)))
     is_answered = row.first("answers", "answer") is not None
-    return is_answered and not holds_responses(row, options) and not choices.has_choices(row)
+    return is_answered and not holds_responses(row, settings) and not choices.has_choices(row)
 
 
 def some_of(questions: Sequence[T], most: int, seed: int) -> list[T]:
@@ -97,13 +86,13 @@ def require_answers(questions: Sequence[OpenQuestion], needer: str) -> None:
 
 
 def as_asked(
-    questions: Sequence[OpenQuestion], options: AnswerSettings, shots: Source
+    questions: Sequence[OpenQuestion], settings: ShotSettings, shots: Source
 ) -> list[OpenQuestion]:
-    """With their shots, and as plain text if the flags say so."""
-    if options.shots:
-        answered = read_open_questions(shots, options)
-        questions = [with_shots(question, answered, options.shots) for question in questions]
-    return as_plain_text(questions, options)
+    """With their shots, and as plain text if the settings say so."""
+    if settings.shots:
+        answered = read_open_questions(shots, settings)
+        questions = [with_shots(question, answered, settings.shots) for question in questions]
+    return as_plain_text(questions, settings)
 
 
 def _answers(row: Row) -> list[str] | None:

@@ -6,18 +6,23 @@ from collections.abc import Sequence
 from typing import Any
 
 from catto_jax.data.readers import background, winners
-from catto_jax.data.readers.messages import holds_messages, read_history, text_or_messages
+from catto_jax.data.readers.messages import (
+    CONTEXT_FIELDS,
+    holds_messages,
+    joined,
+    text_or_messages,
+    turn_key,
+    with_context,
+)
 from catto_jax.data.readers.rows import Row
 from catto_jax.data.readers.unread import SURVEYED, Unread
-from catto_jax.data.records import Messages, Pair, Prompt, Request, Response, is_blank
+from catto_jax.data.records import Messages, Pair, Prompt, Request, Response, as_messages, is_blank
 
 _CONVERSATIONS = ("conversations", "messages")
 _REQUESTS = ("instruction", "question", "input")
 _PROMPTS = ("prompt", *_CONVERSATIONS, *_REQUESTS)
 _LAST_RESORTS = ("query", "problem", *background.FIELDS)  # The request, in a row with no other.
 _OPENING_ROLES = ("system", "developer", "user")
-_SYSTEMS = ("system", "system_prompt")
-CONTEXT_FIELDS = (*_SYSTEMS, "history", "chat_history")
 _READ = {"prompt", *_CONVERSATIONS, *CONTEXT_FIELDS, "chosen", "rejected", "completion", "output"}
 _READ |= {"tools", "chat_template_kwargs", "reasoning_content"}
 FIELDS = {*_READ, *_REQUESTS, *_LAST_RESORTS, *winners.FIELDS}
@@ -50,16 +55,16 @@ class PairReader:
             winners.refuse_unnamed(rows[0], response_field(rows[0]) is not None)
         self._paired = bool(self._winners) or any("rejected" in row.fields for row in rows)
         self._first, unread = rows[0], Unread()
-        pairs = [self._pair(row, "", unread) for row in rows[:SURVEYED]]
+        pairs = [self._pair(row, unread) for row in rows[:SURVEYED]]
         unread.refuse()
         _refuse_empty_column(rows[0], pairs)
 
-    def read(self, row: Row, row_id: str | int) -> Pair:
-        pair = self._pair(row, row_id, unread := Unread(survey=False))
+    def read(self, row: Row) -> Pair:
+        pair = self._pair(row, unread := Unread(survey=False))
         unread.refuse()
         return pair
 
-    def _pair(self, row: Row, row_id: str | int, unread: Unread) -> Pair:
+    def _pair(self, row: Row, unread: Unread) -> Pair:
         if not self._winners:
             winners.refuse_contrary(row, self._first)
         row, tied = self._winners.decided(row) if self._winners else (row, False)
@@ -73,13 +78,13 @@ class PairReader:
             unread.note(row, [prompt, responses], _READ)
         chosen, rejected, *_ = [*_with_thoughts(row, prompt, responses), None]
         assert chosen is not None
-        return Pair(row_id, row.where, prompt, chosen, rejected, _template_args(row), tied)
+        return Pair(row.id, row.where, prompt, chosen, rejected, _template_args(row), tied)
 
 
 def _refuse_empty_column(row: Row, pairs: Sequence[Pair]) -> None:
     """One row may have an empty prompt, but not all."""
     name = next((name for name in ("prompt", *_REQUESTS) if name in row.fields), None)
-    requests = (turn for pair in pairs for turn in _as_messages(pair.prompt))
+    requests = (turn for pair in pairs for turn in as_messages(pair.prompt, "user"))
     if name and not any(turn["content"].strip() for turn in requests if turn["role"] != "system"):
         raise row.fault(
             f"{name!r} is empty here and in the rows after it. Write the prompts, or name the "
@@ -104,21 +109,6 @@ def _prompt_and_responses(row: Row, as_chat: bool, paired: bool) -> tuple[Prompt
     if prompt is None:
         return _split_text(row, list(map(str, responses)))
     return prompt, responses
-
-
-def with_context(row: Row, prompt: Prompt) -> Prompt:
-    """The prompt after the row's system text and earlier turns, if it has any."""
-    context: Messages = []
-    for name in _SYSTEMS:
-        if row.fields.get(name) and (system := text_or_messages(row, name)):
-            context += [_turn("system", system)] if isinstance(system, str) else system
-    context = _joined(context, read_history(row))
-    if not context:
-        return prompt
-    if isinstance(prompt, str):
-        field = "system" if context[0]["role"] == "system" else "history"
-        raise row.fault(f"a {field!r} field needs a chat. Pass `as_chat`, or remove the field.")
-    return _joined(context, _as_messages(prompt))
 
 
 def _refuse_undesirable(row: Row) -> None:
@@ -170,7 +160,9 @@ def _conversation_up_to(row: Row, request: str) -> Messages:
     for name in _CONVERSATIONS:
         turns = text_or_messages(row, name) if holds_messages(row, name) else ""
         if isinstance(turns, list):
-            asked = [i for i, turn in enumerate(turns) if _key(turn) == ("user", request.strip())]
+            asked = [
+                i for i, turn in enumerate(turns) if turn_key(turn) == ("user", request.strip())
+            ]
             if asked and asked[-1] > 0:
                 return turns[: asked[-1] + 1]
     return []
@@ -182,7 +174,7 @@ def _split_chats(
     """Responses may repeat the whole conversation, beside a prompt field or without one."""
     repeats = [_is_whole_conversation(chat, prompt) for chat in chats]
     if prompt is not None and not any(repeats):
-        return _as_messages(prompt), [*chats]
+        return as_messages(prompt, "user"), [*chats]
     if not any(chats):
         return [], [*chats]
     # One side may be a whole conversation, and the other a reply alone.
@@ -195,17 +187,17 @@ def _split_chats(
     ]
     if any(isinstance(reply, list) and reply and reply[0]["role"] == "user" for reply in replies):
         raise row.fault("the conversations part at a user's turn. Give both the same request.")
-    return _joined(prompt, opening) if isinstance(prompt, list) else opening, replies
+    return joined(prompt, opening) if isinstance(prompt, list) else opening, replies
 
 
 def _is_whole_conversation(chat: Messages, prompt: Prompt | None) -> bool:
     """One may open with the assistant's greeting. Then it holds the request, unlike a reply."""
     if chat and chat[0]["role"] in _OPENING_ROLES:
         return True
-    requests = [_key(turn) for turn in chat if turn["role"] == "user"]
+    requests = [turn_key(turn) for turn in chat if turn["role"] == "user"]
     if prompt is None or isinstance(prompt, list):
         return prompt is None and bool(requests)
-    return _key(_as_messages(prompt)[0]) in requests
+    return turn_key(as_messages(prompt, "user")[0]) in requests
 
 
 def _shared_turns(chats: list[Messages]) -> int:
@@ -223,27 +215,9 @@ def _shared_turns(chats: list[Messages]) -> int:
     return shared
 
 
-def _joined(earlier: Messages, later: Messages) -> Messages:
-    """One conversation of both, with what they have in common once, and one system turn."""
-    if not earlier or not later:
-        return earlier or later
-    systems = [turns[0] for turns in (earlier, later) if turns[0]["role"] == "system"]
-    if len(systems) == 2:
-        first, second = (turn["content"] for turn in systems)
-        text = second if first.strip() in second else f"{first}\n\n{second}"
-        systems = [systems[1] | {"content": text}]
-    a, b = (turns[1:] if turns[0]["role"] == "system" else turns for turns in (earlier, later))
-    keys_a, keys_b = ([_key(turn) for turn in turns] for turns in (a, b))
-    if keys_a in (keys_b[: len(a)], keys_b[-len(a) :]):
-        return systems + b
-    overlaps = (n for n in range(min(len(a), len(b)), 0, -1) if keys_a[-n] == keys_b[0])
-    overlap = next((n for n in overlaps if keys_a[-n:] == keys_b[:n]), 0)
-    return systems + a + b[overlap:]
-
-
 def _without_own_reply(prompt: Prompt, chosen: Response) -> Prompt:
     """A field of messages may end in the chosen response, which is no part of the prompt."""
-    reply = [_turn("assistant", chosen)] if isinstance(chosen, str) else chosen
+    reply = as_messages(chosen, "assistant")
     if isinstance(prompt, list) and 0 < len(reply) < len(prompt) and prompt[-len(reply) :] == reply:
         return prompt[: -len(reply)]
     return prompt
@@ -266,7 +240,7 @@ def _with_thoughts(row: Row, prompt: Prompt, responses: list[Response]) -> list[
     """A `reasoning_content` beside the one response belongs in its message."""
     if not (thoughts := row.fields.get("reasoning_content")):
         return responses
-    turns = [_turn("assistant", responses[0])] if isinstance(responses[0], str) else responses[0]
+    turns = as_messages(responses[0], "assistant")
     if len(responses) > 1 or len(turns) != 1 or isinstance(prompt, str):
         raise row.fault(
             "the field 'reasoning_content' belongs to no one reply of a chat. Put it in the "
@@ -291,20 +265,6 @@ def _split_text(row: Row, texts: list[str]) -> tuple[str, list[Response]]:
     if not cut:
         raise row.missing("prompt")
     return shared[:cut], [text[cut:] for text in texts]
-
-
-def _turn(role: str, content: str) -> dict[str, Any]:
-    return {"role": role, "content": content}
-
-
-def _key(turn: dict[str, Any]) -> tuple[str, str]:
-    return turn["role"], turn["content"].strip()
-
-
-def _as_messages(prompt: Prompt) -> Messages:
-    if isinstance(prompt, list):
-        return prompt
-    return [_turn("user", prompt if isinstance(prompt, str) else prompt.text)]
 
 
 def _template_args(row: Row) -> dict[str, Any]:

@@ -1,30 +1,23 @@
 """A source's rows as named fields, whatever the user called them."""
 
-import ast
-import contextlib
 import dataclasses
 import functools
 import itertools
-import json
-import math
 import re
 import string
-import unicodedata
-import warnings
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
-from catto_jax.data.readers.ready_made import Verbatim, read_ready_made
+from catto_jax.data.readers.cells import field_name, from_cell, is_null, parse_cell, plain_label
 from catto_jax.data.readers.slices import unsliced
 from catto_jax.data.readers.storage import Source, read_source
-from catto_jax.data.readers.tables import Cells, field_name
+from catto_jax.data.readers.tables import Cells
+from catto_jax.data.ready_made import Verbatim, read_ready_made
 from catto_jax.runtime.addresses import Address
 from catto_jax.runtime.errors import UserError
 
 _TRUTH = dict.fromkeys(("false", "no", "n", "f", "0", "wrong", "incorrect"), 0)
 _TRUTH |= dict.fromkeys(("true", "yes", "y", "t", "1", "correct", "right"), 1)
-# 1,000 is left out, since it may be a thousand.
-_DECIMAL = re.compile(r"\d{1,9}(?!,\d{3}$)(?:[.,]\d+)?(?:e\+0\d)?", re.ASCII)
 
 _ABSENT = object()
 
@@ -42,6 +35,7 @@ class Row:
     raw: dict[str, Any]  # As the source has them.
     columns: Columns = dataclasses.field(default_factory=dict)
     kept: Collection[str] = ()  # The fields that are copied to the output.
+    id: str | int = ""  # Set by `rows_with_ids`, since the whole source decides it.
 
     @property
     def names(self) -> set[str]:
@@ -117,36 +111,6 @@ class Row:
         return value
 
 
-def from_cell(value: Any) -> Any:
-    """The list that a text spells, or else the value as it is."""
-    return parse_cell(value) if isinstance(value, str) and value.lstrip()[:1] == "[" else value
-
-
-def parse_cell(value: Any) -> Any:
-    """The list or object that a text spells, in JSON or as pandas writes it; or else the value."""
-    if not isinstance(value, str) or not value.lstrip().startswith(("[", "{")):
-        return value
-    with contextlib.suppress(ValueError, RecursionError):
-        return json.loads(value)
-    with (
-        contextlib.suppress(ValueError, TypeError, SyntaxError, MemoryError, RecursionError),
-        warnings.catch_warnings(action="ignore"),
-    ):
-        # NumPy writes ['a' 'b'], which Python would read as ['ab'].
-        if repr(parsed := ast.literal_eval(value.strip())) == value.strip():
-            return parsed
-    return value
-
-
-def plain_label(value: Any) -> str:
-    """A label in lower case, and as `2` where a spreadsheet or NumPy wrote `2.0` or `2.0e+00`."""
-    text = unicodedata.normalize("NFKC", str(value)).strip().lower()
-    if text.isdigit() or not _DECIMAL.fullmatch(text):
-        return text
-    number = float(text.replace(",", "."))
-    return str(int(number)) if number.is_integer() else text
-
-
 def parse_columns(text: str) -> Columns:
     """`columns` 'ours=theirs,...'` as a mapping. `a+b` makes a list, and `a.b` looks inside a."""
     columns: dict[str, tuple[str, ...]] = {}
@@ -209,11 +173,6 @@ def named_rows(rows: Iterable[tuple[str, Any]], columns: Columns, strict: bool) 
             fields |= dict.fromkeys(set(columns.get(IGNORE, ())) - columns.keys())
         fields = {name: value for name, value in fields.items() if not is_null(value)}
         yield Row(where, fields, raw, columns)
-
-
-def is_null(value: Any) -> bool:
-    """pandas has NaN for an empty cell."""
-    return value is None or (type(value) is float and math.isnan(value))
 
 
 def _raw_rows(source: Source, names: set[str], numbered: bool) -> Iterator[tuple[str, Any]]:

@@ -1,4 +1,4 @@
-"""A file, a folder or a Hub data set as its raw rows, each with its place.
+"""What a source is, and its raw rows, each with its place.
 
 JSON and delimited text are parsed with the standard library, which can name the line of a fault
 and leaves values as they were typed. All else goes through `datasets`.
@@ -7,14 +7,16 @@ and leaves values as they were typed. All else goes through `datasets`.
 import dataclasses
 import functools
 import json
+import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from catto_jax.data.readers.splits import files_in, words_in
 from catto_jax.data.readers.tables import read_table
 from catto_jax.runtime import files
+from catto_jax.runtime.addresses import Address
 from catto_jax.runtime.errors import UserError, first_line
 
 MAX_LINE_CHARACTERS = 2**24
@@ -36,7 +38,26 @@ class InMemory:
         return self.name
 
 
-Source = str | InMemory  # A string is what a data flag takes.
+Source = str | InMemory  # A string spells an `Address`.
+# What a caller may give: a source; rows, such as dicts or a `datasets.Dataset`; or columns, such as
+# a dict of arrays or a data frame.
+Data = Source | os.PathLike[str] | Iterable[Mapping[str, Any]] | Mapping[str, Any]
+
+
+def as_source(data: Data, name: str) -> Source:
+    """Rows are copied as plain Python values. `name` is what messages call them."""
+    if isinstance(data, InMemory):
+        return data
+    if isinstance(data, str | os.PathLike) and os.fspath(data):
+        return os.fspath(data)
+    from catto_jax.data.readers.frames import plain_rows  # pandas is slow to import.
+
+    return InMemory(name, plain_rows(data, name))
+
+
+def absolute(source: Source) -> Source:
+    """One that works from any folder. Hub names and rows in memory stay as they are."""
+    return str(Address.of(source).absolute()) if isinstance(source, str) else source
 
 
 def read_source(source: Source, names: set[str], numbered: bool) -> Iterator[tuple[str, Any]]:

@@ -1,7 +1,6 @@
 """Delimited text as people and spreadsheets save it."""
 
 import csv
-import functools
 import io
 import itertools
 import re
@@ -9,6 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from catto_jax.data.readers.cells import field_name
 from catto_jax.runtime import files
 from catto_jax.runtime.errors import UserError
 
@@ -24,12 +24,6 @@ class Cells(dict[str, Any]):
     """A table's row. Its values are all text, whatever they stand for."""
 
     index: str | None = None  # A first cell under no name, as pandas and R write a row's label.
-
-
-@functools.lru_cache(maxsize=2**16)
-def field_name(name: str) -> str:
-    """Field names match whatever their letter case and spacing."""
-    return "_".join(name.lower().split())
 
 
 def read_table(path: Path, names: set[str], numbered: bool) -> Iterator[tuple[str, dict[str, Any]]]:

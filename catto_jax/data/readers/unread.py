@@ -6,9 +6,9 @@ from collections.abc import Collection, Iterator
 from typing import Any
 
 from catto_jax.data.readers import background
+from catto_jax.data.readers.cells import field_name, parse_cell
 from catto_jax.data.readers.field_kinds import kind_of
-from catto_jax.data.readers.rows import IGNORE, Row, parse_cell
-from catto_jax.data.readers.tables import field_name
+from catto_jax.data.readers.rows import IGNORE, Row
 
 SURVEYED = 200  # The first rows, which show whether a few words are a label or content.
 _FEWEST = 8  # Fewer rows may all have different labels.

@@ -8,7 +8,8 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from catto_jax.data.readers.rows import IGNORE, Row, parse_cell, plain_label, series_names
+from catto_jax.data.readers.cells import parse_cell, plain_label
+from catto_jax.data.readers.rows import IGNORE, Row, series_names
 
 TIED = "left out, a tie"
 

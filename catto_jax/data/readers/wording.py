@@ -1,14 +1,16 @@
-"""A question's text, from a template and a row's fields."""
+"""A question's prompt: the row's own, or one made from a template and the row's fields."""
 
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from catto_jax.data.readers import background
-from catto_jax.data.readers.choices import letters
-from catto_jax.data.readers.pairs import CONTEXT_FIELDS
-from catto_jax.data.readers.rows import Row, from_cell
-from catto_jax.data.readers.tables import field_name
+from catto_jax.data.readers.cells import field_name, from_cell
+from catto_jax.data.readers.choices import lettered_fields, letters
+from catto_jax.data.readers.messages import CONTEXT_FIELDS, text_or_messages, with_context
+from catto_jax.data.readers.rows import Row
+from catto_jax.data.readers.unread import Unread
+from catto_jax.data.records import Prompt, Request
 from catto_jax.runtime.errors import UserError
 
 _QUESTION = ("question", "question_stem", "question.stem", "ctx", "problem", "query")
@@ -21,31 +23,66 @@ class Wording:
 
     def __init__(self, template: str) -> None:
         self._template = template.replace(r"\n", "\n")
-        self.named = {field_name(name) for name in PLACEHOLDER.findall(self._template)}
-        self.fields = {*background.FIELDS, *_QUESTION, *self.named}
-        self.places_context = not self.named.isdisjoint(CONTEXT_FIELDS)
-        self.lists_options = "choices" in self.named
-        if not self.named:
+        self._named = {field_name(name) for name in PLACEHOLDER.findall(self._template)}
+        self.fields = {*background.FIELDS, *_QUESTION, *self._named}
+        self.lists_options = "choices" in self._named
+        if not self._named:
             raise UserError(
                 f"`question_template` is {template[:80]!r}, which would ask every row the same. "
                 "Add {question}. In a flag file, put a template that holds ' # ' in quotes."
             )
 
-    def fill(self, row: Row, options: Sequence[str], more: Mapping[str, Any] = {}) -> str:
+    def prompt(
+        self, row: Row, options: Sequence[str], unread: Unread, more: Mapping[str, Any] = {}
+    ) -> Prompt:
+        """With its passages, after its system text and earlier turns. `more` replaces fields."""
+        read = {*CONTEXT_FIELDS, *lettered_fields(row)}
+        if has_ready_prompt(row):
+            unread.note(row, prompt := _ready_prompt(row), {"prompt", *read})
+            return prompt
+        prompt = Request(self._fill(row, options, more))
+        if self._named.isdisjoint(CONTEXT_FIELDS):
+            prompt = with_context(row, prompt)
+        else:  # The template places them.
+            read -= {*CONTEXT_FIELDS}
+        read |= self._named - {"question"}
+        read.add("tools" if "question" in self._named else "question")  # A template may omit it.
+        if "answer" in more and "answer" not in row.fields:
+            read.add("text")  # It is the answer to judge.
+        unread.note(row, prompt, read)
+        return prompt
+
+    def _fill(self, row: Row, options: Sequence[str], more: Mapping[str, Any]) -> str:
         marks = letters(row, len(options)) if self.lists_options else ""
         listing = "\n".join(f"{mark}. {text}" for mark, text in zip(marks, options, strict=False))
         values = row.fields | {"question": _question(row), "choices": listing, **more}
         names = map(field_name, PLACEHOLDER.findall(self._template))
         texts = {name: _text(row, name, values.get(name)) for name in names}
         # Passages go with the question or, if the template has none, before it all.
-        others = "\n".join(texts[name] for name in self.named - {"choices", *more})
+        others = "\n".join(texts[name] for name in self._named - {"choices", *more})
         if "question" in texts:
             asked = _tools(row) + texts["question"]
-            texts["question"] = background.around(row, asked, others, self.named)
+            texts["question"] = background.around(row, asked, others, self._named)
         filled = PLACEHOLDER.sub(lambda match: texts[field_name(match[1])], self._template)
         if "question" in texts:
             return filled
-        return background.before(row, filled, others, self.named)
+        return background.before(row, filled, others, self._named)
+
+
+def has_ready_prompt(row: Row) -> bool:
+    """A 'prompt' needs no wording, unless `columns` has another use for it: question=prompt."""
+    return bool(row.fields.get("prompt")) and "prompt" not in row.renamed
+
+
+def _ready_prompt(row: Row) -> Prompt:
+    prompt = text_or_messages(row, "prompt")
+    named = [name for name in CONTEXT_FIELDS if from_cell(row.fields.get(name))]
+    if named and isinstance(prompt, str):
+        raise row.fault(
+            f"a {named[0]!r} field needs a chat, and this 'prompt' is plain text. Call it "
+            "'question', write it as messages, or remove that field."
+        )
+    return background.with_background(row, with_context(row, prompt))
 
 
 def _question(row: Row) -> Any:

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from catto_jax import calibrators
-from catto_jax.data.readers.python_rows import as_source
+from catto_jax.data.readers.storage import as_source
 from catto_jax.predictions.arrays import Predictions, outcomes_of
 from catto_jax.predictions.reading import read_predictions
 from catto_jax.reports import expected

@@ -15,7 +15,7 @@ from catto_jax import calibrators
 from catto_jax.calibrators.solvers import minimize
 from catto_jax.data.records import OpenQuestion, Question, Request
 from catto_jax.grading.grader import Grader
-from catto_jax.grading.statements import own_part
+from catto_jax.grading.statements import final_part
 from catto_jax.inference.answering import answer_lines
 from catto_jax.inference.decoding import Decoding
 from catto_jax.inference.journal import Journal
@@ -248,7 +248,7 @@ def _about_answers(answered: Answered, request: str) -> list[OpenQuestion]:
         if isinstance(prompt, list):
             prompt = prompt[-1]["content"]
         original = prompt.text if isinstance(prompt, Request) else prompt
-        wording = f"{original}\nProposed answer: {own_part(text).strip() or '(none)'}\n{request}"
+        wording = f"{original}\nProposed answer: {final_part(text).strip() or '(none)'}\n{request}"
         return dataclasses.replace(question, prompt=Request(wording))
 
     return [

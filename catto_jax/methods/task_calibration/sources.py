@@ -8,7 +8,7 @@ import numpy as np
 from catto_jax.data.readers.open_questions import read_open_questions, require_answers, some_of
 from catto_jax.data.records import OpenQuestion, Question
 from catto_jax.data.settings import QuestionSettings
-from catto_jax.grading.statements import own_part
+from catto_jax.grading.statements import final_part
 from catto_jax.inference.choosing import local_model, local_or_hosted
 from catto_jax.inference.decoding import Decoding
 from catto_jax.inference.journal import Journal
@@ -186,7 +186,7 @@ def _decodings(options: CompareSettings) -> dict[str, Decoding]:
 
 def _texts(responses: Responses) -> dict[str, list[str]]:
     return {
-        name: [own_part(each.text) for each in samples]
+        name: [final_part(each.text) for each in samples]
         for name, samples in responses.samples.items()
     }
 

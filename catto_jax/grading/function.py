@@ -20,7 +20,7 @@ GradeFunction = Callable[[OpenQuestion, str], bool | None]
 _log = logging.getLogger(__name__)
 
 
-class OwnGrader:
+class FunctionGrader:
     def __init__(self, function: GradeFunction, name: str, source: str = "") -> None:
         self._function, self.name, self._source = function, name, source
         self._has_raised = False
@@ -30,7 +30,7 @@ class OwnGrader:
             raise UserError(f"The grader {name} must take a question and a reply.") from None
 
     @classmethod
-    def read(cls, name: str) -> "OwnGrader":
+    def read(cls, name: str) -> "FunctionGrader":
         """The file is run, so name only one that you trust."""
         if not (path := files.local_path(name)).is_file():
             raise UserError(f"`grade={name!r}` is not a file. Name one that defines `grade`.")
