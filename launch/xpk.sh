@@ -19,7 +19,7 @@ need name cluster tpu_type image
 need_count 1 num_slices
 need_command xpk
 [[ ! $HF_TOKEN ]] ||
-  say "HF_TOKEN is not sent, because XPK would write it into the manifest. See docs/launching.md."
+  say "HF_TOKEN is not sent, because XPK would write it into the manifest. See docs/pods.md."
 
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT

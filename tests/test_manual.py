@@ -41,10 +41,10 @@ def test_commands_parse_and_links_and_names_exist(page, monkeypatch):
             assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings]
     for package, name in re.findall(rf"`({'|'.join(surface.PACKAGES)})\.(?!jsonl)(\w+)", text):
         assert name in importlib.import_module(f"catto_jax.{package}").__all__
-    if page.stem not in ("launching", "pods", "speed"):  # Those also name scripts' flags.
+    if page.stem not in ("pods", "speed"):  # Those also name scripts' flags.
         known = {name for flags in surface.flags().values() for name in flags}
         named = {flag.removeprefix("no") for flag in re.findall(r"`--(\w+)", text)}
-        named -= {"NAME_weight", "certainty_weight"}  # Of a user's terms.
+        named -= {"NAME_weight", "NAME_SETTING", "certainty_weight"}  # Of a user's terms.
         assert named <= known | {"flagfile", "help", "log_samples"}  # The last is the harness's.
 
 

@@ -17,7 +17,7 @@ from catto_jax.runtime.errors import Changed
 from catto_jax.training.folder import RunFolder
 from catto_jax.training.run import train
 
-# docs/training.md says how these were chosen.
+# docs/study.md says how these were chosen.
 _SHARED = {
     "question_template": reviews.TEMPLATE,
     "answer_by": "text",

@@ -89,7 +89,7 @@ def offline(monkeypatch, tmp_path):
     if not importlib.util.find_spec("wandb"):
         pytest.skip("wandb is not installed")
     if [name for _, name in socket.if_nameindex()] != ["lo"]:
-        pytest.skip("this needs a machine with only loopback: see docs/shipping.md")
+        pytest.skip("this needs a machine with only loopback: see docs/development.md")
     settings = {"MODE": "offline", "ERROR_REPORTING": "false", "BASE_URL": "http://127.0.0.1:9"}
     settings |= {"X_DISABLE_STATS": "true", "X_DISABLE_MACHINE_INFO": "true", "API_KEY": KEY}
     settings |= {f"{kind}_DIR": str(tmp_path / "home") for kind in ("CONFIG", "CACHE", "DATA")}
