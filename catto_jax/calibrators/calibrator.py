@@ -2,66 +2,19 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from catto_jax.calibrators import confidence, decision, scaling
+from catto_jax.calibrators import confidence
+from catto_jax.calibrators.method import Method
+from catto_jax.calibrators.table import METHODS
 
 # Logits, with `-inf` for a class that a row lacks; or only each answer's confidence.
 Predictions = Float[Array, "n classes"] | Float[Array, " n"]
-
-
-class Method(NamedTuple):
-    form: str  # Of its map: a key of _RANKS.
-    needs: str  # "labels", "reference" or "both".
-    notes: tuple[str, ...] = ()  # Numbers among its params that the map does not use.
-
-
-METHODS = {
-    **{
-        name: Method(name, "labels")
-        for name in (
-            "temperature",
-            "platt",
-            "histogram",
-            "isotonic",
-            "vector",
-            "matrix",
-            "dirichlet",
-            "decision",
-        )
-    },
-    "kl": Method("temperature", "reference"),
-    "kl_vector": Method("vector", "reference"),
-    "kl_matrix": Method("matrix", "reference"),
-    "daca": Method("temperature", "reference"),
-    "daca_vector": Method("vector", "reference"),
-    "daca_matrix": Method("matrix", "reference"),
-    "label_free": Method("temperature", "reference"),
-    "few_labels": Method("temperature", "both", ("temperature_low", "temperature_high")),
-    "none": Method("none", "labels"),
-}
-CONFIDENCE_MAPS = {
-    "platt": confidence.platt,
-    "isotonic": confidence.isotonic,
-    "histogram": confidence.histogram,
-}
-# The parameters of each form, with their numbers of axes. The last two axes have one length.
-_RANKS: dict[str, dict[str, int]] = {
-    "none": {},
-    "temperature": {"temperature": 0},
-    "platt": {"slope": 0, "intercept": 0},
-    "isotonic": {"knots": 1, "values": 1},
-    "histogram": {"values": 1},
-    "vector": {"weights": 1, "bias": 1},
-    "matrix": {"weights": 2, "bias": 1},
-    "dirichlet": {"weights": 2, "bias": 1, "penalty": 0},
-    "decision": {"partitions": 3, "shifts": 3},
-}
 
 
 @jax.tree_util.register_dataclass
@@ -73,38 +26,55 @@ class Calibrator:
     positive_class: int | None = dataclasses.field(default=None, metadata={"static": True})
 
     @property
+    def kind(self) -> Method:
+        """The entry of `METHODS` that `method` names."""
+        return METHODS[self.method]
+
+    @property
     def classes(self) -> int | None:
         """How many it is for, if it maps each class in its own way."""
-        sized = self.params.get("bias", self.params.get("shifts"))
-        return None if sized is None else sized.shape[-1]
+        if not self.kind.is_per_class:
+            return None
+        return next(value.shape[-1] for value in self.params.values() if np.ndim(value))
+
+    @property
+    def scalars(self) -> dict[str, float]:
+        return {name: float(value) for name, value in self.params.items() if not np.ndim(value)}
+
+
+UNCALIBRATED = Calibrator("none", {})
 
 
 @jax.jit
 def apply(calibrator: Calibrator, predictions: Predictions) -> Predictions:
     """Logits to calibrated log-probabilities, or confidences to calibrated confidences."""
-    form, params = METHODS[calibrator.method].form, calibrator.params
-    if form == "none":
-        return predictions if predictions.ndim == 1 else jax.nn.log_softmax(predictions)
-    if (positive := calibrator.positive_class) is not None:
-        if predictions.ndim == 1 or predictions.shape[1] <= positive:
-            raise ValueError(f"the calibrator is for class {positive}, which these rows lack")
-        mapped = CONFIDENCE_MAPS[form](jax.nn.softmax(predictions)[:, positive], params)
-        return confidence.with_probability(predictions, positive, mapped)
+    kind, params, positive = calibrator.kind, calibrator.params, calibrator.positive_class
+    if positive is not None and (predictions.ndim == 1 or predictions.shape[1] <= positive):
+        raise ValueError(f"the calibrator is for class {positive}, which these rows lack")
+    if kind.is_identity and predictions.ndim == 1:
+        return predictions
+    values = taken_by(kind, predictions, positive)
+    if (classes := calibrator.classes) and classes != values.shape[1]:
+        raise ValueError(f"the calibrator is for {classes} classes, not {values.shape[1]}")
+    mapped = kind.apply(values, params)
+    if kind.takes != "probability":
+        return jnp.exp(mapped[:, 1]) if predictions.ndim == 1 else mapped
     if predictions.ndim == 1:
-        if form in CONFIDENCE_MAPS:
-            return CONFIDENCE_MAPS[form](predictions, params)
-        return jnp.exp(apply(calibrator, confidence.as_logits(predictions))[:, 1])
-    if form in CONFIDENCE_MAPS:
-        top = jax.nn.softmax(predictions).max(axis=1)
-        return confidence.with_confidence(predictions, CONFIDENCE_MAPS[form](top, params))
-    if form == "temperature":
-        return jax.nn.log_softmax(scaling.with_temperature(predictions, params["temperature"]))
-    if (classes := calibrator.classes) != predictions.shape[1]:
-        raise ValueError(f"the calibrator is for {classes} classes, not {predictions.shape[1]}")
-    if form == "decision":
-        return decision.apply(predictions, params)
-    inputs = jax.nn.log_softmax(predictions) if form == "dirichlet" else predictions
-    return jax.nn.log_softmax(scaling.with_weights(inputs, params))
+        return mapped
+    if positive is None:
+        return confidence.with_confidence(predictions, mapped)
+    return confidence.with_probability(predictions, positive, mapped)
+
+
+def taken_by(kind: Method, predictions: Predictions, positive_class: int | None) -> Array:
+    """The predictions as the method `takes` them."""
+    if kind.takes != "probability":
+        logits = confidence.as_logits(predictions) if predictions.ndim == 1 else predictions
+        return jax.nn.log_softmax(logits) if kind.takes == "log_probs" else logits
+    if predictions.ndim == 1:
+        return predictions
+    probs = jax.nn.softmax(predictions)
+    return probs.max(axis=1) if positive_class is None else probs[:, positive_class]
 
 
 def to_dict(calibrator: Calibrator) -> dict[str, Any]:
@@ -112,7 +82,7 @@ def to_dict(calibrator: Calibrator) -> dict[str, Any]:
     params = {name: np.asarray(value).tolist() for name, value in calibrator.params.items()}
     method, positive = calibrator.method, calibrator.positive_class
     stored = {"format_version": _version(positive), "method": method, "params": params}
-    return stored | ({"positive_class": positive} if method in CONFIDENCE_MAPS else {})
+    return stored | ({"positive_class": positive} if calibrator.kind.takes == "probability" else {})
 
 
 def from_dict(stored: Mapping[str, Any]) -> Calibrator:
@@ -125,13 +95,13 @@ def from_dict(stored: Mapping[str, Any]) -> Calibrator:
         )
     if (method := str(stored.get("method"))) not in METHODS:
         raise ValueError(f"its method {method!r} is none of {', '.join(METHODS)}")
+    kind, ranks = METHODS[method], METHODS[method].ranks
     if positive is not None and not (
-        method in CONFIDENCE_MAPS and type(positive) is int and positive >= 0
+        kind.takes == "probability" and type(positive) is int and positive >= 0
     ):
         raise ValueError(f"{method} cannot have the positive_class {positive!r}")
-    ranks = _RANKS[METHODS[method].form] | dict.fromkeys(METHODS[method].notes, 0)
     try:
-        params = {name: np.array(stored["params"][name], float) for name in ranks}
+        params: dict[str, Any] = {name: np.array(stored["params"][name], float) for name in ranks}
     except (KeyError, TypeError, ValueError, OverflowError):
         raise ValueError(f"its params must hold numbers for {', '.join(ranks)}") from None
     lengths = {length for value in params.values() for length in value.shape[-2:]}
@@ -143,12 +113,7 @@ def from_dict(stored: Mapping[str, Any]) -> Calibrator:
         or any(params[n].ndim != ranks[n] for n in ranks)
     ):
         raise ValueError("the shapes of its params do not fit together")
-    if not (
-        all(np.isfinite(value).all() for value in params.values())
-        and params.get("temperature", 1) > 0
-        and np.all(np.abs(params.get("values", 0) - 0.5) <= 0.5)
-        and np.all(np.diff(params.get("knots", [])) > 0)
-    ):
+    if not (all(np.isfinite(value).all() for value in params.values()) and kind.in_range(params)):
         raise ValueError("one of its params is out of range")
     return Calibrator(method, {name: jnp.asarray(x) for name, x in params.items()}, positive)
 

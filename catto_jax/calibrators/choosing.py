@@ -14,10 +14,9 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from catto_jax.calibrators import confidence, scaling
-from catto_jax.calibrators.calibrator import Calibrator, Predictions, apply
-from catto_jax.calibrators.fitting import Labels, brier_scores, fit, held_out_brier
-
-MAX_MATRIX_CLASSES = 100
+from catto_jax.calibrators.calibrator import UNCALIBRATED, Calibrator, Predictions, apply
+from catto_jax.calibrators.fitting import brier_scores, fit, held_out_brier
+from catto_jax.calibrators.method import MAX_MATRIX_CLASSES, Labels, Params
 
 # The log-likelihood, in nats, that each must gain over doing nothing.
 _PRICES = {"none": 0.0, "temperature": 2.0, "platt": 5.0}
@@ -25,7 +24,7 @@ _SHARPENING_PRICE = 1.5  # More, for a temperature under 1: models are seldom to
 _PRIOR_ROWS = 3.0  # The model's own probabilities count as this many labels, so τ stays finite.
 _LEAST_LIKELIHOOD = 0.005  # Of a row, so that one stray label cannot pay for Platt's line.
 _STANDARD_ERRORS = 2.5
-_LEAST_ROWS = 100  # For any flexible method.
+_LEAST_ROWS = 100  # For any flexible method, and to do without a reference.
 _ROWS_PER_PARAMETER = 10
 
 
@@ -40,7 +39,7 @@ def choose(
     """The arguments are those of `fit`."""
     predictions, labels = jnp.asarray(predictions, float), jnp.asarray(labels, int)
     simple = [
-        fit("none", predictions, labels=labels),
+        UNCALIBRATED,
         Calibrator("temperature", _fit_temperature(predictions, labels)),
         fit("platt", predictions, labels=labels, positive_class=positive_class),
     ]
@@ -69,6 +68,15 @@ def choose(
     return Choice(chosen, {name: float(each.mean()) for name, each in scores.items()})
 
 
+def better_with_reference(chosen: Calibrator, labelled: int, rows: int) -> str | None:
+    """The method to take in place of `choose`'s, where a reference has all the rows.
+
+    The labels have shown that a temperature is wanted. While they are few, the reference helps.
+    """
+    helps = chosen.method == "temperature" and labelled < min(rows, _LEAST_ROWS)
+    return "few_labels" if helps else None
+
+
 def _flexible_methods(predictions: Predictions, bins: int) -> list[str]:
     """Those that the rows are enough for. Maps that tie confidences come last, so win least."""
     parameters = {}
@@ -83,7 +91,7 @@ def _flexible_methods(predictions: Predictions, bins: int) -> list[str]:
 
 
 @jax.jit
-def _fit_temperature(predictions: Predictions, labels: Labels) -> scaling.Params:
+def _fit_temperature(predictions: Predictions, labels: Labels) -> Params:
     logits = confidence.as_logits(predictions) if predictions.ndim == 1 else predictions
     own = _PRIOR_ROWS / (len(labels) + _PRIOR_ROWS)
     target = (1 - own) * jax.nn.one_hot(labels, logits.shape[1]) + own * jax.nn.softmax(logits)

@@ -9,11 +9,9 @@ import numpy as np
 import optax
 from jaxtyping import Array, Bool, Float
 
-from catto_jax.calibrators.scaling import Logits, Params
+from catto_jax.calibrators.method import Column, FitInputs, Logits, Method, Params
 from catto_jax.calibrators.solvers import minimize, solve_temperature
 from catto_jax.metrics.binned import bin_centres, bin_index, reliability
-
-Column = Float[Array, " n"]
 
 LOG_OF_ZERO = math.log(1e-12)  # Stands for a probability of 0, which no scaling could move.
 _LEAD = 1e-4  # By which the answer stays ahead of the other classes.
@@ -26,20 +24,62 @@ def as_logits(confidence: Column) -> Float[Array, "n 2"]:
     return jnp.maximum(jnp.stack([jnp.log1p(-confidence), jnp.log(confidence)], 1), LOG_OF_ZERO)
 
 
-def platt(confidence: Column, params: Params) -> Column:
-    return jax.nn.sigmoid(params["slope"] * _log_odds(confidence) + params["intercept"])
+class Platt(Method):
+    ranks = {"slope": 0, "intercept": 0}
+    takes = "probability"
+    numpy_code = (
+        "odds = max(raw, 1e-12) / max(1 - raw, 1e-12)",
+        'return softmax(np.array([0, params["slope"] * np.log(odds) + params["intercept"]]))[1]',
+    )
+
+    def fit(self, rows: FitInputs) -> Params:
+        return _fit_platt(rows.values, rows.labels.astype(float))
+
+    def apply(self, values: Column, params: Params) -> Column:
+        return jax.nn.sigmoid(params["slope"] * _log_odds(values) + params["intercept"])
 
 
-def isotonic(confidence: Column, params: Params) -> Column:
-    return jnp.interp(confidence, params["knots"], params["values"])
+class Isotonic(Method):
+    ranks = {"knots": 1, "values": 1}
+    takes = "probability"
+    numpy_code = ('return np.interp(raw, params["knots"], params["values"])',)
+
+    def fit(self, rows: FitInputs) -> Params:
+        """The rising map of least squared error. Only the two ends of each level are kept."""
+        ordered, levels = jax.device_get(_pool_violators(rows.values, rows.labels.astype(float)))
+        steps = np.diff(levels, prepend=-1, append=2) != 0
+        ends = steps[:-1] | steps[1:]
+        knots, first = np.unique(ordered[ends], return_index=True)
+        return {"knots": jnp.asarray(knots), "values": jnp.asarray(levels[ends][first])}
+
+    def apply(self, values: Column, params: Params) -> Column:
+        return jnp.interp(values, params["knots"], params["values"])
+
+    def in_range(self, params: Params) -> bool:
+        return _are_probabilities(params["values"]) and bool(np.all(np.diff(params["knots"]) > 0))
 
 
-def histogram(confidence: Column, params: Params) -> Column:
-    return params["values"][bin_index(confidence, len(params["values"]))]
+class Histogram(Method):
+    ranks = {"values": 1}
+    takes = "probability"
+    numpy_code = ('return params["values"][max(int(np.ceil(raw * len(params["values"]))) - 1, 0)]',)
+
+    def fit(self, rows: FitInputs) -> Params:
+        return {"values": _accuracy_by_bin(rows.values, rows.labels, rows.bins)}
+
+    def apply(self, values: Column, params: Params) -> Column:
+        return params["values"][bin_index(values, len(params["values"]))]
+
+    def in_range(self, params: Params) -> bool:
+        return _are_probabilities(params["values"])
+
+
+def _are_probabilities(values: Array) -> bool:
+    return bool(values.min() >= 0 and values.max() <= 1)
 
 
 @jax.jit
-def fit_platt(confidence: Column, correct: Column) -> Params:
+def _fit_platt(confidence: Column, correct: Column) -> Params:
     """With Platt's softened targets, which keep the fit finite where the rows are separable.
 
     A falling line would reverse the order of the confidences, which few rows often suggest by
@@ -62,20 +102,11 @@ def fit_platt(confidence: Column, correct: Column) -> Params:
     return {"slope": slope, "intercept": intercept}
 
 
-def fit_isotonic(confidence: Column, correct: Column) -> Params:
-    """The rising map of least squared error. Only the two ends of each level are kept."""
-    ordered, levels = jax.device_get(_pool_violators(confidence, correct))
-    steps = np.diff(levels, prepend=-1, append=2) != 0
-    ends = steps[:-1] | steps[1:]
-    knots, first = np.unique(ordered[ends], return_index=True)
-    return {"knots": jnp.asarray(knots), "values": jnp.asarray(levels[ends][first])}
-
-
 @functools.partial(jax.jit, static_argnames="bins")
-def fit_histogram(confidence: Column, correct: Column, bins: int) -> Params:
-    """Each equal-width bin's accuracy. An empty bin maps to its middle."""
+def _accuracy_by_bin(confidence: Column, correct: Array, bins: int) -> Float[Array, " bins"]:
+    """The bins are of equal width. An empty one maps to its middle."""
     table = reliability(confidence=confidence, correct=correct, bins=bins)
-    return {"values": jnp.where(table.counts > 0, table.accuracy, bin_centres(bins))}
+    return jnp.where(table.counts > 0, table.accuracy, bin_centres(bins))
 
 
 def with_confidence(logits: Logits, confidence: Column) -> Logits:

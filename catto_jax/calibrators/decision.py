@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float, Int
 
-from catto_jax.calibrators.scaling import Logits, Params
+from catto_jax.calibrators.method import MAX_MATRIX_CLASSES, FitInputs, Logits, Method, Params
 
 Probs = Float[Array, "n classes"]
 Square = Float[Array, "classes classes"]
@@ -19,16 +19,31 @@ _LEAST = 1e-6  # A shift may not take a probability below it.
 _RIDGE = 1e-4  # Keeps the shift of an empty part at 0.
 
 
-def apply(logits: Logits, params: Params) -> Logits:
-    def one_round(probs: Probs, each: tuple[Square, Square]) -> tuple[Probs, None]:
-        return _shifted(probs, *each, ~jnp.isneginf(logits)), None
+class Decision(Method):
+    ranks = {"partitions": 3, "shifts": 3}
+    is_per_class = True
+    max_classes = MAX_MATRIX_CLASSES
+    numpy_code = (
+        "probs = softmax(logits)",
+        'for partition, shift in zip(params["partitions"], params["shifts"]):',
+        "    probs = np.maximum(probs + softmax(probs @ partition[:n]) @ shift[:, :n], 1e-6)",
+        "    probs = probs / probs.sum()",
+        "return probs",
+    )
 
-    rounds = (params["partitions"], params["shifts"])
-    return jnp.log(jax.lax.scan(one_round, jax.nn.softmax(logits), rounds)[0])
+    def fit(self, rows: FitInputs) -> Params:
+        return _fit(rows.values, rows.labels)
+
+    def apply(self, values: Logits, params: Params) -> Logits:
+        def one_round(probs: Probs, each: tuple[Square, Square]) -> tuple[Probs, None]:
+            return _shifted(probs, *each, ~jnp.isneginf(values)), None
+
+        rounds = (params["partitions"], params["shifts"])
+        return jnp.log(jax.lax.scan(one_round, jax.nn.softmax(values), rounds)[0])
 
 
 @jax.jit
-def fit(logits: Logits, labels: Int[Array, " n"]) -> Params:
+def _fit(logits: Logits, labels: Int[Array, " n"]) -> Params:
     count, classes = logits.shape
 
     def one_round(probs: Probs, _: None) -> tuple[Probs, tuple[Square, Square]]:

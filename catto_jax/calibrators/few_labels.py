@@ -20,7 +20,8 @@ from jaxtyping import Array, Float, Int
 
 from catto_jax.calibrators.confidence import LOG_OF_ZERO
 from catto_jax.calibrators.label_free import mean_confidence, temperature_for
-from catto_jax.calibrators.scaling import Logits, Params, with_temperature
+from catto_jax.calibrators.method import FitInputs, Logits, Params
+from catto_jax.calibrators.scaling import Temperature, with_temperature
 from catto_jax.calibrators.solvers import solve_temperature
 
 # The reference's accuracy less its mean confidence has a Cauchy prior with this quartile. Its
@@ -40,8 +41,18 @@ class _Mix(NamedTuple):
     log_likelihood: Float[Array, "..."]
 
 
+class FewLabels(Temperature):
+    ranks = {"temperature": 0, "temperature_low": 0, "temperature_high": 0}
+
+    def __init__(self) -> None:
+        self.needs_labels = self.needs_reference = self.needs_agreement = True
+
+    def fit(self, rows: FitInputs) -> Params:
+        return _fit(rows.values, rows.reference, rows.labels)
+
+
 @jax.jit
-def fit(logits: Logits, reference: Logits, labels: Int[Array, " n"]) -> Params:
+def _fit(logits: Logits, reference: Logits, labels: Int[Array, " n"]) -> Params:
     """The posterior's median, and the ends of a 95% interval. A negative label is none."""
     ours, theirs = _in_margins(logits), _in_margins(reference)
     picks = jnp.stack([logits.argmax(axis=1), reference.argmax(axis=1), labels.clip(0)], axis=1)

@@ -14,7 +14,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from catto_jax.calibrators.confidence import LOG_OF_ZERO
-from catto_jax.calibrators.scaling import Logits, Params, with_temperature
+from catto_jax.calibrators.method import FitInputs, Logits, Params
+from catto_jax.calibrators.scaling import Temperature, with_temperature
 from catto_jax.calibrators.solvers import solve_temperature
 
 _ROUNDS = 4  # Of pooling. Each about halves what the lead has left to move.
@@ -32,8 +33,16 @@ class _Signs(NamedTuple):
     reference_confidence: Float[Array, ""]
 
 
+class LabelFree(Temperature):
+    def __init__(self) -> None:
+        super().__init__("agreeing reference")
+
+    def fit(self, rows: FitInputs) -> Params:
+        return _fit(rows.values, rows.reference)
+
+
 @jax.jit
-def fit(logits: Logits, reference: Logits) -> Params:
+def _fit(logits: Logits, reference: Logits) -> Params:
     signs = _signs(logits, reference)
     agreement, theirs = signs.agreement, signs.reference_confidence
     ours = theirs + _lead(logits, reference, jnp.minimum(agreement, theirs))

@@ -1,18 +1,21 @@
-"""The two searches that the fits share."""
+"""The searches that the fits share, and the folds on which they are judged."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 MAX_TEMPERATURE = 1000.0  # And its inverse is the least.
 
 _HALVINGS = 40
 _MOST_ITERATIONS = 500
+_FOLDS = 5
+_MOST_ROWS = 20_000  # That cross-validation looks at.
 
 
 def solve_temperature(rising: Callable[[Array], Array]) -> Float[Array, ""]:
@@ -43,3 +46,14 @@ def minimize(loss: Callable[[Any], Array], start: Any) -> Any:
 
     carry = (start, solver.init(start), jnp.array(True))
     return jax.lax.while_loop(lambda carry: carry[2], step, carry)[0]
+
+
+def folds(count: int) -> Iterator[tuple[Int[np.ndarray, " fitting"], Int[np.ndarray, " held"]]]:
+    """Folds of one size, so that a fit compiles once. The remainder is always fitted on."""
+    if count < _FOLDS:
+        raise ValueError(f"cross-validation has {count} row(s) for {_FOLDS} folds")
+    order = np.random.RandomState(0).permutation(count)[:_MOST_ROWS]
+    size = len(order) // _FOLDS
+    for fold in range(_FOLDS):
+        turned = np.roll(order, -fold * size)
+        yield turned[size:], turned[:size]

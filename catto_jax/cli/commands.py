@@ -93,7 +93,7 @@ COMMANDS = {
     ),
     "apply": Command(
         ApplySettings,
-        "predictions.apply:apply",
+        "predictions.calibrate:apply",
         "A calibrator and predictions to calibrated predictions.",
         "--calibrator=daca.json --predictions=new.jsonl --output=calibrated.jsonl",
     ),

@@ -35,8 +35,7 @@ class Stamp:
         """Takes a line for each question."""
         if not self._calibrator:
             return origins.stamped(lines, self._origins)
-        method = self._calibrator.method
-        marked = (origins.calibrated(origin, method) for origin in self._origins)
+        marked = map(self._calibrator.marked, self._origins)
         return origins.stamped(_calibrated(lines, self._calibrator), marked)
 
 

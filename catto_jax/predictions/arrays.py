@@ -167,7 +167,7 @@ def match(first: Predictions, second: Predictions) -> tuple[Predictions, Predict
             np.equal(each.ids, None),  # type: ignore[call-overload]
             lambda _: (
                 "no 'id', by which two files are matched. Add one, or name the fields that "
-                "tell rows apart, as in `columns` 'id=subject+row'."
+                "tell rows apart, as in `columns='id=subject+row'`."
             ),
         )
     for each, other in ((first, second), (second, first)):

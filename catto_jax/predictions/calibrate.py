@@ -1,4 +1,4 @@
-"""`calibrate`: predictions to a calibrator."""
+"""`calibrate`: predictions to a calibrator. `apply`: one file through it."""
 
 import logging
 from typing import Any
@@ -8,16 +8,15 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from catto_jax import calibrators
-from catto_jax.calibrators.calibrator import CONFIDENCE_MAPS
-from catto_jax.calibrators.choosing import MAX_MATRIX_CLASSES
+from catto_jax.calibrators.calibrator import UNCALIBRATED
+from catto_jax.calibrators.choosing import better_with_reference
 from catto_jax.calibrators.fitting import brier_scores
 from catto_jax.calibrators.label_free import mean_confidence
-from catto_jax.calibrators.solvers import MAX_TEMPERATURE
 from catto_jax.predictions import chance
 from catto_jax.predictions.arrays import NO_LABEL, Predictions
-from catto_jax.predictions.calibrator_files import FittedCalibrator, description_of, inputs
+from catto_jax.predictions.calibrator_files import FittedCalibrator, description_of, inputs, load
 from catto_jax.predictions.reading import read_matched, read_predictions
-from catto_jax.predictions.settings import CalibrateSettings
+from catto_jax.predictions.settings import AUTO, ApplySettings, CalibrateSettings
 from catto_jax.runtime import files
 from catto_jax.runtime.doubles import in_double_precision
 from catto_jax.runtime.errors import UserError
@@ -30,7 +29,7 @@ _log = logging.getLogger(__name__)
 
 @takes(CalibrateSettings)
 @in_double_precision()
-def calibrate(options: CalibrateSettings) -> FittedCalibrator:
+def calibrate(settings: CalibrateSettings) -> FittedCalibrator:
     """Fits a calibrator to the labels or, by a method that you name, to a base model.
 
     `predictions` and `reference` are what `score` or `generate` returned, other rows of that form,
@@ -39,68 +38,84 @@ def calibrate(options: CalibrateSettings) -> FittedCalibrator:
     Returns:
         A calibrator, to `.apply` to other predictions, to `.save`, or to give to `evaluate`.
     """
-    source, reference = options.predictions, options.reference
-    output = files.output_file(options.output, source, reference) if options.output else None
+    source, reference = settings.predictions, settings.reference
+    output = files.output_file(settings.output, source, reference) if settings.output else None
     if reference:
-        given, base = read_matched(source, reference, options.columns)
+        given, base = read_matched(source, reference, settings.columns)
     else:
-        given, base = read_predictions(source, options.columns), None
+        given, base = read_predictions(source, settings.columns), None
     rows = given.with_confidence()
     counts = {"no_confidence": len(given) - len(rows), "ungraded": int(rows.ungraded.sum())}
     try:
-        calibrator, rows, notes = _fit(rows, base, options)
+        calibrator, rows, notes = _fit(rows, base, settings)
     except ValueError as error:
         raise UserError(
-            f"{options.predictions}: {error}. Give more rows, or choose another `method`."
+            f"{settings.predictions}: {error}. Give more rows, or choose another `method`."
         ) from None
 
     notes["warnings"] = [*notes.get("warnings", ()), *_warnings(calibrator, rows)]
     for warning in notes["warnings"]:
         _log.warning("Warning: %s", warning)
     counts |= {"skipped": len(rows.skipped), "missing_options": int(rows.bounded.sum())}
-    scalars = {name: float(value) for name, value in calibrator.params.items() if not value.ndim}
     result: dict[str, Any] = {
         "output": output and str(output),
         "method": calibrator.method,
-        "params": scalars,
+        "params": calibrator.scalars,
     }
     if calibrator.positive_class is not None:
         result["positive_class"] = calibrator.positive_class
     result |= {"n": len(rows)} | {name: value for name, value in (counts | notes).items() if value}
-    name = options.output or "The calibrator"
+    name = settings.output or "The calibrator"
     fitted = FittedCalibrator(name, calibrator, description_of(rows), notes, result)
     if output:
         fitted.save(output)
     return fitted
 
 
+def apply(settings: ApplySettings) -> dict[str, Any]:
+    output = files.output_file(settings.output, settings.predictions, settings.calibrator)
+    lines = load(settings.calibrator).apply(settings.predictions, settings.columns)
+    files.write_jsonl(output, lines)
+    return {"output": str(output)} | lines.summary
+
+
 Fitted = tuple[calibrators.Calibrator, Predictions, dict[str, Any]]  # With the rows that it used.
 
 
-def _fit(rows: Predictions, reference: Predictions | None, options: CalibrateSettings) -> Fitted:
-    method = options.method
-    if options.positive_class != NO_LABEL:
-        rows.check_class(options.positive_class)
-        if method != "auto" and method not in CONFIDENCE_MAPS:
+def _fit(rows: Predictions, reference: Predictions | None, settings: CalibrateSettings) -> Fitted:
+    method, kind = settings.method, calibrators.METHODS.get(settings.method)
+    if settings.positive_class != NO_LABEL:
+        rows.check_class(settings.positive_class)
+        if kind and kind.takes != "probability":
             _log.warning("`positive_class` is not used: %s treats all classes alike.", method)
-    if method != "auto" and calibrators.METHODS[method].needs != "labels":
+    if kind and rows.classes.max() > kind.max_classes:
+        raise UserError(
+            f"{rows.source} has {rows.classes.max()} classes, over {method}'s limit of "
+            f"{kind.max_classes}. Use `method='vector'` or temperature."
+        )
+    if kind and kind.needs_reference:
         if reference is None:
             raise UserError(f"`method={method!r}` needs `reference`, the base model's predictions.")
-        return _fit_to_reference(method, rows, reference)
-    calibrator, labelled, notes = _fit_to_labels(method, rows, options)
+        return _fit_to_reference(method, rows, reference, settings)
+    calibrator, labelled, notes = _fit_to_labels(method, rows, settings)
     if reference is None:
         return calibrator, labelled, notes
-    # The labels have shown that a temperature is wanted. While they are few, the reference helps.
-    has_options = "confidence" not in (rows.form, reference.form)
-    wants_temperature = method == "auto" and calibrator.method == "temperature"
-    if wants_temperature and has_options and len(labelled) < min(len(rows), _FEW_ROWS):
-        return _fit_to_reference("few_labels", rows, reference)
+    can_improve = method == AUTO and "confidence" not in (rows.form, reference.form)
+    if can_improve and (better := better_with_reference(calibrator, len(labelled), len(rows))):
+        return _fit_to_reference(better, rows, reference, settings)
     _log.warning("`reference` is not used: the labels alone give %s.", calibrator.method)
     return calibrator, labelled, notes
 
 
-def _fit_to_labels(method: str, given: Predictions, options: CalibrateSettings) -> Fitted:
-    rows = given if method == "none" else given.take(given.labels != NO_LABEL)
+def _keywords(settings: CalibrateSettings) -> dict[str, Any]:
+    """Those that `calibrators.fit` and `choose` share."""
+    positive = None if settings.positive_class == NO_LABEL else settings.positive_class
+    return {"bins": settings.bins, "positive_class": positive}
+
+
+def _fit_to_labels(method: str, given: Predictions, settings: CalibrateSettings) -> Fitted:
+    needs_labels = method == AUTO or calibrators.METHODS[method].needs_labels
+    rows = given.take(given.labels != NO_LABEL) if needs_labels else given
     if not len(rows):
         raise UserError(
             f"{given.source} has no labels, which {method} needs. Add 'label' (or 'correct') to "
@@ -112,19 +127,18 @@ def _fit_to_labels(method: str, given: Predictions, options: CalibrateSettings) 
     }
     values, labels = inputs(rows), jnp.asarray(rows.labels)
     _refuse_masked_labels(rows, values)
-    positive = None if options.positive_class == NO_LABEL else options.positive_class
-    settings: dict[str, Any] = {"bins": options.bins, "positive_class": positive}
-    if method == "auto":
-        calibrator, notes["held_out_brier"] = calibrators.choose(values, labels, **settings)
-        if calibrator.method == "none":
-            _log.info("These labels show no fault in the confidence, so it is left as it is.")
-        return calibrator, rows, notes
-    _check_size(method, rows)
-    return calibrators.fit(method, values, labels=labels, **settings), rows, notes
+    if method != AUTO:
+        return calibrators.fit(method, values, labels=labels, **_keywords(settings)), rows, notes
+    calibrator, notes["held_out_brier"] = calibrators.choose(values, labels, **_keywords(settings))
+    if calibrator.kind.is_identity:
+        _log.info("These labels show no fault in the confidence, so it is left as it is.")
+    return calibrator, rows, notes
 
 
-def _fit_to_reference(method: str, rows: Predictions, reference: Predictions) -> Fitted:
-    _check_size(method, rows)
+def _fit_to_reference(
+    method: str, rows: Predictions, reference: Predictions, settings: CalibrateSettings
+) -> Fitted:
+    kind = calibrators.METHODS[method]
     for each in (rows, reference):
         if each.form == "confidence":
             raise each.row(0).fault(f"{method} needs 'logits' or 'probs', not a confidence alone.")
@@ -135,15 +149,15 @@ def _fit_to_reference(method: str, rows: Predictions, reference: Predictions) ->
         lambda _: f"a logit masks out an option that {reference.source} has. Mask it in both.",
     )
     agreeing = int(jnp.sum(logits.argmax(axis=1) == targets.argmax(axis=1)))
-    if not agreeing and not method.startswith("kl"):
+    if not agreeing and kind.needs_agreement:
         raise rows.row(0).fault(
             f"neither here nor in any other row does {reference.source} pick the same option, and "
             f"{method} needs rows that agree. Check that both list the options in one order."
         )
     warnings = calibrators.reference_warnings(logits, targets)
     notes = {"agreeing": agreeing, "warnings": warnings}
-    if calibrators.METHODS[method].needs == "reference":
-        calibrator = calibrators.fit(method, logits, reference=targets)
+    if not kind.needs_labels:
+        calibrator = calibrators.fit(method, logits, reference=targets, **_keywords(settings))
         warnings += _signs_of_harm(calibrator, logits, rows.labels)
         return calibrator, rows, notes
 
@@ -152,7 +166,10 @@ def _fit_to_reference(method: str, rows: Predictions, reference: Predictions) ->
             f"{rows.source} has no labels. Add 'label' to some 30 rows that you draw at random."
         )
     _refuse_masked_labels(rows, logits)
-    calibrator = calibrators.fit(method, logits, labels=jnp.asarray(rows.labels), reference=targets)
+    labels = jnp.asarray(rows.labels)
+    calibrator = calibrators.fit(
+        method, logits, labels=labels, reference=targets, **_keywords(settings)
+    )
     return calibrator, rows, notes | {"labelled": int(labelled.sum())}
 
 
@@ -160,7 +177,7 @@ def _signs_of_harm(
     calibrator: calibrators.Calibrator, logits: Float[Array, "n classes"], labels: np.ndarray
 ) -> list[str]:
     """Of a fit that used no labels. Any that the rows do have can check it."""
-    both = calibrators.Calibrator("none", {}), calibrator
+    both = UNCALIBRATED, calibrator
     method, known = calibrator.method, labels != NO_LABEL
     if known.any():
         before, after = (brier_scores(x, logits[known], labels[known]).mean() for x in both)
@@ -189,27 +206,13 @@ def _refuse_masked_labels(rows: Predictions, values: Float[Array, "n ..."]) -> N
         )
 
 
-def _check_size(method: str, rows: Predictions) -> None:
-    squared = calibrators.METHODS[method].form in ("matrix", "dirichlet", "decision")
-    if squared and rows.classes.max() > MAX_MATRIX_CLASSES:
-        raise UserError(
-            f"{rows.source} has {rows.classes.max()} classes, over {method}'s limit of "
-            f"{MAX_MATRIX_CLASSES}. Use `method='vector'` or temperature."
-        )
-
-
 def _warnings(calibrator: calibrators.Calibrator, rows: Predictions) -> list[str]:
-    found = []
-    temperature = float(calibrator.params.get("temperature", 1))
-    if temperature > 0.99 * MAX_TEMPERATURE:
-        found.append("The temperature is at its upper limit: every answer becomes a guess.")
-    if temperature < 1.01 / MAX_TEMPERATURE:
-        found.append("The temperature is at its lower limit: every answer becomes certain.")
+    found = calibrator.kind.warnings(calibrator.params)
     if len(rows) < _FEW_ROWS:
         doubt = "the fit may not hold on others"
-        if calibrator.method == "none":
+        if calibrator.kind.is_identity:
             doubt = "they can show only a large fault"
-        found.append(f"{len(rows)} rows are few: {doubt}.")
+        found = [*found, f"{len(rows)} rows are few: {doubt}."]
     labelled = rows.take(rows.labels != NO_LABEL)
     if rows.form == "confidence":
         return [*found, *chance.of_answers(labelled.labels)]

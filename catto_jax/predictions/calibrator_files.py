@@ -3,7 +3,7 @@
 import dataclasses
 import logging
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import jax.numpy as jnp
@@ -11,7 +11,6 @@ import numpy as np
 from jaxtyping import Array, Int
 
 from catto_jax import calibrators
-from catto_jax.calibrators.calibrator import CONFIDENCE_MAPS, METHODS
 from catto_jax.calibrators.confidence import LOG_OF_ZERO
 from catto_jax.data.readers.rows import parse_columns
 from catto_jax.data.readers.storage import Data, as_source
@@ -19,6 +18,8 @@ from catto_jax.predictions import fitted_rows, origins
 from catto_jax.predictions.arrays import NO_LABEL, Predictions, Seen
 from catto_jax.predictions.lines import prediction_lines
 from catto_jax.predictions.reading import SEEN_FIELD, read_predictions
+from catto_jax.predictions.returned import Line, Lines
+from catto_jax.predictions.settings import PredictionSettings
 from catto_jax.runtime import files
 from catto_jax.runtime.doubles import in_double_precision
 from catto_jax.runtime.errors import BadKeyword, UserError
@@ -42,7 +43,7 @@ class FittedCalibrator:
         return self.name
 
     def __repr__(self) -> str:
-        scalars = {name: round(float(x), 4) for name, x in self.params.items() if not x.ndim}
+        scalars = {name: round(x, 4) for name, x in self.calibrator.scalars.items()}
         return f"FittedCalibrator({self.method!r}{f', {scalars}' if scalars else ''})"
 
     @property
@@ -58,27 +59,36 @@ class FittedCalibrator:
         """How the rows that it was fitted on were made, if they said."""
         return self.fitted_on.get("asked", {})
 
-    def apply(self, predictions: Data, columns: str = "") -> list[dict[str, Any]]:
-        """The calibrated predictions, as `catto apply` writes them."""
-        given = read_predictions(as_source(predictions, "predictions"), columns)
-        return list(self.lines(given, columns))
+    def apply(self, predictions: Data, columns: str | Mapping[str, Any] = "") -> Lines:
+        """A calibrated line for each row, in order, with the row's other fields."""
+        read = PredictionSettings(as_source(predictions, "predictions"), columns=columns)
+        given = read_predictions(read.predictions, read.columns)
+        summary = {"rows": len(given) + len(given.skipped), "skipped": len(given.skipped)}
+        if lacking := int((~given.has_confidence).sum()):
+            summary["no_confidence"] = lacking
+        return Lines(self.lines(self.calibrated(given), given.form, read.columns), summary)
 
-    def lines(self, given: Predictions, columns: str) -> Iterator[dict[str, Any]]:
-        calibrated = self.calibrated(given)
-        lines = prediction_lines(calibrated, given.form, parse_columns(columns), self.method)
-        return map(self._finished, lines)
-
-    def mapped(self, rows: Data) -> Iterator[dict[str, Any]]:
+    def mapped(self, rows: Data) -> Iterator[Line]:
         """`apply`, for rows whose form and numbers of classes have passed `check_rows`."""
         given = read_predictions(as_source(rows, "predictions"), "")
-        lines = prediction_lines(self._mapped(given), given.form, {}, self.method)
-        return map(self._finished, lines)
+        return self.lines(self._mapped(given), given.form, "")
 
-    def _finished(self, line: dict[str, Any]) -> dict[str, Any]:
-        """A file that was written by hand tells of no fit, so its lines do not either."""
-        if "form" not in self.fitted_on and line.get(SEEN_FIELD) == "unknown":
-            del line[SEEN_FIELD]
-        return line
+    def lines(self, calibrated: Predictions, form: str, columns: str) -> Iterator[Line]:
+        """Of what it has calibrated, which had the given form."""
+        for line in prediction_lines(calibrated, form, parse_columns(columns), with_seen=True):
+            # A file that was written by hand tells of no fit, so its lines do not either.
+            if "form" not in self.fitted_on and line.get(SEEN_FIELD) == "unknown":
+                del line[SEEN_FIELD]
+            if origin := origins.parse(line.get(origins.FIELD)):
+                line[origins.FIELD] = self.marked(origin)
+            yield line
+
+    def marked(self, origin: origins.Origin) -> origins.Origin:
+        """The origin of a line, once it is calibrated."""
+        if self.calibrator.kind.is_identity:
+            return origin
+        earlier = f"{origin['calibrator']}, " if "calibrator" in origin else ""
+        return origin | {"calibrator": earlier + self.method}
 
     @in_double_precision()
     def save(self, output: str | os.PathLike[str]) -> None:
@@ -111,7 +121,7 @@ class FittedCalibrator:
     def _mapped(self, predictions: Predictions) -> Predictions:
         seen = np.maximum(predictions.seen, self._seen(predictions))
         predictions = dataclasses.replace(predictions, seen=seen)
-        if self.method == "none":  # Even a probability of 0 stays as it is.
+        if self.calibrator.kind.is_identity:  # Even a probability of 0 stays as it is.
             return predictions
         values, classes = inputs(predictions), self.calibrator.classes
         if classes and values.ndim == 2:
@@ -144,8 +154,8 @@ class FittedCalibrator:
                 f"{self.name} was fitted on predictions that were already calibrated ({earlier}). "
                 "Fit one on the model's own."
             )
-        elif flags := origins.differences(self.asked, origin):
-            _log.warning("%s", self._asked_otherwise(flags))
+        elif changed := origins.differences(self.asked, origin):
+            _log.warning("%s", self._asked_otherwise(changed))
 
     def mismatch(self, predictions: Predictions) -> str:
         """How the predictions differ in origin from those that it was fitted on, if both say."""
@@ -160,12 +170,12 @@ class FittedCalibrator:
         if (applied := theirs["asked"].get("calibrator")) != self.asked.get("calibrator"):
             state = f"is already calibrated ({applied})" if applied else "is not calibrated"
             return f"{predictions.source} {state}, unlike the rows that {self.name} was fitted on."
-        flags = origins.differences(self.asked, theirs["asked"])
-        return self._asked_otherwise(flags) if flags else ""
+        changed = origins.differences(self.asked, theirs["asked"])
+        return self._asked_otherwise(changed) if changed else ""
 
-    def _asked_otherwise(self, flags: list[str]) -> str:
+    def _asked_otherwise(self, changed: list[str]) -> str:
         return (
-            f"{self.name} was fitted on predictions made with another {', '.join(flags)}, "
+            f"{self.name} was fitted on predictions made with another {', '.join(changed)}, "
             "and may not hold for these."
         )
 
@@ -173,14 +183,12 @@ class FittedCalibrator:
         self, form: str, counts: Int[np.ndarray, " n"], where: Callable[[int], str]
     ) -> None:
         """Refuses a form, or a number of classes, that it cannot map. `where` names a row."""
-        if self.method == "none":
+        if self.calibrator.kind.is_identity:
             return
-        kind, fitted = METHODS[self.method].form, self.fitted_on.get("form") or form
-        # Vector and matrix scaling see an offset of the logits, which probabilities have lost.
-        minds = kind in ("vector", "matrix")
-        positive = self.calibrator.positive_class
-        maps_answer = kind in CONFIDENCE_MAPS and positive is None
-        minds |= "confidence" in (fitted, form) and not maps_answer
+        kind, positive = self.calibrator.kind, self.calibrator.positive_class
+        fitted = self.fitted_on.get("form") or form
+        maps_answer = kind.takes == "probability" and positive is None
+        minds = kind.sees_offset or ("confidence" in (fitted, form) and not maps_answer)
         if minds and fitted != form:
             raise UserError(
                 f"{where(0)}: the row has {form!r}, but {self.name} was fitted on {fitted!r}. "

@@ -7,15 +7,14 @@ import numpy as np
 
 from catto_jax.data.readers.cells import field_name
 from catto_jax.data.readers.rows import Columns, read_id
-from catto_jax.predictions import origins
 from catto_jax.predictions.arrays import NO_LABEL, Predictions, Seen
 from catto_jax.predictions.reading import SEEN_FIELD, value_fields, why_no_confidence
 
 
 def prediction_lines(
-    calibrated: Predictions, form: str, columns: Columns, method: str = ""
+    calibrated: Predictions, form: str, columns: Columns, with_seen: bool = False
 ) -> Iterator[dict[str, Any]]:
-    """A line for each row of the source, which had the given form. `method` calibrated them."""
+    """A line for each row of the source, which had the given form."""
     confidence, correct, *_ = calibrated.outcomes()
     probs = np.exp(calibrated.log_probs())
     places = {number: i for i, number in enumerate(calibrated.numbers.tolist())}
@@ -31,10 +30,7 @@ def prediction_lines(
                 line |= {"correct": bool(label)} if form == "confidence" else {"label": label}
                 if "correct" in row.fields:  # The answer may have changed.
                     line["correct"] = bool(correct[i])
-            if method:
+            if with_seen:
                 line[SEEN_FIELD] = Seen(calibrated.seen[i]).name.lower()
         replaced = value_fields(row, form, columns) | line.keys()
-        line |= {k: value for k, value in row.raw.items() if field_name(k) not in replaced}
-        if method and (origin := origins.parse(line.get(origins.FIELD))):
-            line[origins.FIELD] = origins.calibrated(origin, method)
-        yield line
+        yield line | {k: value for k, value in row.raw.items() if field_name(k) not in replaced}

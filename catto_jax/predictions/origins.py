@@ -10,7 +10,7 @@ from catto_jax.data.records import OpenQuestion, Question, Request
 from catto_jax.runtime.settings import Settings, declared
 
 FIELD = "made_by"
-# The flags that change a confidence. An origin holds those that are not at their defaults.
+# The settings that change a confidence. An origin holds those that are not at their defaults.
 ASKING = (
     *("answer_by", "question_template", "plain", "answer_cue", "shots", "cape"),
     *("length_norm", "litcab"),
@@ -20,32 +20,31 @@ DECODING = (
     *("max_new_tokens", "one_line", "stop", "answer_pattern"),
 )
 
-# `model` is its identity. Besides flags it may hold `grade`, the rule that read a generated answer;
-# `lists_options`; `prompt`, the kind that a row brought along; `worked`, the shots; and
+# `model` is its identity. Besides settings it may hold `grade`, the rule that read a generated
+# answer; `lists_options`; `prompt`, the kind that a row brought along; `worked`, the shots; and
 # `calibrator`, the method that was applied.
 Origin = dict[str, Any]
 
 
-def flags_of(options: Settings) -> Origin:
+def flags_of(settings: Settings) -> Origin:
     given = {
         name: value
-        for name, each in declared(type(options)).items()
-        if name in (*ASKING, *DECODING) and (value := getattr(options, name)) != each.default
+        for name, each in declared(type(settings)).items()
+        if name in (*ASKING, *DECODING) and (value := getattr(settings, name)) != each.default
     }
     return given | ({"litcab": True} if "litcab" in given else {})
 
 
 def of_questions(
-    model: str, options: Settings, questions: Sequence[Question | OpenQuestion]
+    model: str, settings: Settings, questions: Sequence[Question | OpenQuestion]
 ) -> list[Origin]:
     """One for each question. Shots are long, so only the first origin spells them out."""
-    shared = {"model": model} | flags_of(options)
+    shared = {"model": model} | flags_of(settings)
     found = [shared | _of_prompt(question) for question in questions]
     if shared.get("shots"):
-        cue = options.recorded()["answer_cue"].replace(r"\n", "\n")
-        ((worked, _),) = collections.Counter(_worked(each, cue) for each in questions).most_common(
-            1
-        )
+        cue = settings.recorded()["answer_cue"].replace(r"\n", "\n")
+        counts = collections.Counter(_worked(each, cue) for each in questions)
+        ((worked, _),) = counts.most_common(1)
         found[0]["worked"] = worked if isinstance(worked, str) else list(map(list, worked))
     return found
 
@@ -60,13 +59,6 @@ def parse(value: Any) -> Origin:
     if not isinstance(value, Mapping) or not isinstance(value.get("model"), str):
         return {}
     return {name: each for name, each in value.items() if each is not None}
-
-
-def calibrated(origin: Origin, method: str) -> Origin:
-    if method == "none":
-        return origin
-    earlier = f"{origin['calibrator']}, " if "calibrator" in origin else ""
-    return origin | {"calibrator": earlier + method}
 
 
 class Tally:
@@ -96,7 +88,7 @@ class Tally:
 
 
 def differences(first: Origin, second: Origin) -> list[str]:
-    """The flags that differ, unless only one of the two is of `generate`."""
+    """The settings that differ, unless only one of the two is of `generate`."""
     if ("grade" in first) != ("grade" in second):
         return ["command"]
     return [f"`{name}`" for name in (*ASKING, *DECODING) if first.get(name) != second.get(name)]

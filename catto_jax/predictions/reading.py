@@ -221,7 +221,7 @@ def _values(row: Row, mapped: list[str]) -> tuple[str, list[Any]]:
     raise row.fault(
         f"no value for 'logits', 'probs' or 'confidence' (the row has: "
         f"{', '.join(row.fields)[:300]}). Score questions, not pairs, or name your fields, as in "
-        "`columns` 'probs=cat+dog,label=gold'."
+        "`columns='probs=cat+dog,label=gold'`."
     )
 
 
@@ -314,7 +314,7 @@ def _group(row: Row, by: str) -> str:
     if by not in row.fields and by not in map(field_name, row.raw):
         raise row.fault(
             f"no {by!r} field, which `by` names (the row has: {', '.join(row.fields)[:300]}). "
-            "`catto score `keep` copies a field from the questions."
+            "When you score, `keep` copies a field from the questions."
         )
     return str(row.fields.get(by, "")).strip()
 
@@ -349,7 +349,7 @@ def _check_values(predictions: Predictions) -> None:
         if sum_to_one and len(kept) > 2 and (kept % 1).any():
             raise UserError(
                 f"{predictions.source}: in every row the 'logits' are fractions that sum to 1. "
-                "Call them 'probs', or read them so with `columns` 'probs=logits'."
+                "Call them 'probs', or read them so with `columns='probs=logits'`."
             )
         return
     if form == "probs":

@@ -3,7 +3,15 @@
 from typing import TYPE_CHECKING, Any, Union
 
 from catto_jax.data.settings import Columns, Rows, as_rows, columns_setting
-from catto_jax.runtime.settings import Converted, PathName, Place, Settings, argument, setting
+from catto_jax.runtime.settings import (
+    Converted,
+    PathName,
+    Place,
+    Settings,
+    argument,
+    path_or_value,
+    setting,
+)
 
 if TYPE_CHECKING:
     from catto_jax.predictions.calibrator_files import FittedCalibrator
@@ -12,10 +20,15 @@ CalibratorSetting = Converted[
     Union["FittedCalibrator", PathName, None], Union["FittedCalibrator", str]
 ]
 
-_LABELLED = ("temperature", "platt", "histogram", "isotonic", "vector", "matrix", "dirichlet")
+AUTO = "auto"
 
 
-_UNLABELLED = ("kl", "kl_vector", "kl_matrix", "daca", "daca_vector", "daca_matrix", "label_free")
+def _methods() -> tuple[str, ...]:
+    from catto_jax.calibrators import (
+        METHODS,  # It imports JAX, which other commands' help does not.
+    )
+
+    return AUTO, *METHODS
 
 
 class PredictionSettings(Settings):
@@ -25,6 +38,10 @@ class PredictionSettings(Settings):
     columns: Columns = columns_setting()
 
 
+def calibrator_setting() -> Any:
+    return setting("", "A file from `catto calibrate`, to apply first.", convert=path_or_value)
+
+
 def bins_setting() -> Any:
     return setting(10, "The number of confidence bins.", at_least=1, below=1001)
 
@@ -32,20 +49,20 @@ def bins_setting() -> Any:
 class CalibrateSettings(PredictionSettings):
     output: Place = setting("", "The JSON file to write.", required=True)
     method: str = setting(
-        "auto",
-        "auto changes only what the labels show to be wrong. kl to few_labels use `reference`.",
-        one_of=("auto", *_LABELLED, "decision", *_UNLABELLED, "few_labels", "none"),
+        AUTO,
+        "auto changes only what the labels show to be wrong. Some others need `reference`.",
+        one_of=_methods,
     )
     reference: Rows = setting("", "The base model's predictions for the same ids.", convert=as_rows)
     positive_class: int = setting(
         -1,
-        "The class whose probability platt, isotonic and histogram map; -1 is the top class, or "
-        "both of two.",
+        "The class that a map of one probability, such as platt, calibrates; -1 is the top class, "
+        "or both of two.",
         at_least=-1,
     )
     bins: int = bins_setting()
 
 
 class ApplySettings(PredictionSettings):
-    calibrator: str = setting("", "A file from `catto calibrate`.", required=True)
+    calibrator: Place = setting("", "A file from `catto calibrate`.", required=True)
     output: Place = setting("", "The JSON Lines file to write.", required=True)

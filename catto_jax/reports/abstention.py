@@ -1,4 +1,4 @@
-"""The abstention threshold of `catto evaluate`, on the rows for which its guarantee holds."""
+"""The abstention threshold of `evaluate`, on the rows for which its guarantee holds."""
 
 import jax
 
@@ -22,20 +22,20 @@ _threshold = jax.jit(metrics.abstention_threshold)
 
 @in_double_precision()
 def with_abstention(
-    summary: Summary, predictions: Predictions, options: EvaluateSettings
+    summary: Summary, predictions: Predictions, settings: EvaluateSettings
 ) -> Summary:
     """A row with no confidence is never answered, so it lowers the coverage."""
-    if not (target := options.target_accuracy):
+    if not (target := settings.target_accuracy):
         return summary
     if not len(rows := predictions.take(predictions.labels != NO_LABEL)):
         return with_undefined(summary, {"abstention": NO_LABELS})
     labelled = len(rows)
     if not len(rows := rows.take(rows.seen != Seen.YES)):
         return with_undefined(summary, {"abstention": _ALL_SEEN})
-    confidence, correct, *_ = rows.outcomes(options.positive_class)
+    confidence, correct, *_ = rows.outcomes(settings.positive_class)
     confidence[~rows.has_confidence] = 0
     found = _threshold(
-        confidence=confidence, correct=correct, accuracy=target, failure_rate=options.failure_rate
+        confidence=confidence, correct=correct, accuracy=target, failure_rate=settings.failure_rate
     )
     if not found.coverage:
         which = "these rows"
@@ -49,4 +49,4 @@ def with_abstention(
         rule["fitted_rows_left_out"] = labelled - len(rows)
     if (rows.seen == Seen.UNKNOWN).any():
         return summary | {"abstention": rule | {"no_guarantee": _MAY_BE_SEEN}}
-    return summary | {"abstention": rule | {"failure_rate": options.failure_rate}}
+    return summary | {"abstention": rule | {"failure_rate": settings.failure_rate}}

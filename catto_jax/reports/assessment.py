@@ -1,4 +1,4 @@
-"""All that `catto evaluate` says of a set of predictions."""
+"""All that `evaluate` says of a set of predictions."""
 
 import functools
 
@@ -31,15 +31,15 @@ _classwise = jax.jit(metrics.classwise_calibration_error, static_argnames="bins"
 
 
 @in_double_precision()
-def assess(predictions: Predictions, options: EvaluateSettings) -> Summary:
+def assess(predictions: Predictions, settings: EvaluateSettings) -> Summary:
     """Every metric, without intervals."""
-    outcomes = predictions.outcomes(options.positive_class)
-    summary = summarize(outcomes, options.bins, options.bin_midpoints, options.seed)
+    outcomes = predictions.outcomes(settings.positive_class)
+    summary = summarize(outcomes, settings.bins, settings.bin_midpoints, settings.seed)
     counts = {"skipped": len(predictions.skipped), "missing_options": predictions.bounded.sum()}
     summary |= {name: int(count) for name, count in counts.items() if count}
     summary |= _of_replies(predictions)
-    coverages = {f"acc@{q:g}": q / 100 for q in options.percentages("acc_at")}
-    accuracies = {f"cov@{p:g}": p / 100 for p in options.percentages("cov_at")}
+    coverages = {f"acc@{q:g}": q / 100 for q in settings.percentages("acc_at")}
+    accuracies = {f"cov@{p:g}": p / 100 for p in settings.percentages("cov_at")}
     labelled = (predictions.labels != NO_LABEL) & predictions.has_confidence
     if not labelled.any():
         names = ["rms_ce", "mce", "adaptive_ece", "smooth_ece", "classwise_ece", "auroc", "aurc"]
@@ -50,7 +50,7 @@ def assess(predictions: Predictions, options: EvaluateSettings) -> Summary:
         return with_undefined(summary, dict.fromkeys(names, summary["undefined"]["ece"]))
 
     confidence, correct, *_ = outcomes.take(labelled)
-    values, risk = jax.device_get(_ranked_and_binned(confidence, correct, options.bins))
+    values, risk = jax.device_get(_ranked_and_binned(confidence, correct, settings.bins))
     values |= {name: metrics.accuracy_at_coverage(risk, q) for name, q in coverages.items()}
     values |= {name: metrics.coverage_at_accuracy(risk, p) for name, p in accuracies.items()}
     reasons = dict.fromkeys(coverages, "that share of the rows is less than one")
@@ -62,7 +62,7 @@ def assess(predictions: Predictions, options: EvaluateSettings) -> Summary:
         values["classwise_ece"] = _classwise(
             probs=np.exp(known.log_probs()),
             labels=known.labels,
-            bins=options.bins,
+            bins=settings.bins,
             where=known.present(),
         )
     summary |= {name: float(value) for name, value in values.items()}
@@ -77,20 +77,20 @@ def assess(predictions: Predictions, options: EvaluateSettings) -> Summary:
     return summary
 
 
-def breakdown(predictions: Predictions, options: EvaluateSettings) -> dict[str, Summary]:
+def breakdown(predictions: Predictions, settings: EvaluateSettings) -> dict[str, Summary]:
     """The main figures for each value of the `by` field."""
     members: dict[str, list[int]] = {}
     for row, name in enumerate(predictions.groups):
         members.setdefault(name, []).append(row)
     if len(members) > MAX_GROUPS:
         raise UserError(
-            f"`by={options.by!r}` has {len(members):,} values, over the limit of {MAX_GROUPS:,}. "
+            f"`by={settings.by!r}` has {len(members):,} values, over the limit of {MAX_GROUPS:,}. "
             "Name a field with fewer."
         )
-    outcomes = predictions.outcomes(options.positive_class)
-    settings = (options.bins, options.bin_midpoints, options.seed, _GROUP_DRAWS)
+    outcomes = predictions.outcomes(settings.positive_class)
+    arguments = (settings.bins, settings.bin_midpoints, settings.seed, _GROUP_DRAWS)
     return {
-        name: figures(summarize(outcomes.take(np.array(members[name])), *settings))
+        name: figures(summarize(outcomes.take(np.array(members[name])), *arguments))
         for name in sorted(members, key=lambda name: (name.isdigit() and len(name), name))
     }
 

@@ -6,7 +6,6 @@ from typing import Any
 
 import jinja2
 
-from catto_jax.calibrators.calibrator import CONFIDENCE_MAPS, METHODS
 from catto_jax.data.readers import rotations
 from catto_jax.data.readers.cells import field_name
 from catto_jax.data.readers.questions import TEMPLATES
@@ -29,17 +28,22 @@ _BEYOND_TRANSFORMERS = {"litcab": "a LitCab layer", "contrastive": "contrastive 
 
 
 def check_can_ship(fitted: FittedCalibrator) -> None:
+    if not fitted.calibrator.kind.numpy_code:
+        raise UserError(
+            f"{fitted.name} has the method {fitted.method}, which a model card cannot show. Give "
+            "that method its numpy_code, or fit a calibrator by another."
+        )
     is_scored = fitted.fitted_on.get("models") and "grade" not in fitted.asked
     if is_scored and fitted.fitted_on.get("form") == "confidence":
         raise UserError(
             f"{fitted.name} was fitted on confidences that were taken from `score`'s lines. Fit it "
             "on the lines themselves."
         )
-    for flag, what in _BEYOND_TRANSFORMERS.items():
-        if fitted.asked.get(flag):
+    for key, what in _BEYOND_TRANSFORMERS.items():
+        if fitted.asked.get(key):
             raise UserError(
                 f"{fitted.name} was fitted on predictions made with {what}, which transformers "
-                f"lacks. Fit it on predictions made without `{flag}`."
+                f"lacks. Fit it on predictions made without `{key}`."
             )
 
 
@@ -52,18 +56,17 @@ def render(
 ) -> str:
     """`asked` is how the model is to be asked, and `base` what an adapter belongs to."""
     generates = fitted.fitted_on.get("form") == "confidence"
-    flags = _checked_flags(fitted.name, asked)
+    settings = _checked_settings(fitted.name, asked)
     if asked.get("prompt"):
         template = "{prompt}"
     elif generates:
-        template = flags["question_template"]
+        template = settings["question_template"]
         template = template or TEMPLATES["letter" if asked.get("lists_options") else "text"]
     else:
-        template = flags["question_template"] or TEMPLATES[flags["answer_by"]]
+        template = settings["question_template"] or TEMPLATES[settings["answer_by"]]
     template = PLACEHOLDER.sub(lambda m: f"{{{field_name(m[1])}}}", template.replace(r"\n", "\n"))
     named = set(PLACEHOLDER.findall(template))
-    is_plain = flags["plain"] or not Encoder(tokenizer).takes_chats
-    kind = METHODS[fitted.method].form
+    is_plain = settings["plain"] or not Encoder(tokenizer).takes_chats
     counts = fitted.fitted_on.get("classes") or [fitted.calibrator.classes or 4]
 
     environment = jinja2.Environment(
@@ -74,11 +77,11 @@ def render(
     )
     environment.filters |= {"literal": _literal, "shown": _shown}
     return environment.get_template("card.md.jinja").render(
-        flags,
+        settings,
         base=base,
         method=fitted.method,
-        kind=kind,
-        maps_confidence=kind in CONFIDENCE_MAPS,
+        kind=fitted.calibrator.kind,
+        maps_confidence=fitted.calibrator.kind.takes == "probability",
         positive_class=fitted.calibrator.positive_class,
         form=fitted.fitted_on.get("form"),
         is_known=bool(fitted.fitted_on.get("models")),
@@ -91,8 +94,8 @@ def render(
         lists_options="choices" in named,
         chat=asked.get("prompt") == "messages" or not (is_plain or asked.get("prompt")),
         continues=asked.get("prompt") == "text",
-        cue=flags["answer_cue"].replace(r"\n", "\n"),
-        ending=flags["stop"].replace(r"\n", "\n"),
+        cue=settings["answer_cue"].replace(r"\n", "\n"),
+        ending=settings["stop"].replace(r"\n", "\n"),
         worked=asked.get("worked", []),
         template_args=TEMPLATE_DEFAULTS,
         clock=fixed_date(tokenizer.get_chat_template()) if tokenizer.chat_template else "",
@@ -106,21 +109,21 @@ def render(
     )
 
 
-def _checked_flags(name: str, asked: origins.Origin) -> dict[str, Any]:
-    """With the defaults. They go into code, so each must be of its flag's type."""
+def _checked_settings(name: str, asked: origins.Origin) -> dict[str, Any]:
+    """With the defaults. They go into code, so each must be of its setting's type."""
     defaults = ScoreSettings.of({}).recorded() | GenerateSettings.of({}).recorded()
-    flags = {flag: asked.get(flag, defaults[flag]) for flag in (*origins.ASKING, *origins.DECODING)}
-    faulty = [flag for flag, value in flags.items() if type(value) is not type(defaults[flag])]
-    if flags["answer_by"] not in list(TEMPLATES):
+    settings = {key: asked.get(key, defaults[key]) for key in (*origins.ASKING, *origins.DECODING)}
+    faulty = [key for key, value in settings.items() if type(value) is not type(defaults[key])]
+    if settings["answer_by"] not in list(TEMPLATES):
         faulty.append("answer_by")
     if faulty:
         raise UserError(f"{name} holds an impossible `{faulty[0]}`. Fit it again.")
-    if flags["shots"] and not asked.get("worked"):
+    if settings["shots"] and not asked.get("worked"):
         raise UserError(
             f"{name} was fitted on questions with `shots`, but without the first line of their "
             "predictions, which holds the shots for the model card. Fit it on rows with that line."
         )
-    return flags
+    return settings
 
 
 def _no_thought(tokenizer: Any) -> str | None:

@@ -8,8 +8,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from catto_jax.calibrators.calibrator import CONFIDENCE_MAPS
-from catto_jax.data.readers.storage import Source
 from catto_jax.predictions import calibrator_files
 from catto_jax.predictions.arrays import NO_LABEL, Predictions
 from catto_jax.predictions.calibrator_files import FittedCalibrator
@@ -58,7 +56,7 @@ class Evaluation(dict[str, Any]):
 
 
 @takes(EvaluateSettings)
-def evaluate(options: EvaluateSettings) -> Evaluation:
+def evaluate(settings: EvaluateSettings) -> Evaluation:
     """Accuracy, ECE, the Brier score and the other metrics, with their intervals.
 
     `predictions` and `compare_to` are what `score` or `generate` returned, other rows of that
@@ -68,18 +66,18 @@ def evaluate(options: EvaluateSettings) -> Evaluation:
         What the command prints. The figures before a calibrator, or those of `compare_to`, are
         under "baseline", and the paired differences under "difference".
     """
-    source, other = options.predictions, options.compare_to
-    fitted = calibrator_files.load(options.calibrator) if options.calibrator else None
-    report = options.report and files.output_file(options.report, source, other, options.calibrator)
-    options.percentages("acc_at"), options.percentages("cov_at")
-    sets = _read(source, other, fitted, options)
+    fitted = calibrator_files.load(settings.calibrator) if settings.calibrator else None
+    if settings.report:
+        inputs = settings.predictions, settings.compare_to, settings.calibrator
+        files.output_file(settings.report, *inputs)
+    sets = _read(fitted, settings)
     *_, last = sets.values()
-    warnings = _warnings(fitted, last, options) if fitted else []
-    groups = {label: breakdown(each, options) for label, each in sets.items() if options.by}
-    resampled = options.resamples and (last.labels != NO_LABEL).any()
+    warnings = _warnings(fitted, last, settings) if fitted else []
+    groups = {label: breakdown(each, settings) for label, each in sets.items() if settings.by}
+    resampled = settings.resamples and (last.labels != NO_LABEL).any()
     with ThreadPoolExecutor(1) as beside:  # Each half is mostly compiling, which takes one core.
-        found = beside.submit(intervals, [*sets.values()][::-1], options) if resampled else None
-        summaries = {label: _summary(each, options) for label, each in sets.items()}
+        found = beside.submit(intervals, [*sets.values()][::-1], settings) if resampled else None
+        summaries = {label: _summary(each, settings) for label, each in sets.items()}
 
     *baselines, main = summaries.values()
     difference = _difference(main, baselines[0]) if baselines else {}
@@ -88,8 +86,8 @@ def evaluate(options: EvaluateSettings) -> Evaluation:
     ):
         summary["intervals"] = {key: ends[key] for key in summary if key in ends}
 
-    if report or options.figures:
-        _draw(options, summaries, difference, groups, warnings)
+    if settings.report or settings.figures:
+        _draw(settings, summaries, difference, groups, warnings)
     *others, result = (
         figures(summary) | ({"groups": groups[label]} if groups else {})
         for label, summary in summaries.items()
@@ -104,21 +102,20 @@ def evaluate(options: EvaluateSettings) -> Evaluation:
     return evaluation
 
 
-def _read(
-    source: Source, compare_to: Source, stored: FittedCalibrator | None, options: EvaluateSettings
-) -> dict[str, Predictions]:
+def _read(fitted: FittedCalibrator | None, settings: EvaluateSettings) -> dict[str, Predictions]:
     """By label, with any baseline first."""
+    source, compare_to = settings.predictions, settings.compare_to
     if compare_to:
-        given, other = read_matched(source, compare_to, options.columns, by=options.by)
+        given, other = read_matched(source, compare_to, settings.columns, by=settings.by)
         given, other = _aligned(given, other), _aligned(other, given)
         sets = {"baseline": other, "predictions": given}
     else:
-        given = read_predictions(source, options.columns, by=options.by)
-        sets = {"before": given, "after": given} if stored else {"predictions": given}
-    if stored:
-        sets[list(sets)[-1]] = stored.calibrated(given, warn_if_fitted_on=True)
-    for each in sets.values() if options.positive_class != NO_LABEL else ():
-        each.check_class(options.positive_class)
+        given = read_predictions(source, settings.columns, by=settings.by)
+        sets = {"before": given, "after": given} if fitted else {"predictions": given}
+    if fitted:
+        sets[list(sets)[-1]] = fitted.calibrated(given, warn_if_fitted_on=True)
+    for each in sets.values() if settings.positive_class != NO_LABEL else ():
+        each.check_class(settings.positive_class)
     return sets
 
 
@@ -138,10 +135,10 @@ def _aligned(own: Predictions, other: Predictions) -> Predictions:
     return dataclasses.replace(own, labels=labels, has_confidence=in_both, ungraded=ungraded)
 
 
-def _warnings(fitted: FittedCalibrator, rows: Predictions, options: EvaluateSettings) -> list[str]:
+def _warnings(fitted: FittedCalibrator, rows: Predictions, settings: EvaluateSettings) -> list[str]:
     found = [mismatch] if (mismatch := fitted.mismatch(rows)) else []  # Logged as it was applied.
-    if fitted.method in CONFIDENCE_MAPS and rows.form != "confidence":
-        mapped, judged = fitted.calibrator.positive_class, options.positive_class
+    if fitted.calibrator.kind.takes == "probability" and rows.form != "confidence":
+        mapped, judged = fitted.calibrator.positive_class, settings.positive_class
         is_binary = mapped is not None and rows.classes.max() == 2
         if not is_binary and judged != (NO_LABEL if mapped is None else mapped):
             what = "the top class" if mapped is None else f"class {mapped}"
@@ -153,8 +150,8 @@ def _warnings(fitted: FittedCalibrator, rows: Predictions, options: EvaluateSett
     return found
 
 
-def _summary(predictions: Predictions, options: EvaluateSettings) -> Summary:
-    summary = with_abstention(assess(predictions, options), predictions, options)
+def _summary(predictions: Predictions, settings: EvaluateSettings) -> Summary:
+    summary = with_abstention(assess(predictions, settings), predictions, settings)
     if ungraded := int(predictions.ungraded.sum()):
         unlabelled = summary.pop("unlabelled", ungraded) - ungraded
         summary |= {"ungraded": ungraded} | ({"unlabelled": unlabelled} if unlabelled else {})
@@ -167,7 +164,7 @@ def _difference(main: Summary, baseline: Summary) -> Summary:
 
 
 def _draw(
-    options: EvaluateSettings,
+    settings: EvaluateSettings,
     summaries: Mapping[str, Summary],
     difference: Summary,
     groups: Mapping[str, Mapping[str, Summary]],
@@ -175,34 +172,34 @@ def _draw(
 ) -> None:
     from catto_jax.reports import page, plots, sections  # Matplotlib is slow to import.
 
-    for kind, by_label in sections.all_figures(summaries).items() if options.figures else ():
+    for kind, by_label in sections.all_figures(summaries).items() if settings.figures else ():
         for label, figure in by_label.items():
-            plots.save(figure, files.local_path(options.figures) / f"{kind}_{label}".rstrip("_"))
-    if options.report:
-        more = [sections.breakdown_section(options.by, groups)] if groups else []
+            plots.save(figure, files.local_path(settings.figures) / f"{kind}_{label}".rstrip("_"))
+    if settings.report:
+        more = [sections.breakdown_section(settings.by, groups)] if groups else []
         if difference:
             more.insert(0, sections.difference_section(" − ".join([*summaries][::-1]), difference))
         page.write_report(
-            files.local_path(options.report),
+            files.local_path(settings.report),
             title="Calibration report",
-            notes=[*warnings, *_notes(options, summaries)],
-            evaluations={str(options.predictions): summaries},
+            notes=[*warnings, *_notes(settings, summaries)],
+            evaluations={str(settings.predictions): summaries},
             runs={},
             more=more,
         )
 
 
-def _notes(options: EvaluateSettings, summaries: Mapping[str, Summary]) -> Iterator[str]:
+def _notes(settings: EvaluateSettings, summaries: Mapping[str, Summary]) -> Iterator[str]:
     *_, (label, main) = summaries.items()
-    if options.calibrator:
-        yield f"“{label}” is calibrated by {options.calibrator}."
-    if options.compare_to:
-        yield f"“baseline” is {options.compare_to}, matched by id."
-    if options.positive_class != NO_LABEL:
+    if settings.calibrator:
+        yield f"“{label}” is calibrated by {settings.calibrator}."
+    if settings.compare_to:
+        yield f"“baseline” is {settings.compare_to}, matched by id."
+    if settings.positive_class != NO_LABEL:
         yield (
-            f"Confidence is the probability of class {options.positive_class}, and accuracy the "
+            f"Confidence is the probability of class {settings.positive_class}, and accuracy the "
             "share of rows with that label."
         )
-    if options.bin_midpoints:
+    if settings.bin_midpoints:
         yield "ECE takes each bin's middle as its confidence."
     yield from (f"{main[key]:,} row(s) {what}." for key, what in _COUNTED.items() if key in main)

@@ -1,4 +1,4 @@
-"""The 95% intervals of `catto evaluate`."""
+"""The 95% intervals of `evaluate`."""
 
 from collections.abc import Sequence
 
@@ -19,23 +19,23 @@ _brier = jax.jit(losses.brier_loss)
 
 
 @in_double_precision()
-def intervals(sets: Sequence[Predictions], options: EvaluateSettings) -> list[Summary]:
+def intervals(sets: Sequence[Predictions], settings: EvaluateSettings) -> list[Summary]:
     """For each set; and of two sets with the same rows, for first less second.
 
     A figure that the rows do not define gets none.
     """
     labelled = sets[0].labels != NO_LABEL
-    outcomes = [each.outcomes(options.positive_class).take(labelled) for each in sets]
+    outcomes = [each.outcomes(settings.positive_class).take(labelled) for each in sets]
     order = np.lexsort([column for each in outcomes for column in each[:3]])
     rows = [each.take(order) for each in outcomes]  # So that row order cannot matter.
     surprises = [_loss_when_surprised(each) for each in sets]
     compared = [([each], most) for each, most in zip(rows, surprises, strict=True)]
     if len(rows) == 2:
         compared.append((rows, sum(surprises)))
-    return [_of_sets(*each, options) for each in compared]
+    return [_of_sets(*each, settings) for each in compared]
 
 
-def _of_sets(sets: Sequence[Outcomes], surprise: float, options: EvaluateSettings) -> Summary:
+def _of_sets(sets: Sequence[Outcomes], surprise: float, settings: EvaluateSettings) -> Summary:
     """Of one set, or of the difference of two."""
     own, *others = map(_per_row, sets)
     found: Summary = {}
@@ -49,15 +49,15 @@ def _of_sets(sets: Sequence[Outcomes], surprise: float, options: EvaluateSetting
     models = [(each.confidence[stated], each.correct[stated]) for each in sets]
     if ends := auroc_interval(models):
         found["auroc"] = ends
-    kinds = {"ece": {"midpoints": options.bin_midpoints}, "adaptive_ece": {"adaptive": True}}
+    kinds = {"ece": {"midpoints": settings.bin_midpoints}, "adaptive_ece": {"adaptive": True}}
     for name, kind in kinds.items():
         drawn = metrics.calibration_error_interval(
-            jax.random.key(options.seed),
+            jax.random.key(settings.seed),
             confidence=models[0][0],
             correct=models[0][1],
             baseline=models[1] if others else None,
-            bins=options.bins,
-            resamples=options.resamples,
+            bins=settings.bins,
+            resamples=settings.resamples,
             **kind,
         )
         found[name] = rounded(np.asarray(drawn))

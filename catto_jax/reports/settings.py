@@ -3,20 +3,18 @@
 import re
 
 from catto_jax.data.settings import Rows, as_rows
-from catto_jax.predictions.settings import CalibratorSetting, PredictionSettings, bins_setting
-from catto_jax.runtime.errors import UserError
-from catto_jax.runtime.settings import (
-    Names,
-    Place,
-    path_or_value,
-    setting,
+from catto_jax.predictions.settings import (
+    CalibratorSetting,
+    PredictionSettings,
+    bins_setting,
+    calibrator_setting,
 )
+from catto_jax.runtime.errors import UserError
+from catto_jax.runtime.settings import Names, Place, setting
 
 
 class EvaluateSettings(PredictionSettings):
-    calibrator: CalibratorSetting = setting(
-        "", "A file from `catto calibrate`, to apply first.", convert=path_or_value
-    )
+    calibrator: CalibratorSetting = calibrator_setting()
     compare_to: Rows = setting(
         "", "Other predictions for the same ids, for a paired comparison.", convert=as_rows
     )
@@ -40,6 +38,11 @@ class EvaluateSettings(PredictionSettings):
     seed: int = setting(0, "For ECE's intervals and the noise floor.", at_least=0, below=2**31)
     report: Place = setting("", "An HTML page to write.")
     figures: Place = setting("", "A folder for the report's figures, as PDF and PNG.")
+
+    def check_combinations(self) -> None:
+        super().check_combinations()
+        for name in ("acc_at", "cov_at"):
+            self.percentages(name)
 
     def percentages(self, name: str) -> list[float]:
         texts = [text.rstrip("% ") for text in getattr(self, name)]

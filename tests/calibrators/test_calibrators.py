@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 from catto_jax import calibrators
-from catto_jax.predictions.settings import CalibrateSettings
 
 import simulated
 
@@ -72,7 +71,7 @@ def test_each_method_fits_ragged_rows_and_survives_json(method):
     assert not probs[np.isneginf(logits)].any()
     # The rows start overconfident by more than 0.2.
     assert abs(probs.max(axis=1).mean() - np.mean(probs.argmax(axis=1) == LABELS)) < 0.05
-    if calibrators.METHODS[method].form not in ("vector", "matrix", "dirichlet", "decision"):
+    if not calibrators.METHODS[method].is_per_class:
         assert (probs.argmax(axis=1) == logits.argmax(axis=1)).all()
 
 
@@ -117,11 +116,6 @@ def test_a_damaged_calibrator_is_refused(change, named):
     good = {"format_version": 1, "method": "daca", "params": {"temperature": 2}}
     with pytest.raises(ValueError, match=named):
         calibrators.from_dict(good | change)
-
-
-def test_the_flag_offers_every_method():
-    offered = CalibrateSettings.__dataclass_fields__["method"].metadata["one_of"]
-    assert offered == ("auto", *calibrators.METHODS)
 
 
 def test_importing_the_pure_packages_changes_no_setting():

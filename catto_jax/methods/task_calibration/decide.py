@@ -46,8 +46,10 @@ def decide(options: DecideSettings) -> Summary:
     def lines() -> Iterator[dict[str, Any]]:
         chosen = zip(actions.tolist(), risks.tolist(), strict=True)
         found = dict(zip(rows.numbers.tolist(), chosen, strict=True))
-        columns, method = parse_columns(options.columns), stored.method if stored else ""
-        for i, line in enumerate(prediction_lines(whole, given.form, columns, method)):
+        plain = prediction_lines(whole, given.form, parse_columns(options.columns))
+        for i, line in enumerate(
+            stored.lines(whole, given.form, options.columns) if stored else plain
+        ):
             action, risk = found.get(i, (None, None))
             yield line | {"decision": action, "expected_loss": risk}
 

@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from catto_jax import decisions
-from catto_jax.predictions.calibrate import MAX_MATRIX_CLASSES
+from catto_jax.calibrators.method import MAX_MATRIX_CLASSES
 from catto_jax.reports.summary import Summary, with_undefined
 
 LEAST_ROWS = 25  # For a Dirichlet map to be fitted on folds, with its penalty chosen on folds.
