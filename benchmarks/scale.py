@@ -15,6 +15,7 @@ from catto_jax.experiments.plan.update import abstract_arguments
 from catto_jax.experiments.settings import PlanSettings
 from catto_jax.inference.batching import choose_shape
 from catto_jax.inference.loading import LanguageModel, open_model
+from catto_jax.store import NO_STORE
 from catto_jax.training.step import compiled_gradients
 
 MAX_LENGTH = 512
@@ -23,7 +24,7 @@ MAX_LENGTH = 512
 def row_fill(model: LanguageModel, data: Path, options: PlanSettings) -> dict[int, float]:
     """By batch size, the share of slots that hold a token, over one epoch."""
     records = read_records(str(data), options)
-    pairs, _ = usable_pairs(str(data), records, model.encoder, MAX_LENGTH, None, seed=0)
+    pairs, _ = usable_pairs(str(data), records, model.encoder, MAX_LENGTH, NO_STORE, seed=0)
 
     def of_size(size: int) -> float:
         order = Order(pairs, size, seed=0)

@@ -4,13 +4,12 @@ import collections
 import dataclasses
 import itertools
 import random
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import jax
 import numpy as np
 import safetensors.numpy
-from tqdm import tqdm
 
 from catto_jax.data import tool_turns
 from catto_jax.data.packing import Example, Tokens, common_prefix
@@ -18,13 +17,15 @@ from catto_jax.data.readers.sources import Records
 from catto_jax.data.readers.winners import TIED
 from catto_jax.data.records import Pair, Question, Response, is_blank
 from catto_jax.data.tokens import Encoder, Exchange
-from catto_jax.runtime import caches, files, hosts
+from catto_jax.runtime import hosts
 from catto_jax.runtime.addresses import Address
 from catto_jax.runtime.errors import UserError
+from catto_jax.runtime.progress import bar
+from catto_jax.store import NO_STORE, Arrays, Store, key_of
 
-_CACHE_VERSION = 3  # Raise it whenever the same text would give other tokens.
+_TOKENS_VERSION = 3  # Raise it whenever the same text would give other tokens.
 _CHUNK = 512  # Rows that the tokenizer gets at once.
-_SHARE = 4096  # Rows in a cache file, and in one exchange between processes.
+_SHARE = 4096  # Rows in one entry of the store, and in one exchange between processes.
 
 EMPTY = "left out, a response is empty"
 TOOLS_UNWRITTEN = "left out, the chat template drops its tool calls or some of its text"
@@ -74,35 +75,39 @@ def as_pairs(records: Records, seed: int) -> list[Exchange]:
             return Exchange(record.prompt, record.responses, record.template_args, record.where)
         right, replies = answer_of(record), record.replies
         wrong = (right + 1 + int(draw() * (len(replies) - 1))) % len(replies)
-        return Exchange(record.prompt, (replies[right], replies[wrong]), {}, record.where, True)
+        return _with_replies(record, (replies[right], replies[wrong]))
 
     return [exchange(record) for record in records]
+
+
+def _with_replies(question: Question, replies: Sequence[str]) -> Exchange:
+    return Exchange(question.prompt, replies, {}, question.where, spaced=True)
 
 
 def answer_of(question: Question) -> int:
     if question.answer is None:
         raise UserError(
             f"{question.where}: no 'answer', which training and evaluation need. "
-            "Add it, or name your field with `columns` 'answer=YOUR_FIELD'."
+            "Add it, or name your field with `columns='answer=YOUR_FIELD'`."
         )
     return question.answer
 
 
 def option_examples(
-    questions: Sequence[Question], encoder: Encoder, cache: Path | None
+    questions: Sequence[Question], encoder: Encoder, store: Store = NO_STORE
 ) -> list[Example]:
     """Each question with one response for each option: its reply, without the end of the turn."""
 
     def turn_end(question: Question) -> Tokens:  # Backwards. It is what two replies end alike in.
-        (probe,) = encoder.encode([Exchange(question.prompt, "AB", {}, question.where, True)])
+        (probe,) = encoder.encode([_with_replies(question, ("A", "B"))])
         a, b = (response[::-1] for response in probe.responses)
         return a[: common_prefix(a, b)]
 
     one_of_each_kind = {type(question.prompt): question for question in questions}
     ends = {kind: turn_end(question) for kind, question in one_of_each_kind.items()}
-    exchanges = [Exchange(q.prompt, q.replies, {}, q.where, True) for q in questions]
+    exchanges = [_with_replies(question, question.replies) for question in questions]
     examples = []
-    for question, example in zip(questions, tokenize(exchanges, encoder, cache), strict=True):
+    for question, example in zip(questions, tokenize(exchanges, encoder, store), strict=True):
         end = ends[type(question.prompt)]
         # An empty reply keeps one token: the chance that the model ends its turn at once.
         bare = (r[: max(len(r) - common_prefix(r[::-1], end), 1)] for r in example.responses)
@@ -111,12 +116,12 @@ def option_examples(
 
 
 def with_every_option(
-    pairs: Sequence[Example], records: Records, encoder: Encoder, limit: int, cache: Path | None
+    pairs: Sequence[Example], records: Records, encoder: Encoder, limit: int, store: Store
 ) -> list[Example]:
     """The pairs and, where one was made of a question, all the replies that a seed could draw."""
     questions = (record for record in records if isinstance(record, Question))
-    exchanges = [Exchange(q.prompt, q.replies, {}, q.where, True) for q in questions]
-    cut = (truncate(each, limit) for each in tokenize(exchanges, encoder, cache))
+    exchanges = [_with_replies(question, question.replies) for question in questions]
+    cut = (truncate(each, limit) for each in tokenize(exchanges, encoder, store))
     whole = collections.defaultdict(list)
     for example in filter(None, cut):
         whole[example.prompt.tobytes()].append(example)
@@ -124,23 +129,24 @@ def with_every_option(
 
 
 def usable_pairs(
-    source: str, records: Records, encoder: Encoder, max_length: int, cache: Path | None, seed: int
+    source: str, records: Records, encoder: Encoder, max_length: int, store: Store, seed: int
 ) -> tuple[list[Example], Tally]:
     """The rows that can be trained on, cut to length, and a tally of the others.
 
     Each example has two responses, or one if the source has no rejected responses.
     """
     exchanges = as_pairs(records, seed)
-    kept, tally = [], Tally(source, len(records))
-    wholes = pair_examples(exchanges, encoder, cache)
+    usable, tally = [], Tally(source, len(records))
+    wholes = pair_examples(exchanges, encoder, store)
     for record, exchange, whole in zip(records, exchanges, wholes, strict=True):
         is_tie = isinstance(record, Pair) and record.tied
         example, note = cut_pair(exchange, TIED if is_tie else whole, max_length)
-        kept += [example] if example else []
+        if example:
+            usable.append(example)
         if note:
             tally.note(note, exchange.where)
     tally.require_rows()
-    return kept, tally
+    return usable, tally
 
 
 def cut_pair(
@@ -161,20 +167,12 @@ def cut_pair(
 
 
 def pair_examples(
-    exchanges: Sequence[Exchange], encoder: Encoder, cache: Path | None
-) -> list[Example | str]:
-    """`uncut_pairs`, through the cache and with each process tokenising a share."""
-    return uncut_pairs(exchanges, encoder, lambda sound: tokenize(sound, encoder, cache))
-
-
-def uncut_pairs(
-    exchanges: Sequence[Exchange],
-    encoder: Encoder,
-    encode: Callable[[Sequence[Exchange]], list[Example]],
+    exchanges: Sequence[Exchange], encoder: Encoder, store: Store = NO_STORE, *, alone: bool = False
 ) -> list[Example | str]:
     """Each pair's uncut tokens, or the reason why it has none: `EMPTY` or `TOOLS_UNWRITTEN`.
 
-    An empty reply to a known prompt does have tokens, those that end the turn.
+    An empty reply to a known prompt does have tokens, those that end the turn. Unless this
+    process works `alone`, all must make the same call.
     """
 
     def fault(exchange: Exchange) -> str:
@@ -184,10 +182,8 @@ def uncut_pairs(
 
     faults = list(map(fault, exchanges))
     sound = [exchange for exchange, why in zip(exchanges, faults, strict=True) if not why]
-    examples = (
-        tool_turns.as_context(example, exchange, encoder)
-        for example, exchange in zip(encode(sound), sound, strict=True)
-    )
+    encoded = encoder.encode(sound) if alone else tokenize(sound, encoder, store)
+    examples = map(tool_turns.as_context, encoded, sound, itertools.repeat(encoder))
     return [why or next(examples) for why in faults]
 
 
@@ -217,29 +213,31 @@ def truncate(example: Example, max_length: int) -> Example | None:
     return cut if all(cut.target_counts) else None
 
 
-def tokenize(exchanges: Sequence[Exchange], encoder: Encoder, cache: Path | None) -> list[Example]:
+def tokenize(exchanges: Sequence[Exchange], encoder: Encoder, store: Store) -> list[Example]:
     """Each process tokenises its own share, and they exchange the tokens."""
     count, examples = jax.process_count(), []
     hosts.require_alike({"The number of rows": len(exchanges)})
-    for start in tqdm(
-        range(0, len(exchanges), count * _SHARE), "tokenising", disable=None, leave=False
-    ):
-        part = exchanges[start : start + count * _SHARE]
-        shares = hosts.gather_bytes(_cached(part[jax.process_index() :: count], encoder, cache))
-        pieces = list(map(_unpacked, shares))
-        for i, exchange in enumerate(part):
-            prompt, *responses = itertools.islice(pieces[i % count], 1 + len(exchange.responses))
-            examples.append(Example(prompt, tuple(responses)))
+    with bar("tokenising", len(exchanges)) as shown:
+        for start in range(0, len(exchanges), count * _SHARE):
+            part = exchanges[start : start + count * _SHARE]
+            share = _stored_tokens(part[jax.process_index() :: count], encoder, store)
+            pieces = list(map(_unpacked, hosts.gather_bytes(safetensors.numpy.save(share))))
+            for i, exchange in enumerate(part):
+                length = 1 + len(exchange.responses)
+                prompt, *responses = itertools.islice(pieces[i % count], length)
+                examples.append(Example(prompt, tuple(responses)))
+            shown.update(len(part))
     return examples
 
 
-def _cached(exchanges: Sequence[Exchange], encoder: Encoder, cache: Path | None) -> bytes:
+def _stored_tokens(exchanges: Sequence[Exchange], encoder: Encoder, store: Store) -> Arrays:
     """Tokenises, or reads the tokens that an equal text and tokenizer gave before."""
-    content = [exchange._replace(where="") for exchange in exchanges]
-    way = _CACHE_VERSION, encoder.verbatim
-    name = files.digest(way, encoder.fingerprint, content) if cache else ""
-    arrays = caches.cached(cache and cache / "tokens", name, lambda: _encode(exchanges, encoder))
-    return safetensors.numpy.save(arrays)
+    if not store.keeps:
+        return _encode(exchanges, encoder)
+    # By their repr, since a message may hold any value, such as a time stamp.
+    texts = [repr(exchange._replace(where="")) for exchange in exchanges]
+    key = key_of(_TOKENS_VERSION, encoder.verbatim, encoder.fingerprint, texts)
+    return (store / "tokens").unshared().cached(key, lambda: _encode(exchanges, encoder))
 
 
 def _unpacked(stored: bytes) -> Iterator[Tokens]:
@@ -248,7 +246,7 @@ def _unpacked(stored: bytes) -> Iterator[Tokens]:
     return (arrays["tokens"][start:end] for start, end in spans)
 
 
-def _encode(exchanges: Sequence[Exchange], encoder: Encoder) -> caches.Arrays:
+def _encode(exchanges: Sequence[Exchange], encoder: Encoder) -> Arrays:
     chunks = (encoder.encode(exchanges[i : i + _CHUNK]) for i in range(0, len(exchanges), _CHUNK))
     pieces = [t for each in itertools.chain(*chunks) for t in (each.prompt, *each.responses)]
     tokens, ends = np.concatenate([np.zeros(0, np.int32), *pieces]), np.cumsum([*map(len, pieces)])

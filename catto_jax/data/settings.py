@@ -81,4 +81,4 @@ class ShotSettings(QuestionSettings):
         if bool(self.shots) != bool(self.shot_data):
             raise UserError("`shots` and `shot_data` go together: how many, and from which file.")
         if self.answer_cue != ANSWER_CUE and not self.plain:
-            raise UserError("`answer_cue` ends a question that is plain text. Pass `plain=True`.")
+            raise UserError("`answer_cue` ends a question that is plain text. Add `plain=True`.")

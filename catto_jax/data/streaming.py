@@ -4,7 +4,6 @@ import functools
 import hashlib
 import logging
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -23,14 +22,15 @@ from catto_jax.data.readers.winners import TIED
 from catto_jax.data.records import OpenQuestion, Pair, Question, prompt_identity
 from catto_jax.data.settings import DataSettings
 from catto_jax.data.tokens import Encoder, UnfitTokenizer
-from catto_jax.runtime import caches, files, hosts
+from catto_jax.runtime import files, hosts
 from catto_jax.runtime.errors import UserError
 from catto_jax.runtime.progress import progress
+from catto_jax.store import NO_STORE, Arrays, Store, key_of
 
 MANY = 100_000  # Rows.
 REFUSED = "left out, the tokenizer or its chat template refuses the text"
 
-_CACHE_VERSION = 2  # Raise it whenever the same file would give other records.
+_RECORDS_VERSION = 2  # Raise it whenever the same file would give other records.
 _CHUNK = 1024
 _STAND_INS_TRIED = 1000
 
@@ -40,20 +40,20 @@ _log = logging.getLogger(__name__)
 class StreamedRecords(Sequence[Pair]):
     """The first rows decide whether there are rejected responses, and how winners count."""
 
-    def __init__(self, source: Source, stored: OnDisk, options: DataSettings) -> None:
-        self.source, self._stored, self._options = str(source), stored, options
-        self._columns = parse_columns(options.columns)
-        check_columns(self._columns, known_fields(options))
+    def __init__(self, source: Source, stored: OnDisk, settings: DataSettings) -> None:
+        self.source, self._stored, self._settings = str(source), stored, settings
+        self._columns = parse_columns(settings.columns)
+        check_columns(self._columns, known_fields(settings))
         self._numbers = np.array(row_numbers(source, stored.rows))
-        self._hashes: caches.Arrays = {}
+        self._hashes: Arrays = {}
 
     @classmethod
-    def of(cls, source: Source, options: DataSettings, least: int) -> "StreamedRecords | None":
+    def of(cls, source: Source, settings: DataSettings, least: int) -> "StreamedRecords | None":
         """None unless the source has at least so many pairs, in a form that is read by number."""
         if not (stored := on_disk(source)) or stored.rows < max(least, 1):
             return None
-        records = cls(source, stored, options)
-        is_pairs = holds_responses(next(records._rows(0, 1)), options)
+        records = cls(source, stored, settings)
+        is_pairs = holds_responses(next(records._rows(0, 1)), settings)
         return records if is_pairs and len(records) >= least else None
 
     def __len__(self) -> int:
@@ -61,28 +61,16 @@ class StreamedRecords(Sequence[Pair]):
 
     def __getitem__(self, index: Any) -> Any:
         place = range(len(self))[index]
-        return self._reader.read(next(self._rows(place, place + 1)), "")
+        return self._reader.read(next(self._rows(place, place + 1)))
 
     def __repr__(self) -> str:
         """Changes with the files and with how they are read, so it serves for a hash."""
         return self._key
 
-    def check(self, cache: Path | None) -> None:
+    def check(self, store: Store = NO_STORE) -> None:
         """Reads every row, so that no bad one ends a run days later. Each process takes a share."""
         hosts.require_alike({"The training data's hash": self._key})
-        path = cache and cache / "rows" / f"{self._key}{caches.SUFFIX}"
-        found = caches.load(path) if path and hosts.is_leader() else None
-        self._hashes = caches.from_leader(found or {})
-        if self._hashes:
-            return
-        ends = np.linspace(0, len(self), jax.process_count() + 1).astype(int)
-        own = self._hashed(*ends[jax.process_index() :][:2])
-        shares = [np.frombuffer(each, "<u8") for each in hosts.gather_bytes(own.tobytes())]
-        prompts, contents = np.concatenate(shares).reshape(-1, 2).T
-        whole = np.frombuffer(hashlib.sha256(contents.tobytes()).digest(), np.uint8)
-        self._hashes = {"prompts": np.sort(prompts), "content": whole}
-        if path and hosts.is_leader():
-            caches.save(path.parent, path.stem, self._hashes)
+        self._hashes = (store / "rows").cached(self._key, self._hash_all)
 
     @property
     def content(self) -> str:
@@ -90,24 +78,32 @@ class StreamedRecords(Sequence[Pair]):
         return self._hashes["content"].tobytes().hex()
 
     def has_prompt_of(self, record: Pair | Question | OpenQuestion) -> bool:
-        prompts, own = self._hashes["prompts"], np.uint64(_hash(prompt_identity(record)))
-        return bool(prompts[np.searchsorted(prompts, own) % len(prompts)] == own)
+        prompts, wanted = self._hashes["prompts"], np.uint64(_hash(prompt_identity(record)))
+        return bool(prompts[np.searchsorted(prompts, wanted) % len(prompts)] == wanted)
 
     @functools.cached_property
     def _key(self) -> str:
         hashes = list(map(files.sha256, self._stored.files))
         taken = hashlib.sha256(self._numbers.astype("<i8").tobytes()).hexdigest()
-        reading = self._options.columns, self._options.as_chat
-        return files.digest(_CACHE_VERSION, hashes, taken, reading)
+        reading = self._settings.columns, self._settings.as_chat
+        return key_of(_RECORDS_VERSION, hashes, taken, reading)
 
-    def _hashed(self, start: int, stop: int) -> UInt64[np.ndarray, "rows 2"]:
+    def _hash_all(self) -> Arrays:
+        ends = np.linspace(0, len(self), jax.process_count() + 1).astype(int)
+        share = self._hash_rows(*ends[jax.process_index() :][:2])
+        hashes = np.frombuffer(b"".join(hosts.gather_bytes(share.tobytes())), "<u8")
+        prompts, contents = hashes.reshape(-1, 2).T
+        whole = np.frombuffer(hashlib.sha256(contents.tobytes()).digest(), np.uint8)
+        return {"prompts": np.sort(prompts), "content": whole}
+
+    def _hash_rows(self, start: int, stop: int) -> UInt64[np.ndarray, "rows 2"]:
         """Each row's prompt, and all of it."""
         hashes = np.empty((stop - start, 2), "<u8")
         with progress("checking", stop - start) as advance:
             for first in range(start, stop, _CHUNK):
                 last = min(first + _CHUNK, stop)
                 for i, row in enumerate(self._rows(first, last), first - start):
-                    pair = self._reader.read(row, "")
+                    pair = self._reader.read(row)
                     hashes[i] = _hash(prompt_identity(pair)), _hash(repr(pair))
                 advance(last - first)
         return hashes
@@ -118,7 +114,7 @@ class StreamedRecords(Sequence[Pair]):
 
     @functools.cached_property
     def _reader(self) -> pairs.PairReader:
-        return pairs.PairReader([*self._rows(0, _CHUNK)], self._options.as_chat)
+        return pairs.PairReader([*self._rows(0, _CHUNK)], self._settings.as_chat)
 
 
 class StreamedExamples(Sequence[Example]):
@@ -135,7 +131,7 @@ class StreamedExamples(Sequence[Example]):
         check_tokens: Callable[[Sequence[Example]], None],
     ) -> None:
         self._records, self._encoder, self._check_tokens = records, encoder, check_tokens
-        self._max_length, self._seen = max_length, np.zeros(len(records), bool)
+        self._max_length, self._is_tallied = max_length, np.zeros(len(records), bool)
         self.tally = examples.Tally(records.source, 0)  # Of the rows that have been read.
 
     @property
@@ -161,15 +157,15 @@ class StreamedExamples(Sequence[Example]):
     def _usable(self, index: int) -> Example | None:
         (exchange,) = examples.as_pairs([pair := self._records[index]], seed=0)
         try:
-            (whole,) = examples.uncut_pairs([exchange], self._encoder, self._encoder.encode)
+            (whole,) = examples.pair_examples([exchange], self._encoder, alone=True)
         except UnfitTokenizer:
             raise
         except UserError:
             whole = REFUSED
         example, note = examples.cut_pair(exchange, TIED if pair.tied else whole, self._max_length)
         self._check_tokens([example] if example else [])
-        if not self._seen[index]:
-            self._seen[index] = True
+        if not self._is_tallied[index]:
+            self._is_tallied[index] = True
             self.tally.rows += 1
             if note and note not in self.tally.places and hosts.is_leader():
                 _log.warning("%s: %s. More such rows are counted.", exchange.where, note)

@@ -13,14 +13,14 @@ import numpy as np
 
 from catto_jax.data import replies
 from catto_jax.data.packing import Example, Tokens, common_prefix
-from catto_jax.data.records import Messages, Prompt, Request, Response
+from catto_jax.data.records import Messages, Prompt, Request, Response, as_messages
 from catto_jax.data.thought_tags import closing
 from catto_jax.runtime import files
 from catto_jax.runtime.errors import UserError, first_line
 
 MAX_TEXT_CHARACTERS = 2_000_000
 
-# Some templates print today's date, and tomorrow the same command would see other tokens.
+# Some templates print today's date, and tomorrow the same run would see other tokens.
 _DATE = datetime.datetime(2024, 7, 26)  # The one that Llama 3.1's template always prints.
 # Qwen 3 would answer only after a thought of its own, so its template is told to close one.
 TEMPLATE_DEFAULTS = {"date_string": "26 Jul 2024", "enable_thinking": False}
@@ -178,14 +178,14 @@ class Encoder:
         if not self.tokenizer.chat_template:
             raise UnfitTokenizer(
                 f"{exchange.where} holds messages, but the tokenizer has no chat template. "
-                "Name one that has with `tokenizer`, such as the model's Instruct version."
+                "Give `tokenizer` one that has, such as the model's Instruct version."
             )
         try:
             return self._chat_texts(prompt, exchange)
         except replies.UnwrittenReply:
             raise replies.UnwrittenReply(
                 f"{exchange.where}: the chat template does not write all of a response's text. "
-                "Name a tokenizer with another template with `tokenizer`."
+                "Give `tokenizer` one with another template."
             ) from None
         except (jinja2.TemplateError, TypeError, ValueError) as error:
             if [turn["role"] for turn in prompt[:2]] != ["system", "user"]:
@@ -205,10 +205,7 @@ class Encoder:
         args["chat_template"] = template if self.verbatim else fixed_date(template) + template
         render = functools.partial(self.tokenizer.apply_chat_template, tokenize=False, **args)
         alone, thinks = render(prompt, add_generation_prompt=True), bool(args["enable_thinking"])
-        responses = [
-            [{"role": "assistant", "content": response}] if isinstance(response, str) else response
-            for response in exchange.responses
-        ]
+        responses = [as_messages(response, "assistant") for response in exchange.responses]
 
         def after(prompt: Messages) -> list[str]:
             def with_reply(reply: Messages) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from catto_jax.data.packing import Example, common_prefix
-from catto_jax.data.records import TOOL_ROLES, Messages, Request, Response
+from catto_jax.data.records import TOOL_ROLES, Messages, as_messages
 from catto_jax.data.replies import UnwrittenReply
 from catto_jax.data.tokens import Encoder, Exchange
 from catto_jax.runtime.errors import UserError
@@ -19,8 +19,7 @@ _CLOSING = 20  # The characters by which the end of a turn is found again.
 
 def are_written(exchange: Exchange, encoder: Encoder) -> bool:
     """Whether the template writes every call, every result and each turn's text. Many do not."""
-    prompt = _turns(exchange.prompt)
-    replies = list(map(_turns, exchange.responses))
+    prompt, replies = _as_chat(exchange)
     has_turns = any(len(reply) > 1 for reply in replies)
     has_tools = any(map(_count, (prompt, *replies)))
     if not encoder.tokenizer.chat_template or not (has_tools or has_turns):
@@ -36,10 +35,10 @@ def are_written(exchange: Exchange, encoder: Encoder) -> bool:
 
 def as_context(example: Example, exchange: Exchange, encoder: Encoder) -> Example:
     """The example in which a tool's turns, and the header of the turn after, are no targets."""
-    replies = list(map(_turns, exchange.responses))
+    prompt, replies = _as_chat(exchange)
     if not any(_is_result(turn) for reply in replies for turn in reply):
         return example
-    prompt, masks = _turns(exchange.prompt), []
+    masks = []
     _, *texts = encoder.render_chat(prompt, exchange)
     for reply, text, response in zip(replies, texts, example.responses, strict=True):
         tokens = np.concatenate([example.prompt, response])
@@ -73,10 +72,9 @@ def _result_spans(
     return spans
 
 
-def _turns(part: Response | Request) -> Messages:
-    if isinstance(part, Request):
-        return part.as_messages()
-    return [{"role": "assistant", "content": part}] if isinstance(part, str) else part
+def _as_chat(exchange: Exchange) -> tuple[Messages, list[Messages]]:
+    replies = [as_messages(response, "assistant") for response in exchange.responses]
+    return as_messages(exchange.prompt, "user"), replies
 
 
 def _is_result(turn: dict[str, Any]) -> bool:

@@ -6,7 +6,6 @@ import inspect
 import logging
 import uuid
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -14,6 +13,7 @@ from catto_jax.data.records import OpenQuestion
 from catto_jax.grading.grader import Verdict
 from catto_jax.runtime import files
 from catto_jax.runtime.errors import UserError, first_line
+from catto_jax.store import Store
 
 GradeFunction = Callable[[OpenQuestion, str], bool | None]
 
@@ -33,10 +33,10 @@ class FunctionGrader:
     def read(cls, name: str) -> "FunctionGrader":
         """The file is run, so name only one that you trust."""
         if not (path := files.local_path(name)).is_file():
-            raise UserError(f"`grade={name!r}` is not a file. Name one that defines `grade`.")
+            raise UserError(f"`grade={name!r}` is not a file. Name one that defines 'grade'.")
         source = files.read_text(path)
         if not callable(function := files.run_python(path).get("grade")):
-            raise UserError(f"{path} defines no `grade`. Add `def grade(question, reply):`.")
+            raise UserError(f"{path} defines no 'grade'. Add `def grade(question, reply):`.")
         return cls(function, path.name, source)
 
     @functools.cached_property
@@ -57,7 +57,7 @@ class FunctionGrader:
     def can_grade(self, question: OpenQuestion) -> bool:
         return True
 
-    def verdicts(self, replies: Sequence[tuple[OpenQuestion, str]], journal: Any) -> list[Verdict]:
+    def verdicts(self, replies: Sequence[tuple[OpenQuestion, str]], store: Store) -> list[Verdict]:
         return [self._verdict(*each) for each in replies]
 
     def _verdict(self, question: OpenQuestion, reply: str) -> Verdict:

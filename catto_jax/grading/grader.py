@@ -1,7 +1,7 @@
 """Grading a model's samples: each one's answer, that answer's confidence, and its verdict."""
 
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import regex
 
@@ -13,9 +13,7 @@ from catto_jax.grading.settings import RULES, AnswerSettings
 from catto_jax.grading.statements import Reading, Span, find_final_part
 from catto_jax.grading.words import declines, normalize
 from catto_jax.runtime.errors import UserError
-
-if TYPE_CHECKING:
-    from catto_jax.inference.journal import Journal
+from catto_jax.store import NO_STORE, Store
 
 Verdict = bool | str  # Or why there is none.
 
@@ -36,7 +34,7 @@ class CustomGrader(Protocol):
     def can_grade(self, question: OpenQuestion) -> bool: ...
 
     def verdicts(
-        self, replies: Sequence[tuple[OpenQuestion, str]], journal: "Journal | None"
+        self, replies: Sequence[tuple[OpenQuestion, str]], store: Store
     ) -> list[Verdict]: ...
 
 
@@ -63,16 +61,16 @@ class Grader:
     def __init__(
         self,
         questions: Sequence[OpenQuestion],
-        options: AnswerSettings,
+        settings: AnswerSettings,
         custom: CustomGrader | None = None,
     ) -> None:
-        self._asked = next((rule for rule in RULES if rule == options.grade), "auto")
+        self._asked = next((rule for rule in RULES if rule == settings.grade), "auto")
         self._custom, self._verdicts = custom, dict[tuple[str, str], Verdict]()
         picked = [rules.rule_for(each) for each in questions if each.answers and not each.options]
         mostly_numbers = 2 * picked.count("number") > len(picked)
         self._rule_without_answers = "number" if mostly_numbers else "contains"
         try:
-            self._pattern = options.answer_pattern and regex.compile(options.answer_pattern)
+            self._pattern = settings.answer_pattern and regex.compile(settings.answer_pattern)
         except regex.error as error:
             raise UserError(f"`answer_pattern`: {error}. Correct the expression.") from None
         for question in questions:
@@ -105,7 +103,7 @@ class Grader:
         return self._custom.can_grade(question) if self._custom else question.is_labelled
 
     def prepare(
-        self, samples: Iterable[tuple[OpenQuestion, Sample]], journal: "Journal | None" = None
+        self, samples: Iterable[tuple[OpenQuestion, Sample]], store: Store = NO_STORE
     ) -> None:
         """Asks a custom grader about all these at once, and again where it has failed before."""
         if not self._custom:
@@ -113,7 +111,7 @@ class Grader:
         replies = [(q, self._reply(q, s)[1]) for q, s in samples if self.can_grade(q)]
         waiting = {(repr(question), reply): (question, reply) for question, reply in replies}
         waiting = {k: v for k, v in waiting.items() if not isinstance(self._verdicts.get(k), bool)}
-        verdicts = self._custom.verdicts([*waiting.values()], journal) if waiting else []
+        verdicts = self._custom.verdicts([*waiting.values()], store) if waiting else []
         self._verdicts.update(zip(waiting, verdicts, strict=True))
 
     def grade(self, question: OpenQuestion, sample: Sample) -> Graded:

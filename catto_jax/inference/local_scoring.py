@@ -33,7 +33,7 @@ def fitting_options(
     questions: Sequence[Question], model: LanguageModel, limit: int, cache: Path | None
 ) -> list[Example | None]:
     """None for a question that passes the length limit: part of an option is no option."""
-    whole = option_examples(questions, model.encoder, cache)
+    whole = option_examples(questions, model.encoder, Store(cache))
     return [each if truncate(each, limit) is each else None for each in whole]
 
 
@@ -101,7 +101,7 @@ class Scorer:
             require_one_process()
 
     def pairs(self, pairs: Sequence[Pair]) -> list[dict[str, Any]]:
-        whole = pair_examples(as_pairs(pairs, seed=0), self._model.encoder, None)
+        whole = pair_examples(as_pairs(pairs, seed=0), self._model.encoder)
         limit = self._spec.max_length
         cuts = [None if isinstance(each, str) else truncate(each, limit) for each in whole]
         lines = []

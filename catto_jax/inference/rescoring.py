@@ -37,7 +37,7 @@ class Rescorer:
         """Each question with one text as its response."""
         pairs = zip(questions, texts, strict=True)
         asked = [Question(q.id, q.where, q.prompt, (text,), None) for q, text in pairs]
-        examples = option_examples(asked, self.model.encoder, None)
+        examples = option_examples(asked, self.model.encoder)
         self.model.check_tokens(examples)
         return examples
 

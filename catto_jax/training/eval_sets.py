@@ -25,6 +25,7 @@ from catto_jax.inference.sets import EvaluationSet, naming_set
 from catto_jax.inference.settings import ScoreSettings
 from catto_jax.runtime import files
 from catto_jax.runtime.errors import UserError
+from catto_jax.store import Store
 from catto_jax.training.settings import TrainSettings
 
 SHARE_NAME = "held_out"  # Of the set that `held_out_share` makes.
@@ -96,7 +97,7 @@ def prepare_set(
         elif content.holds_pairs:
             limit = model.limited_to(content.options.max_length or run_limit).max_length
             tokens, tally = prepare.usable_pairs(
-                source, content.records, model.encoder, limit, cache, seed=0
+                source, content.records, model.encoder, limit, Store(cache), seed=0
             )
             return EvalSet(each.name, content, tokens, limit, tally)
         else:

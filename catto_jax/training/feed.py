@@ -15,6 +15,7 @@ from catto_jax.inference.batching import TRIAL_GROUPS
 from catto_jax.inference.loading import LanguageModel
 from catto_jax.runtime import files, hosts
 from catto_jax.runtime.errors import UserError
+from catto_jax.store import Store
 from catto_jax.training.folder import Record
 from catto_jax.training.settings import TrainSettings
 
@@ -63,14 +64,14 @@ class Feed(NamedTuple):
     ) -> "Feed":
         pairs: Sequence[Example]
         if isinstance(records, StreamedRecords):
-            records.check(cache)
+            records.check(Store(cache))
             pairs = streamed = StreamedExamples(records, model.encoder, limit, model.check_tokens)
             tally, tokens = streamed.tally, _STREAMED + streamed.fingerprint
         else:
             if jax.process_count() > 1:  # Each tokenises a share, so all must hold the same text.
                 hosts.require_alike({"The training data's hash": files.digest(records)})
             pairs, tally = usable_pairs(
-                str(settings.train_data), records, model.encoder, limit, cache, settings.seed
+                str(settings.train_data), records, model.encoder, limit, Store(cache), settings.seed
             )
             model.check_tokens(pairs)
             tokens = fingerprint(pairs)

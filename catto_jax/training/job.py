@@ -23,6 +23,7 @@ from catto_jax.inference.sets import (
 from catto_jax.inference.state_cache import require_one_process
 from catto_jax.runtime import files, hosts
 from catto_jax.runtime.errors import UserError
+from catto_jax.store import Store
 from catto_jax.training import resuming, wandb_run
 from catto_jax.training.builtin.schedule import schedule_of
 from catto_jax.training.eval_sets import (
@@ -208,6 +209,6 @@ def _to_cache(recipe: Recipe, records: Records, order: Order) -> list[Example]:
     seen = list({id(pair): pair for step in steps for pair in order.batch(step)}.values())
     model, limit = recipe.start, recipe.spec.max_length
     model.check_tokens(
-        found := with_every_option(seen, records, model.encoder, limit, recipe.cache)
+        found := with_every_option(seen, records, model.encoder, limit, Store(recipe.cache))
     )
     return found

@@ -23,6 +23,7 @@ from catto_jax.reports import overlays
 from catto_jax.runtime import files, hosts
 from catto_jax.runtime.errors import Changed, UserError
 from catto_jax.runtime.settings import method_takes
+from catto_jax.store import NO_STORE
 from catto_jax.training import recipe as recipes
 from catto_jax.training import resuming
 from catto_jax.training.builtin.schedule import schedule_of
@@ -102,7 +103,7 @@ class Trainer:
         start = recipes.for_records(self._start, records, settings)
         seed = settings.seed + step - 1  # For the wrong options of questions.
         pairs, tally = usable_pairs(
-            str(source), records, start.encoder, recipe.spec.max_length, None, seed
+            str(source), records, start.encoder, recipe.spec.max_length, NO_STORE, seed
         )
         start.check_tokens(pairs)
         hosts.require_alike({"The rows' hash": fingerprint(pairs)})

@@ -74,7 +74,7 @@ def test_an_ambiguous_file_is_refused_with_the_flags_that_settle_it(read, given,
     with pytest.raises(UserError, match="row 1: .* is ambiguous") as refusal:
         read(given)
     for field, wanted in settled.items():
-        assert f"--columns '{field}=answer'" in str(refusal.value)
+        assert f"`columns='{field}=answer'`" in str(refusal.value)
         assert read(given, f"{field}=answer") == wanted
 
 

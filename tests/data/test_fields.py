@@ -1,11 +1,13 @@
 """Every text in a row reaches the model, is known not to be for it, or stops the command."""
 
+import ast
 import csv
 import re
 import shlex
 
 import pytest
 
+from catto_jax.cli.flags import spelled
 from catto_jax.data.readers.open_questions import read_open_questions
 from catto_jax.data.readers.sources import read_records
 from catto_jax.data.readers.storage import InMemory
@@ -97,7 +99,7 @@ def test_a_passage_reaches_the_prompt_once(prompt_with):
 def test_text_that_is_not_understood_stops_with_flags_that_work(prompt_with, fields, path):
     with pytest.raises(UserError, match=f"row 1: the field '{path}' holds text") as stop:
         prompt_with(fields)
-    use, ignore = re.findall("--columns '(.*?)'", str(stop.value))
+    use, ignore = re.findall("`columns='(.*?)'`", str(stop.value))
     (quoted,) = re.findall(r"shown \('(.*)'\)", str(stop.value))
     assert quoted in prompt_with(fields, use)
     assert quoted not in prompt_with(fields, ignore)
@@ -175,7 +177,7 @@ def test_evaluation_sets_and_streamed_pairs_are_read_alike(file):
     with pytest.raises(UserError, match="The set 'dev'.*'notes'"):
         read_set("dev", path)
     with pytest.raises(UserError, match="line 1: the field 'notes'"):
-        StreamedRecords.of(path, DataSettings(), 1).check(None)
+        StreamedRecords.of(path, DataSettings(), 1).check()
     for columns, prompt in {"context=notes": f"{TEXT}\nWhen?", "ignore=notes": "When?"}.items():
         assert read_set("dev", path, {"columns": columns}).content.records[0].prompt == prompt
         assert StreamedRecords.of(path, DataSettings(columns=columns), 1)[0].prompt == prompt
@@ -297,7 +299,7 @@ def test_a_few_words_that_differ_in_every_row_are_content_unless_an_id(file, bas
         many(rows)
     if "chosen" in base:
         with pytest.raises(UserError, match="line 1: the field 'age'"):
-            StreamedRecords.of(str(file(rows)), DataSettings(), 1).check(None)
+            StreamedRecords.of(str(file(rows)), DataSettings(), 1).check()
 
 
 def test_a_response_stops_only_where_the_questions_are_about_it():
@@ -309,13 +311,15 @@ def test_a_response_stops_only_where_the_questions_are_about_it():
     assert TEXT not in repr(found)
 
 
-def test_one_flag_ignores_all_unknown_fields_and_keeps_the_columns_given():
+def test_one_remedy_ignores_all_unknown_fields_and_keeps_the_columns_given():
     row = {"ask": "When?", "choices": [*"ab"], "old": TEXT}
     rows = [row | {"notes": TEXT, "writer's view": TEXT}, row | {"late": TEXT}]
     with pytest.raises(UserError, match="fields 'notes', \"writer's_view\", 'late' hold") as stop:
         many(rows, columns="question=ask,ignore=old")
-    (flag,) = re.findall(r"leave it out, --columns (\S+)\.", str(stop.value))
-    found = many(rows, columns=shlex.split(flag)[0], answer_by="text")
+    (in_python,) = re.findall("leave it out, `columns=(.+?)`", str(stop.value))
+    (in_shell,) = re.findall(r"leave it out, --columns=(\S+)\.", spelled(str(stop.value)))
+    assert shlex.split(in_shell) == [columns := ast.literal_eval(in_python)]
+    found = many(rows, columns=columns, answer_by="text")
     assert [each.prompt for each in found] == [Request("When?")] * 2
 
 

@@ -12,6 +12,7 @@ from catto_jax.data.settings import DataSettings
 from catto_jax.data.tokens import Encoder
 from catto_jax.models.hub import load_tokenizer
 from catto_jax.runtime.errors import UserError
+from catto_jax.store import NO_STORE
 
 import tiny
 
@@ -49,7 +50,7 @@ def usable(tmp_path):
     def prepare(*rows, template=tiny.TEMPLATE, limit=1000):
         tiny.write_tokenizer(tmp_path, template)
         encoder = Encoder(load_tokenizer(str(tmp_path)))
-        kept, tally = examples.usable_pairs("rows", read(*rows), encoder, limit, None, seed=0)
+        kept, tally = examples.usable_pairs("rows", read(*rows), encoder, limit, NO_STORE, seed=0)
         return kept, dict(tally.places), encoder.tokenizer.decode
 
     return prepare

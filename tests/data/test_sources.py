@@ -9,6 +9,7 @@ from catto_jax.data.settings import DataSettings
 from catto_jax.data.tokens import Encoder
 from catto_jax.models.hub import load_tokenizer
 from catto_jax.runtime.errors import UserError
+from catto_jax.store import NO_STORE
 
 import tiny
 
@@ -129,7 +130,7 @@ GOOD = json.dumps(tiny.PAIRS[0]) + "\n"
     [
         (" \n", "a.jsonl", "a.jsonl has no rows"),
         ("prompt,chosen,rejected\n", "a.csv", "a.csv has no rows"),
-        (GOOD + '\n{"prompt": "p", "chosen": "c"}', "a.jsonl", "line 3: no 'rejected'.*--columns"),
+        (GOOD + '\n{"prompt": "p", "chosen": "c"}', "a.jsonl", "line 3: no 'rejected'.*`columns"),
         (GOOD + '{"prompt": "p",', "a.jsonl", "line 2: not valid JSON"),
         (GOOD + "7", "a.jsonl", "line 2: not an object"),
         (GOOD.encode() + b'{"prompt": "caf\xe9"}', "a.jsonl", "line 2: not UTF-8"),
@@ -160,7 +161,7 @@ def test_bad_files_name_the_place_and_the_cause(read, content, name, named):
 def test_public_data_sets_become_pairs(shared_data, model, file, options, rows, unusable):
     records = read_records(str(shared_data / file), DataSettings(**options))
     encoder = Encoder(load_tokenizer(str(model())))
-    pairs, tally = usable_pairs(file, records, encoder, 10**6, None, seed=0)
+    pairs, tally = usable_pairs(file, records, encoder, 10**6, NO_STORE, seed=0)
     assert tally.rows == rows
     assert rows - len(pairs) in (range(8) if unusable is None else [unusable])
 

@@ -61,7 +61,7 @@ def test_a_template_without_a_system_role_gets_it_in_the_first_turn(encoder):
 )
 def test_options_are_the_letters_as_the_model_would_write_them(encoder, template, wanted):
     (example,) = option_examples(
-        [Question(0, "", Request("Q"), tuple("ABC"), 0)], encoder(template), None
+        [Question(0, "", Request("Q"), tuple("ABC"), 0)], encoder(template)
     )
     assert spell(encoder(template), example) == wanted
     assert [len(response) for response in example.responses] == [1, 1, 1]

@@ -13,6 +13,7 @@ from catto_jax.data.streaming import StreamedExamples, StreamedRecords
 from catto_jax.data.tokens import Encoder
 from catto_jax.models.hub import load_tokenizer
 from catto_jax.runtime.errors import UserError
+from catto_jax.store import NO_STORE
 
 FROM_1, FROM_0, LETTERED = ("response1", "response2"), ("response_0", "response_1"), ("x_a", "x_b")
 FLAG = "responses=response1+response2,winner=winner"
@@ -97,7 +98,7 @@ def test_a_label_that_names_neither_is_refused(label):
 def test_without_the_flag_the_refusal_gives_it(given, columns):
     with pytest.raises(UserError) as refusal:
         winners(given, columns)
-    (flag,) = re.findall("--columns '(.*?)'", str(refusal.value))
+    (flag,) = re.findall("`columns='(.*?)'`", str(refusal.value))
     assert winners(given, flag) == "second first"
 
 
@@ -112,7 +113,7 @@ def test_whole_conversations_as_an_arena_has_them():
 def test_training_leaves_ties_out_and_counts_them_held_or_streamed(file, model):
     path, options = str(file(rows(FROM_1, [0, 1, 2]))), DataSettings(columns=FLAG)
     encoder = Encoder(load_tokenizer(str(model())))
-    held, tally = usable_pairs(path, read_records(path, options), encoder, 99, None, seed=0)
+    held, tally = usable_pairs(path, read_records(path, options), encoder, 99, NO_STORE, seed=0)
     streamed = StreamedExamples(StreamedRecords.of(path, options, 1), encoder, 99, lambda _: None)
     for pairs, counted in ((held, tally), ([*streamed][1:], streamed.tally)):
         chosen = [encoder.tokenizer.decode(pair.responses[0]) for pair in pairs]
@@ -142,7 +143,7 @@ def test_a_winner_that_may_contradict_chosen_is_refused(labels, wanted):
     given = rows(("chosen", "rejected"), labels)
     with pytest.raises(UserError, match="row 2: 'winner' is") as refusal:
         winners(given, "")
-    follow, ignore = re.findall("--columns '(.*?)'", str(refusal.value))
+    follow, ignore = re.findall("`columns='(.*?)'`", str(refusal.value))
     assert winners(given, follow) == wanted
     assert winners(given, ignore) == "first first"
 

@@ -44,7 +44,7 @@ def test_a_file_that_is_changed_grades_anew(catto, flags, tmp_path):
         path.write_text(f"def grade(question, reply):\n    return {verdict}\n")
         assert catto("generate", **flags, grade=path)["accuracy"] == verdict
     path.write_text("grader = 1")
-    assert "defines no `grade`" in catto.refusal("generate", **flags, grade=path)
+    assert "defines no 'grade'" in catto.refusal("generate", **flags, grade=path)
 
 
 def test_graders_that_differ_only_in_a_value_have_different_identities():

@@ -10,6 +10,7 @@ from catto_jax.data.records import Pair
 from catto_jax.data.tokens import Encoder, Exchange
 from catto_jax.models.hub import is_mended, load_tokenizer
 from catto_jax.runtime.errors import UserError
+from catto_jax.store import NO_STORE
 
 import tiny
 
@@ -151,7 +152,7 @@ def test_text_that_cannot_be_kept_is_counted_or_refused(tmp_path):
         for i, first in enumerate(["A", "<think>so</think>A"])
         for reply in [turns(("assistant", first), ("user", "And?"), ("assistant", "B"))]
     ]
-    kept, tally = examples.usable_pairs("", rows, encoder, 99, None, 0)
+    kept, tally = examples.usable_pairs("", rows, encoder, 99, NO_STORE, 0)
     assert (len(kept), tally.places) == (1, {examples.TOOLS_UNWRITTEN: ["row 1"]})
     with pytest.raises(UserError, match=r"row 1: .* does not write all of a response"):
         chat(tmp_path, "{{ messages[0].content }}:", "A")

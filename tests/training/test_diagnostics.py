@@ -11,6 +11,7 @@ from jax.flatten_util import ravel_pytree
 import catto_jax
 from catto_jax.data.examples import usable_pairs
 from catto_jax.data.readers.sources import read_records
+from catto_jax.store import NO_STORE
 from catto_jax.training.builtin.symptoms import symptoms
 from catto_jax.training.settings import TrainSettings
 
@@ -28,7 +29,7 @@ def test_the_first_updates_figures_equal_the_naive_ones(catto, run_flags, file):
 
     model = catto_jax.load(str(run_flags["model"]), dtype="float32")
     arch, weights = model.spec.architecture, dict(model.weights)
-    pairs, _ = usable_pairs("", read_records(str(data), OPTIONS), model.encoder, 99, None, 0)
+    pairs, _ = usable_pairs("", read_records(str(data), OPTIONS), model.encoder, 99, NO_STORE, 0)
 
     def logps(pair, response):
         scores = naive.logits(arch, weights, [*pair.prompt, *response])

@@ -121,11 +121,11 @@ def _agreed(answer: Answer, readings: dict[str, int]) -> int:
         meanings = [
             f"{answer.options[i].text[:40]!r} as {_MEANINGS[w]}" for w, i in readings.items()
         ]
-        flags = [f"`columns` '{way}={answer.field}'" for way in readings]
+        remedies = [f"`columns='{way}={answer.field}'`" for way in readings]
         raise answer.row.fault(
             f"the answer {str(answer.given)[:80]!r} is ambiguous: it names "
             f"{' and '.join(meanings)}, and the other rows do not settle it. "
-            f"Pass {' or '.join(flags)}."
+            f"Pass {' or '.join(remedies)}."
         )
     return indices.pop()
 
@@ -151,11 +151,11 @@ def _tell_of_counting(answers: Sequence[Answer], ways: set[str], indices: list[i
         doubt, other = "no answer is 0", FROM_1
     else:
         return
-    remedy = f"If each is {_MEANINGS[other]}, pass `columns` '{other}={field}'"
+    remedy = f"If each is {_MEANINGS[other]}, pass `columns='{other}={field}'`"
     if len(answers) >= _ENOUGH_TO_TELL and len(set(indices)) > 1:
         raise UserError(
             f"{where} and on: {doubt}, so they may not count from 0. {remedy}; if they do count "
-            f"from 0, `columns` '{FROM_0}={field}'."
+            f"from 0, `columns='{FROM_0}={field}'`."
         )
     _log.warning("%s and on: %s, but they are read as counting from 0. %s.", where, doubt, remedy)
 
@@ -168,5 +168,5 @@ def _names_none(answer: Answer) -> UserError:
     return answer.row.fault(
         f"the answer {str(answer.given)[:80]!r} names none of the {len(answer.options)} options. "
         "Write every answer as a number from 0, a letter or an option's text. For numbers from 1, "
-        f"pass `columns` '{FROM_1}=YOUR_FIELD'; for other labels, `choices` 'LABEL=TEXT,...'."
+        f"pass `columns='{FROM_1}=YOUR_FIELD'`; for other labels, `choices='LABEL=TEXT,...'`."
     )

@@ -51,7 +51,9 @@ def with_context(row: Row, prompt: Prompt) -> Prompt:
         return prompt
     if isinstance(prompt, str):
         field = "system" if context[0]["role"] == "system" else "history"
-        raise row.fault(f"a {field!r} field needs a chat. Pass `as_chat`, or remove the field.")
+        raise row.fault(
+            f"a {field!r} field needs a chat. Pass `as_chat=True`, or remove the field."
+        )
     return joined(context, as_messages(prompt, "user"))
 
 

@@ -42,8 +42,8 @@ def _of_lines(path: Path) -> OnDisk | None:
     def take(rows: Sequence[int]) -> Iterator[tuple[str, Any]]:
         if _stamp(path) != stamp:
             raise UserError(
-                f"{name} changed while the run was reading it. Put it back as it was, and the "
-                "same command resumes."
+                f"{name} changed while the run was reading it. Put it back as it was, and "
+                "start the run again to resume it."
             )
         with path.open("rb") as stream:
             for row in rows:

@@ -81,7 +81,7 @@ def require_answers(questions: Sequence[OpenQuestion], needer: str) -> None:
         if not question.is_labelled:
             raise UserError(
                 f"{question.where}: no 'answer', which {needer} needs. Add it, or name your field "
-                "with `columns` 'answer=YOUR_FIELD'."
+                "with `columns='answer=YOUR_FIELD'`."
             )
 
 

@@ -88,7 +88,7 @@ def _refuse_empty_column(row: Row, pairs: Sequence[Pair]) -> None:
     if name and not any(turn["content"].strip() for turn in requests if turn["role"] != "system"):
         raise row.fault(
             f"{name!r} is empty here and in the rows after it. Write the prompts, or name the "
-            f"field that has them with `columns` '{name}=YOUR_FIELD'."
+            f"field that has them with `columns='{name}=YOUR_FIELD'`."
         )
 
 
@@ -232,7 +232,7 @@ def _refuse_unused_prompt(row: Row, prompt: Prompt) -> None:
     if not any(background.is_within(given, text) or (text and text in given) for text in texts):
         raise row.fault(
             "the field 'prompt' is in no turn of the conversation. To add it to the last request, "
-            "pass `columns` 'context=prompt'; to leave it out, `columns` 'ignore=prompt'."
+            "pass `columns='context=prompt'`; to leave it out, `columns='ignore=prompt'`."
         )
 
 
@@ -244,7 +244,7 @@ def _with_thoughts(row: Row, prompt: Prompt, responses: list[Response]) -> list[
     if len(responses) > 1 or len(turns) != 1 or isinstance(prompt, str):
         raise row.fault(
             "the field 'reasoning_content' belongs to no one reply of a chat. Put it in the "
-            "message whose thoughts it holds, or pass `columns` 'ignore=reasoning_content'."
+            "message whose thoughts it holds, or pass `columns='ignore=reasoning_content'`."
         )
     return [[{"reasoning_content": str(thoughts)} | turns[0]]]
 

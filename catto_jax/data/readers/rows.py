@@ -63,10 +63,10 @@ class Row:
     def fault(self, message: str) -> UserError:
         return UserError(f"{self.where}: {message}")
 
-    def flag(self, changes: Columns) -> str:
-        """The `columns` that it was read with, after these changes, as typed in a shell."""
+    def columns_with(self, changes: Columns) -> str:
+        """For a message: the `columns` that it was read with, after these changes."""
         parts = (f"{ours}={'+'.join(names)}" for ours, names in {**self.columns, **changes}.items())
-        return "`columns` '" + ",".join(parts).replace("'", r"'\''") + "'"
+        return f"`columns={','.join(parts)!r}`"
 
     def first(self, *names: str) -> Any:
         """The value of the first of these fields that the row has, or None."""
@@ -100,7 +100,7 @@ class Row:
         present = ", ".join(self.fields)[:300]
         return self.fault(
             f"no {name!r} field (the row has: {present}). "
-            f"Add it, or name yours with `columns` '{name}=YOUR_FIELD'."
+            f"Add it, or name yours with `columns='{name}=YOUR_FIELD'`."
         )
 
     def items(self, name: str, value: Any) -> list[Any]:
@@ -112,7 +112,7 @@ class Row:
 
 
 def parse_columns(text: str) -> Columns:
-    """`columns` 'ours=theirs,...'` as a mapping. `a+b` makes a list, and `a.b` looks inside a."""
+    """From 'ours=theirs,...'. `a+b` makes a list, and `a.b` looks inside a."""
     columns: dict[str, tuple[str, ...]] = {}
     for part in filter(str.strip, text.split(",")):
         ours, _, theirs = part.partition("=")
@@ -134,7 +134,7 @@ def read_rows(
     """The rows of the whole source, at least one. The caller takes its slice of what they give.
 
     Args:
-        source: What a data flag takes, or rows in memory.
+        source: A file, a folder, a data set, or rows in memory.
         known: The field names that the caller reads, by which a table's header is found.
         columns: From some of those names to the ones in the source.
         strict: Whether a row must have the columns that `columns` names.

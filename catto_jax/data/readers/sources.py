@@ -74,5 +74,5 @@ def check_ids(records: Iterable[Pair | Question | OpenQuestion]) -> None:
 def repeated_id(id_: str, earlier: str) -> str:
     return (
         f"the id {id_[:80]!r} is also that of {earlier}. "
-        "Remove one, or make an id of several fields, as in `columns` 'id=subject+row'."
+        "Remove one, or make an id of several fields, as in `columns='id=subject+row'`."
     )

@@ -90,7 +90,7 @@ def _header(path: Path, lines: list[str], names: set[str]) -> tuple[str, int]:
     if not known(best):
         raise UserError(
             f"{path}: found no header with known field names. Name yours with `columns`, or "
-            "number them if there is no header, as in `columns` 'answer=1,question=2'."
+            "number them if there is no header, as in `columns='answer=1,question=2'`."
         )
     return best
 

@@ -137,8 +137,8 @@ def _unit(row: Row, name: str, path: str) -> str:
 def _remedy(row: Row, paths: list[str], text: str) -> str:
     earlier = row.columns.get("context", ("context",) if "context" in row.fields else ())
     kept = (name for name in earlier if not any(path.startswith(f"{name}.") for path in paths))
-    use = row.flag({"context": tuple(dict.fromkeys([*kept, *paths]))})
-    ignore = row.flag({IGNORE: (*row.columns.get(IGNORE, ()), *paths)})
+    use = row.columns_with({"context": tuple(dict.fromkeys([*kept, *paths]))})
+    ignore = row.columns_with({IGNORE: (*row.columns.get(IGNORE, ()), *paths)})
     fields = "field {} holds" if len(paths) == 1 else "fields {} hold"
     return (
         f"the {fields.format(', '.join(map(repr, paths)))} text that the model would not be shown "

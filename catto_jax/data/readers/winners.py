@@ -45,12 +45,12 @@ def refuse_unnamed(row: Row, has_response: bool) -> None:
     if not looks_like_contest(row):
         return
     names, label = _response_fields(row), _source_of_label(row)
-    flag = f"`columns` 'responses={'+'.join(names)},winner={label or 'YOUR_FIELD'}'"
+    remedy = f"`columns='responses={'+'.join(names)},winner={label or 'YOUR_FIELD'}'`"
     if not has_response:
-        raise row.fault(f"two responses, but no 'chosen' and 'rejected'. Pass {flag}.")
+        raise row.fault(f"two responses, but no 'chosen' and 'rejected'. Pass {remedy}.")
     if label and "chosen" in row.columns:
         raise row.fault(
-            f"`columns` makes {names[0]!r} win every row, whatever {label!r} says. Pass {flag} "
+            f"`columns` makes {names[0]!r} win every row, whatever {label!r} says. Pass {remedy} "
             f"instead, or add '{IGNORE}={label}'."
         )
 
@@ -74,8 +74,8 @@ def refuse_contrary(row: Row, first: Row) -> None:
             ignored = (*row.columns.get(IGNORE, ()), name)
             raise row.fault(
                 f"{name!r} is {label[:40]!r}, so 'chosen' may not be the winner. To let it decide, "
-                f"pass {row.flag(use | {'winner': (name,)})}; if 'chosen' always wins, "
-                f"{row.flag({IGNORE: ignored})}."
+                f"pass {row.columns_with(use | {'winner': (name,)})}; if 'chosen' always wins, "
+                f"{row.columns_with({IGNORE: ignored})}."
             )
 
 
@@ -178,8 +178,8 @@ def _responses(row: Row, names: Sequence[str]) -> list[Any]:
         found = [row.fields.get(name) for name in _series(row)]
     if len(found) != 2:
         raise row.fault(
-            f"{len(found)} response(s) to choose a winner from. Name two, as in `columns` "
-            "'responses=FIRST+SECOND'."
+            f"{len(found)} response(s) to choose a winner from. Name two, as in "
+            "`columns='responses=FIRST+SECOND'`."
         )
     return ["" if each is None else each for each in found]
 

@@ -29,7 +29,7 @@ class Wording:
         if not self._named:
             raise UserError(
                 f"`question_template` is {template[:80]!r}, which would ask every row the same. "
-                "Add {question}. In a flag file, put a template that holds ' # ' in quotes."
+                "Add {question}. In a .cfg file, put a template that holds ' # ' in quotes."
             )
 
     def prompt(
@@ -99,7 +99,7 @@ def _text(row: Row, name: str, value: Any) -> str:
         if not background.can_be_shown(row, name):
             raise row.fault(
                 f"not all of {name!r} is for the prompt. Pick the part that is, as in "
-                f"`columns` '{name}={name}.YOUR_FIELD'."
+                f"`columns='{name}={name}.YOUR_FIELD'`."
             )
         value = background.plain(value)
     if isinstance(value, dict | list) or not str(value).strip():

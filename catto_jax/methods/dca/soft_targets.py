@@ -19,6 +19,7 @@ from catto_jax.data.packing import Example, common_prefix
 from catto_jax.data.readers.sources import Records
 from catto_jax.data.tokens import Encoder
 from catto_jax.predictions.stated import find_stated
+from catto_jax.store import Store
 from catto_jax.training.pairs import Pairs, PerPair
 from catto_jax.training.stages import Stage, StageContext
 from catto_jax.training.terms import Term
@@ -93,7 +94,7 @@ class SoftTargets(Stage):
         ]
         by_prompt = collections.defaultdict(list)
         for example, target in zip(
-            tokenize(at_every_level, encoder, cache), self._targets, strict=True
+            tokenize(at_every_level, encoder, Store(cache)), self._targets, strict=True
         ):
             written = example.responses[LEVELS.index(nearest_level(target))]
             by_prompt[example.prompt.tobytes()].append((written, self._number(example, target)))

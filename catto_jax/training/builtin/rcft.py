@@ -19,6 +19,7 @@ from catto_jax.metrics.binned import bin_centres, bin_index
 from catto_jax.predictions.arrays import outcomes_of_options
 from catto_jax.runtime import files, hosts
 from catto_jax.runtime.errors import UserError
+from catto_jax.store import Store
 from catto_jax.training.builtin.terms import sft
 from catto_jax.training.pairs import Pairs, PerPair
 from catto_jax.training.stages import Stage, StageContext
@@ -60,7 +61,9 @@ class RcftStage(Stage):
     ) -> None:
         asked, used = cast(list[Question], records), {pair.prompt.tobytes() for pair in pairs}
         width = max(len(question.replies) for question in asked)
-        for question, example in zip(asked, option_examples(asked, encoder, cache), strict=True):
+        for question, example in zip(
+            asked, option_examples(asked, encoder, Store(cache)), strict=True
+        ):
             tokens = np.concatenate(example.responses)
             if not len(set(tokens.tolist())) == len(tokens) == len(example.responses):
                 raise UserError(
