@@ -98,6 +98,11 @@ class Encoder:
         alone = (sequences[0] for sequences, _ in self._sequences(unanswered))
         return [tokens if len(tokens) else self._opening() for tokens in alone]
 
+    def prompt_text(self, exchange: Exchange) -> str:
+        """The text from which `prompts` makes its tokens."""
+        _, (text,) = self._render(exchange._replace(responses=()))
+        return text
+
     @functools.cached_property
     def special_tokens(self) -> dict[int, str]:
         added = self.tokenizer.added_tokens_decoder.items()

@@ -3,7 +3,7 @@
 import dataclasses
 import logging
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from catto_jax.data.readers.open_questions import as_asked, read_open_questions
 from catto_jax.data.records import OpenQuestion, Sample
@@ -11,21 +11,22 @@ from catto_jax.grading.grader import Graded, Grader
 from catto_jax.inference.decoding import Decoding
 from catto_jax.inference.judge import grader_for
 from catto_jax.inference.loading import HostedModel, LanguageModel
-from catto_jax.inference.responses import Responses, respond, sampling
+from catto_jax.inference.rescoring import Rescorer
+from catto_jax.inference.responses import Responses, prompt_as_read, respond, sampling
 from catto_jax.inference.settings import GenerateSettings
 from catto_jax.predictions import origins
+from catto_jax.predictions.returned import Line
 from catto_jax.predictions.samples import sureness
 from catto_jax.runtime.errors import UserError
 from catto_jax.store import NO_STORE, Store
 
-Line = dict[str, Any]
 Found = Sequence[tuple[OpenQuestion, Responses]]
 
 _log = logging.getLogger(__name__)
 
 
-class ToAnswer(NamedTuple):
-    """A source, read and checked."""
+class QuestionsToAnswer(NamedTuple):
+    """The questions of `generate`, read and checked."""
 
     options: GenerateSettings
     records: list[OpenQuestion]  # With their shots.
@@ -33,41 +34,46 @@ class ToAnswer(NamedTuple):
     decodings: dict[str, Decoding]
 
     @classmethod
-    def read(cls, options: GenerateSettings) -> "ToAnswer":
-        questions = as_asked(read_open_questions(options.data, options), options, options.shot_data)
-        grader, decodings = grader_for(questions, options), {"samples": _decoding(options)}
+    def read(cls, settings: GenerateSettings) -> "QuestionsToAnswer":
+        questions = as_asked(
+            read_open_questions(settings.data, settings), settings, settings.shot_data
+        )
+        grader, decodings = grader_for(questions, settings), {"samples": _decoding(settings)}
         if decodings["samples"].samples > 1 and any(map(grader.can_grade, questions)):
-            decodings["greedy"] = Decoding(options.max_new_tokens)
-        return cls(options, questions, grader, decodings)
+            decodings["greedy"] = Decoding(settings.max_new_tokens)
+        return cls(settings, questions, grader, decodings)
 
-    def responses(
-        self,
-        model: LanguageModel | HostedModel,
-        store: Store = NO_STORE,
-        amateur: LanguageModel | None = None,
-    ) -> list[Responses]:
-        options = self.options
-        whole = respond(
+    def predict(self, model: LanguageModel | HostedModel, store: Store = NO_STORE) -> list[Line]:
+        """A graded line for each question. What the store holds is not computed again."""
+        settings, questions = self.options, self.records
+        rescorer = amateur = None
+        if isinstance(model, LanguageModel) and settings.litcab:
+            rescorer = Rescorer(model, settings.litcab)
+        if isinstance(model, LanguageModel) and settings.amateur_model:
+            amateur = model.open().partner(settings.amateur_model, "amateur_model")
+        responses = respond(
             model,
-            self.records,
+            questions,
             self.decodings,
             store,
-            seed=options.seed,
-            one_line=options.one_line,
-            batch_size=options.batch_size,
+            seed=settings.seed,
+            one_line=settings.one_line,
+            batch_size=settings.batch_size,
             amateur=amateur,
         )
-        return [_before(each, options.stop.replace(r"\n", "\n")) for each in whole]
+        responses = [_before(each, settings.stop.replace(r"\n", "\n")) for each in responses]
+        if rescorer:
+            responses = rescorer.responses(questions, responses)
+        lines = answer_lines([*zip(questions, responses, strict=True)], self.grader, store)
+        return [
+            {"id": each.id, "question": each.text, "prompt": prompt_as_read(model, each)} | line
+            for each, line in zip(questions, lines, strict=True)
+        ]
 
     def origins(self, model: str) -> list[origins.Origin]:
         """For each question's line, from the model's identity."""
-        both = zip(
-            self.records, origins.of_questions(model, self.options, self.records), strict=True
-        )
-        return [origin | self.grader.origin(question) for question, origin in both]
-
-    def lines(self, responses: Sequence[Responses], store: Store = NO_STORE) -> list[Line]:
-        return answer_lines([*zip(self.records, responses, strict=True)], self.grader, store)
+        asked = origins.of_questions(model, self.options, self.records)
+        return [own | self.grader.origin(q) for q, own in zip(self.records, asked, strict=True)]
 
 
 def _before(responses: Responses, stop: str) -> Responses:
@@ -108,8 +114,11 @@ def count_faults(questions: Sequence[OpenQuestion], lines: Sequence[Line]) -> di
         if "ungraded" in line:
             places["ungraded"].append(f"{question.where}: {line['ungraded']}")
         for sample in line.get("samples", [line]):
-            for name, applies in (("unread", sample["answer"] is None), ("cut", "cut" in sample)):
-                places[name] += [f"{question.where}: {sample['text'][:80]!r}"] * applies
+            place = f"{question.where}: {sample['text'][:80]!r}"
+            if sample["answer"] is None:
+                places["unread"].append(place)
+            if "cut" in sample:
+                places["cut"].append(place)
     what = {
         "skipped": "row(s) were skipped",
         "unread": "response(s) hold no answer, and count as wrong",
@@ -124,23 +133,23 @@ def count_faults(questions: Sequence[OpenQuestion], lines: Sequence[Line]) -> di
     return {name: len(at) for name, at in places.items()}
 
 
-def _decoding(options: GenerateSettings) -> Decoding:
-    if options.amateur_model and not options.contrastive:
-        raise UserError("`amateur_model` is for `contrastive`. Add that flag, or leave this out.")
-    if options.num_beams > 1 or options.contrastive:
-        if options.num_samples > 1 or (options.num_beams > 1 and options.contrastive):
+def _decoding(settings: GenerateSettings) -> Decoding:
+    if settings.amateur_model and not settings.contrastive:
+        raise UserError("`amateur_model` is for `contrastive`. Add that, or leave this out.")
+    if settings.num_beams > 1 or settings.contrastive:
+        if settings.num_samples > 1 or (settings.num_beams > 1 and settings.contrastive):
             raise UserError("Choose one of `num_samples`, `num_beams` and `contrastive`.")
         return Decoding(
-            options.max_new_tokens, beams=options.num_beams, contrastive=options.contrastive
+            settings.max_new_tokens, beams=settings.num_beams, contrastive=settings.contrastive
         )
-    if options.num_samples > 1 and not options.temperature:
+    if settings.num_samples > 1 and not settings.temperature:
         _log.warning("At `temperature=0` all samples are alike, so one is drawn.")
     return sampling(
-        options.max_new_tokens,
-        options.num_samples,
-        options.temperature,
-        options.top_k,
-        options.top_p,
+        settings.max_new_tokens,
+        settings.num_samples,
+        settings.temperature,
+        settings.top_k,
+        settings.top_p,
     )
 
 

@@ -1,4 +1,4 @@
-"""`load`, and the model that another function's caller means."""
+"""`load`, and the model that other functions' settings name."""
 
 import jax
 
@@ -34,7 +34,7 @@ def local_or_hosted(settings: ModelSettings) -> LanguageModel | HostedModel:
     return HostedModel(settings.model, hosted)
 
 
-def ready_together(model: LanguageModel | HostedModel, records: object) -> None:
+def check_processes_agree(model: LanguageModel | HostedModel, records: object) -> None:
     """Of several processes, each must find the model, and all must have the same rows."""
     if jax.process_count() == 1:
         return

@@ -14,10 +14,10 @@ from catto_jax.models.decoder import Decoder, Model, Weights
 from catto_jax.models.head import TokenStats
 from catto_jax.models.sharding import shard_count
 from catto_jax.models.spec import ModelSpec
-from catto_jax.runtime import files, hosts
+from catto_jax.runtime import hosts
 from catto_jax.runtime.errors import UserError
 from catto_jax.runtime.progress import progress
-from catto_jax.store import NO_STORE, Store
+from catto_jax.store import NO_STORE, Store, key_of
 
 _EXAMPLES_A_ROW = 64  # Packed together: enough to fill rows well, few enough to show progress.
 
@@ -130,7 +130,7 @@ def response_logps(
     layer: Weights | None = None,
     with_states: BatchTransform | None = None,
     store: Store = NO_STORE,
-    identity: object = None,
+    model_key: str = "",
 ) -> list[list[float]]:
     """For each example in order, each response's log-probability.
 
@@ -141,19 +141,19 @@ def response_logps(
         layer: A LitCab layer, or none.
         with_states: Adds the states of the model's frozen trunk, if it has one.
         store: Gets each group's result. The groups that it holds are not computed again.
-        identity: What else the results depend on, for the store's keys.
+        model_key: The part of the store's keys that stands for the model and the layer.
     """
 
     def of_batch(batch: Batch) -> np.ndarray:
         batch = with_states(batch) if with_states else batch
         return hosts.to_numpy(target_logps(*model, batch, layer))
 
-    found, kept = [], store.get_many()
+    found, stored = [], store.get_many()
     for group, shape in in_groups(model.spec, examples, title):
-        if (key := files.digest(identity, fingerprint(group))) not in kept:
+        if (key := key_of(model_key, fingerprint(group))) not in stored:
             batches = device_batches(model.spec, group, shape)
             logps = by_response(group, batches, require_finite(list(map(of_batch, batches))))
-            kept[key] = [[float(each.sum(dtype=np.float64)) for each in own] for own in logps]
-            store.put_many({key: kept[key]})
-        found += kept[key]
+            stored[key] = [[float(each.sum(dtype=np.float64)) for each in own] for own in logps]
+            store.put_many({key: stored[key]})
+        found += stored[key]
     return found

@@ -12,9 +12,10 @@ from catto_jax.grading.function import FunctionGrader
 from catto_jax.grading.grader import CustomGrader, Grader, Verdict
 from catto_jax.grading.rules import gold_texts
 from catto_jax.grading.settings import RULES
-from catto_jax.inference import local_responses
-from catto_jax.inference.decoding import Decoding
+from catto_jax.inference.hosted.protocol import Refusal, Reply
+from catto_jax.inference.hosted.sending import send_all
 from catto_jax.inference.loading import HostedModel, LanguageModel
+from catto_jax.inference.local_responses import local_samples
 from catto_jax.inference.responses import sampling
 from catto_jax.inference.settings import GradingSettings, HostedSettings, ModelSettings
 from catto_jax.predictions.thoughts import without_thoughts
@@ -36,14 +37,9 @@ _VERDICT = re.compile(
 _VERDICT_TOKENS = 16  # Of a local judge.
 
 
-class Failure(NamedTuple):
-    reason: str
-
-
 class Judge(NamedTuple):
     model: LanguageModel | HostedModel
     temperature: float = 0.0
-    key_variable: str = "OPENAI_API_KEY"
 
     @property
     def name(self) -> str:
@@ -51,6 +47,7 @@ class Judge(NamedTuple):
 
     @property
     def identity(self) -> str:
+        """Stored with held-out results, so it must stay as it is."""
         model = self.model
         if isinstance(model, HostedModel):
             return files.digest(model.name, model.options.base_url, self.temperature, _COMPARE)
@@ -69,92 +66,79 @@ class Judge(NamedTuple):
 
     def yes_or_no(self, texts: Sequence[str], store: Store) -> list[Verdict]:
         return [
-            f"the judge failed: {each.reason}" if isinstance(each, Failure) else _read_verdict(each)
+            f"the judge failed: {each.reason}" if isinstance(each, Refusal) else _read_verdict(each)
             for each in self.ask(texts, store)
         ]
 
-    def ask(self, texts: Sequence[str], store: Store, may_fail: bool = True) -> list[str | Failure]:
+    def ask(self, texts: Sequence[str], store: Store, may_fail: bool = True) -> list[str | Refusal]:
         """Its reply to each text, without thoughts."""
         if not texts:
             return []
         if isinstance(self.model, HostedModel):
             replies = self._hosted(self.model, texts, store, may_fail)
         else:
-            replies = _local(
-                self.model, texts, sampling(_VERDICT_TOKENS, 1, self.temperature), store
-            )
+            replies = self._local(self.model, texts, store)
         return [without_thoughts(each) if isinstance(each, str) else each for each in replies]
 
     def _hosted(
         self, model: HostedModel, texts: Sequence[str], store: Store, may_fail: bool
-    ) -> list[str | Failure]:
-        from catto_jax.inference.hosted import send_all  # The client is slow to import.
-        from catto_jax.inference.hosted_endpoint import Refusal, Reply
-
-        def text(reply: Reply) -> str | Refusal:
-            try:
-                return str(reply.body["choices"][0]["message"]["content"] or "")
-            except (LookupError, TypeError):
-                return Refusal("the reply holds no message")
-
+    ) -> list[str | Refusal]:
         if jax.process_count() > 1:
             raise UserError("A hosted judge is for one process. Name a local `judge_model`.")
         body = {"model": model.name, "temperature": self.temperature}
         requests = [body | {"messages": Request(each).as_messages()} for each in texts]
-        replies = send_all(
-            requests,
-            text,
-            model.options,
-            store,
-            key_variable=self.key_variable,
-            may_fail=may_fail,
+        return send_all(model, requests, _message, store, may_fail=may_fail)
+
+    def _local(
+        self, model: LanguageModel, texts: Sequence[str], store: Store
+    ) -> list[str | Refusal]:
+        questions = [OpenQuestion(0, "the judge's prompt", Request(text)) for text in texts]
+        found = local_samples(
+            model, questions, [sampling(_VERDICT_TOKENS, 1, self.temperature)], store
         )
-        return [Failure(*each) if isinstance(each, Refusal) else each for each in replies]
+        return [Refusal(each) if isinstance(each, str) else each[0][0].text for each in found]
 
 
-def grader_for(questions: Sequence[OpenQuestion], options: GradingSettings) -> Grader:
+def grader_for(questions: Sequence[OpenQuestion], settings: GradingSettings) -> Grader:
     custom: CustomGrader | None = None
-    if callable(grade := options.grade):
-        custom = FunctionGrader(grade, options.recorded()["grade"])
+    if callable(grade := settings.grade):
+        custom = FunctionGrader(grade, settings.recorded()["grade"])
     elif grade.startswith(FUNCTION):
         raise UserError(
             f"`grade={grade!r}` was a Python function. Repeat the Python call, or put the "
             "function in a file as 'grade' and name that."
         )
     elif grade == "judge":
-        custom = _judge(options)
+        custom = _judge(settings)
     elif grade not in RULES:
         custom = FunctionGrader.read(grade)
-    return Grader(questions, options, custom)
+    return Grader(questions, settings, custom)
 
 
-def _judge(options: GradingSettings) -> Judge:
+def _judge(settings: GradingSettings) -> Judge:
     """Without an endpoint of its own, it is at the answering model's unless it is a folder."""
-    name, answering = str(options.judge_model), options.part(HostedSettings).base_url
-    loaded = options.judge_model if isinstance(options.judge_model, LanguageModel) else None
-    if loaded and options.judge_base_url:
+    name, answering = str(settings.judge_model), settings.part(HostedSettings).base_url
+    loaded = settings.judge_model if isinstance(settings.judge_model, LanguageModel) else None
+    if loaded and settings.judge_base_url:
         raise UserError("With `judge_base_url`, give the name under which it serves the judge.")
     is_here = loaded or files.local_path(name).is_dir()
-    if not (url := options.judge_base_url or ("" if is_here else answering)):
-        model = loaded or LanguageModel(options.part(ModelSettings, model=name, tokenizer=""))
+    if not (url := settings.judge_base_url or ("" if is_here else answering)):
+        model = loaded or LanguageModel(settings.part(ModelSettings, model=name, tokenizer=""))
         model.open().check_weights()
-        return Judge(model, options.judge_temperature)
+        return Judge(model, settings.judge_temperature)
     if not url.lower().startswith(("http://", "https://")):
         raise UserError("`judge_base_url` must begin with http:// or https://.")
-    hosted = HostedModel(name, options.part(HostedSettings, base_url=url))
-    if answering and urlsplit(answering).netloc != urlsplit(url).netloc:
-        return Judge(hosted, options.judge_temperature, "JUDGE_API_KEY")  # Each host has its own.
-    return Judge(hosted, options.judge_temperature)
+    hosted = settings.part(HostedSettings, base_url=url)
+    if answering and urlsplit(answering).netloc != urlsplit(url).netloc:  # Each has its own key.
+        return Judge(HostedModel(name, hosted, "JUDGE_API_KEY"), settings.judge_temperature)
+    return Judge(HostedModel(name, hosted), settings.judge_temperature)
 
 
-def _local(
-    model: LanguageModel, texts: Sequence[str], decoding: Decoding, store: Store
-) -> list[str | Failure]:
-    questions = [OpenQuestion(0, "the judge's prompt", Request(text)) for text in texts]
-    found = local_responses.respond(
-        model, questions, [decoding], store, seed=0, one_line=False, batch_size=0, amateur=None
-    )
-    return [Failure(each) if isinstance(each, str) else each[0][0].text for each in found]
+def _message(reply: Reply) -> str | Refusal:
+    try:
+        return str(reply.body["choices"][0]["message"]["content"] or "")
+    except (LookupError, TypeError):
+        return Refusal("the reply holds no message")
 
 
 def _comparison(question: OpenQuestion, reply: str) -> str:

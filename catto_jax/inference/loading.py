@@ -37,11 +37,11 @@ from catto_jax.store import key_of
 _log = logging.getLogger(__name__)
 
 
-def spec_on_devices(arch: Architecture, options: DeviceSettings) -> ModelSpec:
+def spec_on_devices(arch: Architecture, settings: DeviceSettings) -> ModelSpec:
     """How a model of that shape runs on this job's devices."""
-    dtype, mesh = resolve_dtype(options.dtype), make_mesh(options.mesh, arch)
+    dtype, mesh = resolve_dtype(settings.dtype), make_mesh(settings.mesh, arch)
     spec = ModelSpec(arch, mesh, dtype, max_length=arch.context_length)
-    return with_attention(spec, options.attention)
+    return with_attention(spec, settings.attention)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,6 +50,7 @@ class HostedModel:
 
     name: str
     options: HostedSettings
+    key_variable: str = "OPENAI_API_KEY"  # Of the environment.
 
     @property
     def identity(self) -> str:
@@ -69,7 +70,7 @@ class OtherWeights(NamedTuple):
     identity: Callable[[], str]
 
 
-class _Found(NamedTuple):
+class _FilesAsRead(NamedTuple):
     """A model's files, as they were when they were first read."""
 
     stamps: list[tuple[int, int]]
@@ -86,7 +87,7 @@ def _stamps(source: ModelFiles) -> list[tuple[int, int]]:
 class LanguageModel:
     """What `catto.load` returns. Nothing that it is passed to changes it.
 
-    Each part is read when it is first needed, so a command can check its inputs before any weight.
+    Each part is read when it is first needed, so a caller can check its inputs before any weight.
     Its fingerprint and identity are fixed by the time that any weight is read.
     """
 
@@ -116,12 +117,12 @@ class LanguageModel:
     @functools.cached_property
     def fingerprint(self) -> str:
         """Changes when the weights or the maths do."""
-        return self._other.fingerprint() if self._other else self._as_found.fingerprint
+        return self._other.fingerprint() if self._other else self._files_as_read.fingerprint
 
     @functools.cached_property
     def identity(self) -> str:
         """What predictions and calibrators call it. A run's model and its exports share one."""
-        return self._other.identity() if self._other else self._as_found.identity
+        return self._other.identity() if self._other else self._files_as_read.identity
 
     @property
     def content_key(self) -> str:
@@ -130,13 +131,13 @@ class LanguageModel:
         return key_of(self.fingerprint, self.spec.dtype, tokens)
 
     @functools.cached_property
-    def _as_found(self) -> _Found:
+    def _files_as_read(self) -> _FilesAsRead:
         source = self.source
-        return _Found(_stamps(source), source.fingerprint, identity.of_files(source))
+        return _FilesAsRead(_stamps(source), source.fingerprint, identity.of_files(source))
 
     def _read_weights(self, trainable: bool = False) -> Weights:
         """Refuses files that are no longer those of the fingerprint."""
-        found = self._as_found
+        found = self._files_as_read
         weights = weight_files.load_weights(self.source, self.spec, trainable=trainable)
         if _stamps(self.source) != found.stamps:
             raise UserError(
@@ -235,8 +236,11 @@ class LanguageModel:
         changes = {"model": str(folder), "tokenizer": "", "dtype": self.spec.dtype}
         return LanguageModel(dataclasses.replace(self.options, **changes))
 
-    def partner(self, other: "str | LanguageModel", flag: str) -> "LanguageModel":
-        """Another model that is to read this one's tokens, computed in the same way."""
+    def partner(self, other: "str | LanguageModel", setting: str) -> "LanguageModel":
+        """Another model that is to read this one's tokens, computed in the same way.
+
+        `setting` is the one that named it, for a refusal.
+        """
         if isinstance(other, str):
             other = LanguageModel(ModelSettings(model=other))
         partner = other.with_options(
@@ -253,7 +257,7 @@ class LanguageModel:
             )
         if not alike:
             raise UserError(
-                f"`{flag}={partner.name}` has another vocabulary than {self.name}. "
+                f"`{setting}={partner.name}` has another vocabulary than {self.name}. "
                 "Choose one that shares the model's tokens."
             )
         return partner

@@ -17,23 +17,23 @@ from catto_jax.inference.sampler import Continuation, Sampler
 from catto_jax.predictions.thoughts import as_begun_in_thought
 from catto_jax.runtime import files
 from catto_jax.runtime.progress import progress
-from catto_jax.store import Store
+from catto_jax.store import Store, key_of
 
 _TAG_TOKENS = 32  # At the end of a prompt, enough for a thought's opening tag.
 
 _log = logging.getLogger(__name__)
 
 
-def respond(
+def local_samples(
     model: LanguageModel,
     questions: Sequence[OpenQuestion],
     decodings: Sequence[Decoding],
     store: Store,
     *,
-    seed: int,
-    one_line: bool,
-    batch_size: int,
-    amateur: LanguageModel | None,
+    seed: int = 0,
+    one_line: bool = False,
+    batch_size: int = 0,
+    amateur: LanguageModel | None = None,
 ) -> list[list[list[Sample]] | str]:
     """For each question, each decoding's samples; or why it was skipped."""
     models = [model, amateur] if amateur else [model]
@@ -44,15 +44,14 @@ def respond(
 
     # A row's samples depend on the seed, its id and its prompt, and on no other row.
     names = {i: files.digest(seed, questions[i].id, prompts[i].tolist()) for i in fitting}
-    weights = [each.fingerprint for each in models] if fitting and store.keeps else []
     stops = stop_tokens(model, one_line)
-    settings = files.digest(weights, model.spec.dtype, decodings, np.flatnonzero(stops).tolist())
-    keys = {i: files.digest(settings, name) for i, name in names.items()}
+    how = key_of(models, decodings, one_line) if fitting and store.keeps else ""
+    keys = {i: key_of(how, name) for i, name in names.items()}
     results = store.get_many(keys.values())
     if waiting := [i for i in fitting if keys[i] not in results]:
         _log.info("Generating with %s in %s.", model.name, model.spec.dtype)
-        weaker = amateur.for_sampling() if amateur else None
-        sampler = Sampler(model.for_sampling(), stops, weaker, batch_size)
+        sampling_amateur = amateur.for_sampling() if amateur else None
+        sampler = Sampler(model.for_sampling(), stops, sampling_amateur, batch_size)
         seeds = np.stack([np.frombuffer(bytes.fromhex(names[i][:16]), "<u4") for i in waiting])
         with progress("generating", len(fitting), len(fitting) - len(waiting)) as advance:
             for batch in sampler.run([prompts[i] for i in waiting], seeds, decodings):

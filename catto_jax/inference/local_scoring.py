@@ -1,7 +1,6 @@
 """Log-probabilities from a model on the devices."""
 
 import dataclasses
-import hashlib
 import itertools
 import logging
 import math
@@ -9,8 +8,6 @@ from collections.abc import Sequence, Sized
 from operator import methodcaller
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from catto_jax.data.examples import as_pairs, option_examples, pair_examples, truncate
 from catto_jax.data.packing import Example
@@ -20,8 +17,7 @@ from catto_jax.inference.loading import LanguageModel
 from catto_jax.inference.state_cache import StateCache, require_one_process
 from catto_jax.inference.trunk import Trunk, trunk_layers
 from catto_jax.models import litcab
-from catto_jax.runtime import files
-from catto_jax.store import NO_STORE, Store
+from catto_jax.store import NO_STORE, Store, key_of
 
 # Of an option's probability, the least that longer ones leave it. Below this, float32 is noise.
 _LEAST_SHARE = 1e-6
@@ -80,7 +76,7 @@ def _too_long(limit: int) -> str:
 
 
 class Scorer:
-    """The keywords are `score`'s flags. What the store holds is not computed again."""
+    """The keywords are `score`'s. What the store holds is not computed again."""
 
     def __init__(
         self,
@@ -96,8 +92,8 @@ class Scorer:
         self._layer = litcab.load(layer, model) if layer else {}
         frozen = trunk_layers(self._spec, lora_layers)
         self._spec = dataclasses.replace(self._spec, trunk_layers=frozen)
-        self._cache = files.shared_path(cache_dir) if cache_dir and frozen else None
-        if self._cache:
+        self._cache = Store(cache_dir) if frozen else NO_STORE
+        if self._cache.keeps:
             require_one_process()
 
     def pairs(self, pairs: Sequence[Pair]) -> list[dict[str, Any]]:
@@ -130,7 +126,7 @@ class Scorer:
         self._model.check_tokens(scored)
         _log.info("Scoring with %s in %s.", self._model.name, self._spec.dtype)
         model, states = self._model.for_scoring(self._spec), None
-        if self._cache:
+        if self._cache.keeps:
             states = StateCache(self._cache, model, self._model.fingerprint)
             states.require_room(scored)
         logps = response_logps(
@@ -140,11 +136,7 @@ class Scorer:
             self._layer or None,
             with_states=Trunk(model, states),
             store=self._store,
-            identity=self._store.keeps and self._identity(),
+            model_key=key_of(self._model, self._layer) if self._store.keeps else "",
         )
         found = iter(logps)
         return [next(found) if example else None for example in examples]
-
-    def _identity(self) -> object:
-        layer = {k: hashlib.sha256(np.asarray(v).data).hexdigest() for k, v in self._layer.items()}
-        return self._model.fingerprint, self._spec.dtype, layer

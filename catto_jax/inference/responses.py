@@ -3,12 +3,14 @@
 import dataclasses
 from collections.abc import Mapping, Sequence
 
-from catto_jax.data.records import OpenQuestion, Sample
-from catto_jax.inference import local_responses
+from catto_jax.data.records import Messages, OpenQuestion, Request, Sample
+from catto_jax.data.tokens import Exchange
 from catto_jax.inference.decoding import Decoding
+from catto_jax.inference.hosted.responses import hosted_samples
 from catto_jax.inference.loading import HostedModel, LanguageModel
+from catto_jax.inference.local_responses import local_samples
 from catto_jax.runtime.errors import UserError
-from catto_jax.store import Store
+from catto_jax.store import NO_STORE, Store
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,21 +34,19 @@ def respond(
     model: LanguageModel | HostedModel,
     questions: Sequence[OpenQuestion],
     decodings: Mapping[str, Decoding],
-    store: Store,
+    store: Store = NO_STORE,
     *,
     seed: int = 0,
     one_line: bool = False,
     batch_size: int = 0,
     amateur: LanguageModel | None = None,
 ) -> list[Responses]:
-    """What the store holds is not computed again. The keywords are `generate`'s flags."""
+    """What the store holds is not computed again. The keywords are `generate`'s."""
     listed = [*decodings.values()]
     if isinstance(model, HostedModel):
-        from catto_jax.inference import hosted_responses  # The client is slow to import.
-
-        results = hosted_responses.respond(model, questions, listed, store, seed, one_line)
+        results = hosted_samples(model, questions, listed, store, seed, one_line)
     else:
-        results = local_responses.respond(
+        results = local_samples(
             model,
             questions,
             listed,
@@ -67,6 +67,14 @@ def respond(
         else Responses(dict(zip(decodings, result, strict=True)))
         for result in results
     ]
+
+
+def prompt_as_read(model: LanguageModel | HostedModel, question: OpenQuestion) -> str | Messages:
+    """The text that the model continues. A chat endpoint keeps its own, so there, what is sent."""
+    prompt = question.prompt
+    if isinstance(model, HostedModel):
+        return prompt.as_messages() if isinstance(prompt, Request) else prompt
+    return model.encoder.prompt_text(Exchange(prompt, (), {}, question.where))
 
 
 def without_skipped(

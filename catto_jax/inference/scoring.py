@@ -1,4 +1,4 @@
-"""What `score` does before and after the model: the rows as they are asked, and their lines."""
+"""What `score` does around the model: the rows as they are asked, and their lines."""
 
 import dataclasses
 import itertools
@@ -15,33 +15,38 @@ from catto_jax.data.readers.slices import sliced
 from catto_jax.data.readers.sources import Records, check_ids, read_records, source_rows, to_records
 from catto_jax.data.readers.storage import Source
 from catto_jax.data.records import Pair, Question, Scored
+from catto_jax.inference.hosted.scoring import score_replies
+from catto_jax.inference.loading import HostedModel, LanguageModel
+from catto_jax.inference.local_scoring import Scorer
 from catto_jax.inference.settings import ScoreSettings
 from catto_jax.predictions import origins
 from catto_jax.predictions.arrays import log_softmax
+from catto_jax.predictions.returned import Line
 from catto_jax.runtime.errors import UserError
+from catto_jax.store import NO_STORE, Store
 
 NOTES = ("skipped", "truncated", "missing")
 _WRITTEN = {"id", "logits", "probs", "label", origins.FIELD, *NOTES}
 
 
-class ToScore(NamedTuple):
-    """A source, read and checked."""
+class RowsToScore(NamedTuple):
+    """The pairs or questions of `score`, read and checked."""
 
     options: ScoreSettings
     records: Records  # Questions have their shots.
     kept: list[dict[str, Any]]  # For each record, the fields that `keep` names.
 
     @classmethod
-    def read(cls, options: ScoreSettings) -> "ToScore":
-        source, shots = options.data, options.shot_data
-        keep = [field_name(name) for name in options.keep]
-        rows = source_rows(source, options, keep)
-        records = sliced(source, to_records(rows, options, options.cape))
-        _check_flags(options, pairs=isinstance(records[0], Pair))
+    def read(cls, settings: ScoreSettings) -> "RowsToScore":
+        source, shots = settings.data, settings.shot_data
+        keep = [field_name(name) for name in settings.keep]
+        rows = source_rows(source, settings, keep)
+        records = sliced(source, to_records(rows, settings, settings.cape))
+        _check_settings(settings, pairs=isinstance(records[0], Pair))
         if isinstance(records[0], Question):
             check_ids(records)
-            records = [*_with_shots(cast(list[Question], records), shots, options)]
-        return cls(options, records, sliced(source, _kept(rows, keep)))
+            records = [*_with_shots(cast(list[Question], records), shots, settings)]
+        return cls(settings, records, sliced(source, _kept(rows, keep)))
 
     @property
     def holds_pairs(self) -> bool:
@@ -50,6 +55,24 @@ class ToScore(NamedTuple):
     @property
     def questions(self) -> Sequence[Question]:
         return () if self.holds_pairs else cast(Sequence[Question], self.records)
+
+    def predict(self, model: LanguageModel | HostedModel, store: Store = NO_STORE) -> list[Line]:
+        """A line for each row. What the store holds is not computed again."""
+        settings = self.options
+        if isinstance(model, HostedModel):
+            return self.lines(score_replies(model, self.askings(), store, settings.top_logprobs))
+        scorer = Scorer(
+            model,
+            store,
+            max_length=settings.max_length,
+            layer=settings.litcab,
+            cache_dir=settings.cache_dir,
+            lora_layers=settings.lora_layers,
+        )
+        if not self.holds_pairs:
+            return self.lines(scorer.replies(self.askings(), settings.length_norm))
+        lines = scorer.pairs(cast(list[Pair], self.records))
+        return [line | kept for line, kept in zip(lines, self.kept, strict=True)]
 
     def askings(self) -> list[Question]:
         """What the model is asked: each question once for each order of its options."""
@@ -68,7 +91,7 @@ class ToScore(NamedTuple):
         """For each question's line, from the model's identity."""
         return origins.of_questions(model, self.options, self.questions)
 
-    def lines(self, results: Sequence[Scored]) -> list[dict[str, Any]]:
+    def lines(self, results: Sequence[Scored]) -> list[Line]:
         """The questions' predictions, from a result for each of the `askings`."""
         lines, remaining = [], iter(results)
         for question, kept in zip(self.questions, self.kept, strict=True):
@@ -82,14 +105,14 @@ class ToScore(NamedTuple):
 
 
 def _with_shots(
-    questions: list[Question], shots: Source, options: ScoreSettings
+    questions: list[Question], shots: Source, settings: ScoreSettings
 ) -> Iterator[Question]:
-    if not options.shots:
+    if not settings.shots:
         return iter(questions)
-    answered = read_records(shots, options, [*map(field_name, options.keep)])
+    answered = read_records(shots, settings, [*map(field_name, settings.keep)])
     if isinstance(answered[0], Pair):
         raise UserError(f"`shot_data`: {shots} holds pairs. Give questions.")
-    return (with_shots(each, cast(list[Question], answered), options.shots) for each in questions)
+    return (with_shots(each, cast(list[Question], answered), settings.shots) for each in questions)
 
 
 def _average(rotations: Sequence[Scored]) -> Scored:
@@ -106,15 +129,15 @@ def _average(rotations: Sequence[Scored]) -> Scored:
     return Scored(mean.tolist(), tuple(sorted(missing)))
 
 
-def _check_flags(options: ScoreSettings, pairs: bool) -> None:
+def _check_settings(settings: ScoreSettings, pairs: bool) -> None:
     for name in ("base_url", "shots", "cape", "plain", "calibrator"):
-        if pairs and getattr(options, name):
-            raise UserError(f"`{name}` is for questions, and {options.data} holds pairs.")
-    if options.calibrator and "confidence" in map(field_name, options.keep):
+        if pairs and getattr(settings, name):
+            raise UserError(f"`{name}` is for questions, and {settings.data} holds pairs.")
+    if settings.calibrator and "confidence" in map(field_name, settings.keep):
         raise UserError("`keep`: `calibrator` writes its own 'confidence'. Rename yours.")
-    if options.length_norm != "none" and options.answer_by != "text":
-        raise UserError("`length_norm` needs `answer_by='text:'` other replies are of one length.")
-    if options.base_url and options.answer_by == "text":
+    if settings.length_norm != "none" and settings.answer_by != "text":
+        raise UserError("`length_norm` needs `answer_by='text'`: other replies are of one length.")
+    if settings.base_url and settings.answer_by == "text":
         raise UserError(
             "An endpoint gives the probabilities of one token only. Use `answer_by='letter'`."
         )

@@ -5,67 +5,103 @@ import dataclasses
 import logging
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, cast
+from typing import Any
 
 from catto_jax.data.examples import answer_of
 from catto_jax.data.readers.open_questions import holds_open_questions, require_answers
 from catto_jax.data.readers.storage import Source, absolute, as_source
 from catto_jax.data.ready_made import with_ready_made_settings
-from catto_jax.data.settings import as_rows
-from catto_jax.inference.answering import ToAnswer
-from catto_jax.inference.scoring import ToScore
+from catto_jax.data.settings import DataSettings, as_rows
+from catto_jax.inference.answering import QuestionsToAnswer
+from catto_jax.inference.generate import generate
+from catto_jax.inference.loading import LanguageModel
+from catto_jax.inference.score import score
+from catto_jax.inference.scoring import RowsToScore
 from catto_jax.inference.set_names import Definition, named_entries
-from catto_jax.inference.settings import GenerateSettings, ScoreSettings
+from catto_jax.inference.settings import (
+    AdjustedSettings,
+    GenerateSettings,
+    ModelSettings,
+    ScoreSettings,
+)
+from catto_jax.predictions.returned import Lines
 from catto_jax.runtime import files, flag_files
 from catto_jax.runtime.addresses import Address
 from catto_jax.runtime.errors import BadKeyword, UserError
-from catto_jax.runtime.settings import nearest
+from catto_jax.runtime.settings import PathName, declared, nearest
 
-_OF_BOTH = {"columns", "choices", "question_template", "plain", "answer_cue", "shots", "shot_data"}
-_OF_SCORE = {"answer_by", "as_chat", "length_norm", "max_length", "cape", "keep"}
-_OF_GENERATE = {"grade", "answer_pattern", "max_new_tokens", "one_line", "stop", "num_samples"}
-_OF_GENERATE |= {"temperature", "top_k", "top_p", "seed", "num_beams", "contrastive", "batch_size"}
-_OF_GENERATE |= {"judge_model", "judge_base_url", "judge_temperature"}
-_NOT_DECIDING = {"seed", "batch_size"}  # A user may take them for flags of scoring too.
-_SETTINGS = {"data", *_OF_BOTH, *_OF_SCORE, *_OF_GENERATE}
+# A set has the settings of `score` or `generate`, but for those of the model and of one call.
+_OF_A_CALL = {*declared(ModelSettings), *declared(AdjustedSettings), "amateur_model", "output"}
+_OF_A_CALL |= {"top_logprobs", "cache_states", "cache_dir", "lora_layers"}
+_OF_SCORE, _OF_GENERATE = (
+    declared(kind).keys() - _OF_A_CALL for kind in (ScoreSettings, GenerateSettings)
+)
+_NOT_DECIDING = {"seed", "batch_size"}  # A user may take them for settings of scoring too.
 
 _log = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True)
 class EvaluationSet:
-    """`catto.score(model, data, **keywords)` measures it, or `catto.generate` if it `generates`.
+    """Rows with the settings of `score`, or of `generate` if it `generates`.
 
     Attributes:
         name: Suits a folder's name.
-        data: With an absolute path, as is `shot_data` among the keywords.
-        keywords: The settings that were given, or that its ready-made set has.
-        content: The rows, as they are asked.
+        content: The rows as they are asked, with their settings.
+        chosen: The settings that were given, or that its ready-made set has.
     """
 
     name: str
-    data: Source
-    keywords: Mapping[str, Any]
-    content: ToScore | ToAnswer = dataclasses.field(repr=False, compare=False)
+    content: RowsToScore | QuestionsToAnswer = dataclasses.field(repr=False)
+    chosen: tuple[str, ...] = ()
+
+    @property
+    def settings(self) -> ScoreSettings | GenerateSettings:
+        """Its `data` and `shot_data` work from any folder."""
+        return self.content.options
+
+    @property
+    def data(self) -> Source:
+        return self.settings.data
 
     @property
     def generates(self) -> bool:
-        return isinstance(self.content, ToAnswer)
+        return isinstance(self.content, QuestionsToAnswer)
 
     @property
     def holds_pairs(self) -> bool:
-        return isinstance(self.content, ToScore) and self.content.holds_pairs
+        return isinstance(self.content, RowsToScore) and self.content.holds_pairs
 
     @property
-    def fingerprint(self) -> str:
+    def keywords(self) -> dict[str, Any]:
+        """The `chosen` settings, as a file keeps them."""
+        recorded = self.settings.recorded()
+        values = {name: recorded[name] for name in self.chosen if name != "shot_data"}
+        if values.get("grade", "").endswith(".py"):
+            values["grade"] = str(files.local_path(values["grade"]).absolute())
+        return values | ({"shot_data": shots} if (shots := self.settings.shot_data) else {})
+
+    @property
+    def content_key(self) -> str:
         """Changes with the rows and the settings, but not with where the files are."""
         settings = {k: v for k, v in self.keywords.items() if k != "shot_data"}
         content = self.content
-        more = content.kept if isinstance(content, ToScore) else content.grader.identity
+        more = content.kept if isinstance(content, RowsToScore) else content.grader.identity
         return files.digest(content.records, more, settings)
 
     def as_flag_file(self) -> str:
         return flag_files.render_values({"data": str(self.data), **self.keywords})
+
+    def with_settings(self, **changes: Any) -> "EvaluationSet":
+        settings: Any = dataclasses.replace(self.settings, **changes)
+        chosen = tuple(dict.fromkeys([*self.chosen, *changes]))
+        with naming_set(self.name):
+            return EvaluationSet(self.name, self.content.read(settings), chosen)
+
+    def predict(self, model: LanguageModel, output: PathName | None = None) -> Lines:
+        """`score` or `generate`, with its settings."""
+        keywords = self.settings.keywords(type(self.settings)) | {"model": model, "output": output}
+        return generate(**keywords) if self.generates else score(**keywords)
 
 
 def resolve_sets(
@@ -75,7 +111,7 @@ def resolve_sets(
 
     Args:
         entries: Each is `SOURCE`, `FILE.cfg` or `@READY_MADE`, after `NAME=` if it is to be named.
-        defaults: Flags for the plain sources. A flag file or a ready-made set has only its own.
+        defaults: Settings for the plain sources. A flag file or a ready-made set has only its own.
     """
     return {name: read_set(name, each, defaults) for name, each in named_entries(entries).items()}
 
@@ -87,27 +123,23 @@ def read_set(name: str, definition: Definition, defaults: Mapping[str, Any] = {}
         is_ready_made = bool(Address.of(str(data)).ready_made)
         inherited = {} if is_ready_made or is_given_as_settings(definition) else defaults
         generates = _generates(data, given, inherited)
-        kind = GenerateSettings if generates else ScoreSettings
-        taken = _OF_BOTH | (_OF_GENERATE if generates else _OF_SCORE)
-        keywords = {k: v for k, v in inherited.items() if k in taken} | given
-        keywords = with_ready_made_settings(kind, keywords | {"data": data})
+        taken = _OF_GENERATE if generates else _OF_SCORE
+        keywords = {k: v for k, v in inherited.items() if k in taken} | given | {"data": data}
+        keywords = with_ready_made_settings(
+            GenerateSettings if generates else ScoreSettings, keywords
+        )
         if "shot_data" in keywords:
             keywords["shot_data"] = absolute(as_rows(keywords["shot_data"], "shot_data"))
-        options = cast(ScoreSettings | GenerateSettings, kind.of(keywords))
 
-        content: ToScore | ToAnswer
-        if isinstance(options, GenerateSettings):
-            content = ToAnswer.read(options)
-            _check_open_questions(content, is_ready_made or bool(given.keys() & _OF_GENERATE))
+        content: RowsToScore | QuestionsToAnswer
+        if generates:
+            content = QuestionsToAnswer.read(GenerateSettings.of(keywords))
+            _check_open_questions(content, is_ready_made or bool(given.keys() - _OF_SCORE))
         else:
-            content = ToScore.read(options)
+            content = RowsToScore.read(ScoreSettings.of(keywords))
             for question in content.questions:
                 answer_of(question)
-    recorded, shots = options.recorded(), options.shot_data
-    settings = {key: recorded[key] for key in keywords if key not in ("data", "shot_data")}
-    if settings.get("grade", "").endswith(".py"):
-        settings["grade"] = str(files.local_path(settings["grade"]).absolute())
-    return EvaluationSet(name, data, settings | ({"shot_data": shots} if shots else {}), content)
+    return EvaluationSet(name, content, tuple(key for key in keywords if key != "data"))
 
 
 def is_given_as_settings(definition: Definition) -> bool:
@@ -138,11 +170,12 @@ def _own_settings(definition: Definition) -> dict[str, Any]:
         given = _read_flag_file(address)
     else:
         given = {"data": definition}
-    for name in sorted(given.keys() - _SETTINGS):
-        hint = f"Did you mean `{near}`?" if (near := nearest(name, _SETTINGS)) else "Remove it."
+    known = _OF_SCORE | _OF_GENERATE
+    for name in sorted(given.keys() - known):
+        hint = f"Did you mean `{near}`?" if (near := nearest(name, known)) else "Remove it."
         raise BadKeyword(f"`{name}` does not say how a set is read, asked or graded. {hint}")
     if "data" not in given:
-        raise UserError("its settings name no `data`. Add that flag.")
+        raise UserError("its settings name no `data`. Add it.")
     return given
 
 
@@ -166,8 +199,8 @@ def _read_flag_file(address: Address) -> dict[str, Any]:
 
 
 def _generates(data: Source, given: Mapping[str, Any], inherited: Mapping[str, Any]) -> bool:
-    """Its own flags say so, or else its rows: questions with no options are generated."""
-    scoring, generating = (sorted(given.keys() & own) for own in (_OF_SCORE, _OF_GENERATE))
+    """Its own settings say so, or else its rows: questions with no options are generated."""
+    scoring, generating = sorted(given.keys() - _OF_GENERATE), sorted(given.keys() - _OF_SCORE)
     if scoring and generating:
         raise UserError(
             f"`{scoring[0]}` is for scoring options, and `{generating[0]}` for generating "
@@ -175,23 +208,22 @@ def _generates(data: Source, given: Mapping[str, Any], inherited: Mapping[str, A
         )
     if set(generating) - _NOT_DECIDING:
         return True
-    reading = {k: v for k, v in {**inherited, **given}.items() if k in _OF_BOTH | _OF_SCORE}
-    reading = {k: v for k, v in reading.items() if k not in ("shots", "shot_data", "answer_cue")}
-    is_open = holds_open_questions(data, ScoreSettings.of(reading))
+    reading = {k: v for k, v in {**inherited, **given}.items() if k in declared(DataSettings)}
+    is_open = holds_open_questions(data, DataSettings.of(reading))
     if is_open and scoring:
         raise UserError(
-            f"`{scoring[0]}` is for scoring options, and {data} lists none. Remove that flag to "
+            f"`{scoring[0]}` is for scoring options, and {data} lists none. Remove it to "
             "generate answers, or name the options with `columns` or `choices`."
         )
     if generating and not is_open:
         raise UserError(
-            f"`{generating[0]}` is for generating answers, and {data} would be scored. Remove that "
-            "flag or, to generate, add `max_new_tokens`."
+            f"`{generating[0]}` is for generating answers, and {data} would be scored. Remove it "
+            "or, to generate, add `max_new_tokens`."
         )
     return is_open
 
 
-def _check_open_questions(content: ToAnswer, asked_for: bool) -> None:
+def _check_open_questions(content: QuestionsToAnswer, asked_for: bool) -> None:
     questions = content.records
     require_answers([q for q in questions if not content.grader.can_grade(q)], "evaluation")
     if asked_for:
@@ -201,6 +233,6 @@ def _check_open_questions(content: ToAnswer, asked_for: bool) -> None:
         raise UserError(
             f"{questions[0].where}: the answers look like labels, but there are no 'choices'. Name "
             "your fields with `columns`, or list the options with `choices`. To generate answers, "
-            "give the set a flag file with `grade`."
+            "give the set its own `grade`, as in a flag file."
         )
     _log.info("%s lists no options, so answers are generated and graded.", content.options.data)

@@ -7,12 +7,7 @@ from typing import TYPE_CHECKING, Any, Self, Union
 
 from catto_jax.data.readers.storage import Data, Source
 from catto_jax.data.ready_made import with_ready_made_settings
-from catto_jax.data.settings import (
-    DataSettings,
-    Rows,
-    ShotSettings,
-    as_rows,
-)
+from catto_jax.data.settings import DataSettings, Rows, ShotSettings, as_rows
 from catto_jax.grading.settings import AnswerSettings
 from catto_jax.predictions.settings import CalibratorSetting
 from catto_jax.runtime.errors import BadKeyword, UserError
@@ -161,7 +156,7 @@ class ScoreSettings(AdjustedSettings, ShotSettings, DataSettings, ReplySettings)
         "Pairs or questions: a file, a folder or a Hub data set.", kw_only=False, convert=as_rows
     )
     output: Place = setting("", "The JSON Lines file to write.", required=True)
-    keep: Names = setting((), "Fields to copy to the output, for `evaluate `by`.")
+    keep: Names = setting((), "Fields to copy to the output, for `evaluate` to group by.")
     cape: bool = setting(False, "Average over every rotation of the options' order.")
     top_logprobs: int = setting(20, "Tokens that an endpoint is asked to list.", at_least=1)
     cache_states: bool = setting(False, "Share the lower layers' output with runs, in `cache_dir`.")

@@ -1,7 +1,7 @@
 """The output of a model's frozen layers on disk, in a file for each prompt.
 
 A token's state depends only on the tokens before it. So a file serves any batch that holds its
-prompt, whatever the seed, the batch size or the command.
+prompt, whatever the seed, the batch size or the caller.
 """
 
 import collections
@@ -9,7 +9,6 @@ import hashlib
 import itertools
 import shutil
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 import jax
@@ -18,8 +17,9 @@ from jaxtyping import Float, Int
 
 from catto_jax.data.packing import Batch, Example, Tokens
 from catto_jax.models.decoder import Model
-from catto_jax.runtime import caches, files
+from catto_jax.runtime import files
 from catto_jax.runtime.errors import UserError
+from catto_jax.store import Store, key_of
 
 _CACHE_VERSION = 1  # Raise it whenever the same weights and tokens would give other states.
 
@@ -53,19 +53,18 @@ def require_one_process() -> None:
 
 
 class StateCache:
-    """In a folder that is named for the trunk's own weights and the dtype.
+    """In a part of the store that is named for the trunk's own weights and the dtype.
 
     So a model shares it with every export of a run that adapted only the layers above.
     """
 
-    def __init__(self, cache: Path, model: Model, fingerprint: str) -> None:
-        if jax.process_count() > 1:
-            raise UserError("`cache_states` is for one process. Leave it out.")
+    def __init__(self, cache: Store, model: Model, fingerprint: str) -> None:
+        require_one_process()
         spec, self._width = model.spec, model.spec.architecture.hidden_size
-        known = files.digest(fingerprint, spec.trunk_layers)
-        own = caches.cached(cache / "states", known, lambda: {"hash": _hash_of_trunk(model)})
+        states = cache / "states"
+        trunk = states.cached(key_of(fingerprint, spec.trunk_layers), lambda: _hash_of_trunk(model))
         maths = spec.architecture.identity(), spec.dtype, spec.attention
-        self._folder = cache / "states" / files.digest(_CACHE_VERSION, own["hash"].tolist(), maths)
+        self._store = states / key_of(_CACHE_VERSION, trunk, maths)
         self._stored: set[bytes] = set()  # The keys of examples that were found whole.
 
     def absent(self, examples: Sequence[Example]) -> list[Example]:
@@ -79,7 +78,7 @@ class StateCache:
             branches = [r[:-1].astype("<i4") for x in own for r in x.responses if len(r) > 1]
             entry = self._read(name) if branches else None
             lacking = [each for each in branches if not entry or entry.of_branch(each) is None]
-            if lacking or not self._path(name).exists():
+            if lacking or not self._store.has_file(name):
                 found += own
             else:
                 self._stored |= {example.key for example in own}
@@ -87,17 +86,17 @@ class StateCache:
 
     def require_room(self, examples: Sequence[Example]) -> None:
         """Refuses examples whose states would not fit the disk."""
-        if files.is_remote(self._folder):
+        if not (folder := self._store.folder) or files.is_remote(folder):
             return
         prompts, branches = dict[str, int](), dict[tuple[str, str], int]()
         for example in self.absent(examples):
             prompts[name := _name(example.prompt)] = len(example.prompt)
             branches |= {(name, _name(each[:-1])): len(each) - 1 for each in example.responses}
         needed = 4 * self._width * (sum(prompts.values()) + sum(branches.values()))
-        if needed > (free := shutil.disk_usage(self._folder.parent).free):
+        if needed > (free := shutil.disk_usage(folder.parent).free):
             raise UserError(
                 f"`cache_states` would write {needed / 1e9:.3g} GB, and the disk of "
-                f"{self._folder.parent} has {free / 1e9:.3g} GB free. Give a `cache_dir` on a "
+                f"{folder.parent} has {free / 1e9:.3g} GB free. Give a `cache_dir` on a "
                 "larger disk, or leave `cache_states` out."
             )
 
@@ -126,12 +125,8 @@ class StateCache:
                 self._write(name, entry)
         return found
 
-    def _path(self, name: str) -> Path:
-        return self._folder / f"{name}{caches.SUFFIX}"
-
     def _read(self, name: str) -> _Entry | None:
-        arrays = caches.load(self._path(name))
-        if arrays is None or bytes(arrays["owner"]) != self._owner(name):
+        if (arrays := self._store.get(name)) is None:
             return None
         spans = itertools.pairwise([0, *arrays["ends"].tolist()])
         tokens, states = arrays["tokens"], arrays["branches"]
@@ -139,17 +134,12 @@ class StateCache:
 
     def _write(self, name: str, entry: _Entry) -> None:
         arrays = {
-            "owner": np.frombuffer(self._owner(name), np.uint8),
             "prompt": entry.prompt,
             "tokens": np.frombuffer(b"".join(entry.branches), "<i4"),
             "branches": np.concatenate([entry.prompt[:0], *entry.branches.values()]),
             "ends": np.cumsum([*map(len, entry.branches.values())], dtype=np.int64),
         }
-        caches.save(self._folder, name, arrays)
-
-    def _owner(self, name: str) -> bytes:
-        """Each file holds it, so one that was copied from another model's folder is not used."""
-        return f"{self._folder.name}/{name}".encode()
+        self._store.put(name, arrays)
 
 
 def _name(tokens: Tokens) -> str:
@@ -167,7 +157,7 @@ def _places(batch: Batch) -> Iterator[_Place]:
             yield _Place(row, path[path <= first], path[path > first])
 
 
-def _hash_of_trunk(model: Model) -> Int[np.ndarray, " 32"]:
+def _hash_of_trunk(model: Model) -> str:
     """Of the values, in whatever type they are stored."""
     digest = hashlib.sha256()
     for path, weight in sorted(model.weights.items()):
@@ -175,4 +165,4 @@ def _hash_of_trunk(model: Model) -> Int[np.ndarray, " 32"]:
             for layer in range(model.spec.trunk_layers):
                 digest.update(np.asarray(weight[layer]).astype(np.float32).data)
     digest.update(np.asarray(model.weights["embed_tokens.weight"]).astype(np.float32).data)
-    return np.frombuffer(digest.digest(), np.uint8)
+    return digest.hexdigest()

@@ -74,7 +74,7 @@ def require_alike(values: Mapping[str, Any]) -> None:
         for name in (name for name in first if first[name] != theirs.get(name)):
             raise SharedError(
                 f"{name} is {first[name]!r} in process 0 but {theirs.get(name)!r} in process "
-                f"{number}. Give every process the same flags and files."
+                f"{number}. Give every process the same settings and files."
             )
 
 
@@ -108,8 +108,8 @@ def leaders_bytes(data: bytes) -> bytes:
     return bytes(received[:length])
 
 
-def anyone(flag: bool) -> bool:
-    return bool(largest(flag)())
+def anyone(is_true: bool) -> bool:
+    return bool(largest(is_true)())
 
 
 def largest(number: int) -> Callable[[], int]:

@@ -32,8 +32,9 @@ def encode(value: Any) -> bytes:
     return _ARRAYS + safetensors.numpy.save({k: np.asarray(x, order="C") for k, x in value.items()})
 
 
-def decode(data: bytes) -> Any:
-    return safetensors.numpy.load(data[1:]) if data.startswith(_ARRAYS) else json.loads(data[1:])
+def decode(data: bytes | memoryview) -> Any:
+    load = safetensors.numpy.load if data[:1] == _ARRAYS else json.loads
+    return load(bytes(data[1:]))
 
 
 def as_file(scope: str, key: str, value: Any) -> bytes:
@@ -42,7 +43,7 @@ def as_file(scope: str, key: str, value: Any) -> bytes:
 
 
 def from_file(scope: str, key: str, content: bytes) -> Any:
-    checksum, data = content[:_CHECKSUM_BYTES], content[_CHECKSUM_BYTES:]
+    checksum, data = content[:_CHECKSUM_BYTES], memoryview(content)[_CHECKSUM_BYTES:]
     if checksum != _checksum(scope, key, data):
         raise Damaged
     return decode(data)
@@ -73,7 +74,7 @@ def from_lines(scope: str, keys: Container[str] | None, content: bytes) -> dict[
     return values
 
 
-def _checksum(scope: str, key: str, data: bytes) -> bytes:
+def _checksum(scope: str, key: str, data: bytes | memoryview) -> bytes:
     checksum = hashlib.sha256(f"{scope}/{key}\n".encode())
     checksum.update(data)
     return checksum.digest()

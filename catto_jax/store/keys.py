@@ -15,8 +15,10 @@ def key_of(*parts: object) -> str:
     """Equal content gives equal keys, in every process and on every machine.
 
     A part is a JSON value, an array, bytes, a set, a dataclass, or something with a `content_key`,
-    as a model has; or any nest of those. A path or a function is refused, since its name says
-    nothing of what it holds or does: give the file's rows, or the function's traced program.
+    as a model has; or any nest of those. A dataclass counts by the fields that `==` compares.
+
+    A path or a function is refused, since its name says nothing of what it holds or does: give the
+    file's rows, or the function's traced program.
     """
     text = json.dumps(parts, sort_keys=True, default=_content)
     return hashlib.sha256(text.encode()).hexdigest()[:32]
@@ -35,6 +37,6 @@ def _content(part: Any) -> object:
     if isinstance(part, set | frozenset):
         return sorted(map(key_of, part))
     if dataclasses.is_dataclass(part):
-        fields = {field.name: getattr(part, field.name) for field in dataclasses.fields(part)}
-        return type(part).__name__, fields
+        compared = (field.name for field in dataclasses.fields(part) if field.compare)
+        return type(part).__name__, {name: getattr(part, name) for name in compared}
     raise TypeError(f"A {type(part).__name__} has no content that a key could be made from.")

@@ -78,6 +78,10 @@ class Store:
         """None if there is no sound entry."""
         return self.get_many([key]).get(key)
 
+    def has_file(self, key: str) -> bool:
+        """Whether one was `put` there. It is not read, so `get` may yet find it damaged."""
+        return any(path.exists() for path in self._files({key}))
+
     def get_many(self, keys: Iterable[str] | None = None) -> dict[str, Any]:
         """The sound entries under those keys, or all."""
         wanted = None if keys is None else set(keys)

@@ -16,11 +16,11 @@ from catto_jax.data.readers.storage import InMemory, Source
 from catto_jax.data.records import OpenQuestion, Pair, Question, prompt_identity
 from catto_jax.data.settings import DataSettings
 from catto_jax.data.streaming import StreamedRecords
-from catto_jax.inference.answering import ToAnswer
+from catto_jax.inference.answering import QuestionsToAnswer
 from catto_jax.inference.loading import LanguageModel
 from catto_jax.inference.local_responses import prompt_tokens
 from catto_jax.inference.local_scoring import fitting_options
-from catto_jax.inference.scoring import ToScore
+from catto_jax.inference.scoring import RowsToScore
 from catto_jax.inference.sets import EvaluationSet, naming_set
 from catto_jax.inference.settings import ScoreSettings
 from catto_jax.runtime import files
@@ -36,7 +36,7 @@ class EvalSet:
     """A set as one model reads it."""
 
     name: str
-    content: ToScore | ToAnswer
+    content: RowsToScore | QuestionsToAnswer
     # The usable pairs; or one for each asking or open question, and None where that is too long.
     tokens: Sequence[Example | None]
     limit: int  # On a prompt with one response.
@@ -52,13 +52,13 @@ class EvalSet:
 
     @property
     def generates(self) -> bool:
-        return isinstance(self.content, ToAnswer)
+        return isinstance(self.content, QuestionsToAnswer)
 
     @property
     def fingerprint(self) -> str:
         """Stored results carry it, so a setting counts only where it is not the default."""
         content, tokens = self.content, fingerprint(self.examples)
-        if isinstance(content, ToAnswer):
+        if isinstance(content, QuestionsToAnswer):
             settings = content.options
             grading = (
                 settings.recorded()["grade"],
@@ -88,7 +88,7 @@ def prepare_set(
     tally = prepare.Tally(source, len(content.records))
     tokens: Sequence[Example | None]
     with naming_set(each.name):
-        if isinstance(content, ToAnswer):
+        if isinstance(content, QuestionsToAnswer):
             limit = model.spec.max_length
             room = limit - content.options.max_new_tokens
             prompts = prompt_tokens(model, content.records)
@@ -134,10 +134,11 @@ def split_off_share(
             f"{len(records)} row(s) of {source}. Choose a share that leaves rows on both sides."
         )
     check_ids(record for record in held_out if isinstance(record, Question))
-    content = ToScore(settings.part(ScoreSettings, DataSettings), held_out, [{} for _ in held_out])
-    title = f"The held-out share of {source}"
+    data = InMemory(f"The held-out share of {source}", held_out)
+    asked = settings.part(ScoreSettings, DataSettings, data=data)
+    content = RowsToScore(asked, held_out, [{} for _ in held_out])
     kept = [record for record in records if prompt_identity(record) not in drawn]
-    return kept, EvaluationSet(SHARE_NAME, InMemory(title, held_out), {}, content)
+    return kept, EvaluationSet(SHARE_NAME, content)
 
 
 def overlap_warnings(trained: Records, sets: Sequence[EvaluationSet]) -> list[str]:

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from catto_jax.data.packing import Batch
-from catto_jax.inference.answering import Line, ToAnswer, count_faults
+from catto_jax.inference.answering import QuestionsToAnswer, count_faults
 from catto_jax.inference.batching import device_batches
 from catto_jax.inference.forward import (
     by_response,
@@ -22,13 +22,14 @@ from catto_jax.inference.forward import (
 )
 from catto_jax.inference.loading import OtherWeights
 from catto_jax.inference.local_scoring import scored_options
-from catto_jax.inference.scoring import ToScore
+from catto_jax.inference.scoring import RowsToScore
 from catto_jax.inference.trunk import Trunk
 from catto_jax.models import identity
 from catto_jax.models.decoder import Model
 from catto_jax.models.head import TokenStats
 from catto_jax.predictions import origins
 from catto_jax.predictions.arrays import Outcomes, outcomes_of_answers, outcomes_of_options
+from catto_jax.predictions.returned import Line
 from catto_jax.reports.summary import Summary, summarize, with_undefined
 from catto_jax.runtime import caches, files, hosts
 from catto_jax.training.eval_sets import EvalSet
@@ -93,7 +94,7 @@ class Evaluations:
             if step in self.results[each.name]:
                 continue
             lines: list[Line] = []
-            if isinstance(each.content, ToAnswer):
+            if isinstance(each.content, QuestionsToAnswer):
                 lines, summary = self._measure_answers(model, each.content)
             elif each.holds_pairs:
                 summary = self._job.with_ties(self._measure_pairs(model, each), step)
@@ -106,16 +107,18 @@ class Evaluations:
                 hosts.on_leader(functools.partial(_store, self._folder, each, step, summary, lines))
             self.results[each.name][step] = summary
 
-    def _measure_answers(self, model: Model, content: ToAnswer) -> tuple[list[Line], Summary]:
+    def _measure_answers(
+        self, model: Model, content: QuestionsToAnswer
+    ) -> tuple[list[Line], Summary]:
         """Sampled from the weights that an export would now hold, as `generate` samples."""
         start = self._job.start
         now = OtherWeights(start.name, lambda: merged_weights(model), fingerprint=str, identity=str)
-        lines = content.lines(content.responses(start.with_weights(now)))
+        lines = content.predict(start.with_weights(now))
         graded = [line for line in lines if "correct" in line]
         return lines, summarize(outcomes_of_answers(graded)) | count_faults(content.records, lines)
 
     def _measure_options(
-        self, model: Model, held_out: EvalSet, content: ToScore, step: int
+        self, model: Model, held_out: EvalSet, content: RowsToScore, step: int
     ) -> tuple[list[Line], Summary]:
         found = iter(self._logps(model, held_out, step))
         logps = [next(found) if example else None for example in held_out.tokens]

@@ -19,6 +19,7 @@ from catto_jax.models.decoder import Model, Weights
 from catto_jax.models.lora import new_adapters
 from catto_jax.models.sharding import on_every_device
 from catto_jax.runtime.errors import Diverged
+from catto_jax.store import Store
 from catto_jax.training.checkpoints import restore_state
 from catto_jax.training.diagnostics import gradient_figures
 from catto_jax.training.objective import Metrics, Objective
@@ -72,7 +73,7 @@ class Learner:
         self.reference = Reference(load, cache if recipe.reference else None, known_as)
         self.frozen_states = None
         if cache and recipe.settings.cache_states and recipe.spec.trunk_layers:
-            self.frozen_states = StateCache(cache, self.model_with({}), start.fingerprint)
+            self.frozen_states = StateCache(Store(cache), self.model_with({}), start.fingerprint)
         self.trunk = Trunk(self.model_with({}), self.frozen_states)
         self._update = Update(recipe.spec, recipe.optimizer)
         self._meter = Meter(recipe.spec, recipe.shape, recipe.settings.peak_tflops)

@@ -50,7 +50,7 @@ def test_another_number_of_options_is_met_before_any_scoring(loaded, fitted, tmp
         catto.score(loaded, rows, calibrator=vector)
     with pytest.raises(UserError, match="fitted on 'logits'"):
         catto.generate(loaded, rows, calibrator=fitted)
-    with pytest.raises(UserError, match="--calibrator is for questions"):
+    with pytest.raises(UserError, match="`calibrator` is for questions"):
         catto.score(loaded, tiny.PAIRS, calibrator=fitted)
     warned = []
     monkeypatch.setattr(
@@ -58,7 +58,7 @@ def test_another_number_of_options_is_met_before_any_scoring(loaded, fitted, tmp
     )
     with pytest.raises(NameError):  # A temperature serves any rows, so scoring begins.
         catto.score(loaded, rows, calibrator=fitted, answer_by="text")
-    assert "rows of 3 options, unlike 1 of these" in warned[0] and "--answer_by" in warned[1]
+    assert "rows of 3 options, unlike 1 of these" in warned[0] and "`answer_by`" in warned[1]
 
 
 def test_files_that_do_not_suit_are_evaluated_with_a_warning(scores, fitted):

@@ -1,7 +1,13 @@
+import hashlib
 import itertools
+import json
+import math
 
 import pytest
+from transformers import AutoTokenizer
 
+import catto_jax
+from catto_jax.data.tokens import Exchange
 from catto_jax.inference import sampler
 
 import tiny
@@ -103,3 +109,64 @@ def test_a_request_that_is_refused_skips_only_its_row(catto, flags, server):
 )
 def test_mistakes(catto, flags, change, named):
     assert named in catto.refusal("generate", **flags | change)
+
+
+@pytest.mark.parametrize("plain", [False, True])
+def test_a_line_has_its_question_and_the_text_that_the_model_read(loaded, model, plain):
+    shots = {"shots": 1, "shot_data": [{"question": "Who?", "answer": "Ada"}]}
+    (line,) = catto_jax.generate(loaded, ["Why?"], **shots, plain=plain, max_new_tokens=2)
+    turns = zip(("user", "assistant", "user"), ("Who?", "Ada", "Why?"), strict=True)
+    chat = AutoTokenizer.from_pretrained(model()).apply_chat_template(
+        [{"role": role, "content": text} for role, text in turns],
+        tokenize=False,
+        add_generation_prompt=True,
+    )
+    wanted = "Who?\nAnswer: Ada\n\nWhy?\nAnswer:" if plain else chat
+    assert (line["question"], line["prompt"]) == ("Why?", wanted)
+
+
+def test_a_hosted_line_has_the_prompt_that_was_sent(server):
+    server.answer = lambda _: written(("x", 0.5))
+    rows = [{"question": "Why?"}, {"prompt": "Once"}]
+    chat, plain = catto_jax.generate("m", rows, base_url=server.url, concurrency=1)
+    assert (chat["question"], chat["prompt"]) == ("Why?", server.requests[0]["messages"])
+    assert plain["question"] == plain["prompt"] == server.requests[1]["prompt"] == "Once"
+
+
+def test_lines_make_pairs_that_are_trained_on_under_the_prompt_that_was_read(loaded):
+    lines = catto_jax.generate(loaded, ROWS, num_samples=2, max_new_tokens=6)
+    sides = {"chosen": "yes", "rejected": "no"}
+    pairs = [{"prompt": line["prompt"], **sides} for line in lines]
+    chats = [{"prompt": [{"role": "user", "content": row["question"]}], **sides} for row in ROWS]
+    for found, wanted in zip(pairs, chats, strict=True):
+        a, b = (
+            loaded.encoder.prompts([Exchange(x["prompt"], (), {}, "")]) for x in (found, wanted)
+        )
+        assert a[0].tolist() == b[0].tolist()
+
+    own = [
+        x | {"chosen": x["samples"][0]["text"], "rejected": x["samples"][1]["text"]} for x in lines
+    ]
+    trainer = catto_jax.Trainer(loaded, lora_rank=2, max_length=64)
+    assert trainer.step(own)["dpo_loss"] == pytest.approx(math.log(2), abs=1e-4)
+
+
+def test_lines_keep_their_question_through_a_calibrator(server):
+    server.answer = lambda request: written(("xy"[request["seed"] % 2], 0.7))
+    rows = [{"question": f"Why {i}?", "answer": "x"} for i in range(40)]
+    lines = catto_jax.generate("m", rows, base_url=server.url)
+    applied = catto_jax.calibrate(lines, method="platt").apply(lines)
+    assert [line["question"] for line in applied] == [row["question"] for row in rows]
+    assert catto_jax.evaluate(applied, resamples=0)["n"] == 40
+
+
+def test_replies_in_a_releases_journal_are_not_paid_for_again(server, tmp_path):
+    server.answer = lambda _: written(("x", 0.5))
+    call = {"base_url": server.url, "output": tmp_path / "out.jsonl"}
+    catto_jax.generate("m", ["Why?"], **call)
+    body = {name: x for name, x in server.requests.pop().items() if name not in ("path", "key")}
+    asked = json.dumps([server.url.rstrip("/"), body], sort_keys=True)
+    reply = {"sample": ["paid", [-1.0], [4], False], "refused": [], "ollama": False}
+    entry = [hashlib.sha256(asked.encode()).hexdigest()[:32], reply]
+    (tmp_path / "out.jsonl.journal").write_text("\n" + json.dumps(entry))
+    assert catto_jax.generate("m", ["Why?"], **call)[0]["text"] == "paid" and not server.requests

@@ -2,7 +2,8 @@
 
 import pytest
 
-from catto_jax.inference.sets import resolve_sets
+import catto_jax
+from catto_jax.inference.sets import read_set, resolve_sets
 from catto_jax.runtime.errors import UserError
 
 import tiny
@@ -49,16 +50,16 @@ def test_a_flag_of_generate_has_options_answered_in_words(tmp_path):
     ("flags", "message"),
     [
         ("--data=gone.jsonl", "gone.jsonl does not exist"),
-        ("--cape", "no --data"),
+        ("--cape", "no `data`"),
         ("--data=q.jsonl[6:]", "empty slice"),
-        ("--data=q.jsonl --shot=2", "Did you mean --shots"),
-        ("--data=q.jsonl --model=other", "--model does not say how a set is read"),
-        ("--data=q.jsonl --length_norm=tokens", "needs --answer_by=text"),
+        ("--data=q.jsonl --shot=2", "Did you mean `shots`"),
+        ("--data=q.jsonl --model=other", "`model` does not say how a set is read"),
+        ("--data=q.jsonl --length_norm=tokens", "needs `answer_by='text'`"),
         ("--data=q.jsonl --cape --grade=exact", "Keep one kind"),
         ("--data=q.jsonl --shots=9 --shot_data=q.jsonl", "only 5 other"),
-        ("--data=q.jsonl --answer_cue=A:", "Add --plain"),
+        ("--data=q.jsonl --answer_cue=A:", "Pass `plain=True`"),
         ("--data=sums.jsonl --max_length=9", "lists none"),
-        ("--data=sums.jsonl --answer_pattern=(", "--answer_pattern"),
+        ("--data=sums.jsonl --answer_pattern=(", "`answer_pattern`"),
         ("--data=unread.jsonl", "look like labels"),
         ("--data=unanswered.jsonl", "no 'answer'"),
         ("--data=@mmul", "Did you mean @mmlu"),
@@ -76,10 +77,21 @@ def test_a_batch_size_does_not_turn_scoring_into_generating(tmp_path):
     (tmp_path / "a.cfg").write_text("--data=q.jsonl\n--batch_size=4\n")
     (tmp_path / "b.cfg").write_text("--data=sums.jsonl\n--batch_size=4\n")
     assert resolve_sets(["b.cfg"])["b"].generates
-    with pytest.raises(UserError, match="--batch_size is for generating answers"):
+    with pytest.raises(UserError, match="`batch_size` is for generating answers"):
         resolve_sets(["a.cfg"])
 
 
 def test_flags_that_were_pasted_from_a_shell(tmp_path):
     (tmp_path / "a.cfg").write_text("--data=q.jsonl \\\n--question_template='{question}' \\\n")
     assert resolve_sets(["a.cfg"])["a"].keywords == {"question_template": "{question}"}
+
+
+def test_a_set_is_asked_with_its_own_settings_though_no_file_could_hold_them(model):
+    loaded = catto_jax.load(model(), dtype="float32")
+    own = {"grade": lambda question, reply: question.id % 2 == 0, "max_new_tokens": 2}
+    found = read_set("a", {"data": SUMS, **own})
+    sampled = found.with_settings(num_samples=2)
+    assert sampled.content_key != found.content_key
+    lines = sampled.predict(loaded)
+    assert lines == catto_jax.generate(loaded, SUMS, **own, num_samples=2)
+    assert [line["correct"] for line in lines] == [True, False] * 3

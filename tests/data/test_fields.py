@@ -14,7 +14,7 @@ from catto_jax.data.readers.storage import InMemory
 from catto_jax.data.records import Request, prompt_identity
 from catto_jax.data.settings import DataSettings
 from catto_jax.data.streaming import StreamedRecords
-from catto_jax.inference.scoring import ToScore
+from catto_jax.inference.scoring import RowsToScore
 from catto_jax.inference.sets import read_set
 from catto_jax.inference.settings import ScoreSettings
 from catto_jax.runtime.errors import UserError
@@ -167,7 +167,7 @@ def test_a_kept_field_passes_and_a_shot_has_its_passage(columns):
     row = QUESTION | {"notes": TEXT}
     options = ScoreSettings(keep=("notes",), columns=columns, shots=1, shot_data="shots")
     shots = InMemory("shots", [row | {"story": "Once."}])
-    content = ToScore.read(InMemory("rows", [row]), shots, options)
+    content = RowsToScore.read(InMemory("rows", [row]), shots, options)
     assert content.kept == [{"notes": TEXT}] and TEXT not in repr(content.records)
     assert content.records[0].prompt.shots[0][0].startswith("Once.\nWhen?")
 
@@ -193,7 +193,7 @@ def test_a_question_is_known_again_with_its_options_reordered():
 def test_plain_is_refused_where_it_cannot_hold():
     rows = InMemory("rows", [QUESTION | {"system": "Brief."}])
     with pytest.raises(UserError, match="row 1: .*need the chat template"):
-        ToScore.read(rows, "", ScoreSettings(plain=True)).askings()
+        RowsToScore.read(rows, "", ScoreSettings(plain=True)).askings()
 
 
 @pytest.mark.parametrize(

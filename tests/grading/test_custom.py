@@ -126,7 +126,7 @@ def test_a_run_measures_a_set_anew_with_another_grader(run_flags):
 def test_a_tables_set_changes_with_its_graders_file(file, tmp_path):
     def fingerprint(verdict):
         (tmp_path / "grader.py").write_text(f"def grade(question, reply):\n    return {verdict}\n")
-        return read_set("q", str(tmp_path / "q.cfg")).fingerprint
+        return read_set("q", str(tmp_path / "q.cfg")).content_key
 
     (tmp_path / "q.cfg").write_text(f"--data={file(ROWS)}\n--grade=grader.py\n")
     assert fingerprint(True) == fingerprint(True) != fingerprint(False)

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from catto_jax.data.records import Sample
-from catto_jax.inference.hosted_tokens import ListedToken, match_tokens
+from catto_jax.inference.hosted.tokens import ListedToken, match_tokens
 
 import tiny
 from endpoint import chat_reply, failure, written

@@ -10,7 +10,7 @@ from catto_jax.data.packing import Example
 from catto_jax.data.readers.storage import InMemory
 from catto_jax.data.records import Question, Scored
 from catto_jax.inference.local_scoring import scored_options
-from catto_jax.inference.scoring import ToScore
+from catto_jax.inference.scoring import RowsToScore
 from catto_jax.inference.settings import ScoreSettings
 
 import tiny
@@ -67,8 +67,8 @@ def test_a_real_model_counts_to_ten(smollm, name):
 
 def under_cape(options, **flags):
     source = InMemory("rows", [{"question": "Q", "choices": options}])
-    settings = ScoreSettings(cape=True, question_template="{choices}", **flags)
-    content = ToScore.read(source, "", settings)
+    settings = ScoreSettings(data=source, cape=True, question_template="{choices}", **flags)
+    content = RowsToScore.read(settings)
     asked = content.askings()
     return content, asked, [[x[3:] for x in each.prompt.text.split("\n")] for each in asked]
 

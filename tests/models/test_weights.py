@@ -10,7 +10,6 @@ from catto_jax.models.decoder import Model
 from catto_jax.models.hub import load_tokenizer, open_files
 from catto_jax.models.sharding import make_mesh
 from catto_jax.models.spec import ModelSpec
-from catto_jax.runtime import caches
 from catto_jax.runtime.errors import UserError
 
 import tiny
@@ -93,9 +92,3 @@ def test_damaged_and_pickled_weights_are_refused(tmp_path):
     file.rename(tmp_path / "pytorch_model.bin")
     with pytest.raises(UserError, match="Only safetensors"):
         load(tmp_path)
-
-
-def test_arrays_that_are_not_row_major_are_saved_in_order(tmp_path):
-    turned = np.arange(6.0).reshape(2, 3).T
-    caches.save(tmp_path, "a", {"x": turned})
-    assert caches.load(tmp_path / "a.arrays")["x"].tolist() == [[0, 3], [1, 4], [2, 5]]

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import catto_jax
+from catto_jax.data.records import Pair
 from catto_jax.store import NO_STORE, Store, key_of
 
 import tiny
@@ -94,6 +95,10 @@ def test_keys_follow_all_of_the_content():
     parts = [long, changed, long.reshape(50, 100), long.view(int), held(long), held(changed), {1}]
     assert len(set(map(key_of, parts))) == len(parts)
     assert key_of({"a": 1, "b": jnp.ones(2)}) == key_of({"b": np.ones(2, np.float32), "a": 1})
+
+
+def test_a_rows_key_is_the_same_in_any_file():
+    assert key_of(Pair(0, "here", "Q", "a", "b")) == key_of(Pair(0, "there", "Q", "a", "b"))
 
 
 @pytest.mark.parametrize("part", [Path("rows.jsonl"), len, np.array([len])])

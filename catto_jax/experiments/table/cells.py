@@ -13,10 +13,8 @@ from catto_jax.experiments.table import figures, results
 from catto_jax.experiments.table.models import model_source, named_models
 from catto_jax.experiments.table.sets import about, question_sets
 from catto_jax.experiments.table.settings import TableSettings
-from catto_jax.inference.generate import generate
 from catto_jax.inference.journal import Journal
 from catto_jax.inference.loading import LanguageModel
-from catto_jax.inference.score import score
 from catto_jax.inference.sets import EvaluationSet
 from catto_jax.inference.settings import ModelSettings
 from catto_jax.reports.model_table import Result
@@ -65,7 +63,7 @@ def _predict_all(
             return dict.fromkeys(sets, _reason(error, source))
         cells: dict[str, Path | str] = {}
         for name, each in sets.items():
-            key = files.digest(_CELL_VERSION, identity, each.fingerprint)
+            key = files.digest(_CELL_VERSION, identity, each.content_key)
             try:
                 cells[name] = _predict(model, each, folder / "predictions" / f"{key}.jsonl")
             except (UserError, RuntimeError) as error:
@@ -85,8 +83,7 @@ def _predict(model: LanguageModel, questions: EvaluationSet, path: Path) -> Path
         _log.info("%s: reusing its predictions.", questions.name)
         return path
     _log.info("%s: asking its %d questions.", questions.name, len(questions.content.records))
-    ask = generate if questions.generates else score
-    ask(model, questions.data, **questions.keywords, output=path)
+    questions.predict(model, path)
     return path
 
 

@@ -1,6 +1,5 @@
 """The table's columns: sets of questions, read and checked before any model."""
 
-import dataclasses
 from collections.abc import Mapping
 
 from catto_jax.data.settings import DataSettings
@@ -31,9 +30,7 @@ def question_sets(options: TableSettings) -> dict[str, EvaluationSet]:
     if options.max_new_tokens:
         sampling["max_new_tokens"] = options.max_new_tokens
     return {
-        name: dataclasses.replace(each, keywords={**each.keywords, **sampling})
-        if each.generates
-        else each
+        name: each.with_settings(**sampling) if each.generates else each
         for name, each in sets.items()
     }
 

@@ -9,11 +9,18 @@ import numpy as np
 
 from catto_jax.data.records import OpenQuestion, Sample
 from catto_jax.data.thought_tags import ANY_TAG, CLOSING_TAG, OPENING_TAG
-from catto_jax.inference import hosted_listing
 from catto_jax.inference.decoding import Decoding
-from catto_jax.inference.hosted import prompt_fields, send_all
-from catto_jax.inference.hosted_endpoint import NO_PENALTY, NO_TRUNCATION, Json, Refusal, Reply
-from catto_jax.inference.hosted_tokens import ListedToken, match_tokens
+from catto_jax.inference.hosted import listing
+from catto_jax.inference.hosted.protocol import (
+    NO_PENALTY,
+    NO_TRUNCATION,
+    Json,
+    Refusal,
+    Reply,
+    prompt_fields,
+)
+from catto_jax.inference.hosted.sending import send_all
+from catto_jax.inference.hosted.tokens import ListedToken, match_tokens
 from catto_jax.inference.loading import HostedModel
 from catto_jax.predictions.thoughts import as_begun_in_thought
 from catto_jax.runtime import files
@@ -29,7 +36,7 @@ _THOUGHT_TOKENS = 4096  # Enough to end a thought about an easy question.
 _log = logging.getLogger(__name__)
 
 
-def respond(
+def hosted_samples(
     model: HostedModel,
     questions: Sequence[OpenQuestion],
     decodings: Sequence[Decoding],
@@ -49,7 +56,7 @@ def respond(
         for decoding in decodings
         for number in range(decoding.samples)
     ]
-    results = send_all(requests, _stored, model.options, store)
+    results = send_all(model, requests, _stored, store)
     if any(decoding.temperature for decoding in decodings):
         _warn_of_truncation([each for each in results if not isinstance(each, Refusal)])
     samples = [each if isinstance(each, Refusal) else Sample(*each["sample"]) for each in results]
@@ -144,11 +151,11 @@ def _refuse_tempered_values(
 ) -> None:
     """SGLang lists log-probabilities after the temperature, which divides the gaps between them."""
     requests = [
-        hosted_listing.request(model.name, question.prompt, _PROBED_TOKENS, each)
+        listing.request(model.name, question.prompt, _PROBED_TOKENS, each)
         for question in questions[:_PROBES]
         for each in (1, temperature)
     ]
-    found, gaps = hosted_listing.listings(model, requests, store, may_fail=True), np.zeros(2)
+    found, gaps = listing.listings(model, requests, store, may_fail=True), np.zeros(2)
     for plain, heated in zip(found[::2], found[1::2], strict=True):
         if not (isinstance(plain, Refusal) or isinstance(heated, Refusal)):
             before, after = dict(plain.top), dict(heated.top)
@@ -180,7 +187,7 @@ def _with_open_thoughts_marked(
         body = {"model": model.name, "max_tokens": _THOUGHT_TOKENS}
         chats = requests[0]["messages"], [{"role": "user", "content": "What is 1 + 1?"}]
         probes = [body | {"messages": chat} for chat in chats]
-        found = send_all(probes, _content, model.options, store, may_fail=True)
+        found = send_all(model, probes, _content, store, may_fail=True)
         texts = [each for each in found if isinstance(each, str)]
     if not any(CLOSING_TAG.search(text) and not OPENING_TAG.search(text) for text in texts):
         return samples

@@ -10,8 +10,8 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from catto_jax.data.records import Prompt
-from catto_jax.inference.hosted import prompt_fields, send_all
-from catto_jax.inference.hosted_endpoint import Json, Refusal, Reply
+from catto_jax.inference.hosted.protocol import Json, Refusal, Reply, prompt_fields
+from catto_jax.inference.hosted.sending import send_all
 from catto_jax.inference.loading import HostedModel
 from catto_jax.store import Store
 
@@ -46,7 +46,7 @@ def request(model: str, prompt: Prompt, count: int, temperature: float = 1) -> J
 def listings(
     model: HostedModel, requests: Sequence[Json], store: Store, may_fail: bool = False
 ) -> list[Listing | Refusal]:
-    results = send_all(requests, _listing, model.options, store, may_fail=may_fail)
+    results = send_all(model, requests, _listing, store, version=2, may_fail=may_fail)
     return [each if isinstance(each, Refusal) else Listing(*each) for each in results]
 
 

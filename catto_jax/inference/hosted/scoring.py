@@ -8,9 +8,9 @@ import numpy as np
 
 from catto_jax.data.records import Question, Scored
 from catto_jax.data.thought_tags import OPENING_TAG
-from catto_jax.inference.hosted_endpoint import Refusal
-from catto_jax.inference.hosted_listing import ROUNDING, THINKS, TopTokens, top_tokens
-from catto_jax.inference.hosted_tokens import SPACES
+from catto_jax.inference.hosted.listing import ROUNDING, THINKS, TopTokens, top_tokens
+from catto_jax.inference.hosted.protocol import Refusal
+from catto_jax.inference.hosted.tokens import SPACES
 from catto_jax.inference.loading import HostedModel
 from catto_jax.store import Store
 

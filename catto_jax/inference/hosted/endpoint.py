@@ -2,20 +2,13 @@
 
 import json
 import os
-from typing import Any, NamedTuple
+from typing import Any
 
 import openai
 
+from catto_jax.inference.hosted.protocol import NO_PENALTY, NO_TRUNCATION, Json, Refusal, Reply
 from catto_jax.inference.settings import HostedSettings
 from catto_jax.runtime.errors import UserError, first_line
-
-KEY_VARIABLE = "OPENAI_API_KEY"
-
-Json = dict[str, Any]
-
-# These turn off what a server would apply unasked. OpenAI's own API knows none of them.
-NO_TRUNCATION: Json = {"top_k": -1, "min_p": 0.0}
-NO_PENALTY: Json = {"repetition_penalty": 1.0, "repeat_penalty": 1.0}  # vLLM's name; llama.cpp's.
 
 _ROW_FAULTS = (400, 413, 422)  # Such as a prompt that is too long.
 _REMEDIES = {
@@ -27,34 +20,11 @@ _REMEDIES = {
 _TRUE_STATUS = "x-catto-true-status"
 
 
-class Refusal(NamedTuple):
-    """The endpoint would not answer one request."""
-
-    reason: str
-
-
-class Reply(NamedTuple):
-    body: Json
-    left_out: tuple[str, ...] = ()  # Fields of the request that the server would not take.
-
-    @property
-    def is_from_ollama(self) -> bool:
-        return self.body.get("system_fingerprint") == "fp_ollama"
-
-    def lacks_logprobs(self, wanted: str = "log-probabilities") -> Refusal:
-        if self.is_from_ollama:
-            return Refusal(
-                "Ollama lists no log-probabilities here: it does so only from version 0.12.11, on "
-                "your own machine, and for chat, so not with `plain` or a string 'prompt'"
-            )
-        return Refusal(f"the server lists no {wanted} in its reply")
-
-
 class Endpoint:
     """The client retries rate limits, server errors and lost connections, with growing waits."""
 
-    def __init__(self, options: HostedSettings, key_variable: str = KEY_VARIABLE) -> None:
-        if not options.base_url.lower().startswith(("http://", "https://")):
+    def __init__(self, settings: HostedSettings, key_variable: str) -> None:
+        if not settings.base_url.lower().startswith(("http://", "https://")):
             raise UserError("`base_url` must begin with http:// or https://.")
         self._key, self._key_variable = os.environ.get(key_variable, "").strip(), key_variable
         if not (self._key.isascii() and self._key.isprintable()):
@@ -63,10 +33,10 @@ class Endpoint:
         self._accepted: set[str] = set()
         try:
             self._client = openai.OpenAI(
-                base_url=options.base_url,
+                base_url=settings.base_url,
                 api_key=self._key or "none",  # A local server needs none, but the client does.
-                max_retries=options.max_retries,
-                timeout=options.timeout,
+                max_retries=settings.max_retries,
+                timeout=settings.timeout,
                 http_client=openai.DefaultHttpxClient(event_hooks={"response": [_expose_failure]}),
             )
         except Exception as error:  # The HTTP library's own.

@@ -5,52 +5,44 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from tqdm import tqdm
-
-from catto_jax.data.records import Prompt, Request
-from catto_jax.inference.hosted_endpoint import KEY_VARIABLE, Endpoint, Json, Refusal, Reply
-from catto_jax.inference.settings import HostedSettings
-from catto_jax.runtime import files
+from catto_jax.inference.hosted.protocol import Json, Refusal, Reply
+from catto_jax.inference.loading import HostedModel
 from catto_jax.runtime.errors import UserError
-from catto_jax.store import Store
+from catto_jax.runtime.progress import progress
+from catto_jax.store import Store, key_of
 
-_JOURNAL_VERSION = 2  # Raise it whenever the same reply would be stored otherwise.
-_MOST_REFUSALS = 20  # Before any reply: then the fault is in the flags, not in the rows.
-
-
-def prompt_fields(prompt: Prompt) -> Json:
-    """A plain string goes to the completions API, and all else to the chat API."""
-    if isinstance(prompt, str):
-        return {"prompt": prompt}
-    return {"messages": prompt.as_messages() if isinstance(prompt, Request) else prompt}
+_MOST_REFUSALS = 20  # Before any reply: then the fault is in the settings, not in the rows.
 
 
 def send_all(
+    model: HostedModel,
     requests: Sequence[Json],
     read: Callable[[Reply], Any],
-    options: HostedSettings,
     store: Store,
     *,
-    key_variable: str = KEY_VARIABLE,
+    version: int = 0,
     may_fail: bool = False,
 ) -> list[Any]:
     """For each request in order, `read(reply)` or a `Refusal`.
 
     Args:
+        model: With its endpoint, and how hard to press that.
         requests: Bodies for the chat API if they have `messages`, and else for completions.
         read: Takes the JSON values that are needed from a reply, or gives a `Refusal`.
-        options: The endpoint, and how hard to press it.
         store: Gets each result as it comes. The results that it holds are not asked for again.
-        key_variable: The environment variable that holds the endpoint's key.
+        version: Raise it whenever `read` would take other values from the same reply.
         may_fail: A failure is a `Refusal` too, and no error. After many in a row, no more is sent.
     """
-    server = options.base_url.rstrip("/")
-    keys = [files.digest(_JOURNAL_VERSION, server, request) for request in requests]
+    from catto_jax.inference.hosted.endpoint import Endpoint  # Its client is slow to import.
+
+    server = model.options.base_url.rstrip("/")
+    asked = (server, version) if version else (server,)  # So a release's journal is still found.
+    keys = [key_of(*asked, request) for request in requests]
     results = store.get_many(keys)
     waiting = {
         key: request for key, request in zip(keys, requests, strict=True) if key not in results
     }
-    endpoint, refusals = Endpoint(options, key_variable), {}
+    endpoint, refusals = Endpoint(model.options, model.key_variable), {}
     lock, failed = threading.Lock(), threading.Event()
     failures: list[Refusal] = []  # Since the last reply.
 
@@ -81,17 +73,21 @@ def send_all(
                 refusals[key] = result
                 is_hopeless = not results and len(refusals) >= min(_MOST_REFUSALS, len(waiting))
                 if is_hopeless and not may_fail:
-                    raise UserError(f"No request was accepted: {result.reason}. Check the flags.")
+                    raise UserError(
+                        f"No request was accepted: {result.reason}. Check the settings."
+                    )
         except BaseException:
             failed.set()
             raise
 
-    pool = ThreadPoolExecutor(options.concurrency)
+    pool = ThreadPoolExecutor(model.options.concurrency)
     try:
-        list(tqdm(pool.map(ask, waiting), "asking", len(waiting), leave=False, disable=None))
+        with progress("asking", len(waiting), unit="request") as advance:
+            for _ in pool.map(ask, waiting):
+                advance(1)
     except UserError as error:
         pool.shutdown(cancel_futures=True)
-        kept = f" {len(results)} replies are kept, and the same command goes on from them."
+        kept = f" {len(results)} replies are kept, and running it again goes on from them."
         raise UserError(f"{error}{kept if results else ''}") from None
     finally:
         pool.shutdown(cancel_futures=True)
