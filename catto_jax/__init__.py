@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from catto_jax.inference.choosing import load
     from catto_jax.inference.generate import generate
     from catto_jax.inference.score import score
+    from catto_jax.methods.task_calibration.compare import compare
+    from catto_jax.methods.task_calibration.decide import decide
     from catto_jax.predictions.calibrate import calibrate
     from catto_jax.reports.evaluate import evaluate
     from catto_jax.runtime.errors import UserError
@@ -28,6 +30,8 @@ __all__ = [
     "generate",
     "evaluate",
     "calibrate",
+    "decide",
+    "compare",
     "Trainer",
     "Term",
     "Pairs",
@@ -46,6 +50,8 @@ _MODULES = {
     "generate": "inference.generate",
     "evaluate": "reports.evaluate",
     "calibrate": "predictions.calibrate",
+    "decide": "methods.task_calibration.decide",
+    "compare": "methods.task_calibration.compare",
     "Trainer": "training.trainer",
     "Term": "training.terms",
     "Pairs": "training.pairs",

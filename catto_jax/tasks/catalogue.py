@@ -1,7 +1,7 @@
 """The tasks that have a name, and a user's own."""
 
 from catto_jax.runtime import files
-from catto_jax.runtime.errors import UserError
+from catto_jax.runtime.errors import BadKeyword, UserError
 from catto_jax.tasks.kinds import AnswerOrAbstain, Classification, Sets, Task
 from catto_jax.tasks.maps import letter_of, number_between, one_of
 
@@ -52,8 +52,14 @@ TASKS: dict[str, Task] = {
 }
 
 
-def find_task(name: str) -> Task:
+def find_task(name: str | Task) -> Task:
     """A Python file is run, so name only one that you trust."""
+    if isinstance(name, Task):
+        return name
+    if not isinstance(name, str):
+        raise BadKeyword(
+            f"`task={name!r:.80}`: give a name, a Python file or a task of catto.tasks."
+        )
     if name.lower() in TASKS:
         return TASKS[name.lower()]
     path = files.local_path(name)

@@ -50,6 +50,10 @@ class Task(abc.ABC):
     ) -> Votes:
         """Raises `ValueError` for answers that it cannot use. `single` holds responses by name."""
 
+    def unread_charge(self) -> str:
+        """In words, what a single response loses if it cannot be read."""
+        return "the loss that the task's vote gives it"
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Classification(Task):
@@ -82,6 +86,9 @@ class Classification(Task):
 
     def can_read(self, response: str) -> bool:
         return self._class_of(response) is not None
+
+    def unread_charge(self) -> str:
+        return f"the loss of the worst decision on its question, at most {self.costs().max():g}"
 
     def vote(
         self, answers: Sequence[str], samples: Sequence[str], single: Mapping[str, str]
@@ -119,6 +126,9 @@ class AnswerOrAbstain(Task):
     def can_read(self, response: str) -> bool:
         return bool(_phrase(response))
 
+    def unread_charge(self) -> str:
+        return f"the loss of a wrong answer, {self.costs()[0, 1]:g}"
+
     def vote(
         self, answers: Sequence[str], samples: Sequence[str], single: Mapping[str, str]
     ) -> Votes:
@@ -144,6 +154,9 @@ class Sets(Task):
 
     def can_read(self, response: str) -> bool:
         return bool(_items(response))
+
+    def unread_charge(self) -> str:
+        return "the loss of an empty set, 1 for each right item that another response lists"
 
     def vote(
         self, answers: Sequence[str], samples: Sequence[str], single: Mapping[str, str]

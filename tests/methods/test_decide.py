@@ -1,7 +1,10 @@
 import json
 
 import numpy as np
+import pandas
 import pytest
+
+import catto_jax
 
 import simulated
 import tiny
@@ -194,3 +197,67 @@ def test_predictions_that_cannot_be_compared(catto, comparison, file, row, flags
 def test_mistakes_come_before_any_sampling(catto, comparison, task, flags, named):
     comparison["task"].write_text(task)
     assert named in catto.refusal("compare", model="none", **comparison, **flags)
+
+
+def test_deciding_takes_values_and_writes_nothing(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    # Odds of 9 to 1, of which three in four are right: calibrated, the belief is 0.75.
+    frame = pandas.DataFrame({"no": [0.9] * 8, "yes": [0.1] * 8, "label": [0, 0, 0, 1] * 2})
+    read = {"columns": {"probs": ["no", "yes"]}}
+    fitted = catto_jax.calibrate(frame, method="temperature", **read)
+    costs = np.array([[0, 9, 1], [9, 0, 1]])  # The third action asks, and always costs 1.
+    raw = catto_jax.decide(frame, task_loss=costs, **read)
+    assert (raw[0]["decision"], raw[0]["expected_loss"]) == (0, pytest.approx(0.9))
+    assert (len(raw), raw.summary["loss"], raw.summary["output"]) == (8, 9 / 4, None)
+    calibrated = catto_jax.decide(frame, task_loss=costs.tolist(), calibrator=fitted, **read)
+    assert ({line["decision"] for line in calibrated}, calibrated.summary["loss"]) == ({2}, 1)
+    assert fitted.apply(frame, **read).summary == {"rows": 8, "skipped": 0}
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("costs", "named"),
+    [
+        ([[0, 1], [1]], "`task_loss` is no cost matrix"),
+        ([[0, np.nan], [1, 0]], "`task_loss` is no cost matrix"),
+        ([0, 1], "`task_loss` is no cost matrix"),
+        (np.eye(2), "row 1: 4 classes, but the matrix in `task_loss` has 2 rows"),
+    ],
+)
+def test_an_array_that_is_no_cost_matrix(costs, named):
+    with pytest.raises(catto_jax.UserError, match=named):
+        catto_jax.decide(ROWS, task_loss=costs)
+
+
+def test_comparing_takes_values_and_samples_as_generate_does(model, tmp_path, monkeypatch):
+    loaded = catto_jax.load(model(), dtype="float32")
+    monkeypatch.chdir(tmp_path)
+    rows = [{"text": f"{i % 2} {i}", "answer": "x" * (1 + i % 2)} for i in range(50)]
+    task = catto_jax.tasks.Classification(
+        prompt="{text}", classes=["a", "b", "c"], loss="l1", read=lambda text: len(text) % 3
+    )
+    sampling = {"num_samples": 4, "max_new_tokens": 4, "seed": 3}
+    found = catto_jax.compare(loaded, pandas.DataFrame(rows), task=task, **sampling)
+    assert found.summary["report"] is None and not list(tmp_path.iterdir())
+
+    lines = catto_jax.generate(loaded, [row["text"] for row in rows], **sampling)
+    texts = [[sample["text"] for sample in line["samples"]] for line in lines]
+    assert [line["samples"] for line in found.responses] == texts
+    votes = np.array([np.bincount([len(x) % 3 for x in each], minlength=3) for each in texts])
+    np.testing.assert_allclose([x["probs"] for x in found.beliefs], (votes + 1 / 3) / 5)
+
+    losses = [each["loss"] for each in found.summary["methods"].values()]
+    decided = catto_jax.decide(found.beliefs, task_loss=task.costs(), resamples=0)
+    assert decided.summary["loss"] == pytest.approx(found.summary["methods"]["mbr"]["loss"])
+    assert found.plot().axes[0].collections[-1].get_offsets()[:, 0].tolist() == losses
+
+
+def test_a_task_in_hand_is_named_in_the_report_and_other_values_are_refused(tmp_path):
+    rows = [{"probs": [0.3, 0.6, 0.1], "label": i % 2 * 2} for i in range(60)]
+    task = catto_jax.tasks.Classification(prompt="{text}", classes=["a", "b", "c"])
+    found = catto_jax.compare(predictions=rows, task=task, output_dir=tmp_path)
+    assert "Deciding on Classification" in (tmp_path / "report.html").read_text()
+    assert tiny.read_jsonl(tmp_path / "beliefs.jsonl") == found.beliefs
+    for keywords, named in (({}, "`task` is required"), ({"task": ["a"]}, "give a name")):
+        with pytest.raises(catto_jax.UserError, match=named):
+            catto_jax.compare(predictions=rows, **keywords)

@@ -11,6 +11,7 @@ from jaxtyping import Array, Float, Int
 from catto_jax import decisions
 from catto_jax.calibrators.confidence import as_logits
 from catto_jax.predictions.arrays import NO_LABEL, Predictions
+from catto_jax.predictions.returned import Line
 from catto_jax.runtime.doubles import in_double_precision
 from catto_jax.runtime.errors import UserError
 from catto_jax.tasks.kinds import Votes
@@ -27,15 +28,22 @@ class Beliefs(NamedTuple):
     owners: Int[np.ndarray, " decisions"]  # Each one's question.
     single: dict[str, Float[np.ndarray, " questions"]]  # The loss of one response, by decoding.
 
-
-class Gathered(NamedTuple):
-    """Beliefs, with what a reader should know of where they come from."""
-
-    beliefs: Beliefs
-    origin: str
-    skipped: int
-    warnings: list[str]
-    unread: dict[str, int] = {}
+    def lines(self, abstains: bool) -> list[Line]:
+        """As predictions. Of a question with several decisions, the ids are `ID/0`, `ID/1`, ..."""
+        sizes = np.bincount(self.owners, minlength=len(self.ids)).tolist()
+        ids = [
+            id_ if size == 1 else f"{id_}/{n}"
+            for id_, size in zip(self.ids, sizes, strict=True)
+            for n in range(size)
+        ]
+        return [
+            {"id": id_, "confidence": probs[1], "correct": bool(label)}
+            if abstains
+            else {"id": id_, "probs": probs, "label": label}
+            for id_, probs, label in zip(
+                ids, self.probs.tolist(), self.labels.tolist(), strict=True
+            )
+        ]
 
 
 @in_double_precision()

@@ -1,22 +1,24 @@
-"""One task's beliefs, decided in every way that task calibration is compared against."""
+"""`compare`: one task's beliefs, decided in every way that task calibration is compared against."""
 
+import contextlib
 import dataclasses
 import logging
 from pathlib import Path
-from typing import Any
 
-import numpy as np
+from matplotlib.figure import Figure
 
 from catto_jax.methods.task_calibration import sources
-from catto_jax.methods.task_calibration.beliefs import Beliefs
-from catto_jax.methods.task_calibration.deciders import Comparison, compare_deciders
+from catto_jax.methods.task_calibration.deciders import Deciders, compare_deciders
 from catto_jax.methods.task_calibration.settings import CompareSettings
 from catto_jax.predictions import chance
+from catto_jax.predictions.returned import Line
 from catto_jax.reports import page, plots, sections
+from catto_jax.reports.summary import Summary, figures
 from catto_jax.runtime import files, flag_files, folders
-from catto_jax.runtime.errors import UserError
+from catto_jax.runtime.settings import takes
+from catto_jax.store import Store
 from catto_jax.tasks.catalogue import find_task
-from catto_jax.tasks.kinds import AnswerOrAbstain, Classification, Task
+from catto_jax.tasks.kinds import AnswerOrAbstain, Classification
 
 _NAMES = {
     "constant": "Best constant decision",
@@ -38,71 +40,91 @@ _BELIEFS = "beliefs.jsonl"
 _log = logging.getLogger(__name__)
 
 
-def compare(options: CompareSettings) -> dict[str, Any]:
-    task = find_task(options.task)
-    options = dataclasses.replace(
-        options, max_new_tokens=options.max_new_tokens or task.max_new_tokens
+@dataclasses.dataclass(frozen=True)
+class Comparison:
+    """What `compare` returns.
+
+    Attributes:
+        summary: What the command prints. Under "methods" is each way to decide, with its loss.
+        beliefs: The raw beliefs as predictions, which `calibrate` and `decide` take.
+        responses: For each question, its texts by decoding. Empty unless the beliefs are samples'.
+    """
+
+    summary: Summary
+    beliefs: list[Line] = dataclasses.field(repr=False)
+    responses: list[Line] = dataclasses.field(repr=False)
+
+    def plot(self) -> Figure:
+        """The mean loss of each way to decide, on its 95% interval."""
+        return plots.intervals(_by_title(self.summary["methods"]), "loss")
+
+
+@takes(CompareSettings)
+def compare(settings: CompareSettings) -> Comparison:
+    """On one task, the loss of task-calibrated MBR beside that of the other ways to decide.
+
+    `model` may be a loaded model, `data` and `predictions` rows or a frame, and `task` one that you
+    made from `catto.tasks`. With `output_dir` it writes a report there, and keeps the model's
+    responses for the next call.
+    """
+    task = find_task(settings.task)
+    settings = dataclasses.replace(
+        settings,
+        task=settings.task if isinstance(settings.task, str) else type(task).__name__,
+        max_new_tokens=settings.max_new_tokens or task.max_new_tokens,
     )
-    source, abstains = _source(task, options), isinstance(task, AnswerOrAbstain)
-    with folders.claimed(options.output_dir, "compare") as folder:
-        output = files.output_file(str(folder / _BELIEFS), options.predictions)
-        beliefs, origin, skipped, warnings, unread = source(folder)
+    # The input is checked before any folder is made.
+    predicted = sources.predicted(task, settings) if settings.predictions else None
+    questions = [] if predicted else sources.read_questions(task, settings)
+    place = settings.output_dir
+    with folders.claimed(place, "compare") if place else contextlib.nullcontext() as folder:
+        if folder:
+            files.output_file(str(folder / _BELIEFS), settings.predictions)
+        ask = sources.exact if settings.beliefs == "exact" else sources.sampled
+        source = predicted or ask(task, questions, settings, Store(folder))
+
+        beliefs, abstains = source.beliefs, isinstance(task, AnswerOrAbstain)
         found = compare_deciders(beliefs, task.costs(), with_bas=abstains)
         if isinstance(task, Classification):
-            warnings = [*warnings, *chance.of_choices(beliefs.probs.argmax(1), beliefs.labels)]
+            at_chance = chance.of_choices(beliefs.probs.argmax(axis=1), beliefs.labels)
         else:
-            warnings = [*warnings, *chance.of_answers(beliefs.labels)]
-        result = {
-            "report": str(folder / "report.html"),
+            at_chance = chance.of_answers(beliefs.labels)
+        summary: Summary = {
+            "report": folder and str(folder / "report.html"),
             "n": len(beliefs.ids),
-            "skipped": skipped,
-            "unread": unread,
-            "unread_charge": sources.unread_charge(task),
-            **found.result(),
-            "warnings": warnings,
+            "skipped": source.skipped,
+            "unread": dict(source.unread),
+            "unread_charge": task.unread_charge(),
+            "methods": found.losses,
+            **found.task_error,
+            "beliefs": {name: figures(each) for name, each in found.summaries.items()},
+            "warnings": [*source.warnings, *at_chance],
         }
-        _write_beliefs(output, beliefs, abstains)
-        if options.predictions or options.beliefs == "exact":
-            files.remove(folder / "responses.jsonl")  # An earlier command's, of other beliefs.
-        files.write_json(folder / "results.json", {"format_version": 1} | result)
-        for warning in warnings:
+        for warning in summary["warnings"]:
             _log.warning("%s", warning)
-        _write_report(folder / "report.html", options, found, [f"{origin} {_METHOD}", *warnings])
-    return result
+        comparison = Comparison(summary, beliefs.lines(abstains), list(source.responses))
+        if folder:
+            _write_results(folder, comparison)
+            notes = [f"{source.origin} {_METHOD}", *summary["warnings"]]
+            _write_report(folder / "report.html", settings, found, notes)
+    return comparison
 
 
-def _source(task: Task, options: CompareSettings) -> sources.Source:
-    if options.predictions:
-        if options.model or options.data:
-            raise UserError("`predictions` takes the place of `model` and `data`. Give one kind.")
-        return sources.predicted(task, options)
-    for name in ("model", "data"):
-        if not getattr(options, name):
-            raise UserError(f"`{name}` is required, unless `predictions` gives the beliefs.")
-    return (sources.exact if options.beliefs == "exact" else sources.sampled)(task, options)
+def _by_title(losses: dict[str, Summary]) -> dict[str, Summary]:
+    return {_NAMES[name]: summary for name, summary in losses.items()}
 
 
-def _write_beliefs(path: Path, beliefs: Beliefs, abstains: bool) -> None:
-    sizes = np.bincount(beliefs.owners, minlength=len(beliefs.ids)).tolist()
-    ids = [
-        id_ if size == 1 else f"{id_}/{n}"
-        for id_, size in zip(beliefs.ids, sizes, strict=True)
-        for n in range(size)
-    ]
-    rows = zip(ids, beliefs.probs.tolist(), beliefs.labels.tolist(), strict=True)
-    lines = (
-        {"id": id_, "confidence": probs[1], "correct": bool(label)}
-        if abstains
-        else {"id": id_, "probs": probs, "label": label}
-        for id_, probs, label in rows
-    )
-    files.write_jsonl(path, lines)
+def _write_results(folder: Path, comparison: Comparison) -> None:
+    files.write_jsonl(folder / _BELIEFS, comparison.beliefs)
+    if comparison.responses:
+        files.write_jsonl(folder / "responses.jsonl", comparison.responses)
+    else:
+        files.remove(folder / "responses.jsonl")  # An earlier call's, of other beliefs.
+    files.write_json(folder / "results.json", {"format_version": 1} | comparison.summary)
 
 
-def _write_report(
-    path: Path, options: CompareSettings, found: Comparison, notes: list[str]
-) -> None:
-    losses = {_NAMES[name]: summary for name, summary in found.losses.items()}
+def _write_report(path: Path, settings: CompareSettings, found: Deciders, notes: list[str]) -> None:
+    losses = _by_title(found.losses)
     headings = {
         "loss": "Mean loss",
         "against_constant": "Loss minus the best constant's",
@@ -120,10 +142,10 @@ def _write_report(
     ]
     page.write_report(
         path,
-        title=f"Deciding on {options.task}",
+        title=f"Deciding on {settings.task}",
         notes=notes,
         evaluations={},
         runs={},
         more=[("Decisions", blocks), sections.evaluation_section("beliefs", found.summaries)],
-        flags=flag_files.render(dataclasses.replace(options, base_url="")),
+        flags=flag_files.render(dataclasses.replace(settings, base_url="")),
     )

@@ -11,24 +11,20 @@ from catto_jax.methods.task_calibration.beliefs import Beliefs
 from catto_jax.methods.task_calibration.task_error import with_task_error
 from catto_jax.metrics.small_samples import TAIL, Bounds, mean_interval
 from catto_jax.predictions.arrays import outcomes_of
-from catto_jax.reports.summary import Summary, figures, summarize
+from catto_jax.reports.summary import Summary, summarize
 from catto_jax.runtime.doubles import in_double_precision
 
 _FOLDS = 5
 
 
-class Comparison(NamedTuple):
+class Deciders(NamedTuple):
     losses: dict[str, Summary]  # By way to decide: the mean loss of a question.
     task_error: Summary
     summaries: dict[str, Summary]  # Of the beliefs, raw and calibrated.
 
-    def result(self) -> Summary:
-        beliefs = {name: figures(summary) for name, summary in self.summaries.items()}
-        return {"methods": self.losses, **self.task_error, "beliefs": beliefs}
-
 
 @in_double_precision()
-def compare_deciders(given: Beliefs, costs: np.ndarray, *, with_bas: bool) -> Comparison:
+def compare_deciders(given: Beliefs, costs: np.ndarray, *, with_bas: bool) -> Deciders:
     """A calibrator is never fitted on the question that it decides."""
     count, labels, owners = len(given.ids), given.labels, given.owners
     raw, matrix = jnp.asarray(given.probs), jnp.asarray(costs)
@@ -59,7 +55,7 @@ def compare_deciders(given: Beliefs, costs: np.ndarray, *, with_bas: bool) -> Co
             )
             summaries[name]["bas"] = float(score.mean())
     task_error = with_task_error({}, jnp.log(raw), labels, matrix, True, owners)
-    return Comparison(
+    return Deciders(
         _with_intervals(losses, costs, np.bincount(owners).max()), task_error, summaries
     )
 
