@@ -134,7 +134,7 @@ def open_files(name: str) -> ModelFiles:
     config = whole.get_text_config()
     if (ends := getattr(whole, "eos_token_id", None)) is not None:
         config.eos_token_id = ends  # Multimodal Gemma 3 names its end of turn in the outer config.
-    generation = _settings(folder / GENERATION_FILE)
+    generation = _json_if_any(folder / GENERATION_FILE)
     return ModelFiles(name, folder, config, read_architecture(config, name), generation)
 
 
@@ -185,7 +185,10 @@ def _has_untaught_template(folder: Path, tokenizer: Any) -> bool:
 
     In other families that is no sign: Gemma's and Llama 3's chat models were published so too.
     """
-    config, generation = _settings(folder / "config.json"), _settings(folder / GENERATION_FILE)
+    config, generation = (
+        _json_if_any(folder / "config.json"),
+        _json_if_any(folder / GENERATION_FILE),
+    )
     family = FAMILIES.get(str(config.get("model_type")))
     if not (family and family.bases_have_templates) and tokenizer.eos_token != "<|endoftext|>":
         return False
@@ -193,7 +196,7 @@ def _has_untaught_template(folder: Path, tokenizer: Any) -> bool:
     return Encoder(tokenizer).turn_end not in (None, tokenizer.eos_token_id, *ends)
 
 
-def _settings(path: Path) -> dict[str, Any]:
+def _json_if_any(path: Path) -> dict[str, Any]:
     return files.read_json(path) if path.exists() else {}
 
 

@@ -142,7 +142,7 @@ def _parse(text: str, devices: int) -> dict[str, int]:
         if not match or match[1] not in MESH_AXES or match[1] in sizes or text.count("-") > 1:
             raise UserError(
                 f"`mesh={text!r}`: cannot read {part!r}. Give each of {', '.join(MESH_AXES)} at "
-                "most once, with a positive size, as in `mesh='fsdp'`=4,tensor=2."
+                "most once, with a positive size, as in `mesh='fsdp=4,tensor=2'`."
             )
         sizes[match[1]] = int(match[2])
     rest = max(devices // abs(math.prod(sizes.values())), 1)

@@ -17,7 +17,7 @@ DTYPES = {"F32": "float32", "BF16": "bfloat16", "F16": "float16"}
 _LENGTH_BYTES, _LONGEST_HEADER = 8, 10**8  # As the format has them.
 
 
-class Stored(NamedTuple):
+class StoredTensor(NamedTuple):
     """Where a tensor is in a checkpoint."""
 
     file: Path
@@ -38,18 +38,20 @@ class Stored(NamedTuple):
             return stream.get_slice(self.key)[index]
 
 
-def tensors_in(file: Path) -> list[Stored]:
+def tensors_in(file: Path) -> list[StoredTensor]:
     try:
         if files.is_remote(file):
             return _remote_tensors(file)
         with safetensors.safe_open(file, "numpy") as stream:
             views = {key: stream.get_slice(key) for key in stream.keys()}  # noqa: SIM118
-            return [Stored(file, k, tuple(v.get_shape()), v.get_dtype()) for k, v in views.items()]
+            return [
+                StoredTensor(file, k, tuple(v.get_shape()), v.get_dtype()) for k, v in views.items()
+            ]
     except (safetensors.SafetensorError, ValueError) as error:
         raise UserError(f"{file} is damaged ({error}). Download or copy it again.") from None
 
 
-def _remote_tensors(file: Path) -> list[Stored]:
+def _remote_tensors(file: Path) -> list[StoredTensor]:
     """The library opens only local files."""
     length = int.from_bytes(_range(file, 0, _LENGTH_BYTES), "little")
     if length > _LONGEST_HEADER:
@@ -59,7 +61,9 @@ def _remote_tensors(file: Path) -> list[Stored]:
     if start + max(each["data_offsets"][1] for each in header.values()) != file.stat().st_size:
         raise ValueError("it is not as long as its header says")
     return [
-        Stored(file, key, tuple(each["shape"]), each["dtype"], start + each["data_offsets"][0])
+        StoredTensor(
+            file, key, tuple(each["shape"]), each["dtype"], start + each["data_offsets"][0]
+        )
         for key, each in header.items()
     ]
 

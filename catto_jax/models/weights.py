@@ -20,7 +20,7 @@ from catto_jax.models.decoder import Decoder, Model, Weights
 from catto_jax.models.hub import GENERATION_FILE, INDEX_FILE, ModelFiles, sha256
 from catto_jax.models.lora import merged_weight
 from catto_jax.models.spec import ModelSpec
-from catto_jax.models.stored import DTYPES, Stored, tensors_in
+from catto_jax.models.stored import DTYPES, StoredTensor, tensors_in
 from catto_jax.runtime import files, hosts
 from catto_jax.runtime.errors import UserError, first_line
 
@@ -37,7 +37,6 @@ def load_weights(source: ModelFiles, spec: ModelSpec, *, trainable: bool = False
     loses nothing and usually halves their memory.
     """
     stored = check_weights(source, spec)
-
     is_remote = files.is_remote(source.weight_files[0])
 
     def read(path: str, dtype: Any, index: tuple[slice, ...]) -> np.ndarray:
@@ -62,14 +61,16 @@ def load_weights(source: ModelFiles, spec: ModelSpec, *, trainable: bool = False
 
 def _by_rows(spec: ModelSpec, path: str, like: jax.ShapeDtypeStruct) -> Any:
     """A layout in which each device's part of a matrix is one range of its file."""
-    stacked = [None] * path.startswith("layers.")
+    stacked = [None] if path.startswith("layers.") else []
     shape = like.shape[len(stacked) :]
     if len(shape) < 2 or shape[0] % spec.mesh.size:
         return like.sharding
     return jax.NamedSharding(spec.mesh, jax.P(*stacked, spec.mesh.axis_names))
 
 
-def check_weights(source: ModelFiles, spec: ModelSpec) -> dict[tuple[str, int | None], Stored]:
+def check_weights(
+    source: ModelFiles, spec: ModelSpec
+) -> dict[tuple[str, int | None], StoredTensor]:
     """Finds every weight by path and layer, and refuses files that disagree with their config."""
 
     def fault(what: str) -> UserError:
@@ -103,14 +104,14 @@ def save_description(source: ModelFiles, tokenizer: Any, folder: Path) -> None:
 
 
 def export(
-    model: Model, description: ModelFiles, folder: Path, dtype: str, known_as: str = ""
+    model: Model, description: ModelFiles, folder: Path, dtype: str, model_identity: str = ""
 ) -> None:
     """Writes the model with LoRA merged, holding one file's tensors in memory at a time.
 
-    All files of the `description` are copied. `known_as` is the model's identity, if that is not
-    the one of its trained weights.
+    All files of the `description` are copied. `model_identity` is needed if it is not
+    that of its trained weights.
     """
-    known_as = known_as or identity.of_trained(model)
+    model_identity = model_identity or identity.of_trained(model)
     shards: list[list[tuple[str, str, int | None]]] = []
     total = room = 0
     for name, path, layer, shape in _tensors(model.spec):
@@ -148,7 +149,7 @@ def export(
         if len(shards) > 1:
             index = {"metadata": {"total_size": total}, "weight_map": weight_map}
             files.write_json(scratch / INDEX_FILE, index)
-        identity.write_note(scratch, known_as, description.fingerprint_with(hashes))
+        identity.write_note(scratch, model_identity, description.fingerprint_with(hashes))
 
 
 def save_tensors(tensors: dict[str, np.ndarray], file: Path, like: Path) -> None:
@@ -174,7 +175,7 @@ def _tensors(spec: ModelSpec) -> Iterator[tuple[str, str, int | None, tuple[int,
             yield path if path.startswith("lm_head.") else f"model.{path}", path, None, like.shape
 
 
-def _list_tensors(source: ModelFiles) -> dict[str, Stored]:
+def _list_tensors(source: ModelFiles) -> dict[str, StoredTensor]:
     """Multimodal Gemma 3 puts `language_model.` before or after `model.`."""
     found = (each for file in source.weight_files for each in tensors_in(file))
     return {each.key.replace("language_model.", ""): each for each in found}

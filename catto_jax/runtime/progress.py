@@ -4,11 +4,10 @@ import contextlib
 import logging
 import sys
 import time
-import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from tqdm import TqdmWarning
+from tqdm.auto import tqdm
 
 SECONDS_BETWEEN_LINES = 30
 
@@ -17,10 +16,6 @@ _log = logging.getLogger(__name__)
 
 def bar(title: str, total: int, done: int = 0, unit: str = "row", **more: Any) -> Any:
     """A tqdm bar, to which `more` is passed. Its `disable` says whether nobody sees it."""
-    with warnings.catch_warnings():  # Without ipywidgets a notebook gets the bar as text.
-        warnings.simplefilter("ignore", TqdmWarning)
-        from tqdm.auto import tqdm
-
     shown = {"disable": not _is_watched(), "leave": False} | more
     return tqdm(total=total, initial=done, desc=title, unit=unit, **shown)
 

@@ -1,5 +1,8 @@
 """What a notebook needs: results that draw themselves, and Python's own values as arguments."""
 
+import sys
+import types
+
 import pytest
 
 import catto_jax
@@ -42,3 +45,12 @@ def test_columns_may_be_a_dict(loaded):
     assert found == catto_jax.score(loaded, [{"question": "Why?", "choices": ["no", "so"]}])
     with pytest.raises(TypeError, match="without a comma"):
         catto_jax.score(loaded, [{"q,": "Why?"}], columns={"question": "q,"})
+
+
+def test_long_work_shows_a_bar_in_a_notebook_and_not_in_a_pipe(loaded, monkeypatch, capsys):
+    catto_jax.generate(loaded, ["Why?"], max_new_tokens=2)
+    assert "0/1" not in capsys.readouterr().err
+    jupyter = types.SimpleNamespace(get_ipython=lambda: types.SimpleNamespace(kernel=object()))
+    monkeypatch.setitem(sys.modules, "IPython", jupyter)
+    catto_jax.generate(loaded, ["Why?"], max_new_tokens=2)
+    assert "0/1" in capsys.readouterr().err

@@ -3,22 +3,27 @@
 import dataclasses
 import json
 import shutil
+import uuid
 from pathlib import Path
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import catto_jax
 from catto_jax.data.records import Pair
+from catto_jax.runtime import files, hosts
 from catto_jax.store import NO_STORE, Store, key_of
 
 import tiny
 
 
-@pytest.fixture(params=["folder", "memory"])
-def store(request, tmp_path):
-    return Store(tmp_path / "new" if request.param == "folder" else None, in_memory=True)
+@pytest.fixture(params=["folder", "bucket", "memory"])
+def store(request, tmp_path, monkeypatch):
+    monkeypatch.setattr(files, "REMOTE", ("memory://",))
+    places = {"folder": tmp_path / "new", "bucket": f"memory://{uuid.uuid4().hex}/new"}
+    return Store(places.get(request.param), in_memory=True)
 
 
 def test_values_come_back_however_they_were_put(store):
@@ -81,6 +86,20 @@ def test_a_misplaced_entry_is_absent(tmp_path):
 def test_a_store_may_be_moved(tmp_path):
     (Store(tmp_path / "old") / "inner").put("a", 1)
     assert (Store((tmp_path / "old").rename(tmp_path / "new")) / "inner").get("a") == 1
+
+
+def test_other_processes_get_the_leaders_entries_and_write_none(tmp_path, monkeypatch):
+    sent = []
+    monkeypatch.setattr(jax, "process_count", lambda: 2)
+    monkeypatch.setattr(hosts, "leaders_bytes", lambda data: sent.append(data) or sent[0])
+    for name in ("leader", "other"):
+        monkeypatch.setattr(hosts, "is_leader", lambda name=name: name == "leader")
+        store = Store(tmp_path / name)
+        store.put_many({"a": [name], "b": {"x": np.array([len(name)])}})
+        found = store.get_many()
+        assert (found["a"], found["b"]["x"].tolist()) == (["leader"], [6])
+    assert not store.folder.exists()
+    assert store.unshared().cached("a", lambda: 1) == store.unshared().get("a") == 1
 
 
 def test_a_releases_journal_is_read(tmp_path):
