@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Float
 
 from catto_jax.calibrators.method import Column, FitInputs, Logits, Method, Params
 from catto_jax.calibrators.solvers import minimize, solve_temperature
@@ -46,11 +46,17 @@ class Isotonic(Method):
 
     def fit(self, rows: FitInputs) -> Params:
         """The rising map of least squared error. Only the two ends of each level are kept."""
-        ordered, levels = jax.device_get(_pool_violators(rows.values, rows.labels.astype(float)))
+        from scipy.optimize import isotonic_regression  # It is slow to import.
+
+        knots, ties = np.unique(np.asarray(rows.values), return_inverse=True)
+        counts, hits = np.bincount(ties), np.bincount(ties, np.asarray(rows.labels))
+        edges = isotonic_regression(hits / counts, weights=counts).blocks
+        # From whole counts, so that equal levels are exactly equal.
+        levels = np.add.reduceat(hits, edges[:-1]) / np.add.reduceat(counts, edges[:-1])
+        levels = np.repeat(levels, np.diff(edges))
         steps = np.diff(levels, prepend=-1, append=2) != 0
         ends = steps[:-1] | steps[1:]
-        knots, first = np.unique(ordered[ends], return_index=True)
-        return {"knots": jnp.asarray(knots), "values": jnp.asarray(levels[ends][first])}
+        return {"knots": jnp.asarray(knots[ends]), "values": jnp.asarray(levels[ends])}
 
     def apply(self, values: Column, params: Params) -> Column:
         return jnp.interp(values, params["knots"], params["values"])
@@ -140,23 +146,3 @@ def with_probability(logits: Logits, positive_class: int, probability: Column) -
 
 def _log_odds(confidence: Column) -> Column:
     return jnp.diff(as_logits(confidence))[:, 0]
-
-
-@jax.jit
-def _pool_violators(confidence: Column, correct: Column) -> tuple[Column, Column]:
-    """The sorted confidences and their fitted values.
-
-    Each round merges every block that is no higher than the block before it, all at once.
-    """
-    ordered, hits = jax.lax.sort((confidence, correct), num_keys=1, is_stable=False)
-    total = functools.partial(jax.ops.segment_sum, num_segments=len(hits), indices_are_sorted=True)
-
-    def merge(carry: tuple[Bool[Array, " n"], Column, Array]) -> tuple[Array, Array, Array]:
-        starts = carry[0]
-        block = jnp.cumsum(starts) - 1
-        levels = (total(hits, block) / total(jnp.ones_like(hits), block))[block]
-        rises = jnp.diff(levels, prepend=-1) > 0
-        return rises, levels, jnp.any(rises != starts)
-
-    distinct = jnp.diff(ordered, prepend=-1) > 0
-    return ordered, jax.lax.while_loop(lambda c: c[2], merge, (distinct, hits, jnp.array(True)))[1]

@@ -2,8 +2,10 @@ import json
 import math
 
 import numpy as np
+import pandas
 import pytest
 
+import catto_jax
 from catto_jax.predictions import reading as prediction_files
 from catto_jax.predictions.arrays import match
 from catto_jax.runtime.errors import UserError
@@ -218,3 +220,17 @@ def test_a_folder_of_harness_logs_keeps_its_tasks_apart(tmp_path):
 def test_harness_logs_that_cannot_be_read(read, line, named):
     with pytest.raises(UserError, match=f"line 1: .*{named}"):
         read([line])
+
+
+@pytest.mark.parametrize(
+    "prompt", ['User: "Sum", or 0.9?\nAnswer:', [{"role": "user", "content": "?"}]]
+)
+def test_a_generated_lines_question_and_prompt_are_only_carried_along(prompt, tmp_path):
+    asked = {"question": "Total", "prompt": prompt, "text": "4", "answer": "4"}
+    rows = [{"id": i, **asked, "confidence": 0.75, "correct": i > 0} for i in range(4)]
+    pandas.DataFrame(rows).to_csv(tmp_path / "p.csv", index=False)
+    for source in (rows, pandas.DataFrame(rows), tmp_path / "p.csv"):
+        found = catto_jax.evaluate(source, resamples=0, by="question")
+        assert (found["ece"], found["groups"]["Total"]["n"]) == (pytest.approx(0), 4)
+    (line, *_) = catto_jax.decide(rows, resamples=0)
+    assert line == rows[0] | {"decision": 1, "expected_loss": pytest.approx(0.25)}
