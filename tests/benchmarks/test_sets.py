@@ -57,7 +57,7 @@ def test_a_flag_of_generate_has_options_answered_in_words(tmp_path):
         ("--data=q.jsonl --length_norm=tokens", "needs `answer_by='text'`"),
         ("--data=q.jsonl --cape --grade=exact", "Keep one kind"),
         ("--data=q.jsonl --shots=9 --shot_data=q.jsonl", "only 5 other"),
-        ("--data=q.jsonl --answer_cue=A:", "Pass `plain=True`"),
+        ("--data=q.jsonl --answer_cue=A:", "`plain=True`"),
         ("--data=sums.jsonl --max_length=9", "lists none"),
         ("--data=sums.jsonl --answer_pattern=(", "`answer_pattern`"),
         ("--data=unread.jsonl", "look like labels"),
