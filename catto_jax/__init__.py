@@ -13,6 +13,9 @@ if TYPE_CHECKING:
     from catto_jax.inference.score import score
     from catto_jax.methods.task_calibration.compare import compare
     from catto_jax.methods.task_calibration.decide import decide
+    from catto_jax.methods.dca.run import dca
+    from catto_jax.methods.litcab.claims import claims
+    from catto_jax.methods.litcab.run import litcab
     from catto_jax.predictions.calibrate import calibrate
     from catto_jax.reports.evaluate import evaluate
     from catto_jax.runtime.errors import UserError
@@ -32,6 +35,9 @@ __all__ = [
     "calibrate",
     "decide",
     "compare",
+    "dca",
+    "litcab",
+    "claims",
     "Trainer",
     "Term",
     "Pairs",
@@ -52,6 +58,9 @@ _MODULES = {
     "calibrate": "predictions.calibrate",
     "decide": "methods.task_calibration.decide",
     "compare": "methods.task_calibration.compare",
+    "dca": "methods.dca.run",
+    "litcab": "methods.litcab.run",
+    "claims": "methods.litcab.claims",
     "Trainer": "training.trainer",
     "Term": "training.terms",
     "Pairs": "training.pairs",

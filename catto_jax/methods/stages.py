@@ -1,24 +1,22 @@
-"""A method's stages of training: each is a run in a folder of its own, and resumes by itself."""
+"""The stages of a method. With a folder each resumes by itself; without, nothing is written."""
 
-import json
-from collections.abc import Mapping, Sequence
+import contextlib
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from catto_jax.data.readers.storage import InMemory
-from catto_jax.data.records import Prompt, Request
+from catto_jax.data.records import Messages, Prompt, Request
 from catto_jax.inference.loading import LanguageModel
-from catto_jax.runtime import files
+from catto_jax.predictions.returned import Line
+from catto_jax.runtime import files, folders
 from catto_jax.runtime.errors import Changed
+from catto_jax.store import Store, key_of
 from catto_jax.training.folder import RunFolder
-from catto_jax.training.run import Run, run_training
-from catto_jax.training.settings import TrainSettings
-from catto_jax.training.stages import Stage
+from catto_jax.training.run import Run, train
 
-REMEDY = "repeat the command that began it, with its original files"
-SFT_ALONE = {"dpo_weight": 0.0, "sft_weight": 1.0}
-
-_FILE = "stages.json"
+REMEDY = "give the settings and the files that it was begun with"
+SFT_ALONE: dict[str, Any] = {"dpo_weight": 0.0, "sft_weight": 1.0}
 
 
 class TextPair(NamedTuple):
@@ -26,86 +24,58 @@ class TextPair(NamedTuple):
     chosen: str
     rejected: str | None = None
 
+    def row(self, model: LanguageModel) -> Line:
+        """As `train` takes it."""
+        given = {"chosen": self.chosen, "rejected": self.rejected}
+        responses = {name: text for name, text in given.items() if text is not None}
+        if isinstance(self.prompt, Request) and not model.encoder.takes_chats:
+            responses = {name: f" {text.lstrip()}" for name, text in responses.items()}
+        return {"prompt": as_sent(self.prompt, model)} | responses
 
-def begun_stages(folder: Path) -> dict[str, dict[str, Any]]:
-    """For each stage that has made an update, the settings that it was begun with."""
-    stored = files.read_json(folder / _FILE)["stages"] if (folder / _FILE).exists() else {}
-    return {name: each for name, each in stored.items() if RunFolder(str(folder / name)).record()}
+
+def as_sent(prompt: Prompt, model: LanguageModel) -> str | Messages:
+    """A row's `prompt` that gives that model the same tokens."""
+    if not isinstance(prompt, Request):
+        return prompt
+    return prompt.as_messages() if model.encoder.takes_chats else prompt.as_text()
 
 
-def check_stages(
-    folder: Path, begun: Mapping[str, Mapping[str, Any]], stages: Mapping[str, Mapping[str, Any]]
-) -> None:
-    """Refuses, before anything is written, settings that would change a stage that has begun.
-
-    A setting is a flag, as `--NAME`, or the hash of something that flags name.
-    """
-    for stage, old in begun.items():
-        new = stages[stage]
-        changed = [name for name in old if name in new and old[name] != new[name]]
-        flags = [
-            f"`{n[2:]}` was {old[n]!r} and is now {new[n]!r}" for n in changed if n[:2] == "--"
-        ]
-        if changed:
-            raise Changed(folder, flags or changed, REMEDY)
+def output_folder(output_dir: str, method: str) -> contextlib.AbstractContextManager[Path | None]:
+    return folders.claimed(output_dir, method) if output_dir else contextlib.nullcontext()
 
 
 def train_stage(
-    model: LanguageModel,
-    pairs: Sequence[TextPair],
-    folder: Path,
-    stage: str,
-    settings: Mapping[str, Any],
-    own: Sequence[Stage] = (),
-    /,
-    **keywords: Any,
+    model: LanguageModel, rows: Sequence[Line], folder: Path | None, name: str, **keywords: Any
 ) -> Run:
-    """Trains in `folder / stage`, with no calibration term. The pairs are left beside it.
-
-    `settings` are those that `check_stages` will compare, and `keywords` are `train`'s. The run's
-    last updates are those of the method's `own` stages of terms.
-    """
-    place, path = folder / stage, folder / f"{stage}_pairs.jsonl"
-    rows = [_row(pair, chats=model.encoder.takes_chats) for pair in pairs]
-
-    def write_inputs() -> None:
+    """`train`, with no calibration term, in `folder / name`. The rows are left beside the run."""
+    if not folder:
+        return train(model, rows, calibration="none", **keywords)
+    path = pairs_file(folder, name)
+    if not RunFolder(str(folder / name)).record():
         files.write_jsonl(path, rows)
-        stages = begun_stages(folder) | {stage: settings}
-        files.write_json(folder / _FILE, {"format_version": 1, "stages": stages})
-
-    if RunFolder(str(place)).record():
-        is_checked = bool(begun_stages(folder).get(stage)) and not own
-        rows = _as_begun(rows, path, is_checked)
-    else:
-        write_inputs()
+    named = InMemory(str(path.absolute()), rows)  # So the run's flag file repeats it.
     try:
-        data = InMemory(str(path.absolute()), rows)
-        named = {"model": model, "train_data": data, "output_dir": place, "stages": own}
-        run = run_training(TrainSettings.of(named | {"calibration": "none"} | keywords))
+        return train(model, named, output_dir=folder / name, calibration="none", **keywords)
     except Changed as error:
         raise Changed(folder, error.differences, REMEDY) from None
-    if stage not in begun_stages(folder):
-        write_inputs()
-    return run
 
 
-def _row(pair: TextPair, chats: bool) -> dict[str, Any]:
-    prompt = pair.prompt
-    responses = {name: text for name, text in pair._asdict().items() if name != "prompt"}
-    responses = {name: text for name, text in responses.items() if text is not None}
-    if isinstance(prompt, Request) and not chats:
-        return {"prompt": prompt.as_text()} | {k: f" {v.lstrip()}" for k, v in responses.items()}
-    return {"prompt": prompt.as_messages() if isinstance(prompt, Request) else prompt} | responses
+def pairs_file(folder: Path, stage: str) -> Path:
+    return folder / f"{stage}_pairs.jsonl"
 
 
-def _as_begun(rows: list[dict[str, Any]], path: Path, is_checked: bool) -> list[dict[str, Any]]:
-    """The stored rows, if the stage's settings are checked: another release may grade otherwise.
-
-    Release 0.1 kept no settings, and gave SFT's rows a rejected response, which its runs hashed.
-    """
-    try:
-        stored = [json.loads(line) for line in files.read_text(path).splitlines()]
-    except (ValueError, FileNotFoundError):
-        return rows
-    without = [{k: v for k, v in row.items() if k != "rejected"} for row in stored]
-    return stored if is_checked or without == rows else rows
+def stored_call(
+    store: Store,
+    function: Callable[..., list[Line]],
+    model: LanguageModel,
+    rows: InMemory,
+    **keywords: Any,
+) -> list[Line]:
+    """What `generate` or `score` returns, computed once."""
+    if not store.folder:
+        return function(model, rows, **keywords)
+    key = key_of(function.__name__, model, rows.rows, keywords)
+    output = store.folder / f"{key}.jsonl"  # With an output, a call that was stopped resumes.
+    lines = store.cached(key, lambda: function(model, rows, output=output, **keywords))
+    files.remove(output)
+    return lines

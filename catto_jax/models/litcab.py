@@ -75,13 +75,6 @@ class FittedLayer:
         files.write_bytes(path, safetensors.numpy.save(arrays, about))
 
 
-def save(path: Path, layer: Layer, source: Identified, fit: str) -> None:
-    """`fit` is a hash of all that the layer's values depend on."""
-    about = _STAMP | {"model": source.name, "fingerprint": source.fingerprint, "fit": fit}
-    arrays = {name: np.asarray(value, order="C") for name, value in layer.items()}
-    files.write_bytes(path, safetensors.numpy.save(arrays, about))
-
-
 def load(given: str | FittedLayer, source: Identified) -> Layer:
     """From a layer in hand, its file, or the folder that `catto litcab` wrote."""
     layer = _read(given) if isinstance(given, str) else given
@@ -98,13 +91,13 @@ def load(given: str | FittedLayer, source: Identified) -> Layer:
 def _read(name: str) -> FittedLayer:
     path = files.local_path(name)
     path = path / FILE if path.is_dir() else path
-    if not _STAMP.items() <= (about := describe(path)).items():
+    if not _STAMP.items() <= (about := _describe(path)).items():
         raise UserError(f"{path} is no layer that this release reads. Fit one with `catto litcab`.")
     weights = {key: jnp.asarray(value) for key, value in safetensors.numpy.load_file(path).items()}
     return FittedLayer(weights, about["model"], about["fingerprint"])
 
 
-def describe(path: Path) -> dict[str, str]:
+def _describe(path: Path) -> dict[str, str]:
     """What `save` noted; nothing, if the file is absent or damaged."""
     try:
         with safetensors.safe_open(path, "numpy") as stream:

@@ -14,8 +14,9 @@ from catto_jax.inference.responses import Responses
 from catto_jax.methods.litcab.fitting import Answer, Head
 from catto_jax.methods.litcab.graded_states import Answered, States
 from catto_jax.methods.litcab.levels import with_temperature
-from catto_jax.methods.litcab.settings import LitcabSettings
+from catto_jax.methods.litcab.settings import FitSettings
 from catto_jax.models import litcab
+from catto_jax.store import Store
 
 import naive
 import tiny
@@ -35,10 +36,9 @@ def test_only_a_fitted_layer_changes_probabilities_and_never_the_model(model, ra
     np.testing.assert_allclose(np.concatenate(logps(start)), np.concatenate(logps(None)), atol=1e-6)
 
     group = list(map(Answer, next(token_states(frozen, examples, "")), parts[1:]))
-    flags = {"model": "-", "train_data": "-", "eval_data": "-", "output_dir": "-"}
-    options = LitcabSettings(**flags, loss=loss, learning_rate=0.01, batch_size=2)
+    settings = FitSettings(loss=loss, learning_rate=0.01, batch_size=2)
     head = Head(frozen.spec, frozen.weights["embed_tokens.weight"])
-    (_, first), *_, (fitted, last) = head.epochs(start, [group], options)
+    (_, first), *_, (fitted, last) = head.epochs(start, [group], settings, seed=0)
     scores = np.array([each.mean() for each in logps(None)])
     scores = np.exp(scores) if loss == "margin" else scores
     assert last < first == pytest.approx(np.maximum(1 + scores[1:] - scores[0], 0).sum(), abs=1e-4)
@@ -103,10 +103,10 @@ def test_from_samples_to_a_layer_that_generate_and_score_use(catto, flags, tmp_p
     assert abs(scored() - scored(litcab="")) > 0.01
     assert "is no layer" in catto.refusal("generate", **using | {"litcab": flags["eval_data"]})
 
-    for name in ("sampler.Sampler.run", "forward._states"):
+    for name in ("sampler.Sampler.run", "forward._states", "local_scoring.Scorer.replies"):
         monkeypatch.setattr(f"catto_jax.inference.{name}", None)
     monkeypatch.setattr(Head, "epochs", None)
-    assert catto("litcab", **flags, baselines="none")["after"] == result["after"]
+    assert catto("litcab", **flags) == result
 
 
 def test_questions_with_no_wrong_sample(catto, flags, tmp_path):
@@ -126,10 +126,9 @@ def test_a_tied_layer_is_the_output_matrix_times_a_small_one(model, rank, dtype)
     spec, rng = catto_jax.load(model(), dtype=dtype).spec, np.random.RandomState(0)
     arch = spec.architecture
     matrix = 0.3 * rng.randn(arch.vocab_size, arch.hidden_size).astype(np.float32)
-    flags = {"model": "-", "train_data": "-", "eval_data": "-", "output_dir": "-"}
-    options = LitcabSettings(**flags, tied=True, learning_rate=0.01, batch_size=1)
+    settings = FitSettings(tied=True, learning_rate=0.01, batch_size=1)
     groups, start = [made_up_answers(3, arch, matrix, rng)], litcab.new_layer(arch, rank, seed=0)
-    (_, first), *_, (fitted, last) = Head(spec, matrix).epochs(start, groups, options)
+    (_, first), *_, (fitted, last) = Head(spec, matrix).epochs(start, groups, settings, seed=0)
     assert last < first - 0.05 and jax.tree.map(np.shape, fitted) == jax.tree.map(np.shape, start)
     both = np.column_stack([fitted["weight"], fitted["bias"]])
     assert arch.vocab_size > 2 * arch.hidden_size and np.abs(both).max() > 0.01
@@ -171,7 +170,7 @@ def test_answers_that_share_a_pass_get_their_own_states(model, tmp_path):
 
     said = [("red", "pink", "red"), ("grey", "green", "gold"), ("black", "tan", "black")]
     found = [responses(q, *texts) for q, texts in zip(questions, said, strict=True)]
-    states = States(rescorer, Grader(questions, AnswerSettings()), tmp_path)
+    states = States(rescorer, Grader(questions, AnswerSettings()), Store(tmp_path))
     greedy, groups, counts = states.for_fitting(found, greedy_right_only=False)
     assert counts == {"used": 3, "with_gold_as_right": 1, "no_wrong_sample": 0}
     wanted = [("red", "pink"), ("blue", "grey", "green", "gold"), ("tan", "black")]

@@ -62,7 +62,7 @@ def write():
     source = open_files("model")
     layer = litcab.new_layer(source.architecture, 1, 0)
     layer["weight"] = jnp.linspace(-1, 1, tiny.VOCAB)[:, None]
-    litcab.save(Path(litcab.FILE), layer, source, "")
+    litcab.FittedLayer(layer, source.name, source.fingerprint).save(litcab.FILE)
     catto("score", model="model", data="questions.jsonl", litcab=".", output="with_litcab.jsonl")
     Path("public.json").write_text(
         _by_line({"flags": surface.recorded(), "names": surface.names()})

@@ -7,6 +7,7 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
+from matplotlib.figure import Figure
 
 from catto_jax import metrics
 from catto_jax.predictions.arrays import outcomes_of_answers
@@ -81,6 +82,16 @@ def sections_of(
     fits = {f"{k}, {when}": v for when in lines for k, v in _calibration(lines[when]).items()}
     if fits:
         yield sections.evaluation_section("is either confidence right?", fits)
+
+
+def before_and_after(before: Lines, after: Lines) -> Figure:
+    figure = plots.stated_against_internal(*_confidences(after))
+    axes, (stated, internal) = figure.axes[0], _confidences(before)
+    axes.collections[0].set_label("after")
+    grey: dict[str, Any] = {"color": "#888888", "marker": "x", "lw": 0.6, "clip_on": False}
+    axes.scatter(100 * internal, 100 * stated, 9, label="before", zorder=0.9, **grey)
+    figure.legend(loc="outside upper center", ncols=2, frameon=False, fontsize="small")
+    return figure
 
 
 def _with_both(lines: Lines) -> Lines:

@@ -3,20 +3,20 @@
 import dataclasses
 from collections.abc import Sequence
 
-import numpy as np
+from scipy.special import softmax
 
-from catto_jax.data.records import LETTERS, OpenQuestion, Question, Request, Sample
+from catto_jax.data.readers.storage import InMemory
+from catto_jax.data.records import LETTERS, OpenQuestion, Request, Sample
 from catto_jax.grading.grader import Grader
 from catto_jax.grading.settings import AnswerSettings
-from catto_jax.inference.decoding import Decoding
-from catto_jax.inference.journal import Journal
 from catto_jax.inference.loading import LanguageModel
-from catto_jax.inference.local_scoring import Scorer
-from catto_jax.inference.responses import respond
-from catto_jax.predictions.arrays import log_softmax
+from catto_jax.inference.responses import respond, sampling
+from catto_jax.inference.score import score
+from catto_jax.methods.stages import as_sent, stored_call
 from catto_jax.predictions.returned import Line
 from catto_jax.predictions.stated import find_stated
 from catto_jax.runtime.errors import UserError
+from catto_jax.store import Store
 
 _FORMAT = 'Reply with two lines: "Answer: <{}>", then "Probability: <0 to 100>%".'
 
@@ -32,14 +32,21 @@ def with_format(question: OpenQuestion) -> OpenQuestion:
 def ask(
     model: LanguageModel,
     questions: Sequence[OpenQuestion],
-    decoding: Decoding,
-    journal: Journal,
+    store: Store,
     *,
-    seed: int,
+    max_new_tokens: int,
     over_options: bool,
+    seed: int,
+    num_samples: int = 1,
+    temperature: float = 0.0,
 ) -> list[Line]:
-    """A line for each response: `verbalized` is the stated `C_v`, and `confidence` is `C_i`."""
-    found = respond(model, questions, {"": decoding}, journal, seed=seed)
+    """A line for each response: `verbalized` is the stated `C_v`, and `confidence` is `C_i`.
+
+    `C_i` is of the answer's own tokens, apart from the stated number's, which `generate` does
+    not tell apart.
+    """
+    decoding = sampling(max_new_tokens, num_samples, temperature)
+    found = respond(model, questions, {"": decoding}, store, seed=seed)
     grader, lines, spans = Grader(questions, AnswerSettings()), [], []
     for question, responses in zip(questions, found, strict=True):
         if responses.skipped:
@@ -49,7 +56,7 @@ def ask(
             lines.append(line)
             spans += [(question, line, span)] if span and over_options and question.options else []
     if spans:
-        _share_over_options(spans, Scorer(model, journal))
+        _share_over_options(model, spans, store)
     return lines
 
 
@@ -67,17 +74,20 @@ def _parse(
 
 
 def _share_over_options(
-    answers: Sequence[tuple[OpenQuestion, Line, tuple[int, int]]], scorer: Scorer
+    model: LanguageModel,
+    answers: Sequence[tuple[OpenQuestion, Line, tuple[int, int]]],
+    store: Store,
 ) -> None:
     """Sets each confidence to the answer's share among the options that could stand there."""
-    asked = []
+    rows = []
     for question, line, (start, end) in answers:
         lettered = line["text"][start:end].upper() == line["answer"]
         others = LETTERS[: len(question.options)] if lettered else question.options
-        replies = tuple((line["text"][:start] + other).lstrip() for other in others)
-        asked.append(Question(question.id, question.where, question.prompt, replies, None))
-    for (question, line, _), scored in zip(answers, scorer.replies(asked), strict=True):
-        if scored.skipped:
-            raise UserError(f"{question.where}: with an option it is {scored.skipped}. Shorten it.")
-        shares = np.exp(log_softmax(np.array([scored.logits])))[0]
-        line["confidence"] = float(shares[LETTERS.index(line["answer"])])
+        choices = [line["text"][:start] + other for other in others]
+        rows.append({"prompt": as_sent(question.prompt, model), "choices": choices})
+    named = InMemory("the answers with each option", rows)
+    scores = stored_call(store, score, model, named, answer_by="text")
+    for (question, line, _), scored in zip(answers, scores, strict=True):
+        if reason := scored.get("skipped"):
+            raise UserError(f"{question.where}: with an option it is {reason}. Shorten it.")
+        line["confidence"] = float(softmax(scored["logits"])[LETTERS.index(line["answer"])])

@@ -4,36 +4,36 @@ import dataclasses
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
 
-from catto_jax import calibrators
 from catto_jax.data.records import OpenQuestion, Prompt, Request
 from catto_jax.grading.grader import Grader
 from catto_jax.grading.settings import AnswerSettings
 from catto_jax.inference.decoding import Decoding
-from catto_jax.inference.journal import Journal
 from catto_jax.inference.loading import LanguageModel
 from catto_jax.inference.responses import respond
 from catto_jax.methods.dca.soft_targets import nearest_level, with_level
 from catto_jax.methods.stages import TextPair
+from catto_jax.predictions.calibrate import calibrate
+from catto_jax.predictions.calibrator_files import FittedCalibrator
 from catto_jax.predictions.returned import Line
 from catto_jax.predictions.stated import find_stated
 from catto_jax.runtime.errors import UserError
+from catto_jax.store import Store
 
 _OWN_ANSWER_TOKENS = 8
 
 
 def format_examples(
-    model: LanguageModel, questions: Sequence[OpenQuestion], journal: Journal, seed: int
+    model: LanguageModel, questions: Sequence[OpenQuestion], store: Store, seed: int
 ) -> list[TextPair]:
     """The model's own answers, each with a number drawn at random and never `C_i`.
 
-    Right answers that it cannot find would only teach it to be equally unsure of all.
+    Gold answers that it could not have found would teach it to doubt every answer alike.
     """
     unformatted = [dataclasses.replace(each, prompt=_briefly(each)) for each in questions]
     greedy = {"": Decoding(_OWN_ANSWER_TOKENS)}
-    found = respond(model, unformatted, greedy, journal, seed=seed, one_line=True)
+    found = respond(model, unformatted, greedy, store, seed=seed, one_line=True)
     grader, draw, pairs = Grader(questions, AnswerSettings()), np.random.RandomState(seed), []
     for question, responses in zip(questions, found, strict=True):
         for sample in responses.samples.get("", ()):
@@ -58,27 +58,27 @@ class Aligning(NamedTuple):
     pairs: list[TextPair]
     targets: list[float]  # Of each pair.
     counts: dict[str, int]  # Of the responses that were used, and of those that were not.
-    calibrator: calibrators.Calibrator | None
+    calibrator: FittedCalibrator | None
 
 
 def aligning_pairs(
-    questions: Sequence[OpenQuestion], answers: Sequence[Line], *, calibrated: bool, soft: bool
+    questions: Sequence[OpenQuestion], answers: Sequence[Line], *, align_to: str, loss: str
 ) -> Aligning:
     """The response as written is rejected, and the same with the target number is chosen.
 
-    For `soft` targets there is no rejected response, and the chosen one has the nearest level.
+    For soft targets there is no rejected response, and the chosen one has the nearest level.
     """
     read = [line for line in answers if line.get("verbalized") is not None]
     targets = [line["confidence"] for line in read]
     calibrator = None
-    if read and calibrated:
-        correct = jnp.array([line["correct"] for line in read])
-        calibrator = calibrators.fit("platt", jnp.array(targets), labels=correct)
-        targets = calibrators.apply(calibrator, jnp.array(targets)).tolist()
+    if read and align_to == "calibrated":
+        rows = {"confidence": targets, "correct": [line["correct"] for line in read]}
+        calibrator = calibrate(rows, method="platt")
+        targets = [line["confidence"] for line in calibrator.apply(rows)]
     prompts, pairs, used = {question.id: question.prompt for question in questions}, [], []
     for line, target in zip(read, targets, strict=True):
         stated = find_stated(text := line["text"])
-        if soft:
+        if loss == "soft_targets":
             pairs.append(TextPair(prompts[line["id"]], with_level(text, nearest_level(target))))
         elif stated and (chosen := stated.replaced(text, target)) != text:
             pairs.append(TextPair(prompts[line["id"]], chosen, text))

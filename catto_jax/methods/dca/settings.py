@@ -1,13 +1,12 @@
 """The settings of `dca`."""
 
-from catto_jax.data.settings import QuestionSettings
-from catto_jax.inference.settings import ModelSettings, num_samples_setting
+from catto_jax.inference.settings import num_samples_setting
 from catto_jax.methods.settings import MethodSettings
 from catto_jax.runtime.settings import setting
 from catto_jax.training.settings import TuningSettings
 
 
-class DcaSettings(MethodSettings, TuningSettings, QuestionSettings, ModelSettings):
+class DcaSettings(MethodSettings, TuningSettings):
     num_samples: int = num_samples_setting(1)
     over_options: bool = setting(False, "Take C_i over the options, not the whole vocabulary.")
     align_to: str = setting(

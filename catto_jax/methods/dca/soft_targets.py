@@ -82,7 +82,7 @@ class SoftTargets(Stage):
 
     def __init__(self, targets: Sequence[float], spread: float, steps: int) -> None:
         super().__init__("the run", [Term("number", number), Term("answer", answer)], steps)
-        self._targets, self._spread = targets, spread
+        self._targets, self._spread = self.identity = list(targets), spread
         self._numbers: dict[bytes, _Number] = {}  # By the key of a pair.
 
     def prepare(

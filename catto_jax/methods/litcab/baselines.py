@@ -1,9 +1,11 @@
-"""Other ways to give a free-text answer a confidence. None is fitted to the held-out questions."""
+"""Other ways to give a free-text answer a confidence. None is fitted to the held-out questions.
+
+Each returns its predictions by name, as in `NAMES`.
+"""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,26 +15,24 @@ from jaxtyping import Array, Float
 
 from catto_jax import calibrators
 from catto_jax.calibrators.solvers import minimize
-from catto_jax.data.records import OpenQuestion, Question, Request
-from catto_jax.grading.grader import Grader
+from catto_jax.data.readers.storage import InMemory
+from catto_jax.data.records import Request
 from catto_jax.grading.statements import final_part
-from catto_jax.inference.answering import answer_lines
-from catto_jax.inference.decoding import Decoding
-from catto_jax.inference.journal import Journal
-from catto_jax.inference.loading import LanguageModel, open_model
-from catto_jax.inference.local_scoring import Scorer
-from catto_jax.inference.responses import Responses, respond
+from catto_jax.inference.generate import generate
+from catto_jax.inference.loading import LanguageModel
+from catto_jax.inference.score import score
+from catto_jax.methods.litcab.answerer import Answerer
 from catto_jax.methods.litcab.fitting import Head
-from catto_jax.methods.litcab.graded_states import Answered
+from catto_jax.methods.litcab.graded_states import Answered, Splits
 from catto_jax.methods.litcab.levels import mapped, platt_map, with_temperature
-from catto_jax.methods.litcab.settings import BASELINES, LitcabSettings
-from catto_jax.methods.stages import SFT_ALONE, TextPair, train_stage
+from catto_jax.methods.stages import SFT_ALONE, TextPair, stored_call, train_stage
 from catto_jax.models.litcab import Layer
+from catto_jax.predictions.returned import Line
 from catto_jax.predictions.stated import find_stated
-from catto_jax.runtime import files
 from catto_jax.runtime.errors import CannotSave, Changed, Preempted, UserError
+from catto_jax.store import Store, key_of
 
-Lines = list[dict[str, Any]]
+ByName = dict[str, list[Line]]
 
 NAMES = {
     "temperature": "Temperature scaling",
@@ -56,83 +56,40 @@ _SMOOTHING = SFT_ALONE | {"sft_smoothing": 0.1, "lora_rank": 8}
 _SMOOTHING |= {"learning_rate": 3e-4, "warmup_steps": 0, "num_train_epochs": 1.0}
 
 
-class Context(NamedTuple):
-    """What LitCab's own stages have made, which the baselines use too."""
-
-    model: LanguageModel
-    options: LitcabSettings
-    folder: Path
-    grader: Grader
-    head: Head
-    layer: Layer
-    training: Answered
-    validation: Answered
-    test: Answered
-
-    @property
-    def journal(self) -> Journal:
-        return Journal(self.folder / "samples.journal")
-
-    def ask(
-        self,
-        questions: Sequence[OpenQuestion],
-        model: LanguageModel | None = None,
-        **decodings: Decoding,
-    ) -> list[Responses]:
-        seed, one_line = self.options.seed, self.options.one_line
-        return respond(
-            model or self.model, questions, decodings, self.journal, seed=seed, one_line=one_line
-        )
-
-
-def base_model(options: LitcabSettings) -> LanguageModel:
-    return open_model(dataclasses.replace(options, model=options.reference_model, tokenizer=""))
-
-
-def run(context: Context) -> tuple[dict[str, Lines], list[str]]:
-    """Each method's predictions; and for each baseline that could not run, why."""
-    found: dict[str, Lines] = {}
+def run(chosen: Mapping[str, Callable[[], ByName]]) -> tuple[ByName, list[str]]:
+    """Their predictions; and for each baseline that could not run, why."""
+    found: ByName = {}
     notes = []
-    for name in filter(context.options.wants, BASELINES):
+    for name, baseline in chosen.items():
         try:
-            found |= _BASELINES[name](context)
-        except (Preempted, CannotSave):  # These stop the command, which then resumes.
+            found |= baseline()
+        except (Preempted, CannotSave):  # These stop the whole call, which then resumes.
             raise
         except UserError as error:
             notes.append(f"The baseline {name} was left out. {error}")
     return found, notes
 
 
-def with_confidence(answered: Answered, confidences: Sequence[float] | np.ndarray) -> Lines:
-    """A line for every question. Those that were not rated, or are NaN, have no confidence."""
-    unread = {"confidence": None, "no_confidence": "no confidence could be read"}
-    ungraded = {"confidence": None, "no_confidence": "an ungraded answer is not rated"}
-    return [ungraded | line | {"confidence": None} for _, line in answered.unrated] + [
-        line | (unread if np.isnan(value) else {"confidence": float(value)})
-        for line, value in zip(answered.lines, confidences, strict=True)
-    ]
-
-
-def _temperature(context: Context) -> dict[str, Lines]:
-    head, validation, test = context.head, context.validation, context.test
+def temperature(head: Head, layer: Layer, splits: Splits) -> ByName:
+    training, validation, test = splits
     layers = {
-        "temperature": with_temperature(head, {}, context.training, validation),
-        "litcab_temperature": with_temperature(head, context.layer, validation),
+        "temperature": with_temperature(head, {}, training, validation),
+        "litcab_temperature": with_temperature(head, layer, validation),
     }
-    return {k: with_confidence(test, head.confidences(v, test.answers)) for k, v in layers.items()}
+    return {k: test.with_confidence(head.confidences(v, test.answers)) for k, v in layers.items()}
 
 
-def _platt(context: Context) -> dict[str, Lines]:
-    def scaled(whole: bool) -> Lines:
-        platt = platt_map(context.training, context.validation, whole=whole)
-        return with_confidence(context.test, mapped(platt, context.test.confidence(whole)))
+def platt(splits: Splits) -> ByName:
+    def scaled(whole: bool) -> list[Line]:
+        fitted = platt_map(splits.training, splits.validation, whole=whole)
+        return splits.test.with_confidence(mapped(fitted, splits.test.confidence(whole)))
 
     return {"platt": scaled(False), "whole_answer": scaled(True)}
 
 
-def _p_ik(context: Context) -> dict[str, Lines]:
+def p_ik(splits: Splits) -> ByName:
     """A logistic probe of the question's last hidden state, with its ridge chosen on validation."""
-    training = context.training
+    training, validation, test = splits
     mean, spread = training.question_states.mean(axis=0), training.question_states.std(axis=0)
 
     def features(answered: Answered) -> np.ndarray:
@@ -142,10 +99,8 @@ def _p_ik(context: Context) -> dict[str, Lines]:
         return np.asarray(jax.nn.sigmoid(features(answered) @ probe[0] + probe[1]))
 
     probes = (_fit_probe(features(training), training.correct, ridge) for ridge in _RIDGES)
-    best = min(
-        probes, key=lambda probe: context.validation.brier(predict(probe, context.validation))
-    )
-    return {"p_ik": with_confidence(context.test, predict(best, context.test))}
+    best = min(probes, key=lambda probe: validation.brier(predict(probe, validation)))
+    return {"p_ik": test.with_confidence(predict(best, test))}
 
 
 @jax.jit
@@ -159,56 +114,53 @@ def _fit_probe(
     return minimize(loss, (jnp.zeros(features.shape[1]), jnp.zeros(())))
 
 
-def _self_consistency(context: Context) -> dict[str, Lines]:
+def self_consistency(answerer: Answerer, test: Answered) -> ByName:
     """The share of samples that give the greedy answer."""
-    decoding = Decoding(context.options.max_new_tokens, _CONSISTENCY_SAMPLES, temperature=1.0)
-    test = context.test
-    rows = zip(
-        test.questions, test.lines, context.ask(test.questions, samples=decoding), strict=True
-    )
+    sampled = answerer.sampled_answers(test.questions, _CONSISTENCY_SAMPLES)
     shares = [
-        np.mean(
-            [
-                context.grader.by_rule(q, s).answer == (line["answer"] or "")
-                for s in r.samples["samples"]
-            ]
-        )
-        for q, line, r in rows
+        answers.count(line["answer"] or "") / len(answers)
+        for line, answers in zip(test.lines, sampled, strict=True)
     ]
-    return {"self_consistency": with_confidence(test, np.array(shares))}
+    return {"self_consistency": test.with_confidence(shares)}
 
 
-def _elicitation(context: Context) -> dict[str, Lines]:
+def elicitation(
+    model: LanguageModel, test: Answered, store: Store, *, one_line: bool, seed: int
+) -> ByName:
     """The model is shown its answer, and states a confidence: greedily, or several times."""
-    found = context.ask(
-        _about_answers(context.test, _ELICIT),
-        elicitation=Decoding(_STATING_TOKENS),
-        elicitation_ensemble=Decoding(_STATING_TOKENS, _ENSEMBLE, temperature=1.0),
-    )
+    rows = InMemory("the baseline elicitation", _about_answers(test, _ELICIT))
+    asking = {"max_new_tokens": _STATING_TOKENS, "one_line": one_line, "seed": seed}
 
-    def mean(responses: Responses, name: str) -> float:
-        samples = responses.samples.get(name, ())
-        stated = (find_stated(f"Probability: {each.text}", each.cut) for each in samples)
+    def mean(line: Line) -> float:
+        samples = [] if "skipped" in line else line.get("samples", [line])
+        stated = (find_stated(f"Probability: {each['text']}", "cut" in each) for each in samples)
         return float(np.mean([each.value for each in stated if each] or np.nan))
 
-    names = ("elicitation", "elicitation_ensemble")
-    return {name: with_confidence(context.test, [mean(r, name) for r in found]) for name in names}
+    def elicit(**sampling: float) -> list[Line]:
+        lines = stored_call(store, generate, model, rows, **asking, **sampling)
+        return test.with_confidence([*map(mean, lines)])
+
+    return {
+        "elicitation": elicit(temperature=0),
+        "elicitation_ensemble": elicit(num_samples=_ENSEMBLE),
+    }
 
 
-def _daca(context: Context) -> dict[str, Lines]:
+def daca(
+    model: LanguageModel, reference_model: LanguageModel | None, splits: Splits, store: Store
+) -> ByName:
     """Both models judge the validation answers with Yes or No. No label is used."""
-    options = context.options
-    if not options.reference_model:
+    if not reference_model:
         raise UserError("It needs a base model: name one with `reference_model`.")
 
     def logits(model: LanguageModel, answered: Answered) -> np.ndarray:
-        asked = _about_answers(answered, _JUDGE)
-        questions = [Question(q.id, q.where, q.prompt, ("No", "Yes"), None) for q in asked]
-        scored = Scorer(model, context.journal).replies(questions)
-        return np.array([each.logits or [np.nan] * 2 for each in scored])
+        asked = [row | {"choices": ["No", "Yes"]} for row in _about_answers(answered, _JUDGE)]
+        rows = InMemory("the baseline daca", asked)
+        lines = stored_call(store, score, model, rows, answer_by="text")
+        return np.array([line["logits"] or [np.nan] * 2 for line in lines])
 
-    own, test = logits(context.model, context.validation), logits(context.model, context.test)
-    base = logits(base_model(options), context.validation)
+    own, test = logits(model, splits.validation), logits(model, splits.test)
+    base = logits(reference_model, splits.validation)
     both = ~np.isnan(own + base).any(axis=1)
     try:
         calibrator = calibrators.fit(
@@ -218,50 +170,35 @@ def _daca(context: Context) -> dict[str, Lines]:
         raise UserError(f"On the validation questions, {error}.") from None
     each = {"yes_no": test, "daca": calibrators.apply(calibrator, jnp.asarray(test))}
     return {
-        k: with_confidence(context.test, np.asarray(jax.nn.softmax(v))[:, 1])
-        for k, v in each.items()
+        k: splits.test.with_confidence(np.asarray(jax.nn.softmax(v))[:, 1]) for k, v in each.items()
     }
 
 
-def _label_smoothing(context: Context) -> dict[str, Lines]:
+def label_smoothing(
+    answerer: Answerer, splits: Splits, folder: Path | None, *, batch_size: int
+) -> ByName:
     """One epoch of LoRA on the gold answers. That model then answers for itself."""
-    pairs = []
-    for question in context.training.questions:
+    model, test, rows = answerer.model, splits.test, []
+    for question in splits.training.questions:
         gap = " " if isinstance(question.prompt, str) else ""
-        pairs.append(TextPair(question.prompt, f"{gap}{question.right_reply}"))
-    model, options = context.model, context.options
-    flags = _SMOOTHING | {"batch_size": options.batch_size, "seed": options.seed}
+        rows.append(TextPair(question.prompt, f"{gap}{question.right_reply}").row(model))
+    keywords = _SMOOTHING | {"batch_size": batch_size, "seed": answerer.seed}
     try:
-        run = train_stage(model, pairs, context.folder, "label_smoothing", {}, **flags)
-    except Changed:  # The command's other stages are made anew for other flags, and so is this.
-        name = files.digest(model.fingerprint, model.spec.dtype, pairs, flags)[:8]
-        run = train_stage(model, pairs, context.folder, f"label_smoothing_{name}", {}, **flags)
-    questions = [*context.test.questions, *(question for question, _ in context.test.unrated)]
-    greedy = Decoding(options.max_new_tokens)
-    found = zip(questions, context.ask(questions, run.model, samples=greedy), strict=True)
-    return {"label_smoothing": answer_lines([*found], context.grader, context.journal)}
+        run = train_stage(model, rows, folder, "label_smoothing", **keywords)
+    except Changed:  # The other stages are made anew for other settings, and so is this.
+        name = f"label_smoothing_{key_of(model, rows, keywords)[:8]}"
+        run = train_stage(model, rows, folder, name, **keywords)
+    questions = [*test.questions, *(question for question, _ in test.unrated)]
+    return {"label_smoothing": dataclasses.replace(answerer, model=run.model).lines(questions)}
 
 
-def _about_answers(answered: Answered, request: str) -> list[OpenQuestion]:
-    def asked(question: OpenQuestion, text: str) -> OpenQuestion:
-        prompt = question.bare
-        if isinstance(prompt, list):
-            prompt = prompt[-1]["content"]
-        original = prompt.text if isinstance(prompt, Request) else prompt
-        wording = f"{original}\nProposed answer: {final_part(text).strip() or '(none)'}\n{request}"
-        return dataclasses.replace(question, prompt=Request(wording))
-
-    return [
-        asked(q, line["text"]) for q, line in zip(answered.questions, answered.lines, strict=True)
-    ]
-
-
-_BASELINES: dict[str, Callable[[Context], dict[str, Lines]]] = {
-    "temperature": _temperature,
-    "platt": _platt,
-    "p_ik": _p_ik,
-    "self_consistency": _self_consistency,
-    "elicitation": _elicitation,
-    "daca": _daca,
-    "label_smoothing": _label_smoothing,
-}
+def _about_answers(answered: Answered, request: str) -> list[Line]:
+    """Rows that show each question without its shots, then its answer, and then the request."""
+    rows = []
+    for question, line in zip(answered.questions, answered.lines, strict=True):
+        prompt = question.bare[-1]["content"] if isinstance(question.bare, list) else question.bare
+        asked = prompt.text if isinstance(prompt, Request) else prompt
+        answer = final_part(line["text"]).strip() or "(none)"
+        wording = f"{asked}\nProposed answer: {answer}\n{request}"
+        rows.append({"id": question.id, "question": wording})
+    return rows

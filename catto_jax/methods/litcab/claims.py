@@ -4,24 +4,26 @@ import dataclasses
 import itertools
 import logging
 from collections.abc import Iterator, Sequence
-from typing import Any
+from pathlib import Path
 
 from catto_jax.data.records import Sample
+from catto_jax.inference.choosing import local_model
 from catto_jax.inference.decoding import Decoding
-from catto_jax.inference.journal import Journal
 from catto_jax.inference.loading import LanguageModel
 from catto_jax.inference.rescoring import Rescorer
 from catto_jax.inference.responses import respond
 from catto_jax.methods.litcab import judge
 from catto_jax.methods.litcab.settings import ClaimsSettings
+from catto_jax.methods.stages import output_folder
 from catto_jax.predictions.arrays import outcomes_of_answers
 from catto_jax.predictions.claims import LongAnswer, find_span, read_long_answers
+from catto_jax.predictions.returned import Line, Lines
 from catto_jax.reports import page, sections
 from catto_jax.reports.summary import figures, summarize, with_auroc
-from catto_jax.runtime import files, flag_files, folders
+from catto_jax.runtime import files, flag_files
 from catto_jax.runtime.errors import UserError
-
-Line = dict[str, Any]
+from catto_jax.runtime.settings import takes
+from catto_jax.store import Store
 
 _SHOWN = 500  # Answers in the report.
 _VERDICTS = {True: "true", False: "false", None: "not judged"}
@@ -29,65 +31,85 @@ _VERDICTS = {True: "true", False: "false", None: "not judged"}
 _log = logging.getLogger(__name__)
 
 
-def claims(options: ClaimsSettings) -> dict[str, Any]:
-    answers = read_long_answers(options.data, options.columns)
+@takes(ClaimsSettings)
+def claims(settings: ClaimsSettings) -> Lines:
+    """The model's confidence in each claim of some long answers.
+
+    It takes values as `score` does. With `output_dir` the claims and a report are written there.
+
+    Returns:
+        A dict for each claim, which `evaluate` takes.
+    """
+    answers = read_long_answers(settings.data, settings.columns)
     unsplit = [answer for answer in answers if answer.claims is None]
-    if unsplit and not options.base_url:
+    if unsplit and not settings.base_url:
         raise UserError(
             f"{unsplit[0].question.where}: no 'claims'. List them, or name an endpoint that "
             "extracts them with `base_url` and `judge_model`."
         )
-    model = LanguageModel(options)
-    rescorer = Rescorer(model, options.litcab)
-    with folders.claimed(options.output_dir, "claims") as folder:
-        journal = Journal(folder / "replies.journal")
+    model = local_model(settings)
+    rescorer = Rescorer(model, settings.litcab)
+    with output_folder(settings.output_dir, "claims") as folder:
+        store = Store(folder) / "replies"
         unwritten = [answer for answer in answers if answer.text is None]
-        _write_answers(model, unwritten, options.max_new_tokens, journal)
+        _write_answers(model, unwritten, settings.max_new_tokens, store)
         written = [answer for answer in answers if answer.text]
-        if options.base_url:
-            judge.extract([answer for answer in unsplit if answer.text], options, journal)
-            judge.judge(written, options, journal)
+        if settings.base_url:
+            judge.extract([answer for answer in unsplit if answer.text], settings, store)
+            judge.judge(written, settings, store)
         texts = [str(answer.text).strip() for answer in written]
         samples = rescorer.texts([answer.question for answer in written], texts)
         found = [list(_lines(*each)) for each in zip(written, samples, strict=True)]
-        lines = [*itertools.chain(*found)]
-        files.write_jsonl(folder / "claims.jsonl", lines)
+        return _conclude(len(answers), texts, found, folder, settings)
 
-        counts = {
-            "answers": len(answers),
-            "claims": len(lines),
-            "answers_without_claims": len(answers) - sum(map(bool, found)),
-            "without_span": sum("skipped" in line for line in lines),
-            "not_judged": sum("correct" not in line for line in lines),
-        }
-        if reasons := [line["ungraded"] for line in lines if "ungraded" in line]:
-            _log.warning("%d claim(s) could not be judged (first: %s).", len(reasons), reasons[0])
-        summaries = {}
-        if judged := [line for line in lines if "correct" in line and "skipped" not in line]:
-            outcomes = outcomes_of_answers(judged)
-            summaries = {"claims": with_auroc(summarize(outcomes), outcomes)}
-        _log.info("%s", note := _describe(options, counts))
+
+def _conclude(
+    count: int,
+    texts: Sequence[str],
+    found: Sequence[list[Line]],
+    folder: Path | None,
+    settings: ClaimsSettings,
+) -> Lines:
+    """Of `count` answers, `texts` are those that were written, and `found` the lines of each."""
+    lines = [*itertools.chain(*found)]
+    counts = {
+        "answers": count,
+        "claims": len(lines),
+        "answers_without_claims": count - sum(map(bool, found)),
+        "without_span": sum("skipped" in line for line in lines),
+        "not_judged": sum("correct" not in line for line in lines),
+    }
+    if reasons := [line["ungraded"] for line in lines if "ungraded" in line]:
+        _log.warning("%d claim(s) could not be judged (first: %s).", len(reasons), reasons[0])
+    summary = {}
+    if judged := [line for line in lines if "correct" in line and "skipped" not in line]:
+        outcomes = outcomes_of_answers(judged)
+        summary = with_auroc(summarize(outcomes), outcomes)
+    _log.info("%s", note := _describe(settings, counts))
+    if folder:
+        files.write_jsonl(folder / "claims.jsonl", lines)
         shaded: list[sections.Block] = [f"Darker is surer. Up to {_SHOWN} answers are shown."]
         shaded += map(_shaded, texts[:_SHOWN], found)
         page.write_report(
             folder / "report.html",
             title="Confidence, claim by claim",
             notes=[note],
-            evaluations={options.data: summaries} if summaries else {},
+            evaluations={str(settings.data): {"claims": summary}} if summary else {},
             runs={},
             more=[("The answers", shaded)],
-            flags=flag_files.render(dataclasses.replace(options, base_url="")),
+            flags=flag_files.render(dataclasses.replace(settings, base_url="")),
         )
-    return {"report": str(folder / "report.html"), **counts, **figures(summaries.get("claims", {}))}
+    report = folder and str(folder / "report.html")
+    return Lines(lines, {"report": report, **counts, **figures(summary)})
 
 
 def _write_answers(
-    model: LanguageModel, answers: Sequence[LongAnswer], max_new_tokens: int, journal: Journal
+    model: LanguageModel, answers: Sequence[LongAnswer], max_new_tokens: int, store: Store
 ) -> None:
     if not answers:
         return
     questions = [answer.question for answer in answers]
-    found = respond(model, questions, {"": Decoding(max_new_tokens)}, journal)
+    found = respond(model, questions, {"": Decoding(max_new_tokens)}, store)
     for answer, responses in zip(answers, found, strict=True):
         if responses.skipped:
             _log.warning("%s was skipped: %s.", answer.question.where, responses.skipped)
@@ -122,10 +144,10 @@ def _shaded(text: str, lines: Sequence[Line]) -> sections.Shaded:
     )
 
 
-def _describe(options: ClaimsSettings, counts: dict[str, int]) -> str:
+def _describe(settings: ClaimsSettings, counts: dict[str, int]) -> str:
     return (
         f"{counts['claims']:,} claims in {counts['answers']:,} answers, with the confidence of "
-        f"{options.model}{' and a LitCab layer' if options.litcab else ''}. Left out of the "
+        f"{settings.model}{' and a LitCab layer' if settings.litcab else ''}. Left out of the "
         f"figures: {counts['without_span']:,} claim(s) with no span, and {counts['not_judged']:,} "
         f"with no verdict. {counts['answers_without_claims']:,} answer(s) have no claims."
     )

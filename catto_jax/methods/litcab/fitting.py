@@ -1,4 +1,4 @@
-"""Fitting LitCab's layer to hidden states that were computed once. The model is not in reach."""
+"""Fitting LitCab's layer to hidden states that were computed once."""
 
 import functools
 import math
@@ -10,14 +10,16 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from jaxtyping import Array, Float, Int
-from tqdm import tqdm
 
 from catto_jax import losses
 from catto_jax.inference.forward import response_sums
-from catto_jax.methods.litcab.settings import LitcabSettings
+from catto_jax.inference.loading import LanguageModel
+from catto_jax.methods.litcab.settings import FitSettings
+from catto_jax.models.decoder import Decoder
 from catto_jax.models.head import head_stats
 from catto_jax.models.litcab import Layer
 from catto_jax.models.spec import ModelSpec
+from catto_jax.runtime.progress import bar
 
 MOST_WRONG = 3
 
@@ -44,6 +46,11 @@ class Head(NamedTuple):
     spec: ModelSpec
     matrix: Float[Array, "vocab embed"]
 
+    @classmethod
+    def of(cls, model: LanguageModel) -> "Head":
+        matrix = Decoder(model.spec).bind(model.weights).output_matrix()
+        return cls(model.spec, matrix.astype("float32"))
+
     def confidences(self, layer: Layer, answers: Sequence[Answer]) -> Float[np.ndarray, " n"]:
         """The geometric mean of each answer's token probabilities."""
         parts = [answers[i : i + _ANSWERS_A_PASS] for i in range(0, len(answers), _ANSWERS_A_PASS)]
@@ -52,23 +59,23 @@ class Head(NamedTuple):
         return np.exp(np.concatenate(means, dtype=float)[: len(answers)])
 
     def epochs(
-        self, layer: Layer, groups: Sequence[Group], options: LitcabSettings
+        self, layer: Layer, groups: Sequence[Group], settings: FitSettings, seed: int
     ) -> Iterator[tuple[Layer, float]]:
         """The layer after each pass over the groups, with that pass's mean loss.
 
         A tied layer starts from the given one's `down` alone.
         """
-        size, draw = options.batch_size, np.random.RandomState(options.seed)
-        if options.tied:
+        if settings.tied:
             embed, rank = self.matrix.shape[1], layer["weight"].shape[1]
             layer = layer | {"weight": jnp.zeros((embed, rank)), "bias": jnp.zeros(embed)}
-        state = optax.adam(options.learning_rate).init(layer)
-        for _ in range(options.num_train_epochs):
+        state, draw = optax.adam(settings.learning_rate).init(layer), np.random.RandomState(seed)
+        starts = range(0, len(groups), settings.batch_size)
+        for _ in range(settings.num_train_epochs):
             order, total = draw.permutation(len(groups)), 0.0
-            for start in tqdm(range(0, len(order), size), "fitting", disable=None, leave=False):
+            for start in bar("fitting", len(starts), unit="update", iterable=starts):
                 answers = {
                     i * (1 + MOST_WRONG) + j: answer
-                    for i, index in enumerate(order[start : start + size])
+                    for i, index in enumerate(order[start : start + settings.batch_size])
                     for j, answer in enumerate(groups[index])
                 }
                 layer, state, loss = _step(
@@ -76,13 +83,13 @@ class Head(NamedTuple):
                     layer,
                     state,
                     self._pack(answers),
-                    options.learning_rate,
-                    size,
-                    options.loss,
-                    options.tied,
+                    learning_rate=settings.learning_rate,
+                    batch_size=settings.batch_size,
+                    loss=settings.loss,
+                    tied=settings.tied,
                 )
-                total += float(loss) * size
-            yield _untied(self.matrix, layer) if options.tied else layer, total / len(groups)
+                total += float(loss) * settings.batch_size
+            yield _untied(self.matrix, layer) if settings.tied else layer, total / len(groups)
 
     def _pack(self, answers: dict[int, Answer]) -> _Packed:
         """In one of a few sizes. The head skips the chunks that stay empty."""
@@ -118,26 +125,27 @@ def _mean_logps(
     return response_sums(logps, owners, count) / jnp.maximum(lengths, 1), lengths
 
 
-@functools.partial(jax.jit, static_argnums=(0, 6, 7, 8))
+@functools.partial(jax.jit, static_argnames=("spec", "batch_size", "loss", "tied"))
 def _step(
     spec: ModelSpec,
     matrix: Array,
     layer: Layer,
     state: optax.OptState,
     packed: _Packed,
+    *,
     learning_rate: float,
-    groups: int,
-    kind: str,
+    batch_size: int,
+    loss: str,
     tied: bool,
 ) -> tuple[Layer, optax.OptState, Array]:
-    def loss(layer: Layer) -> Array:
+    def mean_loss(layer: Layer) -> Array:
         layer = _untied(matrix, layer) if tied else layer
-        found = _mean_logps(spec, matrix, layer, packed, groups * (1 + MOST_WRONG))
-        means, lengths = (x.reshape(groups, -1) for x in found)
-        scores = jnp.exp(means) if kind == "margin" else means
+        found = _mean_logps(spec, matrix, layer, packed, batch_size * (1 + MOST_WRONG))
+        means, lengths = (x.reshape(batch_size, -1) for x in found)
+        scores = jnp.exp(means) if loss == "margin" else means
         each = losses.margin_loss(right=scores[:, :1], wrong=scores[:, 1:])
-        return each.sum(where=lengths[:, 1:] > 0) / groups
+        return each.sum(where=lengths[:, 1:] > 0) / batch_size
 
-    value, grads = jax.value_and_grad(loss)(layer)
+    value, grads = jax.value_and_grad(mean_loss)(layer)
     changes, state = optax.adam(learning_rate).update(grads, state)
     return optax.apply_updates(layer, changes), state, value

@@ -1,10 +1,9 @@
-"""LitCab's first stages: sample, grade, and keep the hidden states of each answer."""
+"""Graded answers with their hidden states, to which the layer and the baselines are fitted."""
 
 import dataclasses
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -14,14 +13,14 @@ from catto_jax import metrics
 from catto_jax.data.packing import Example, Tokens, fingerprint
 from catto_jax.data.records import OpenQuestion, Sample
 from catto_jax.grading.grader import Grader
-from catto_jax.inference.answering import Found, answer_entry, every_sample
+from catto_jax.inference.answering import Found, answer_entry
 from catto_jax.inference.forward import token_states
-from catto_jax.inference.journal import Journal
 from catto_jax.inference.rescoring import Rescorer
 from catto_jax.inference.responses import Responses
 from catto_jax.methods.litcab.fitting import MOST_WRONG, Answer, Group
-from catto_jax.runtime import caches, files
+from catto_jax.predictions.returned import Line
 from catto_jax.runtime.errors import UserError
+from catto_jax.store import Arrays, Store, key_of
 
 TokenStates = Float[np.ndarray, "tokens embed"]
 
@@ -31,15 +30,24 @@ class Answered:
     """Questions with their greedy answers, which every method gives a confidence to."""
 
     questions: list[OpenQuestion]
-    lines: list[dict[str, Any]]  # As `generate` writes them.
+    lines: list[Line]  # As `generate` writes them.
     answers: list[Answer]
     question_states: Float[np.ndarray, "n embed"]  # Of each prompt's last token.
     # Those whose answer is empty or ungraded, with their lines. Nothing is fitted to them.
-    unrated: Sequence[tuple[OpenQuestion, dict[str, Any]]] = ()
+    unrated: Sequence[tuple[OpenQuestion, Line]] = ()
 
     @property
-    def every_line(self) -> list[dict[str, Any]]:
+    def every_line(self) -> list[Line]:
         return [*self.lines, *(line for _, line in self.unrated)]
+
+    def with_confidence(self, confidences: Sequence[float] | np.ndarray) -> list[Line]:
+        """A line for every question. Those that were not rated, or are NaN, have no confidence."""
+        unread = {"confidence": None, "no_confidence": "no confidence could be read"}
+        ungraded = {"confidence": None, "no_confidence": "an ungraded answer is not rated"}
+        return [ungraded | line | {"confidence": None} for _, line in self.unrated] + [
+            line | (unread if np.isnan(value) else {"confidence": float(value)})
+            for line, value in zip(self.lines, confidences, strict=True)
+        ]
 
     @property
     def correct(self) -> np.ndarray:
@@ -55,6 +63,12 @@ class Answered:
             confidence=jnp.asarray(confidence), correct=jnp.asarray(self.correct)
         )
         return float(scores.mean())
+
+
+class Splits(NamedTuple):
+    training: Answered
+    validation: Answered
+    test: Answered  # Nothing is fitted to these.
 
 
 class Fitting(NamedTuple):
@@ -74,19 +88,14 @@ class _Pick(NamedTuple):
 class States:
     """Hidden states, computed once and kept by content."""
 
-    def __init__(self, rescorer: Rescorer, grader: Grader, folder: Path) -> None:
-        self._rescorer, self._grader, self._folder = rescorer, grader, folder
-
-    def prepare(self, found: Found) -> None:
-        """Has a judge grade all their samples at once."""
-        self._grader.prepare(every_sample(found), Journal(self._folder.with_name("judge.journal")))
+    def __init__(self, rescorer: Rescorer, grader: Grader, store: Store) -> None:
+        self._rescorer, self._grader, self._store = rescorer, grader, store
 
     def greedy(self, found: Found) -> Answered:
-        self.prepare(found)
         return self._answered(found, self._of(self._greedy_examples(found)))
 
     def for_fitting(self, found: Found, greedy_right_only: bool) -> Fitting:
-        wanted = [each for each in found if not greedy_right_only or self.is_right(*each)]
+        wanted = [each for each in found if not greedy_right_only or self._is_right(*each)]
         picks = [pick for each in wanted if (pick := self._pick(*each)).wrong]
         questions, samples = [p.question for p in picks], [p.right + p.wrong for p in picks]
         lacking = [pick.question for pick in picks if not pick.right]
@@ -102,9 +111,19 @@ class States:
         counts = {"used": len(groups), "with_gold_as_right": len(lacking)}
         counts["no_wrong_sample"] = len(wanted) - len(groups)
         counts |= {"greedy_wrong": len(found) - len(wanted)} if greedy_right_only else {}
+        if not wanted:
+            raise UserError(
+                f"Nothing is left to train on: none of the {len(found)} questions has a right "
+                "greedy answer. Give easier ones, or pass `greedy_right_only=False`."
+            )
+        if not groups:
+            raise UserError(
+                f"Nothing is left to train on: none of the {len(wanted)} questions has a wrong "
+                "sample. Give harder ones, or raise `num_samples` or `temperature`."
+            )
         return Fitting(greedy, groups, counts)
 
-    def is_right(self, question: OpenQuestion, responses: Responses) -> bool:
+    def _is_right(self, question: OpenQuestion, responses: Responses) -> bool:
         return bool(self._grader.grade(question, responses.samples["greedy"][0]).correct)
 
     def _greedy_examples(self, found: Found) -> list[Example]:
@@ -152,13 +171,13 @@ class States:
             branches |= {response.tobytes(): response for response in each.responses}
         joined = [Example(prompt, (*branches.values(),)) for prompt, branches in trees.values()]
         model = self._rescorer.model
-        name = files.digest(model.fingerprint, model.spec.dtype, fingerprint(joined))
 
-        def compute() -> caches.Arrays:
+        def compute() -> Arrays:
             found = token_states(model.for_scoring(), joined, "hidden states")
             return {"states": np.concatenate([*itertools.chain(*found)])}
 
-        whole = caches.cached(self._folder, name, compute)["states"]
+        key = key_of("hidden states", model, fingerprint(joined))
+        whole = self._store.cached(key, compute)["states"]
         ends = np.cumsum([len(response) for each in joined for response in each.responses])
         keys = [(prompt, branch) for prompt, (_, branches) in trees.items() for branch in branches]
         parts = dict(zip(keys, np.split(whole, ends[:-1]), strict=True))

@@ -1,16 +1,19 @@
 """Two ways to set the level of the confidences, which LitCab's loss only ranks."""
 
 import math
+from collections.abc import Sequence
 
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 from scipy.optimize import minimize_scalar
 
-from catto_jax import calibrators
 from catto_jax.methods.litcab.fitting import Head
 from catto_jax.methods.litcab.graded_states import Answered
 from catto_jax.models.litcab import Layer
+from catto_jax.predictions import origins
+from catto_jax.predictions.calibrate import calibrate
+from catto_jax.predictions.calibrator_files import FittedCalibrator
 
 _LOG_BOUNDS = (math.log(0.25), math.log(4))
 
@@ -29,14 +32,23 @@ def with_temperature(head: Head, layer: Layer, *unseen: Answered) -> Layer:
     return scaled(found.x)
 
 
-def platt_map(*answered: Answered, whole: bool = False) -> calibrators.Calibrator:
-    """Fitted to the model's own confidences: a layer's would flatter its training answers."""
-    confidence = jnp.concatenate([each.confidence(whole) for each in answered])
-    correct = jnp.concatenate([each.correct for each in answered])
-    return calibrators.fit("platt", confidence, labels=correct)
+def platt_map(
+    *answered: Answered, whole: bool = False, made_by: Sequence[origins.Origin] = ()
+) -> FittedCalibrator:
+    """Fitted to the model's own confidences: a layer's would flatter its training answers.
+
+    `made_by` says, for each answer, what the map is to be used with.
+    """
+    columns = {
+        "confidence": np.concatenate([each.confidence(whole) for each in answered]),
+        "correct": np.concatenate([each.correct for each in answered]),
+    }
+    return calibrate(columns | ({origins.FIELD: made_by} if made_by else {}), method="platt")
 
 
 def mapped(
-    platt: calibrators.Calibrator | None, confidence: Float[np.ndarray, " n"]
+    platt: FittedCalibrator | None, confidence: Float[np.ndarray, " n"]
 ) -> Float[np.ndarray, " n"]:
-    return np.asarray(calibrators.apply(platt, jnp.asarray(confidence))) if platt else confidence
+    if not platt:
+        return confidence
+    return np.array([line["confidence"] for line in platt.apply({"confidence": confidence})])
