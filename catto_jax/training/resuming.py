@@ -57,6 +57,8 @@ def with_defaults(settings: TrainSettings, values: Mapping[str, Any]) -> TrainSe
 def check_settings(folder: RunFolder, old: TrainSettings, new: TrainSettings) -> None:
     """The part of `check_resume` that needs neither tokens nor weights."""
     free = {name for name, each in declared(TrainSettings).items() if each.rules.may_change}
+    # A term's settings are compared as part of the term.
+    free |= {name for name in new.term_settings if not name.endswith("_weight")}
     given = new.recorded().keys() - free
     both = [name for name in old.recorded() if name in given]
     _refuse(folder, (_change(old, new, name) for name in both))
@@ -83,7 +85,10 @@ def changed_contents(old: Record, new: Record) -> Iterator[str]:
         if name not in old.terms or name not in new.terms:
             yield f"the term {name!r} is {'new' if name in new.terms else 'gone'}"
         elif not _is_same_term(old, new, name):
-            yield f"the term {name!r} computes something else"
+            both = old.settings.term_settings.keys() & new.settings.term_settings
+            own = (each for each in sorted(both) if each.startswith(f"{name}_"))
+            changes = "; ".join(filter(None, (_change(old.settings, new.settings, n) for n in own)))
+            yield f"the term {name!r} computes something else{changes and f' ({changes})'}"
 
 
 def _is_same_term(old: Record, new: Record, name: str) -> bool:
@@ -122,8 +127,8 @@ def _of_schedule(folder: RunFolder, old: Record, new: Record, recipe: Recipe) ->
             change += "; past its warm-up, only a run with constant schedules can be extended"
         yield f"the schedule of the {done} updates already made ({change})"
         return
-    history = folder.history(done) if now.own_terms or now.has_own_rate else []
-    for line in history if now.has_own_rate else ():
+    history = folder.history(done)
+    for line in history if not new.optimizer else ():
         if not np.isclose(line["learning_rate"], now.learning_rate(line["step"]), atol=0):
             yield f"the learning_rate of update {line['step']}"
             return

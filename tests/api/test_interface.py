@@ -114,18 +114,18 @@ def test_calibrating_and_evaluating_by_hand(catto, tmp_path):
 @pytest.mark.parametrize(
     ("function", "keywords", "words"),
     [
-        ("train", {"learning_rte": 1}, "Did you mean 'learning_rate'"),
-        ("train", {"optimiser": optax.sgd(1)}, "Did you mean 'optimizer'"),
-        ("train", {"term": []}, "Did you mean 'terms'"),
+        ("train", {"learning_rte": 1}, "Did you mean `learning_rate`"),
+        ("train", {"optimiser": optax.sgd(1)}, "Did you mean `optimizer`"),
+        ("train", {"term": []}, "Did you mean `terms`"),
         ("train", {"batch_size": 2.5}, "a whole number"),
         ("train", {"shuffle": "no"}, "True or False"),
         ("train", {"beta": -1}, "above 0"),
-        ("train", {"num_processes": 2}, "jax.distributed.initialize"),
-        ("train", {"label_smoothing": 0.1}, "has no --label_smoothing"),
+        ("train", {"num_processes": 2}, "Unknown setting `num_processes`"),
+        ("train", {"label_smoothing": 0.1}, "has no `label_smoothing`"),
         ("train", {"optimizer": optax.adam}, "optimizer cannot make an update"),
         ("train", {"eval_data": {"../x": PAIRS}}, "cannot be called"),
-        ("score", {"shot": 1}, "Did you mean 'shots'"),
-        ("generate", {"temp": 1, "max_tokens": 2}, "Unknown keyword 'temp'"),
+        ("score", {"shot": 1}, "Did you mean `shots`"),
+        ("generate", {"temp": 1, "max_tokens": 2}, "Unknown setting `max_tokens`"),
     ],
 )
 def test_a_bad_keyword_is_one_exception(loaded, function, keywords, words):
@@ -134,9 +134,9 @@ def test_a_bad_keyword_is_one_exception(loaded, function, keywords, words):
 
 
 def test_bad_models_and_rows_are_named(model, loaded):
-    with pytest.raises(TypeError, match="Did you mean 'dtype'"):
+    with pytest.raises(TypeError, match="Did you mean `dtype`"):
         catto_jax.load(model(), d_type="float32")
-    with pytest.raises(catto_jax.UserError, match="model is list"):
+    with pytest.raises(catto_jax.UserError, match="`model` is list"):
         catto_jax.score([], QUESTIONS)
     with pytest.raises(catto_jax.UserError, match="data, row 2: "):
         catto_jax.score(loaded, [QUESTIONS[0], QUESTIONS[1] | {"answer": 7}])

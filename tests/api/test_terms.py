@@ -1,7 +1,6 @@
 """Terms of the user's own, from Python and from a file; and what a run leaves uncomputed."""
 
 import csv
-import dataclasses
 import json
 from pathlib import Path
 
@@ -10,13 +9,14 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from catto_jax.training.train import setup_for
 
 import catto_jax
 from catto_jax import Term, UserError
 from catto_jax.data.packing import Example, Shape, pack
 from catto_jax.models.head import TokenStats
-from catto_jax.training import probes, reference, run, unpacking
+from catto_jax.training import programs, reference, run, unpacking
+from catto_jax.training.builtin.schedule import schedule_of
+from catto_jax.training.settings import TrainSettings
 
 import tiny
 
@@ -45,9 +45,9 @@ def logged(result, name="loss"):
 @pytest.mark.parametrize("case", TRL)
 def test_five_updates_of_each_loss_type_follow_trl(loaded, case):
     """All are compiled into one update, as in a sweep."""
-    setups = {n: setup_for(loaded, tiny.CHAT_PAIRS, **AS_TRL, **TRL[n]["flags"]) for n in TRL}
-    spare = [p for each in setups.values() for p in each.schedule().held_out_objective.programs]
-    result = run.train(dataclasses.replace(setups[case], spare=spare))
+    setups = {n: TrainSettings(loaded, tiny.CHAT_PAIRS, **AS_TRL, **TRL[n]["flags"]) for n in TRL}
+    spare = [p for each in setups.values() for p in schedule_of(each).held_out_objective.programs]
+    result = run.run_training(setups[case], spare=spare)
     wanted = TRL[case]["logged"]
     assert logged(result) == pytest.approx(wanted["loss"], abs=1e-4)
     for name, values in wanted.items():
@@ -124,8 +124,8 @@ def test_a_term_of_weight_0_cannot_stop_a_run(loaded, quick):
     broken = Term("broken", lambda pairs: jnp.log(pairs.chosen.logp), weight=0)
     plain = catto_jax.train(loaded, PAIRS, **quick)
     assert logged(catto_jax.train(loaded, PAIRS, **quick, terms=[broken])) == logged(plain)
-    spare = [probes.program_of(broken)]  # As in a sweep over its weight.
-    shared = run.train(dataclasses.replace(setup_for(loaded, PAIRS, **quick), spare=spare))
+    spare = [programs.program_of(broken)]  # As in a sweep over its weight.
+    shared = run.run_training(TrainSettings(loaded, PAIRS, **quick), spare=spare)
     assert logged(shared) == pytest.approx(logged(plain), abs=1e-6)
     assert not {"broken_loss", "kl_loss", "sft_loss"} & shared.history[0].keys()
 
@@ -151,9 +151,9 @@ def test_sft_needs_no_reference_and_no_rejected_response(loaded, quick, monkeypa
 
 
 def test_simpo_reads_no_reference():
-    setup = setup_for("m", "d", loss_type="simpo")
-    assert not setup.schedule().reads_reference and setup.schedule().reads_rejected
-    assert setup_for("m", "d", loss_type="simpo", kl_weight=1).schedule().reads_reference
+    setup = TrainSettings("m", "d", loss_type="simpo")
+    assert not schedule_of(setup).reads_reference and schedule_of(setup).reads_rejected
+    assert schedule_of(TrainSettings("m", "d", loss_type="simpo", kl_weight=1)).reads_reference
 
 
 @pytest.mark.parametrize(
@@ -257,3 +257,40 @@ def test_a_bad_file_of_terms(catto, run_flags, tmp_path, text, words):
     (terms := tmp_path / "mine.py").write_text(text)
     assert words in catto.refusal("train", **run_flags, terms=terms)
     assert not run_flags["output_dir"].exists()
+
+
+def power(pairs, power):
+    return pairs.chosen.mean(pairs.chosen.confidence**power)
+
+
+def test_a_terms_setting_is_a_keyword_and_a_flag(catto, run_flags, tmp_path):
+    """With the power 2 it is `certainty`, and with the power 0 it is 1."""
+    how = run_flags | {"max_steps": 1, "output_dir": None}
+    terms = [Term("p", power, settings={"power": 5}), Term("certainty", certainty)]
+    (line,) = catto_jax.train(**how, terms=terms, p_power=2).history
+    assert line["p_loss"] == pytest.approx(line["certainty_loss"], rel=1e-5)
+    (line,) = catto_jax.train(**how, terms=terms, term_settings={"p_power": 0}).history
+    assert line["p_loss"] == pytest.approx(1)
+    with pytest.raises(UserError, match="Did you mean `p_power`"):
+        catto_jax.train(**how, terms=terms, p_powr=2)
+    with pytest.raises(UserError, match="`p_power='2'` is not allowed: it must be a number"):
+        catto_jax.train(**how, terms=terms, p_power="2")
+
+    (tmp_path / "terms.py").write_text(
+        FILE.replace("(pairs):", "(pairs, power):")
+        .replace("**2", "**power")
+        .replace("weight=0.5", "settings={'power': 2}")
+    )
+    flags = run_flags | {"max_steps": 1, "terms": tmp_path / "terms.py"}
+    assert catto("train", **flags, certainty_power=0)["certainty_loss"] == pytest.approx(1)
+    saved = f"--flagfile={run_flags['output_dir'] / 'flags.cfg'}"
+    assert catto("train", saved)["certainty_loss"] == pytest.approx(1)
+    assert "--certainty_power was 0.0 and is now 2.0" in catto.refusal("train", **flags)
+    assert "Did you mean --certainty_power?" in catto.refusal("train", **flags, certainty_powr=1)
+
+
+def test_a_setting_whose_keyword_is_ours_keeps_its_value_and_says_so(loaded, quick, caplog):
+    term = Term("margin", lambda pairs, scale: scale + 0 * pairs.chosen.logp, settings={"scale": 3})
+    run = catto_jax.train(loaded, PAIRS, **quick | {"max_steps": 1}, terms=[term], margin_scale=2)
+    assert run.history[0]["margin_loss"] == pytest.approx(3)
+    assert "`margin_scale` is taken" in caplog.text

@@ -122,7 +122,7 @@ def test_another_trainers_folder_is_neither_overwritten_nor_restored(catto, load
     first.save(folder)
     with pytest.raises(UserError, match="holds another run"):
         second.save(folder)
-    with pytest.raises(UserError, match="beta was 0.1 and is now 0.2"):
+    with pytest.raises(UserError, match="`beta` was 0.1 and is now 0.2"):
         Trainer(loaded, **HOW, beta=0.2).restore(folder)
     assert "differs" in catto.refusal("train", **run_flags | HOW)
     assert second.restore(folder).history == first.history

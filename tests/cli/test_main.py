@@ -8,7 +8,6 @@ import pytest
 
 from catto_jax.cli.main import COMMANDS, main
 from catto_jax.runtime import flag_files
-from catto_jax.training.settings import TrainSettings
 
 import tiny
 from surface import parse_flags
@@ -63,9 +62,7 @@ def test_flag_files_as_people_save_them(tmp_path):
     path.write_bytes(
         b"\xef\xbb\xbf--beta = 0.3\r\n\r\n# why\r\n--Choices='a, B'\r\n--seed 4\r\n--NOSHUFFLE"
     )
-    options = flag_files.parse(
-        TrainSettings, [*NEEDED, "--beta=9", f"--flagfile={path}", "--seed=5"]
-    )
+    options = parse_flags("train", [*NEEDED, "--beta=9", f"--flagfile={path}", "--seed=5"])
     assert (options.beta, options.choices, options.seed, options.shuffle) == (0.3, "a, B", 5, False)
 
 

@@ -1,8 +1,7 @@
 import pytest
-from catto_jax.training.train import setup_for
 
+from catto_jax.training.builtin.schedule import schedule_of
 from catto_jax.training.settings import TrainSettings
-from catto_jax.training.stages import Schedule
 
 import tiny
 
@@ -21,13 +20,15 @@ def test_the_rate_of_each_update(kind, warmup, rates):
     options = TrainSettings(
         **names, learning_rate=1.0, lr_scheduler_type=kind, warmup_steps=warmup, max_steps=5
     )
-    assert [Schedule(options).learning_rate(step) for step in range(1, 6)] == pytest.approx(rates)
+    assert [schedule_of(options).learning_rate(step) for step in range(1, 6)] == pytest.approx(
+        rates
+    )
 
 
 def test_lambda_has_its_own_schedule_and_rcft_starts_the_rate_again():
     how = {"calibration_warmup_steps": 2, "calibration_scheduler_type": "linear"}
     how |= {"learning_rate": 1.0, "warmup_steps": 0, "calibration_rejected_weight": 3}
-    schedule = setup_for("m", "d", **how, max_steps=6, rcft_steps=2).schedule()
+    schedule = schedule_of(TrainSettings("m", "d", **how, max_steps=6, rcft_steps=2))
     weights = list(map(schedule.weights, range(1, 7)))
     assert [each["calibration_chosen"] for each in weights[:4]] == [0, 0.25, 0.5, 0.25]
     assert weights[2] == {"dpo": 1, "calibration_chosen": 0.5, "calibration_rejected": 1.5}
@@ -37,7 +38,7 @@ def test_lambda_has_its_own_schedule_and_rcft_starts_the_rate_again():
 
 def test_the_preference_terms_weight_fades_from_the_first_update():
     how = {"dpo_weight": 2, "dpo_scheduler_type": "linear", "calibration": "none", "sft_weight": 1}
-    schedule = setup_for("m", "d", **how, max_steps=4).schedule()
+    schedule = schedule_of(TrainSettings("m", "d", **how, max_steps=4))
     wanted = [{"dpo": weight, "sft": 1} for weight in (2, 1.5, 1, 0.5)]
     assert list(map(schedule.weights, range(1, 5))) == wanted
 
@@ -48,7 +49,9 @@ def test_the_preference_terms_weight_fades_from_the_first_update():
 )
 def test_by_default_every_stage_reaches_its_rate_in_a_tenth(steps, rcft_steps, warmup):
     how = {"learning_rate": 1.0, "max_steps": steps, "rcft_steps": rcft_steps}
-    rates = list(map(setup_for("m", "d", **how).schedule().learning_rate, range(1, steps + 1)))
+    rates = list(
+        map(schedule_of(TrainSettings("m", "d", **how)).learning_rate, range(1, steps + 1))
+    )
     assert rates.index(1.0) == warmup and rates.count(1.0) == 1 + bool(rcft_steps)
 
 

@@ -16,8 +16,8 @@ from catto_jax.models.lora import trainable_shapes
 from catto_jax.models.sharding import make_mesh
 from catto_jax.models.spec import ModelSpec
 from catto_jax.models.weights import load_weights
+from catto_jax.training.builtin.schedule import schedule_of
 from catto_jax.training.settings import TrainSettings
-from catto_jax.training.stages import Schedule
 from catto_jax.training.step import add_gradients
 from catto_jax.training.unpacking import as_rows, packed_sides, tabulate
 
@@ -50,7 +50,7 @@ ANSWERS = [np.s_[:7, :10], np.s_[2:, 2:], np.s_[:, :], np.s_[1:, 1:]]
 
 
 def fast_gradient(spec, weights, frozen, pairs, reference, options):
-    (objective,) = Schedule(options).objectives.values()
+    (objective,) = schedule_of(options).objectives.values()
     shape, both = Shape(rows=1, slots=48, targets=40), objective.reads_rejected
     batches = list(map(Trunk(Model(spec, frozen), None), pack(packed_sides(pairs, both), shape)))
     assert 1 < len(batches) < len(pairs) or not both

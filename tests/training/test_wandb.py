@@ -43,12 +43,13 @@ def test_a_resumed_run_keeps_its_id_and_sends_each_update_once(catto, run_flags,
     assert run.finish.call_args_list == [mock.call(exit_code=0)] * 2
 
 
-def test_only_the_leading_process_logs(stand_in, monkeypatch):
+def test_only_the_leading_process_logs(run_flags, stand_in, monkeypatch):
+    from catto_jax.training.job import prepare
     from catto_jax.training.logs import open_logs
     from catto_jax.training.settings import TrainSettings
 
     monkeypatch.setattr("catto_jax.runtime.hosts.is_leader", lambda: False)
-    with open_logs(None, TrainSettings(report_to="wandb"), 0, {}) as logs:
+    with open_logs(None, prepare(TrainSettings(**run_flags, report_to="wandb")), 0, {}) as logs:
         logs.evaluation(0, {"q": {"ece": 0.1}})
     assert not stand_in.init.called
 
