@@ -6,7 +6,6 @@ import logging
 import math
 from collections.abc import Sequence, Sized
 from operator import methodcaller
-from pathlib import Path
 from typing import Any
 
 from catto_jax.data.examples import as_pairs, option_examples, pair_examples, truncate
@@ -26,10 +25,10 @@ _log = logging.getLogger(__name__)
 
 
 def fitting_options(
-    questions: Sequence[Question], model: LanguageModel, limit: int, cache: Path | None
+    questions: Sequence[Question], model: LanguageModel, limit: int, store: Store
 ) -> list[Example | None]:
     """None for a question that passes the length limit: part of an option is no option."""
-    whole = option_examples(questions, model.encoder, Store(cache))
+    whole = option_examples(questions, model.encoder, store)
     return [each if truncate(each, limit) is each else None for each in whole]
 
 
@@ -116,7 +115,7 @@ class Scorer:
         return lines
 
     def replies(self, questions: Sequence[Question], length_norm: str = "none") -> list[Scored]:
-        examples = fitting_options(questions, self._model, self._spec.max_length, None)
+        examples = fitting_options(questions, self._model, self._spec.max_length, NO_STORE)
         return scored_options(
             questions, examples, self._logps(examples), length_norm, self._spec.max_length
         )

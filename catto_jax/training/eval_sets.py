@@ -4,7 +4,6 @@ import dataclasses
 import itertools
 import os
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 
@@ -80,9 +79,7 @@ def _has_nested_options(question: Example) -> bool:
     return any(later.startswith(option) for option, later in itertools.pairwise(options))
 
 
-def prepare_set(
-    each: EvaluationSet, model: LanguageModel, run_limit: int, cache: Path | None
-) -> EvalSet:
+def prepare_set(each: EvaluationSet, model: LanguageModel, run_limit: int, store: Store) -> EvalSet:
     """The run's length limit is for pairs alone. Questions have the model's context."""
     content, source = each.content, str(each.data)
     tally = prepare.Tally(source, len(content.records))
@@ -97,7 +94,7 @@ def prepare_set(
         elif content.holds_pairs:
             limit = model.limited_to(content.options.max_length or run_limit).max_length
             tokens, tally = prepare.usable_pairs(
-                source, content.records, model.encoder, limit, Store(cache), seed=0
+                source, content.records, model.encoder, limit, store, seed=0
             )
             return EvalSet(each.name, content, tokens, limit, tally)
         else:
@@ -105,7 +102,7 @@ def prepare_set(
                 model.limited_to(content.options.max_length).max_length,
                 content.askings(),
             )
-            tokens = fitting_options(asked, model, limit, cache)
+            tokens = fitting_options(asked, model, limit, store)
             places = [question.where for question in asked]
         too_long = (where for where, own in zip(places, tokens, strict=True) if not own)
         for where in dict.fromkeys(too_long):

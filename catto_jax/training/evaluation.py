@@ -31,7 +31,8 @@ from catto_jax.predictions import origins
 from catto_jax.predictions.arrays import Outcomes, outcomes_of_answers, outcomes_of_options
 from catto_jax.predictions.returned import Line
 from catto_jax.reports.summary import Summary, summarize, with_undefined
-from catto_jax.runtime import caches, files, hosts
+from catto_jax.runtime import files, hosts
+from catto_jax.store import key_of
 from catto_jax.training.eval_sets import EvalSet
 from catto_jax.training.job import Job
 from catto_jax.training.objective import Coefficients, Metrics, Programs, pair_metrics
@@ -57,18 +58,17 @@ def stored_results(folder: Path, job: Job, last_step: int) -> dict[str, dict[int
 class Evaluations:
     """Results by set and step. With a `folder`, each is computed once and kept in `NAME/STEP.json`.
 
-    The starting model's answers to questions are also kept in `cache`, for other runs.
+    The starting model's answers to questions are also kept in the store, for other runs.
     """
 
     def __init__(
         self,
         job: Job,
         folder: Path | None,
-        cache: Path | None,
         reference: Reference,
         trunk: Trunk,
     ) -> None:
-        self._job, self._sets, self._folder, self._cache = job, job.eval_sets, folder, cache
+        self._job, self._sets, self._folder = job, job.eval_sets, folder
         self._reference, self._trunk = reference, trunk
         self.results: dict[str, dict[int, Summary]] = {each.name: {} for each in self._sets}
 
@@ -140,21 +140,14 @@ class Evaluations:
         return Model(spec, model.weights), self._trunk.limited_to(held_out.limit)
 
     def _logps(self, model: Model, questions: EvalSet, step: int) -> list[list[float]]:
-        cache = None if step else self._cache
-        ends = np.cumsum([len(example.responses) for example in questions.examples])
+        def compute() -> list[list[float]]:
+            reaching, trunk = self._reaching(model, questions)
+            return response_logps(reaching, questions.examples, questions.name, with_states=trunk)
 
-        def stored(cache: Path) -> list[list[float]] | None:
-            arrays = caches.load(cache / f"{questions.fingerprint}{caches.SUFFIX}")
-            return [x.tolist() for x in np.split(arrays["logits"], ends)[:-1]] if arrays else None
-
-        if cache and (logits := hosts.on_leader(lambda: stored(cache))):
-            return logits
-        model, trunk = self._reaching(model, questions)
-        logits = response_logps(model, questions.examples, questions.name, with_states=trunk)
-        if cache:
-            arrays = {"logits": np.concatenate(logits)}
-            hosts.on_leader(lambda: caches.save(cache, questions.fingerprint, arrays))
-        return logits
+        if step or not self._job.store.keeps:
+            return compute()
+        key = key_of(self._job.start, questions.fingerprint)
+        return (self._job.store / "start").cached(key, compute)
 
     def _measure_pairs(self, model: Model, held_out: EvalSet) -> Summary:
         """The run's terms, and the calibration of the chosen responses' next-token predictions."""
@@ -175,7 +168,8 @@ class Evaluations:
                 reference=self._reference.table(group, batches)
                 if objective.reads_reference
                 else None,
-            )._replace(mean_counts=of_whole_set)
+                mean_counts=of_whole_set,
+            )
             stats = [forward(*model, batch) for batch in batches]
             values = require_finite(list(map(stacked, stats)))
             chosen += [responses[0] for responses in by_response(group, batches, values)]

@@ -1,7 +1,6 @@
 """A run's training pairs: all tokenised at the start or, if they are many, streamed."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 import jax
@@ -59,19 +58,19 @@ class Feed(NamedTuple):
         records: Records,
         model: LanguageModel,
         limit: int,
-        cache: Path | None,
+        store: Store,
         settings: TrainSettings,
     ) -> "Feed":
         pairs: Sequence[Example]
         if isinstance(records, StreamedRecords):
-            records.check(Store(cache))
+            records.check(store)
             pairs = streamed = StreamedExamples(records, model.encoder, limit, model.check_tokens)
             tally, tokens = streamed.tally, _STREAMED + streamed.fingerprint
         else:
             if jax.process_count() > 1:  # Each tokenises a share, so all must hold the same text.
                 hosts.require_alike({"The training data's hash": files.digest(records)})
             pairs, tally = usable_pairs(
-                str(settings.train_data), records, model.encoder, limit, Store(cache), settings.seed
+                str(settings.train_data), records, model.encoder, limit, store, settings.seed
             )
             model.check_tokens(pairs)
             tokens = fingerprint(pairs)

@@ -21,9 +21,9 @@ from catto_jax.inference.sets import (
     read_set,
 )
 from catto_jax.inference.state_cache import require_one_process
-from catto_jax.runtime import files, hosts
+from catto_jax.runtime import hosts
 from catto_jax.runtime.errors import UserError
-from catto_jax.store import Store
+from catto_jax.store import Store, key_of
 from catto_jax.training import resuming, wandb_run
 from catto_jax.training.builtin.schedule import schedule_of
 from catto_jax.training.eval_sets import (
@@ -79,7 +79,7 @@ class Job(Recipe):
         settings, spec, schedule = self.settings, self.spec, self.schedule
         programs = [each for objective in schedule.objectives.values() for each in objective.used]
         steps = range(1, settings.max_steps + 1)
-        return files.digest(
+        return key_of(
             [each.fingerprint for each in (self.start, self.reference) if each],
             (spec.dtype, self.feed.fingerprint, settings.batch_size, self.order.seed),
             spec.lora_rank and (spec.lora_rank, spec.lora_alpha, spec.trunk_layers, settings.seed),
@@ -128,9 +128,9 @@ def prepare(
         settings = resuming.with_defaults(settings, begun.settings.recorded())
         resuming.check_settings(folder, begun.settings, settings)
     cache = folder.path / "cache" if folder and (claims or begun) else None
-    cache = files.shared_path(settings.cache_dir) if settings.cache_dir else cache
-    feed = Feed.of(records, model, spec.max_length, cache, settings)
-    eval_sets = [prepare_set(each, model, spec.max_length, cache) for each in sets.values()]
+    store = Store(settings.cache_dir or cache)
+    feed = Feed.of(records, model, spec.max_length, store, settings)
+    eval_sets = [prepare_set(each, model, spec.max_length, store) for each in sets.values()]
     for held_out in eval_sets:
         model.check_tokens(held_out.examples)
     hosts.require_alike({f"The set {each.name}'s hash": each.fingerprint for each in eval_sets})
@@ -139,10 +139,10 @@ def prepare(
     schedule = schedule_of(settings, spare)
     schedule.weights(settings.max_steps)  # A user's schedule that ends too early fails here.
     for stage in schedule.objectives:
-        stage.prepare(records, feed.order.examples, model.encoder, cache)
+        stage.prepare(records, feed.order.examples, model.encoder, store)
     groups = [packed_sides(group, schedule.reads_rejected) for group in feed.groups()]
     shape = choose_shape(spec, groups, settings.row_length)
-    recipe = make_recipe(settings, models, schedule, shape, feed.fingerprint, cache)
+    recipe = make_recipe(settings, models, schedule, shape, feed.fingerprint, store)
     optimizer = optimizer_signature(recipe, settings.max_steps) if folder else None
     record = recipe.record._replace(terms=signatures, optimizer=optimizer)
     if folder and begun:
@@ -209,6 +209,6 @@ def _to_cache(recipe: Recipe, records: Records, order: Order) -> list[Example]:
     seen = list({id(pair): pair for step in steps for pair in order.batch(step)}.values())
     model, limit = recipe.start, recipe.spec.max_length
     model.check_tokens(
-        found := with_every_option(seen, records, model.encoder, limit, Store(recipe.cache))
+        found := with_every_option(seen, records, model.encoder, limit, Store(recipe.store))
     )
     return found

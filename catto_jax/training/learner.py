@@ -19,7 +19,7 @@ from catto_jax.models.decoder import Model, Weights
 from catto_jax.models.lora import new_adapters
 from catto_jax.models.sharding import on_every_device
 from catto_jax.runtime.errors import Diverged
-from catto_jax.store import Store
+from catto_jax.store import NO_STORE
 from catto_jax.training.checkpoints import restore_state
 from catto_jax.training.diagnostics import gradient_figures
 from catto_jax.training.objective import Metrics, Objective
@@ -30,7 +30,7 @@ from catto_jax.training.stages import StageContext
 from catto_jax.training.step import (
     TrainState,
     Update,
-    Work,
+    UpdateInputs,
     compiled_optimizer,
     state_shapes,
 )
@@ -68,12 +68,12 @@ class Learner:
     def __init__(self, recipe: Recipe, folder: Path | None = None) -> None:
         self.recipe, self._folder, start = recipe, folder, recipe.start
         self._frozen = start.borrowed_weights() if recipe.spec.lora_rank else {}
-        cache, known_as = recipe.cache, (recipe.record.fingerprints["reference"], recipe.spec.dtype)
+        known_as = recipe.record.fingerprints["reference"], recipe.spec.dtype
         load = functools.partial(_load_reference, recipe, self._frozen)
-        self.reference = Reference(load, cache if recipe.reference else None, known_as)
+        self.reference = Reference(load, recipe.store if recipe.reference else NO_STORE, known_as)
         self.frozen_states = None
-        if cache and recipe.settings.cache_states and recipe.spec.trunk_layers:
-            self.frozen_states = StateCache(Store(cache), self.model_with({}), start.fingerprint)
+        if recipe.settings.cache_states and recipe.spec.trunk_layers:
+            self.frozen_states = StateCache(recipe.store, self.model_with({}), start.fingerprint)
         self.trunk = Trunk(self.model_with({}), self.frozen_states)
         self._update = Update(recipe.spec, recipe.optimizer)
         self._meter = Meter(recipe.spec, recipe.shape, recipe.settings.peak_tflops)
@@ -127,7 +127,7 @@ class Learner:
         lacking = (self.reference.lacks(group.examples) for group in groups)
         runs_reference = objective.reads_reference and any(lacking)
         passes = [each for group in groups for each in self._passes(packed, group)]
-        work, gradients = Work(objective, self._frozen, passes), {}
+        work, gradients = UpdateInputs(objective, self._frozen, passes), {}
         if settings.gradient_steps and step % settings.gradient_steps == 0:
             norm_of_sum = functools.partial(self._update.norm_of_sum, self.state, work)
             gradients = gradient_figures(norm_of_sum, weights, recipe.schedule.monitor.lead)
@@ -179,10 +179,7 @@ class Learner:
 
     def _passes(self, packed: Packed, group: Group) -> list[tuple[Batch, PairTable]]:
         recipe, objective = self.recipe, packed.objective
-        batches, answers_only = (
-            list(map(self.trunk, group.batches)),
-            recipe.settings.answer_tokens_only,
-        )
+        batches = list(map(self.trunk, group.batches))
         stage, done = recipe.schedule.locate(packed.step)
         logps = functools.partial(response_logps, self.model, with_states=self.trunk)
         reads_reference = objective.reads_reference
@@ -190,13 +187,13 @@ class Learner:
             group.pairs,
             recipe.shape,
             with_rejected=objective.reads_rejected,
-            answer_tokens_only=answers_only,
+            answer_tokens_only=recipe.settings.answer_tokens_only,
+            mean_counts=mean_counts(packed.pairs, recipe.settings.answer_tokens_only),
             reference=self.reference.table(group.examples, batches) if reads_reference else None,
             inputs=stage.inputs(StageContext(packed.step, done, group.pairs, logps, self._folder)),
         )
         table = table._replace(
             reference=on_every_device(table.reference, recipe.spec.mesh),
-            mean_counts=mean_counts(packed.pairs, answers_only),
             rows_per_pair=len(group.pairs) / len(packed.pairs),
         )
         return [(batch, table) for batch in batches]

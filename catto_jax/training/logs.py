@@ -9,10 +9,8 @@ import time
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from tqdm import tqdm
-
 from catto_jax.runtime import files, hosts
-from catto_jax.runtime.progress import SECONDS_BETWEEN_LINES
+from catto_jax.runtime.progress import SECONDS_BETWEEN_LINES, bar
 from catto_jax.training.folder import RunFolder
 from catto_jax.training.recipe import Recipe
 from catto_jax.training.tensorboard import Board
@@ -63,10 +61,8 @@ class Logs:
         self._steps, self._monitor = recipe.settings.max_steps, recipe.schedule.monitor
         self.history: list[dict[str, Any]] = []
         self.tracker: WandbRun | None = None
-        hidden = None if hosts.is_leader() else True
-        self._bar = tqdm(
-            desc="training", unit="update", initial=start, total=self._steps, disable=hidden
-        )
+        hidden = {} if hosts.is_leader() else {"disable": True}
+        self._bar = bar("training", self._steps, start, "update", leave=True, **hidden)
         self._next_line, self._warned = 0.0, set[str]()
 
     def update(self, line: dict[str, Any]) -> None:

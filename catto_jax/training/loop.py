@@ -7,11 +7,11 @@ import logging
 from collections.abc import Callable, Iterator
 
 import jax
-from tqdm import trange
 
 from catto_jax.models.decoder import Model
 from catto_jax.runtime import files, hosts
 from catto_jax.runtime.errors import Preempted
+from catto_jax.runtime.progress import progress
 from catto_jax.training import preemption
 from catto_jax.training.checkpoints import Saver
 from catto_jax.training.evaluation import Evaluations
@@ -36,14 +36,8 @@ class Loop:
         if learner.frozen_states:
             scored = (each.examples for each in job.eval_sets if not each.generates)
             learner.frozen_states.require_room([*job.to_cache, *itertools.chain(*scored)])
-        start = files.digest(job.record.fingerprints["model"], job.spec.dtype)
-        self.evaluations = Evaluations(
-            job,
-            folder.evaluations if folder else None,
-            job.cache and job.cache / "start" / start,
-            learner.reference,
-            learner.trunk,
-        )
+        results = folder.evaluations if folder else None
+        self.evaluations = Evaluations(job, results, learner.reference, learner.trunk)
 
     def run(self) -> Model:
         """Returns the trained model, which the last checkpoint also holds."""
@@ -149,12 +143,14 @@ class Loop:
     def _precompute_reference(self, start: int) -> None:
         reference, trunk = self.learner.reference, self.learner.trunk
         last = min(self.settings.max_steps, self.job.order.steps_to_see_all)
-        for step in trange(start + 1, last + 1, desc="reference", disable=None, leave=False):
-            _, objective, _, (group,) = self._pack(step)
-            if objective.reads_reference and reference.lacks(group.examples):
-                reference.table(group.examples, list(map(trunk, group.batches)))
-            if step == last or _due(step, self.settings.save_steps):
-                reference.flush()
+        with progress("reference", last, start, unit="update") as advance:
+            for step in range(start + 1, last + 1):
+                _, objective, _, (group,) = self._pack(step)
+                if objective.reads_reference and reference.lacks(group.examples):
+                    reference.table(group.examples, list(map(trunk, group.batches)))
+                if step == last or _due(step, self.settings.save_steps):
+                    reference.flush()
+                advance(1)
         reference.release()
 
     def _evaluate(self, step: int, logs: Logs) -> None:

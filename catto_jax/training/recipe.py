@@ -2,7 +2,6 @@
 
 import dataclasses
 import logging
-from pathlib import Path
 from typing import Any, NamedTuple, cast
 
 import jax
@@ -22,6 +21,7 @@ from catto_jax.models.spec import ModelSpec
 from catto_jax.runtime import files, hosts
 from catto_jax.runtime.errors import UserError
 from catto_jax.runtime.settings import declared
+from catto_jax.store import Store
 from catto_jax.training.folder import Record, by_name
 from catto_jax.training.memory import needs_remat
 from catto_jax.training.objective import Objective
@@ -55,7 +55,7 @@ class Recipe:
     schedule: Schedule
     spec: ModelSpec
     shape: Shape
-    cache: Path | None
+    store: Store
 
     @property
     def starts_as_reference(self) -> bool:
@@ -103,7 +103,8 @@ def check_records(records: Records, objective: Objective) -> None:
             raise UserError(
                 f"{record.where}: no 'rejected' response, which the term "
                 f"{objective.rejected_readers[0]!r} reads. Add it or name your field with "
-                "`columns`, or train SFT alone: `dpo_weight=0` `calibration='none'` `sft_weight=1`."
+                "`columns`, or train SFT alone: `dpo_weight=0`, `calibration='none'` and "
+                "`sft_weight=1`."
             )
 
 
@@ -145,7 +146,7 @@ def make_recipe(
     schedule: Schedule,
     shape: Shape,
     tokens: str,
-    cache: Path | None,
+    store: Store,
 ) -> Recipe:
     """The settings are final, and `tokens` is the fingerprint of what is trained on."""
     (model, spec, reference), own = models, OwnTerms.of(settings)
@@ -155,7 +156,8 @@ def make_recipe(
 
     # Hashing trained weights takes time.
     is_kept = (
-        bool(cache or settings.output_dir)
+        store.keeps
+        or bool(settings.output_dir)
         or jax.process_count() > 1
         or reference not in (model, None)
     )
@@ -175,7 +177,7 @@ def make_recipe(
     record = Record(by_name(settings), fingerprints, {}, None, programs, model.encoder.verbatim)
     optimizer = Custom(settings.optimizer) if settings.optimizer else AdamW()
     spec = dataclasses.replace(spec, remat=remat)
-    return Recipe(settings, record, model, reference, optimizer, schedule, spec, shape, cache)
+    return Recipe(settings, record, model, reference, optimizer, schedule, spec, shape, store)
 
 
 def optimizer_signature(recipe: Recipe, steps: int) -> dict[str, Any] | None:

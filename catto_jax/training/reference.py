@@ -1,9 +1,7 @@
 """The reference model's log-probabilities, computed on first use and cached by content."""
 
 import functools
-import uuid
 from collections.abc import Callable, Sequence
-from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +13,8 @@ from catto_jax.inference.forward import target_logps
 from catto_jax.models.decoder import Model
 from catto_jax.models.sharding import constrain, on_every_device
 from catto_jax.models.spec import ModelSpec
-from catto_jax.runtime import caches, files, hosts
+from catto_jax.runtime import hosts
+from catto_jax.store import Arrays, Store, key_of
 from catto_jax.training.unpacking import Table, as_rows, spans
 
 _CACHE_VERSION = 3  # Raise it whenever the same weights and tokens would give other values.
@@ -25,19 +24,18 @@ Values = dict[bytes, Value]  # By `Example.key`.
 
 
 class Reference:
-    """Values by the hash of a pair's tokens, in a folder named for the weights and the dtype.
+    """Values by the hash of a pair's tokens, in a store for the weights and the dtype.
 
-    The model is loaded only when a value is missing. Each flush adds a file, so runs can share
-    the folder. Without a `cache` the values are held in memory alone.
+    The model is loaded only when a value is missing. Each flush adds an entry, so runs can share.
     """
 
-    def __init__(self, load: Callable[[], Model], cache: Path | None, identity: object) -> None:
+    def __init__(self, load: Callable[[], Model], store: Store, identity: object) -> None:
         self._load = load
         self._model: Model | None = None
-        self._folder = cache and cache / "reference" / files.digest(_CACHE_VERSION, identity)
-        # The leader reads for all: each process must find the same values missing.
-        own = _as_arrays(self._read() if hosts.is_leader() else {})
-        self._values = _from_arrays(caches.from_leader(own))
+        self._store = store / "reference" / key_of(_CACHE_VERSION, identity)
+        self._values: Values = {}
+        for arrays in self._store.get_many().values():
+            self._values |= _from_arrays(arrays)
         self._unsaved: list[bytes] = []
         self._on_devices: tuple[Sequence[Example], Array] | None = None  # Not yet in `_values`.
 
@@ -78,22 +76,14 @@ class Reference:
     def flush(self) -> None:
         """Saves the values computed since the last flush."""
         self._fetch()
-        if self._unsaved and self._folder and hosts.is_leader():
+        if self._unsaved and self._store.keeps:
             arrays = _as_arrays({key: self._values[key] for key in self._unsaved})
-            caches.save(self._folder, uuid.uuid4().hex, arrays)
+            self._store.put(key_of(arrays["keys"]), arrays)
         self._unsaved = []
 
     def release(self) -> None:
         """Frees the model's memory."""
         self._model = None
-
-    def _read(self) -> Values:
-        values: Values = {}
-        paths = self._folder.glob(f"*{caches.SUFFIX}") if self._folder else ()
-        for path in sorted(paths, key=str):
-            if arrays := caches.load(path):
-                values |= _from_arrays(arrays)
-        return values
 
     def _loaded(self) -> Model:
         self._model = self._model or self._load()
@@ -130,14 +120,14 @@ def _with_batch(
     return constrain(jnp.where(is_held, found, table), spec.mesh, None, None)
 
 
-def _as_arrays(values: Values) -> caches.Arrays:
+def _as_arrays(values: Values) -> Arrays:
     return {
         "keys": np.frombuffer(b"".join(values), np.uint8).reshape(-1, 16),
-        "values": np.concatenate([np.zeros(0, np.float32), *values.values()]),
+        "values": np.concatenate([*values.values()]),
         "ends": np.cumsum([*map(len, values.values())], dtype=np.int64),
     }
 
 
-def _from_arrays(arrays: caches.Arrays) -> Values:
+def _from_arrays(arrays: Arrays) -> Values:
     values = np.split(arrays["values"], arrays["ends"])[:-1]
     return dict(zip(map(bytes, arrays["keys"]), values, strict=True))

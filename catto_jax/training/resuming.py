@@ -1,4 +1,4 @@
-"""Whether a command may go on with the run that a folder holds."""
+"""Whether these settings may go on with the run that a folder holds."""
 
 import dataclasses
 from collections.abc import Iterable, Iterator, Mapping
@@ -48,7 +48,7 @@ def as_begun(settings: TrainSettings, old: Record) -> TrainSettings:
 
 
 def with_defaults(settings: TrainSettings, values: Mapping[str, Any]) -> TrainSettings:
-    """The settings that the command leaves open take those values, such as a begun run's."""
+    """The settings that are left open take those values, such as a begun run's."""
     own = declared(TrainSettings)
     left = (name for name in FORMER_DEFAULTS if getattr(settings, name) == own[name].default)
     return dataclasses.replace(settings, **{name: values[name] for name in left})
@@ -65,7 +65,7 @@ def check_settings(folder: RunFolder, old: TrainSettings, new: TrainSettings) ->
 
 
 def check_resume(folder: RunFolder, old: Record, new: Record, recipe: Recipe) -> None:
-    """Refuses unless the updates already made are those that the new command would make."""
+    """Refuses unless the updates already made are those that the new settings would make."""
     check_settings(folder, old.settings, new.settings)
     done = folder.saved_step
     differences = [*changed_contents(old, new), *_of_optimizer(old, new, done)]

@@ -99,7 +99,7 @@ def run_training(
 
 
 def _is_finished(job: Job) -> bool:
-    """Whether the folder holds all that the command would write. The report is written last."""
+    """Whether the folder holds all that the run would write. The report is written last."""
     if not (folder := job.folder) or not (old := job.begun) or not folder.report.exists():
         return False
     new, was, saved = job.settings, old.settings, folder.saved_step

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from catto_jax.data.packing import Example
 from catto_jax.data.readers.sources import Records
 from catto_jax.data.tokens import Encoder
+from catto_jax.store import Store
 from catto_jax.training.objective import Monitor, Objective
 from catto_jax.training.programs import Program
 from catto_jax.training.settings import AUTO_WARMUP, Rate, TuningSettings
@@ -42,7 +43,7 @@ class Stage:
         """Refuses training data that the stage cannot use."""
 
     def prepare(
-        self, records: Records, pairs: Sequence[Example], encoder: Encoder, cache: Path | None
+        self, records: Records, pairs: Sequence[Example], encoder: Encoder, store: Store
     ) -> None:
         """Called once the records are tokenised. `pairs` are those that are trained on."""
 

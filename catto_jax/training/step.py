@@ -94,7 +94,7 @@ def apply_gradients(
     return TrainState(state.step + 1, optax.apply_updates(state.weights, changes), own), norm
 
 
-class Work(NamedTuple):
+class UpdateInputs(NamedTuple):
     """What an update's gradient is of, beside the weights that are trained."""
 
     objective: Objective
@@ -111,7 +111,11 @@ class Update:
         self._grads: Weights = {}
 
     def __call__(
-        self, state: TrainState, work: Work, weights: Mapping[str, float], values: StepValues
+        self,
+        state: TrainState,
+        work: UpdateInputs,
+        weights: Mapping[str, float],
+        values: StepValues,
     ) -> tuple[TrainState, Metrics]:
         """Uses up `state`. `weights` are the terms'. The metrics are those before the step."""
         return self.apply(state, self.gradient(state, work, weights), values)
@@ -129,14 +133,14 @@ class Update:
         return float(global_norm(self._grads))
 
     def norm_of_sum(
-        self, state: TrainState, work: Work, weights: Mapping[str, float], *, anew: bool
+        self, state: TrainState, work: UpdateInputs, weights: Mapping[str, float], *, anew: bool
     ) -> float:
         """As `diagnostics.NormOfSum`. It takes no step, and leaves no trace in the next one."""
         self.gradient(state, work, weights, anew)
         return self.norm
 
     def gradient(
-        self, state: TrainState, work: Work, weights: Mapping[str, float], anew: bool = True
+        self, state: TrainState, work: UpdateInputs, weights: Mapping[str, float], anew: bool = True
     ) -> Metrics:
         """Keeps the work's gradient or, unless `anew`, adds it to the one that is kept."""
         objective, frozen, passes = work

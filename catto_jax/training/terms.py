@@ -35,7 +35,7 @@ class Term:
         if not isinstance(self.name, str) or not re.fullmatch(r"[a-z][a-z0-9_]*", self.name):
             raise UserError(
                 f"A term cannot be called {self.name!r:.80}. Its name comes first, and is part of "
-                "a flag: write it in small letters, digits and _."
+                "a keyword: write it in small letters, digits and _."
             )
         if not callable(self.function):
             raise self.fault("has no function. Give one that takes the pairs.")

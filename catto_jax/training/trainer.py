@@ -69,7 +69,7 @@ class Trainer:
         _ = models.reference and models.reference.weights
         longest = longest_example(models.spec.max_length, 1 + schedule.reads_rejected)
         shape = choose_shape(models.spec, [[longest]], settings.row_length)
-        recipe = recipes.make_recipe(settings, models, schedule, shape, _ROWS, None)
+        recipe = recipes.make_recipe(settings, models, schedule, shape, _ROWS, NO_STORE)
         self._learner = Learner(dataclasses.replace(recipe, spec=checked_attention(recipe.spec)))
         self._learner.begin(self._learner.starting_weights())
         self.history: list[Line] = []

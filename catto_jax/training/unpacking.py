@@ -63,15 +63,16 @@ def tabulate(
     *,
     with_rejected: bool,
     answer_tokens_only: bool,
+    mean_counts: Float[np.ndarray, " 2"] | None = None,
     reference: Table | None = None,
     inputs: StageInputs = NO_INPUTS,
 ) -> PairTable:
+    """`mean_counts` are those of the whole update or set, if these pairs are only a part of it."""
     table = as_rows([()] * len(pairs), shape.targets) if reference is None else reference
     answers = _token_spans(pairs, answers_only=True)
     counted = answers if answer_tokens_only else _token_spans(pairs, answers_only=False)
-    return PairTable(
-        1 + with_rejected, table, counted, _mean_lengths(counted), answers[:, 0], inputs
-    )
+    means = _mean_lengths(counted) if mean_counts is None else mean_counts
+    return PairTable(1 + with_rejected, table, counted, means, answers[:, 0], inputs)
 
 
 def mean_counts(pairs: Sequence[Example], answer_tokens_only: bool) -> Float[np.ndarray, " 2"]:

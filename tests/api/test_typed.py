@@ -16,7 +16,19 @@ import catto_jax
 import surface
 
 ROOT = Path(__file__).parents[2]
-FUNCTIONS = ["train", "score", "generate", "evaluate", "calibrate", "dca", "litcab", "compare", "decide", "sweep", "table"]
+FUNCTIONS = [
+    "train",
+    "score",
+    "generate",
+    "evaluate",
+    "calibrate",
+    "dca",
+    "litcab",
+    "compare",
+    "decide",
+    "sweep",
+    "table",
+]
 OF_A_LAUNCH = {
     "detect_cluster",
     "coordinator_address",

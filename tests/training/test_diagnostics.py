@@ -129,7 +129,7 @@ def test_a_stalled_run_warns_once_in_the_log_and_in_the_report(catto, run_flags)
 
 
 @pytest.mark.parametrize(
-    ("weight", "remedy"), [(0, "try --sft_weight=1"), (1, "raise --sft_weight")]
+    ("weight", "remedy"), [(0, "try `sft_weight=1`"), (1, "raise `sft_weight`")]
 )
 def test_a_remedy_is_not_one_that_the_run_has_taken(weight, remedy):
     options = dataclasses.replace(OPTIONS, sft_weight=weight)

@@ -24,12 +24,12 @@ from catto_jax.runtime import hosts
 from catto_jax.training import learner
 hosts._PIECE = 256  # So that the cached reference values take several.
 number, step, *argv = sys.argv[1:]
-moment = learner.Moment
+moment = learner.StageContext
 def signalling(now, *rest):
     if now == int(step):
         os.kill(os.getpid(), int(number))
     return moment(now, *rest)
-learner.Moment = signalling
+learner.StageContext = signalling
 sys.exit(main(argv))
 """
 TERMS = """

@@ -147,7 +147,7 @@ def test_reference_values_are_cached_by_content(catto, run_flags, tmp_path, monk
     assert computes("other weights at the same path")
     tiny.write_jsonl(run_flags["train_data"], tiny.random_pairs(20, seed=1))
     assert computes("other pairs at the same path")
-    for path in (tmp_path / "cache").rglob("*.arrays"):
+    for path in (tmp_path / "cache").rglob("*.entry"):
         stored = path.read_bytes()  # One wrong bit, in a value.
         path.write_bytes(stored[:-2] + bytes([stored[-2] ^ 1]) + stored[-1:])
     assert computes("damaged cache")
@@ -207,7 +207,7 @@ def test_a_host_that_runs_ahead_logs_and_stops_as_one_that_waits(
 ):
     flags = run_flags | {"max_steps": 9, "save_steps": 4}
     catto("train", **flags | {"output_dir": tmp_path / "waiting"})
-    events, moment, update = [], learner.Moment, loop.Logs.update
+    events, moment, update = [], learner.StageContext, loop.Logs.update
 
     def begun(step, *rest):
         events.append(f"begin {step}")
@@ -216,7 +216,7 @@ def test_a_host_that_runs_ahead_logs_and_stops_as_one_that_waits(
         return moment(step, *rest)
 
     monkeypatch.setattr(loop.Loop, "_runs_ahead", True)
-    monkeypatch.setattr(learner, "Moment", begun)
+    monkeypatch.setattr(learner, "StageContext", begun)
     monkeypatch.setattr(
         loop.Logs, "update", lambda s, line: events.append(f"log {line['step']}") or update(s, line)
     )

@@ -52,7 +52,7 @@ def check(settings: CheckSettings) -> dict[str, Any]:
         other = "`dtype='float32'`" if spec.attention == "blocked" else "`attention='blocked'`"
         raise UserError(
             f"These devices fail the test of {' and '.join(failed)}; {output} has the details. Do "
-            f"not train with these flags. Try {other}."
+            f"not train with these settings. Try {other}."
         )
     _log.info("Timing updates.")
     row_length = settings.row_length or (512 if spec.on_cpu else 4096)

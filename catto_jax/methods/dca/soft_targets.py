@@ -6,7 +6,6 @@ levels, and teaches that near numbers are alike.
 
 import collections
 from collections.abc import Sequence
-from pathlib import Path
 from typing import NamedTuple, cast
 
 import jax.numpy as jnp
@@ -86,7 +85,7 @@ class SoftTargets(Stage):
         self._numbers: dict[bytes, _Number] = {}  # By the key of a pair.
 
     def prepare(
-        self, records: Records, pairs: Sequence[Example], encoder: Encoder, cache: Path | None
+        self, records: Records, pairs: Sequence[Example], encoder: Encoder, store: Store
     ) -> None:
         at_every_level = [
             each._replace(responses=[with_level(cast(str, each.responses[0]), x) for x in LEVELS])
@@ -94,7 +93,7 @@ class SoftTargets(Stage):
         ]
         by_prompt = collections.defaultdict(list)
         for example, target in zip(
-            tokenize(at_every_level, encoder, Store(cache)), self._targets, strict=True
+            tokenize(at_every_level, encoder, store), self._targets, strict=True
         ):
             written = example.responses[LEVELS.index(nearest_level(target))]
             by_prompt[example.prompt.tobytes()].append((written, self._number(example, target)))

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from pathlib import Path
 from typing import cast
 
 import jax.numpy as jnp
@@ -57,13 +56,11 @@ class RcftStage(Stage):
             raise UserError(f"{records[0].where}: RCFT needs questions with options, not pairs.")
 
     def prepare(
-        self, records: Records, pairs: Sequence[Example], encoder: Encoder, cache: Path | None
+        self, records: Records, pairs: Sequence[Example], encoder: Encoder, store: Store
     ) -> None:
         asked, used = cast(list[Question], records), {pair.prompt.tobytes() for pair in pairs}
         width = max(len(question.replies) for question in asked)
-        for question, example in zip(
-            asked, option_examples(asked, encoder, Store(cache)), strict=True
-        ):
+        for question, example in zip(asked, option_examples(asked, encoder, store), strict=True):
             tokens = np.concatenate(example.responses)
             if not len(set(tokens.tolist())) == len(tokens) == len(example.responses):
                 raise UserError(

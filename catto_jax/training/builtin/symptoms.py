@@ -38,7 +38,7 @@ def _runaway(window: History, settings: TrainSettings) -> str:
         return ""
     if gaps.mean() - 2 * gaps.std(ddof=1) / math.sqrt(len(gaps)) <= _GAP:
         return ""
-    remedy = "On questions, cross-entropy holds it: try `sft_weight=1` `answer_tokens_only`."
+    remedy = "On questions, cross-entropy holds it: try `sft_weight=1` and `answer_tokens_only`."
     if settings.sft_weight:
         can_fade = settings.dpo_weight and settings.dpo_scheduler_type == "constant"
         fade = " or try `dpo_scheduler_type='linear'`" if can_fade else ""
