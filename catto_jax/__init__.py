@@ -11,11 +11,11 @@ if TYPE_CHECKING:
     from catto_jax.inference.choosing import load
     from catto_jax.inference.generate import generate
     from catto_jax.inference.score import score
-    from catto_jax.methods.task_calibration.compare import compare
-    from catto_jax.methods.task_calibration.decide import decide
     from catto_jax.methods.dca.run import dca
     from catto_jax.methods.litcab.claims import claims
     from catto_jax.methods.litcab.run import litcab
+    from catto_jax.methods.task_calibration.compare import compare
+    from catto_jax.methods.task_calibration.decide import decide
     from catto_jax.predictions.calibrate import calibrate
     from catto_jax.reports.evaluate import evaluate
     from catto_jax.runtime.errors import UserError

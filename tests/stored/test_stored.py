@@ -74,7 +74,7 @@ def test_a_litcab_layer(catto, release):
 
 
 def test_flags_keep_their_values_and_the_changelog_names_each_new_default(release):
-    now = surface.recorded()
+    now = surface.flags()
     for command, flags in json.loads(Path("public.json").read_text())["flags"].items():
         for flag, (default, *values) in flags.items():
             assert now[command][flag][0] == default or f"`--{flag}" in CHANGELOG.read_text(), flag
@@ -100,8 +100,22 @@ def test_an_earlier_run_keeps_the_first_rows_of_a_ready_made_set(catto, run_flag
     for path in folder.rglob("*.json"):
         if path.name in ("run.json", "sweep.json"):
             stored = json.loads(path.read_text().replace("[ordered]", ""))
-            path.write_text(json.dumps(stored | {"format_version": stored["format_version"] - 1}))
+            version = 2 if path.name == "run.json" else 1
+            path.write_text(json.dumps(stored | {"format_version": version}))
     (start,) = folder.rglob("0.jsonl")
     then = start.read_text()
     catto(command, **flags | {name: each.replace("[ordered]", "") for name, each in data.items()})
     assert start.read_text() == then
+
+
+def test_a_run_of_version_3_keeps_the_weights_of_its_terms(catto, run_flags):
+    """They were a list then, and the settings of a launch stood beside the run's."""
+    flags = run_flags | {"terms": CHANGELOG.with_name("examples") / "terms.py", "max_steps": 1}
+    catto("train", **flags, certainty_weight=2)
+    path = flags["output_dir"] / "run.json"
+    stored = json.loads(path.read_text())
+    settings = {k: v for k, v in stored["options"].items() if not k.startswith("certainty_")}
+    settings |= {"term_weights": [["certainty", 2.0]], "num_processes": 1, "peer_timeout": 100}
+    path.write_text(json.dumps(stored | {"format_version": 3, "options": settings}))
+    assert "--certainty_weight was 2.0" in catto.refusal("train", **flags, certainty_weight=3)
+    assert catto("train", **flags | {"max_steps": 2}, certainty_weight=2)["step"] == 2
