@@ -33,6 +33,7 @@ setup(
         "openai>=2",
         "optax>=0.2.9",
         "orbax-checkpoint>=0.12,<0.13",
+        "pandas>=2.2",
         "regex>=2024.4",
         "safetensors>=0.8",
         "scipy>=1.13",

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from catto_jax import calibrators, decisions, losses, metrics, tasks
+    from catto_jax.experiments.sweep.run import sweep
+    from catto_jax.experiments.table.run import table
     from catto_jax.inference.choosing import load
     from catto_jax.inference.generate import generate
     from catto_jax.inference.score import score
@@ -38,6 +40,8 @@ __all__ = [
     "dca",
     "litcab",
     "claims",
+    "sweep",
+    "table",
     "Trainer",
     "Term",
     "Pairs",
@@ -61,6 +65,8 @@ _MODULES = {
     "dca": "methods.dca.run",
     "litcab": "methods.litcab.run",
     "claims": "methods.litcab.claims",
+    "sweep": "experiments.sweep.run",
+    "table": "experiments.table.run",
     "Trainer": "training.trainer",
     "Term": "training.terms",
     "Pairs": "training.pairs",

@@ -45,7 +45,7 @@ COMMANDS = {
     ),
     "sweep": Command(
         SweepSettings,
-        "experiments.sweep.runs:sweep",
+        "experiments.sweep.run:sweep",
         "Train a grid of runs, and compare them in tables and a report.",
         "--model=MODEL --train_data=train.jsonl --eval_data=validation.jsonl "
         "--grid='calibration_weight=0,0.5;seed=0,1' --output_dir=runs/weights",
@@ -53,7 +53,7 @@ COMMANDS = {
     ),
     "table": Command(
         TableSettings,
-        "experiments.table.cells:table",
+        "experiments.table.run:table",
         "Models by evaluation sets, in one table with intervals and an average.",
         "--models='dpo=runs/dpo,catto=runs/catto' --eval_data=science.jsonl,law.jsonl "
         "--output_dir=tables/main",

@@ -1,6 +1,11 @@
-"""Figures that draw several models or settings together, beside their baselines."""
+"""Figures that draw several models or recipes together, beside their baselines.
 
-from collections.abc import Mapping, Sequence
+Each is narrow enough to read in one column of a paper. Figures that are given the same `labels`
+give each of them the same colour and marker.
+"""
+
+import textwrap
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,87 +13,117 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, NullLocator
 
+from catto_jax.reports.labels import short_values
 from catto_jax.reports.plots import COLOURS, plain
 
 Bins = Mapping[str, Sequence[float]]  # A summary's "reliability".
-Estimate = tuple[float, float | None]  # A mean, and the spread of several seeds.
 Curve = Mapping[str, Sequence[float]]  # "step" and "value".
 
-MOST_NAMED = 15  # Of more lines, all have one colour and none is in the legend.
 DOTS = "Dots below the diagonal are overconfident. A dot's area grows with its share of the rows."
 
 _MARKERS = "os^"
+_MOST_NAMED = len(COLOURS) * len(_MARKERS)  # Of more, all look alike and none is in the legend.
 _DASHES = ("-", "--", ":")
 _BASELINE_DASHES = ((0, (5, 2)), (0, (5, 2, 1, 2)), (0, (8, 2)), (0, (5, 2, 1, 2, 1, 2)))
+_GREY = "#888888"
 _LOG_RATIO = 50  # Of the largest value to the smallest, from which an axis is logarithmic.
-_PANELS_IN_A_ROW = 3
+_WIDTH = 4.6  # In inches. Shrunk to a column of 3.3, text of 10 points has 7.
+_CHARACTERS = 48  # That fit across a figure, beside an axis or a legend's marker.
+
+
+class Point(NamedTuple):
+    label: str
+    x: Any
+    y: float
+    low: float = np.nan
+    high: float = np.nan
+    line: str = ""  # Where x is a number, the points that share this are joined.
 
 
 class Panel(NamedTuple):
-    """One measure against a flag."""
+    """One measure's points, and its levels by label."""
 
-    lines: Mapping[str, Mapping[Any, Estimate]]  # By label, then by the flag's value.
-    starts: Mapping[str, float]  # The starting models' values, by label.
-    guesses: Mapping[str, float]  # Likewise, those of even guessing.
+    points: Sequence[Point]
+    starts: Mapping[str, float] = {}  # Of the starting models.
+    guesses: Mapping[str, float] = {}  # Of even guessing.
 
 
-def against_flag(panels: Mapping[str, Panel], flag: str) -> Figure:
-    """Numbers lie to scale. Other values are spaced evenly, and not joined."""
-    labels = list(dict.fromkeys(label for panel in panels.values() for label in panel.lines))
-    lines = (line for panel in panels.values() for line in panel.lines.values())
-    values = list(dict.fromkeys(value for line in lines for value in line))
-    numeric = not any(isinstance(value, str) for value in values)
-    figure, grid = _panels(len(panels), 2.7 if numeric else 3.3)
+def against(panels: Mapping[str, Panel], axis: str, labels: Sequence[str]) -> Figure:
+    """By the measure's name. Numbers lie to scale. Other values are spaced evenly, and not joined.
+
+    Where there are too many labels to tell apart, each line has a colour in their place.
+    """
+    points = [point for panel in panels.values() for point in panel.points]
+    values = _distinct(point.x for point in points)
+    numeric = not any(isinstance(value, str | bool) for value in values)
+    by_line = len(labels) > _MOST_NAMED
+    labels = _distinct(point.line for point in points) if by_line else labels
+    figure, grid = _panels(len(panels), columns=1, height=1.6, sharex=True)
+
+    def place(point: Point) -> float:
+        """Points at one name stand side by side."""
+        beside = _distinct(each.label for each in points if each.x == point.x)
+        shift = (beside.index(point.label) - (len(beside) - 1) / 2) * min(0.12, 0.7 / len(beside))
+        return point.x if numeric else values.index(point.x) + shift
+
     for axes, (name, panel) in zip(grid, panels.items(), strict=True):
-        for label, line in panel.lines.items():
-            drawn = [(x if numeric else values.index(x), y[0], y[1] or 0) for x, y in line.items()]
-            style = _style(label, labels)
-            style |= {"ls": "-" if numeric else "", "lw": 1.2, "ms": 4, "capsize": 2}
-            axes.errorbar(*zip(*sorted(drawn), strict=True), **style)
+        for line in _distinct(point.line for point in panel.points if numeric):
+            joined = sorted((point.x, point.y) for point in panel.points if point.line == line)
+            colour = _style(line, labels)["color"] if by_line else "#bbbbbb"
+            axes.plot(*zip(*joined, strict=True), color=colour, lw=1.2)
+        for point in panel.points:
+            style, x = _style(point.line if by_line else point.label, labels), place(point)
+            axes.vlines(x, point.low, point.high, color=style["color"], lw=1.4, zorder=3)
+            axes.plot(x, point.y, ls="", ms=6, zorder=4, **style)
         for i, (label, level) in enumerate(panel.starts.items()):
             axes.axhline(level, lw=1.2, **_start_style(label, i))
         for label, level in panel.guesses.items():
-            axes.axhline(level, color="#888888", lw=1.4, ls=":", label=_literal(label))
-        axes.set(xlabel=_literal(flag), ylabel=_literal(name))
-        if numeric:
-            _to_scale(axes, sorted(values))
-        else:
-            texts = [_literal(str(value)[-30:]) for value in values]
-            axes.set_xticks(range(len(values)), texts, rotation=35, ha="right")
-            axes.set_xlim(-0.4, len(values) - 0.6)
-    return _with_legend(figure)
+            axes.axhline(level, color=_GREY, lw=1.4, ls=":", label=_literal(label))
+        axes.set_ylabel(_literal(name, 18))
+        axes.margins(y=0.12)
+    grid[-1].set_xlabel(_literal(axis))
+    (_to_scale if numeric else _by_name)(grid[-1], values)
+    figure.align_ylabels()
+    return _with_legend(figure, labels, 0.5)
 
 
 def reliability(
-    panels: Mapping[str, Mapping[str, Bins]], starts: Mapping[str, Bins] | None = None
+    panels: Mapping[str, Mapping[str, Bins]],
+    starts: Mapping[str, Bins] = {},
+    labels: Sequence[str] = (),
 ) -> Figure:
     """By title, then by label. A dot's area grows with its bin's share of the rows."""
-    labels = list(dict.fromkeys(label for lines in panels.values() for label in lines))
-    figure, grid = _panels(len(panels), 3.4)
-    for axes, (title, lines) in zip(grid, panels.items(), strict=True):
-        axes.plot([0, 1], [0, 1], color="#888888", lw=1, ls=":", label="Perfect calibration")
+    labels = labels or _distinct(label for lines in panels.values() for label in lines)
+    columns = min(len(panels), 2)
+    figure, grid = _panels(len(panels), columns, height=4.2 / columns)
+    for i, (axes, (title, lines)) in enumerate(zip(grid, panels.items(), strict=True)):
+        axes.plot([0, 1], [0, 1], color=_GREY, lw=1, ls=":", label="Perfect calibration")
         for label, bins in lines.items():
-            _draw_bins(axes, bins, _style(label, labels))
-        for i, (label, bins) in enumerate((starts or {}).items()):
-            _draw_bins(axes, bins, _start_style(label, i) | {"marker": "D"})
-        axes.set(xlim=(0, 1), ylim=(0, 1), xlabel="Confidence", ylabel="Accuracy")
-        axes.set_title(_literal(title), fontsize="medium")
-    return _with_legend(figure)
+            _draw_bins(axes, bins, _style(label, labels), 140 / columns)
+        for number, (label, bins) in enumerate(starts.items()):
+            _draw_bins(axes, bins, _start_style(label, number) | {"marker": "D"}, 140 / columns)
+        axes.set(xlim=(0, 1), ylim=(0, 1), xlabel="Confidence")
+        axes.set_ylabel("" if i % columns else "Accuracy")
+        axes.set_title(_literal(title, _CHARACTERS // columns), fontsize="medium")
+    return _with_legend(figure, labels)
 
 
-def curves(panels: Mapping[str, Mapping[str, Curve]]) -> Figure:
+def curves(
+    panels: Mapping[str, Mapping[str, Curve]], labels: Sequence[str] = (), width: float = _WIDTH
+) -> Figure:
     """By the measure's name, then by label."""
-    labels = list(dict.fromkeys(label for lines in panels.values() for label in lines))
-    figure, grid = _panels(len(panels), 2.7)
+    labels = labels or _distinct(label for lines in panels.values() for label in lines)
+    figure, grid = _panels(len(panels), min(len(panels), 2), height=0.4 * width, width=width)
     for axes, (name, lines) in zip(grid, panels.items(), strict=True):
         for label, curve in lines.items():
             style = _style(label, labels)
-            style["ls"] = _DASHES[_MARKERS.index(style["marker"])]
+            style["ls"] = _DASHES[_MARKERS.index(style.pop("marker"))]
             style["marker"] = "." if len(curve["step"]) < 30 else ""
             axes.plot(curve["step"], curve["value"], lw=1.2, **style)
-        axes.set(xlabel="Update", ylabel=_literal(name))
-        axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
-    return _with_legend(figure)
+        axes.set_xlabel("Update")
+        axes.set_title(_literal(name, _CHARACTERS // 2), fontsize="medium")
+        axes.xaxis.set_major_locator(MaxNLocator(4, integer=True, min_n_ticks=1))
+    return _with_legend(figure, labels)
 
 
 def run_curves(history: Sequence[Mapping[str, Any]]) -> Figure:
@@ -100,18 +135,28 @@ def run_curves(history: Sequence[Mapping[str, Any]]) -> Figure:
 
     losses = dict.fromkeys(key for line in history for key in line if key.endswith("loss"))
     tokens = {"confidence": curve("confidence"), "accuracy": curve("token_accuracy")}
-    return curves({"Loss": {key: curve(key) for key in losses}, "Chosen tokens": tokens})
+    panels = {"Loss": {key: curve(key) for key in losses}, "Chosen tokens": tokens}
+    return curves(panels, width=7.2)
 
 
-def _panels(count: int, height: float) -> tuple[Figure, list[Axes]]:
-    columns = 2 if count == 4 else min(count, _PANELS_IN_A_ROW)
+def _distinct(values: Iterable[Any]) -> list[Any]:
+    return list(dict.fromkeys(values))
+
+
+def _panels(
+    count: int, columns: int, height: float, width: float = _WIDTH, sharex: bool = False
+) -> tuple[Figure, list[Axes]]:
+    """`height` is that of a row."""
     rows = -(-count // columns)
-    figure = Figure(figsize=(max(3.6 * columns, 4.4), height * rows), layout="constrained")
-    return figure, [plain(figure.add_subplot(rows, columns, i + 1)) for i in range(count)]
+    figure = Figure(figsize=(width, height * rows), layout="constrained")
+    grid = figure.subplots(rows, columns, sharex=sharex, squeeze=False).ravel()
+    for unused in grid[count:]:
+        unused.remove()
+    return figure, [plain(axes) for axes in grid[:count]]
 
 
 def _style(label: str, labels: Sequence[str]) -> dict[str, Any]:
-    if len(labels) > MOST_NAMED:
+    if len(labels) > _MOST_NAMED:
         return {"color": COLOURS[0], "marker": _MARKERS[0], "alpha": 0.4}
     turn, colour = divmod(labels.index(label), len(COLOURS))
     return {"color": COLOURS[colour], "marker": _MARKERS[turn], "label": _literal(label)}
@@ -122,10 +167,13 @@ def _start_style(label: str, index: int) -> dict[str, Any]:
     return {"color": "black", "ls": dashes, "label": _literal(label)}
 
 
-def _draw_bins(axes: Axes, bins: Bins, style: Mapping[str, Any]) -> None:
+def _draw_bins(axes: Axes, bins: Bins, style: Mapping[str, Any], most_area: float) -> None:
     counts, confidence, accuracy = (np.array(bins[k]) for k in ("counts", "confidence", "accuracy"))
     filled = counts > 0
-    points, area = (confidence[filled], accuracy[filled]), 6 + 140 * counts[filled] / counts.sum()
+    points, area = (
+        (confidence[filled], accuracy[filled]),
+        6 + most_area * counts[filled] / counts.sum(),
+    )
     axes.plot(*points, lw=1, ms=3, clip_on=False, **style)
     dots = {key: style[key] for key in ("color", "marker")}
     axes.scatter(*points, area, alpha=0.6, lw=0, zorder=3, clip_on=False, **dots)
@@ -133,6 +181,7 @@ def _draw_bins(axes: Axes, bins: Bins, style: Mapping[str, Any]) -> None:
 
 def _to_scale(axes: Axes, values: Sequence[float]) -> None:
     """Linear, unless the values span powers of ten. Then 0 lies one such step before the rest."""
+    values = sorted(values)
     positive = [value for value in values if value > 0]
     if len(values) > 2 and values[0] >= 0 and positive[-1] >= _LOG_RATIO * positive[0]:
         if values[0]:
@@ -149,23 +198,39 @@ def _to_scale(axes: Axes, values: Sequence[float]) -> None:
         axes.set_xticks(values, [f"{value:g}" for value in values])
 
 
-def _with_legend(figure: Figure) -> Figure:
-    """Below the panels, which keep their size."""
-    entries = {
-        label: handle
+def _by_name(axes: Axes, values: Sequence[Any]) -> None:
+    """Names that do not fit side by side are slanted, and the figure grows to hold them."""
+    texts = [text or "not set" for text in short_values(values).values()]
+    how: dict[str, Any] = {}
+    if (longest := max(map(len, texts))) >= _CHARACTERS // len(texts):
+        how = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}
+        figure: Any = axes.figure
+        figure.set_figheight(figure.get_figheight() + 0.05 * min(longest, 24))
+    axes.set_xticks(range(len(texts)), [_literal(text, 24) for text in texts], **how)
+    axes.set_xlim(-0.5, len(texts) - 0.5)
+
+
+def _with_legend(figure: Figure, labels: Sequence[str], more_height: float = 0) -> Figure:
+    """Below the panels, which keep their size. The `labels` come first, in their order."""
+    drawn: dict[str, Any] = {
+        text: handle
         for axes in figure.axes
-        for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)
+        for handle, text in zip(*axes.get_legend_handles_labels(), strict=True)
     }
-    if entries:
-        widest = 0.7 + 0.075 * max(map(len, entries))  # In inches.
-        columns = max(int(figure.get_figwidth() / widest), 1)
-        figure.set_figwidth(max(figure.get_figwidth(), widest))
-        figure.set_figheight(figure.get_figheight() + 0.2 * -(-len(entries) // columns))
+    texts = _distinct([*filter(drawn.__contains__, map(_literal, labels)), *drawn])
+    if texts:
+        widest = max(len(line) for text in texts for line in text.split("\n"))
+        columns = max(int(figure.get_figwidth() / (0.6 + 0.075 * widest)), 1)  # In inches.
+        lines = sum(text.count("\n") + 1 for text in texts)
+        more_height += 0.21 * -(-lines // columns)
         where: dict[str, Any] = {"loc": "outside lower center", "ncols": columns}
-        figure.legend(entries.values(), entries, frameon=False, fontsize="small", **where)
+        figure.legend(
+            [drawn[text] for text in texts], texts, frameon=False, columnspacing=1, **where
+        )
+    figure.set_figheight(figure.get_figheight() + more_height)
     return figure
 
 
-def _literal(text: str) -> str:
+def _literal(text: str, width: int = _CHARACTERS) -> str:
     """matplotlib reads a formula between dollar signs, and hides a label that begins with `_`."""
-    return (" " if text.startswith("_") else "") + text.replace("$", r"\$")
+    return (" " if text.startswith("_") else "") + textwrap.fill(text, width).replace("$", r"\$")

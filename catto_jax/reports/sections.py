@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 
 from catto_jax.reports import plots
 from catto_jax.reports.summary import Summary
-from catto_jax.reports.tables import Cells
+from catto_jax.reports.tables import ABSENT, Cell, Table
 
 _TERMS = {
     "dpo_loss": "DPO loss",
@@ -55,11 +55,6 @@ _HEADINGS = _MAIN | _FURTHER | {"abstention": "The abstention threshold"}
 _COUNTS = ("n", "no_confidence", "ungraded", "replies", "unread", "cut")
 
 
-class Table(NamedTuple):
-    header: list[str]
-    rows: dict[str, list[tuple[str, str]]]  # By label: each cell's value and its interval.
-
-
 class Shaded(NamedTuple):
     """A text in pieces, each with a confidence or none; and its claims, each with a verdict."""
 
@@ -67,7 +62,7 @@ class Shaded(NamedTuple):
     claims: list[tuple[str, float | None, str]]
 
 
-Block = str | Table | Cells | Shaded | Mapping[str, Figure]  # The last: figures by caption.
+Block = str | Table | Shaded | Mapping[str, Figure]  # The last: figures by caption.
 Section = tuple[str, list[Block]]
 
 
@@ -161,7 +156,7 @@ def _evaluation(summaries: Mapping[str, Summary]) -> Iterator[Block]:
     if terms := term_headings(key for each in summaries.values() for key in each):
         yield table(summaries, terms)
     further = ["top_brier" if has_brier else "brier", *_FURTHER, *(k for k in first if "@" in k)]
-    if "auroc" in first and (more := table(summaries, further)).header:
+    if "auroc" in first and (more := table(summaries, further)).header[1:]:
         yield more
     if first.get("ece") is not None:
         yield _explanation(has_brier, "intervals" in first)
@@ -275,12 +270,12 @@ def table(summaries: Mapping[str, Summary], keys: Iterable[str], sign: str = "")
     headings = _HEADINGS | (dict(keys) if isinstance(keys, Mapping) else {})
     shown = [key for key in keys if any(each.get(key) is not None for each in summaries.values())]
 
-    def cell(summary: Summary, key: str) -> tuple[str, str]:
+    def cell(summary: Summary, key: str) -> Cell:
         if (value := summary.get(key)) is None:
-            return "–", ""
+            return Cell(ABSENT)
         ends = summary.get("intervals", {}).get(key, ())
         text = f"{value:,}" if key in _COUNTS else f"{value:{sign}.3f}"
-        return text, " to ".join(f"{end:{sign}.3f}" for end in ends)
+        return Cell(text, " to ".join(f"{end:{sign}.3f}" for end in ends))
 
-    rows = {label: [cell(summary, key) for key in shown] for label, summary in summaries.items()}
-    return Table([headings.get(key, key) for key in shown], rows)
+    rows = [[Cell(label), *(cell(each, key) for key in shown)] for label, each in summaries.items()]
+    return Table(["", *(headings.get(key, key) for key in shown)], rows, 1)

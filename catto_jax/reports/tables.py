@@ -2,10 +2,13 @@
 
 import csv
 import io
+import itertools
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
+
+ABSENT = "–"  # In place of a figure.
 
 _GREEK = {
     "α": "alpha", "β": "beta", "γ": "gamma", "δ": "delta", "ε": "varepsilon", "η": "eta",
@@ -41,12 +44,25 @@ class Cell(NamedTuple):
     link: str = ""  # Only the page shows it.
 
 
-class Cells(NamedTuple):
+class Table(NamedTuple):
     header: Sequence[str | Cell]
     rows: Sequence[Sequence[str | Cell]]
     labels: int  # How many of the first columns name the row. The others hold figures.
     note: str = ""
     rules: Sequence[int] = ()  # The rows that begin a group.
+
+    @classmethod
+    def of_groups(
+        cls,
+        header: Sequence[str | Cell],
+        groups: Sequence[Sequence[Sequence[str | Cell]]],
+        labels: int,
+        notes: Iterable[str],
+    ) -> "Table":
+        """With a rule between groups of rows. Empty groups and notes are left out."""
+        rules = list(itertools.accumulate(map(len, filter(None, groups))))[:-1]
+        rows = [row for group in groups for row in group]
+        return cls(header, rows, labels, " ".join(filter(None, notes)), rules)
 
     def side_by_side(self) -> Iterator[list[list[Cell]]]:
         """The header and the rows, in as few parts as fit a page. Each part repeats the labels."""
@@ -67,7 +83,11 @@ def as_csv(rows: Sequence[Mapping[str, Any]], last: str = "") -> str:
     """An apostrophe goes before any text that a spreadsheet would run as a formula."""
 
     def cell(value: Any) -> Any:
-        return f"'{value}" if isinstance(value, str) and re.match(r"\s*[-=+@]", value) else value
+        if isinstance(value, str):
+            return f"'{value}" if re.match(r"\s*[-=+@]", value) else value
+        if isinstance(value, bool):
+            return str(value).lower()
+        return None if isinstance(value, float) and math.isnan(value) else value
 
     names = sorted(dict.fromkeys(name for row in rows for name in row), key=last.__eq__)
     text = io.StringIO()
@@ -76,7 +96,7 @@ def as_csv(rows: Sequence[Mapping[str, Any]], last: str = "") -> str:
     return text.getvalue()
 
 
-def as_markdown(tables: Mapping[str, Cells], note: str) -> str:
+def as_markdown(tables: Mapping[str, Table], note: str) -> str:
     def escaped(text: str) -> str:
         return re.sub(r"[\\`*\[\]<>|&~$]|\b_|_\b", r"\\\g<0>", " ".join(text.split()))
 
@@ -92,7 +112,7 @@ def as_markdown(tables: Mapping[str, Cells], note: str) -> str:
     return "\n\n".join(filter(None, [*parts, escaped(note)])) + "\n"
 
 
-def as_latex(tables: Mapping[str, Cells], note: str) -> str:
+def as_latex(tables: Mapping[str, Table], note: str) -> str:
     """Table environments for the booktabs package. Each caption ends with the `note`."""
 
     def escaped(text: str) -> str:

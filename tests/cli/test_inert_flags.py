@@ -1,23 +1,32 @@
 """A sweep over a flag that has no effect is no ablation."""
 
+import csv
+
 import pytest
 
-from catto_jax.experiments.sweep.effects import Reading, check_effects
+from catto_jax.experiments.sweep import checks, outcomes
 from catto_jax.experiments.sweep.grid import runs_of
 from catto_jax.runtime.errors import UserError
 
 import tiny
 from surface import parse_flags
 
-PAIRS = Reading(1000, "", True, False, "float32", 2048, 30)
 SFT = "--dpo_weight=0 --calibration=none --sft_weight=1"
 
 
-def warnings(flags, grids, reading=PAIRS):
-    given = [*tiny.flags(model="m", train_data="d", output_dir="o"), "--batch_size=1"]
-    given += [*flags.split(), *(f"--grid={grid}" for grid in grids.split())]
-    runs = runs_of(parse_flags("sweep", given))
-    return check_effects(runs, {run.name: reading for run in runs})
+@pytest.fixture
+def warnings(model, file, tmp_path):
+    """`warnings(flags, grids)` checks such a sweep, and trains nothing."""
+
+    def check(flags, grids, rows=None):
+        rows = file(rows or tiny.random_pairs(12))
+        given = tiny.flags(model=model(), train_data=rows, output_dir="o", batch_size=1)
+        given += [*flags.split(), *(f"--grid={grid}" for grid in grids.split())]
+        runs = runs_of(parse_flags("sweep", given))
+        stored = {run.name: outcomes.PENDING for run in runs}
+        return checks.check(runs, stored, None, tmp_path, "").warnings
+
+    return check
 
 
 # The grid; flags beside which it has no effect; and flags beside which it has one.
@@ -40,10 +49,9 @@ def warnings(flags, grids, reading=PAIRS):
         ("rcft_weight=1,2", "", "--rcft_steps=2"),
         ("rcft_rounds=1,2", "--rcft_steps=2 --rcft_weight=0", "--rcft_steps=2"),
         ("lora_alpha=8,16", "", "--lora_rank=2"),
-        ("lora_layers=0,30", "--lora_rank=2", None),
+        ("lora_layers=0,2", "--lora_rank=2", None),
         ("num_train_epochs=1,2", "--max_steps=9", ""),
         ("lr_scheduler_type=linear,cosine", "--max_steps=9 --warmup_steps=9", "--max_steps=9"),
-        ("reference_model=a,b", "--loss_type=simpo", "--loss_type=simpo --kl_weight=1"),
         ("answer_tokens_only=true,false", "--calibration=none", ""),
         ("seed=0,1", "--noshuffle", "--noshuffle --lora_rank=2"),
         ("max_length=2048,4096", "", None),
@@ -52,23 +60,31 @@ def warnings(flags, grids, reading=PAIRS):
         ("kl_weight=1;sft_smoothing=0 kl_weight=1;sft_smoothing=0.1", "", "--sft_weight=1"),
     ],
 )
-def test_a_flag_is_refused_only_where_it_has_no_effect(grid, off, on):
+def test_a_flag_is_refused_only_where_it_has_no_effect(warnings, grid, off, on):
     flag = "sft_smoothing" if "sft_smoothing" in grid else grid.partition("=")[0]
-    with pytest.raises(UserError, match=f"--{flag} has no effect, as "):
+    with pytest.raises(UserError, match=f"`{flag}` has no effect"):
         warnings(off, grid)
     assert on is None or warnings(on, grid) == []
 
 
-def test_the_data_can_give_a_flag_its_effect_or_take_it_away():
-    questions = PAIRS._replace(draws_wrong_options=True)
+def test_a_reference_counts_only_where_a_term_reads_it(warnings, model, tmp_path):
+    grid = f"reference_model={model()},{tiny.write_model(tmp_path / 'other', 'llama3', seed=1)}"
+    assert warnings("--loss_type=simpo --kl_weight=1", grid) == []
+    with pytest.raises(UserError, match="`reference_model` has no effect"):
+        warnings("--loss_type=simpo", grid)
+
+
+def test_the_data_can_give_a_flag_its_effect_or_take_it_away(warnings):
+    questions = tiny.random_questions(12)
     assert warnings("--noshuffle", "seed=0,1", questions) == []
-    with pytest.raises(UserError, match="--seed has no effect"):
+    with pytest.raises(UserError, match="`seed` has no effect"):
         warnings(f"--noshuffle {SFT}", "seed=0,1", questions)
-    with pytest.raises(UserError, match="--answer_tokens_only has no effect"):
-        warnings(SFT, "answer_tokens_only=true,false", PAIRS._replace(has_rejected=False))
+    chosen = [{"prompt": row["prompt"], "chosen": row["chosen"]} for row in tiny.random_pairs(12)]
+    with pytest.raises(UserError, match="`answer_tokens_only` has no effect"):
+        warnings(SFT, "answer_tokens_only=true,false", chosen)
 
 
-def test_the_users_own_terms_count(tmp_path):
+def test_the_users_own_terms_count(warnings, tmp_path):
     (terms := tmp_path / "terms.py").write_text(
         "from catto_jax import Term\n"
         "TERMS = [Term('whole', lambda pairs: pairs.chosen.logp, 0),"
@@ -76,11 +92,11 @@ def test_the_users_own_terms_count(tmp_path):
     )
     flags, grid = f"--terms={terms} --calibration=none", "answer_tokens_only=true,false"
     assert warnings(flags, "whole_weight=0,1,2") == warnings(f"{flags} --part_weight=1", grid) == []
-    with pytest.raises(UserError, match="--answer_tokens_only has no effect"):
+    with pytest.raises(UserError, match="`answer_tokens_only` has no effect"):
         warnings(f"{flags} --whole_weight=1", grid)
 
 
-def test_a_sweep_over_layouts_goes_on_with_a_warning():
+def test_a_sweep_over_layouts_goes_on_with_a_warning(warnings):
     (warning,) = warnings("", "remat=always,never")
     assert "remat=always; remat=never" in warning
 
@@ -105,10 +121,10 @@ def test_the_refusal_comes_before_anything_is_written(catto, run_flags, file, fl
 
 @pytest.mark.slow
 def test_runs_that_are_the_same_in_part_of_a_grid_are_named(catto, run_flags):
-    grid = "calibration=none,absolute;calibration_weight=0.1,0.5"
-    assert catto("sweep", **run_flags | {"max_steps": 1}, grid=grid)["finished"] == 4
-    folder = run_flags["output_dir"]
-    same = [f"calibration=none,calibration_weight={weight}" for weight in (0.1, 0.5)]
+    assert catto("sweep", **run_flags, grid="shuffle=false,true;seed=0,1")["finished"] == 4
+    folder, same = run_flags["output_dir"], [f"seed={seed},shuffle=false" for seed in (0, 1)]
     assert tiny.logged(folder / same[0]) == tiny.logged(folder / same[1])
     for text in (catto.log, (folder / "report.html").read_text()):
         assert text.count("are the same") == 1 and f": {'; '.join(same)}. " in text
+    rows = csv.DictReader((folder / "summary.csv").read_text().splitlines())
+    assert [(row["finished"], bool(row["loss_sd"])) for row in rows] == [("1", False), ("2", True)]

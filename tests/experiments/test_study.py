@@ -6,10 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from catto_jax.experiments.sweep.earlier import as_begun
-from catto_jax.experiments.sweep.effects import Reading, check_effects
+from catto_jax.experiments.sweep.earlier import as_begun, outcome_of
 from catto_jax.experiments.sweep.grid import runs_of
-from catto_jax.experiments.sweep.results import read_outcome
+from catto_jax.experiments.sweep.results import Results
 
 from surface import parse_flags
 
@@ -23,10 +22,12 @@ def test_each_run_of_a_stage_is_finished_with_its_flags(folder, monkeypatch):
     names = ("common", folder.parent.name, folder.name)
     given = [f"--flagfile=configs/study/{name}.cfg" for name in names]
     runs = as_begun(runs_of(parse_flags("sweep", [*given, f"--output_dir={folder}"])), folder)
-    assert [read_outcome(folder, run)["flags"] for run in runs] == [run.deciding for run in runs]
+    assert [outcome_of(folder, run.name)["flags"] for run in runs] == [run.deciding for run in runs]
     assert len(runs) == len(list(folder.glob("outcomes/*.json")))
-    reading = Reading(480, "", True, False, "float32", 2048, 24)
-    assert check_effects(runs, {run.name: reading for run in runs}) == []
+    stored = {run.name: outcome_of(folder, run.name) for run in runs}
+    result = Results(runs, stored, {name: name for name in stored}).result(None)
+    for row in result.frame.itertuples():
+        assert row.ece == stored[row.name]["measures"][f"{row.set}/ece"]
 
 
 def test_the_manuals_tables_are_those_that_the_figures_give():

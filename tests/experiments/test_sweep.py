@@ -1,4 +1,5 @@
 import csv
+import json
 import shutil
 import signal
 import statistics
@@ -11,6 +12,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
+import catto_jax
 from catto_jax.experiments.sweep.grid import runs_of
 from catto_jax.experiments.sweep.settings import SweepSettings
 from catto_jax.reports import tables
@@ -148,7 +150,7 @@ def test_the_figures_are_those_that_the_other_commands_give(catto, run_flags, fi
         ("calibration=brier,focal", "one of none"),
         ("beta=0.1,,1", "cannot read"),
         ("beta", "cannot read"),
-        (";", "names no flag"),
+        (";", "names no setting"),
         ("seed=0;seed=1", "named twice"),
         ("output_dir=a,b", "same for all runs"),
         ("lora_rank=0;lora_layers=0,1", "Also give --lora_rank"),
@@ -175,16 +177,16 @@ def test_how_grids_are_read(tmp_path):
     (tmp_path / "saved.cfg").write_text(flag_files.render(options))
     assert parse_flags("sweep", [f"--flagfile={tmp_path}/saved.cfg"]) == options
     first, *others = runs = runs_of(options)
-    assert (first.options.seed, first.options.dpo_weight) == (1, 0)
-    assert first.options.mesh == "fsdp=2,tensor=2" and first.settings["flagfile"] == "sft"
+    assert (first.settings.seed, first.settings.dpo_weight) == (1, 0)
+    assert first.settings.mesh == "fsdp=2,tensor=2" and first.swept["flagfile"] == "sft"
     assert [run.name for run in others[:2]] == ["beta=0.1", "beta=2.0"]
-    folders = {Path(run.options.output_dir) for run in runs}
+    folders = {Path("out", run.name) for run in runs}
     assert len(folders) == len(runs) == 5 and {each.parent for each in folders} == {Path("out")}
 
 
 def test_text_stays_text_in_tables():
     assert tables.as_csv([{"a": "=1+1", "b": -1.5, "c": " @x"}]) == "a,b,c\n'=1+1,-1.5,' @x\n"
-    cells = {"t": tables.Cells(["a_b"], [["[\\input{x} 5% | <b>\n$"]], 1)}
+    cells = {"t": tables.Table(["a_b"], [["[\\input{x} 5% | <b>\n$"]], 1)}
     wanted = r"{[}\textbackslash{}input\{x\} 5\% \textbar{} \textless{}b\textgreater{} \$ \\"
     assert wanted in tables.as_latex(cells, "") and r"a\_b \\" in tables.as_latex(cells, "")
     assert r"| \[\\input{x} 5% \| \<b\> \$ |" in tables.as_markdown(cells, "")
@@ -214,7 +216,7 @@ def test_a_flag_that_a_swept_file_replaces_gets_a_column(tmp_path):
     (tmp_path / "a.cfg").write_text("--learning_rate=0.5")
     names = {"model": "m", "train_data": "d", "output_dir": "o", "learning_rate": 0.1}
     (run,) = runs_of(SweepSettings(**names, grid=(f"flagfile={tmp_path}/a.cfg",)))
-    assert run.settings == {"flagfile": "a", "learning_rate": 0.5}
+    assert run.swept == {"flagfile": "a", "learning_rate": 0.5}
 
 
 def test_confidence_is_also_measured_over_the_whole_vocabulary(catto, run_flags, file):
@@ -227,3 +229,90 @@ def test_confidence_is_also_measured_over_the_whole_vocabulary(catto, run_flags,
     gap = abs(float(row["questions/accuracy"]) - confidence)
     assert float(row["questions/vocabulary_mean_confidence"]) == pytest.approx(confidence)
     assert float(row["questions/vocabulary_ece"]) == pytest.approx(gap)
+
+
+def test_objects_in_a_grid_get_names(model):
+    first, second = (catto_jax.load(model(family)) for family in ("llama3", "qwen3"))
+    rows = [tiny.random_pairs(6, seed) for seed in (0, 1)]
+    grid = [
+        {"train_data": rows, "seed": np.arange(1)},
+        {"train_data": {"again": rows[1]}, "model": [first, second], "calibration": "none"},
+    ]
+    runs = runs_of(SweepSettings(model="m", grid=grid))
+    assert [run.name for run in runs[:2]] == ["seed=0,train_data=1", "seed=0,train_data=2"]
+    assert [run.settings.train_data.rows for run in runs] == [rows[0], *[rows[1]] * 3]
+    assert runs[3].settings.model is second and runs[3].swept == {
+        "train_data": "again",
+        "seed": 0,
+        "model": str(model("qwen3")),
+        "calibration": "none",
+    }
+    for bad, words in (({"beta": []}, "has no value"), (3, "Give a dict"), (None, "no setting")):
+        with pytest.raises(catto_jax.UserError, match=words):
+            catto_jax.sweep(first, rows[0], grid=bad)
+
+
+def test_a_swept_flag_file_adds_its_sets_and_may_be_a_runs_own(tmp_path):
+    (tmp_path / "more.cfg").write_text("--eval_data=b.jsonl\n--detect_cluster=false")
+    (tmp_path / "only.cfg").write_text("--eval_data=\n--eval_data=b.jsonl")
+    grid = {"flagfile": sorted(tmp_path.iterdir())}
+    runs = runs_of(SweepSettings("m", "d", eval_data="a.jsonl", grid=grid))
+    assert [[each.name for each in run.settings.eval_data] for run in runs] == [["a", "b"], ["b"]]
+
+
+def pull(pairs, towards):
+    return pairs.chosen.mean((pairs.chosen.confidence - towards) ** 2)
+
+
+def test_a_terms_setting_sweeps_from_python_and_nothing_is_written(
+    model, run_flags, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    start, pairs = catto_jax.load(model(), dtype="float32"), tiny.random_pairs(20)
+    how = {k: v for k, v in run_flags.items() if k not in ("model", "train_data", "output_dir")}
+    sets = {"q": tiny.random_questions(24), "p": tiny.random_pairs(4, 1)}
+    how |= {"terms": [catto_jax.Term("pull", pull, 5, {"towards": 0.5})], "eval_data": sets}
+    step.compiled_gradients.cache_clear()
+    result = catto_jax.sweep(start, pairs, grid={"pull_towards": [0, 1]}, **how)
+    assert step.compiled_gradients.cache_info().currsize == 1
+    assert [path.name for path in tmp_path.iterdir()] == ["pairs.jsonl"]
+    assert result.summary == {
+        "results": None,
+        "report": None,
+        "finished": 2,
+        "pending": 0,
+        "failed": {},
+    }
+
+    frame = result.frame.set_index(["pull_towards", "set"])
+    assert list(frame.index) == [(0, "q"), (0, "p"), (1, "q"), (1, "p")]
+    alone = catto_jax.train(start, pairs, pull_towards=1, **how)
+    (before, after), row = alone.evaluations["q"].values(), frame.loc[1, "q"]
+    wanted = {"brier": after["brier"], "start_brier": before["brier"]}
+    wanted |= {"brier_difference": after["brier"] - before["brier"]}
+    wanted |= {"train_pull_loss": alone.history[-1]["pull_loss"]}
+    assert dict(row[[*wanted]]) == pytest.approx(wanted, abs=1e-5)
+    assert frame["pull_loss"][1, "p"] == pytest.approx(
+        alone.evaluations["p"]["after"]["pull_loss"], abs=1e-5
+    )
+    assert frame["train_pull_loss"][0, "q"] != pytest.approx(row["train_pull_loss"], abs=1e-2)
+    assert f"{after['brier']:.3f}" in result.markdown and f"{after['brier']:.3f}" in result.latex
+    assert result.plot().axes[-1].get_xlabel() == "Pull towards"
+
+
+def test_a_deleted_run_is_known_by_its_key_and_opens_with_another_jax(run_flags):
+    def sweep(slope):
+        term = catto_jax.Term("pull", pull, lambda done: slope * done, {"towards": 0.5})
+        return catto_jax.sweep(**run_flags, terms=[term], grid={"seed": [0]}, save_model=False)
+
+    loss, folder = sweep(1).frame["train_loss"][0], run_flags["output_dir"]
+    (path := folder / "outcomes/seed=0.json").write_text('{"status": "fini')
+    assert sweep(1).frame["train_loss"][0] == loss  # A torn outcome is made again.
+    shutil.rmtree(folder / "seed=0")
+    with pytest.raises(catto_jax.UserError, match="the schedule of a weight"):
+        sweep(2)
+    outcome = json.loads(path.read_text())
+    outcome["contents"] |= {"key": "another", "key_maker": ["0.3.0", "another", "float32"]}
+    outcome["contents"]["programs"]["pull"] |= {"program": "another", "tracer": "another"}
+    path.write_text(json.dumps(outcome))
+    assert sweep(1).frame["train_loss"][0] == loss and not (folder / "seed=0").exists()

@@ -8,11 +8,15 @@ import numpy as np
 import pytest
 from scipy.special import softmax
 
-from catto_jax.experiments.table import cells, figures
+import catto_jax
+from catto_jax.experiments.table import run as cells
 from catto_jax.experiments.table.models import named_models
+from catto_jax.inference.sets import EvaluationSet
 from catto_jax.models import weights
-from catto_jax.reports import model_table, plots
-from catto_jax.reports.model_table import Result
+from catto_jax.reports import plots
+from catto_jax.reports.by_measure import ByMeasure
+from catto_jax.reports.comparison import frame_of
+from catto_jax.reports.measures import Measured
 
 import endpoint
 import tiny
@@ -35,8 +39,10 @@ def flags(model, file, tmp_path, monkeypatch):
 @pytest.fixture
 def calls(monkeypatch):
     """`calls()` counts the cells scored and the models read since it was last asked."""
-    scored, loaded, score, load = [], [], cells.score, weights.load_weights
-    monkeypatch.setattr(cells, "score", lambda *a, **k: scored.append(1) or score(*a, **k))
+    scored, loaded, score, load = [], [], EvaluationSet.predict, weights.load_weights
+    monkeypatch.setattr(
+        EvaluationSet, "predict", lambda *a, **k: scored.append(1) or score(*a, **k)
+    )
     monkeypatch.setattr(weights, "load_weights", lambda *a, **k: loaded.append(1) or load(*a, **k))
 
     def counts():
@@ -85,10 +91,8 @@ def test_cells_hold_what_each_models_scores_give(catto, flags):
 
 
 def test_a_cell_is_known_by_its_content(catto, flags, calls, file, monkeypatch):
-    def named(path, *_):  # Measuring would take most of the time.
-        return Result({"n": 24, "intervals": {}}, predictions=path.name)
-
-    monkeypatch.setattr(figures, "measure", named)
+    # Measuring would take most of the time.
+    monkeypatch.setattr(cells, "measure", lambda *_, **__: Measured({"n": 24}, {}, None))
     catto("table", **flags | {"eval_data": "a.jsonl"})
     assert calls() == (2, 2)
     catto("table", **flags)
@@ -99,6 +103,10 @@ def test_a_cell_is_known_by_its_content(catto, flags, calls, file, monkeypatch):
     flags |= {"models": "new=moved,first", "eval_data": "a.jsonl,c=moved.jsonl"}
     catto("table", **flags)
     assert calls() == (0, 0) and table()["new", "c"]["predictions"] == before
+    whole = Path("table", before).read_text()
+    Path("table", before).write_text(whole.partition("\n")[2])
+    catto("table", **flags)
+    assert calls() == (1, 1) and Path("table", before).read_text() == whole
 
     tiny.write_model(Path("moved"), "llama3", seed=2)
     catto("table", **flags)
@@ -136,6 +144,7 @@ def test_a_model_that_fails_is_marked_and_tried_again(catto, flags, calls):
         ({"eval_data": "a=a.cfg", "answer_by": "text"}, "--answer_by would change no set"),
         ({"models": "x=first,x=second"}, "two models called 'x'"),
         ({"models": "x="}, "cannot read 'x='"),
+        ({"baseline": "third"}, "--baseline=third must be one of first, second"),
         ({"confidence_at": "0"}, "from 1 to 1024"),
         ({"output_dir": "first"}, "holds something else"),
     ],
@@ -163,27 +172,47 @@ def test_how_models_are_named(tmp_path, monkeypatch):
 
 
 def test_an_average_is_over_the_same_sets_for_every_model():
-    def cell(accuracy, brier=None):
-        ends = {"accuracy": [accuracy - 0.03, accuracy + 0.06], "ece": [0.0, accuracy]}
-        found = {"n": 9, "accuracy": accuracy, "ece": accuracy, "brier": brier, "intervals": ends}
-        return Result(found, predictions="p.jsonl")
+    def cell(name, of, accuracy, brier=None):
+        ends = {"accuracy_low": accuracy - 0.03, "accuracy_high": accuracy + 0.06}
+        ends |= {"ece_low": 0.0, "ece_high": accuracy, "ece_noise_floor": 0.1}
+        found = {"n": 9, "accuracy": accuracy, "ece": accuracy, "brier": brier}
+        return {"name": name, "set": of, "status": "finished"} | found | ends
 
-    whole, broken = rows = figures.with_averages(
-        {
-            "whole": {"options": cell(0.2, 0.7), "open": cell(0.6)},
-            "broken": {"options": cell(0.9, 0.1), "open": Result(error="out of memory")},
-        },
-        [],
-    )
-    assert whole.average.figures["accuracy"] == pytest.approx(0.4)
-    ends = whole.average.figures["intervals"]
+    rows = [cell("whole", "options", 0.2, 0.7), cell("whole", "open", 0.6)]
+    rows += [
+        cell("broken", "options", 0.9, 0.1),
+        {"name": "broken", "set": "open", "status": "failed"},
+    ]
+    view = ByMeasure(frame_of(rows), "whole", [])
+    found = {
+        (row["model"], row["measure"]): [row[f"average{end}"] for end in ("", "_low", "_high")]
+        for row in view.averages()
+    }
     below, above = (0.03 + 0.045) / 2 / math.sqrt(2), 0.06 / math.sqrt(2)  # Half-widths of 0.045.
-    assert ends["accuracy"] == pytest.approx([0.4 - below, 0.4 + above])
-    assert ends["ece"] == pytest.approx([0, 0.4])
-    assert "accuracy" not in broken.average.figures and broken.average.figures["brier"] == 0.1
-    shown = model_table.by_measure(rows, [], "")
-    assert "gets no average: broken." in shown["Accuracy"].note
-    assert "The average leaves out open" in shown["Brier score"].note
+    assert found["whole", "accuracy"] == pytest.approx([0.4, 0.4 - below, 0.4 + above])
+    assert found["whole", "ece"] == pytest.approx([0.4, 0, 0.4])
+    assert np.isnan(found["broken", "accuracy"]).all() and found["broken", "brier"][0] == 0.1
+    assert "gets no average: broken." in view.tables()["Accuracy"].note
+    assert "The average leaves out open" in view.tables()["Brier score"].note
+
+
+def test_loaded_models_are_compared_with_a_named_baseline_and_nothing_is_written(flags):
+    models = {"loaded": catto_jax.load("first", dtype="float32"), "named": Path("second")}
+    rows, before = tiny.random_questions(24), sorted(Path().rglob("*"))
+    how = {"baseline": "named", "dtype": "float32", "resamples": 0}
+    result = catto_jax.table(models, eval_data={"a": rows}, **how)
+    assert sorted(Path().rglob("*")) == before and result.summary["results"] is None
+    scores = (catto_jax.score(each, rows, dtype="float32") for each in models.values())
+    own, other = (np.mean([softmax(x["logits"]).max() for x in lines]) for lines in scores)
+    frame = result.frame
+    assert list(frame.columns[:3]) == ["name", "set", "status"] and [*frame["name"]] == [*models]
+    assert [*frame["mean_confidence_difference"]] == pytest.approx(
+        [own - other, np.nan], nan_ok=True
+    )
+    assert "| loaded − named |" in result.markdown
+    assert [axes.get_ylabel() for axes in result.plot().axes] == ["ECE", "Accuracy", "Brier score"]
+    with pytest.raises(catto_jax.UserError, match="Choose from sets, reliability"):
+        result.plot("other")
 
 
 @pytest.mark.slow

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from catto_jax import metrics
-from catto_jax.experiments.table.figures import _joint_interval
 from catto_jax.metrics import small_samples
+from catto_jax.reports.by_measure import joint_interval
 
 BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
 
@@ -78,7 +78,5 @@ def test_in_float32_many_rows_give_the_plain_difference():
 def test_a_tables_average_of_high_accuracies_is_covered():
     hits = np.random.default_rng(0).binomial(400, 0.99, (2000, 5)) / 400
     ends = np.stack(small_samples.wilson_interval(hits, 400), axis=-1)
-    low, high = np.transpose(
-        [_joint_interval(list(a), b, False) for a, b in zip(hits, ends, strict=True)]
-    )
+    low, high = np.transpose([joint_interval(a, b, False) for a, b in zip(hits, ends, strict=True)])
     assert np.mean((low <= 0.99) & (high >= 0.99)) >= 0.95

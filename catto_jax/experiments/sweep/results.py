@@ -1,124 +1,101 @@
-"""A sweep's results: each run's outcome, and the tables and report made of them all."""
+"""From the outcomes of a sweep's runs to its result, and to its files."""
 
 import collections
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from catto_jax.data.readers.slices import in_file_order
-from catto_jax.experiments.sweep.grid import Run
-from catto_jax.experiments.sweep.measures import context
-from catto_jax.reports import ablation, tables
-from catto_jax.reports.page import write_report
-from catto_jax.reports.seeds import Setting, over_seeds
-from catto_jax.runtime import files
-from catto_jax.runtime.errors import UserError
-from catto_jax.runtime.flag_files import as_text
-from catto_jax.training.folder import FORMER_DEFAULTS, RunFolder
+import pandas as pd
 
-FORMAT_VERSION = 2  # Of the folder, and of an outcome. Version 1 had no `contents`.
+from catto_jax.experiments.sweep.grid import GridRun
+from catto_jax.experiments.sweep.outcomes import Outcome
+from catto_jax.reports import comparison
+from catto_jax.reports.by_set import NO_SET, OF_TRAINING, BySet
+from catto_jax.reports.comparison import Comparison
+from catto_jax.reports.tables import Cell, Table
+
+_BASELINES = ("start", "even")
 
 
-def read_outcome(folder: Path, run: Run) -> dict[str, Any]:
-    path = folder / "outcomes" / f"{run.name}.json"
-    return outcome_in(path) if path.exists() else {"status": "pending"}
+class Results:
+    """`outcomes` and `same_as` are by the run's name."""
+
+    def __init__(
+        self, runs: Sequence[GridRun], outcomes: Mapping[str, Outcome], same_as: Mapping[str, str]
+    ) -> None:
+        self._runs = [(run, outcomes[run.name]) for run in runs]
+        self._counts = collections.Counter(outcome["status"] for outcome in outcomes.values())
+        keys = (key for outcome in outcomes.values() for key in outcome.get("measures", ()))
+        sets = [*dict.fromkeys(key.split("/")[0] for key in keys if "/" in key)]
+        cells = (
+            cell | {"same_as": same_as[run.name]}
+            for run, outcome in self._runs
+            for cell in _cells(run, outcome, sets)
+        )
+        swept = list(runs[0].swept)
+        self._cells = comparison.frame_of(cells, swept)
+        self._view = BySet(self._cells, swept)
+
+    def result(self, folder: Path | None) -> Comparison:
+        summary: dict[str, Any] = comparison.paths_in(folder)
+        summary |= {status: self._counts[status] for status in ("finished", "pending")}
+        summary["failed"] = {run.name: each["error"] for run, each in self._runs if "error" in each}
+        return Comparison(self._cells, summary, self._view.tables(), self._view.drawings())
+
+    def write_tables(self, folder: Path) -> None:
+        """results.csv has a row for each run, and summary.csv one for each setting."""
+        measures = {run.name: outcome.get("measures", {}) for run, outcome in self._runs}
+        sheets = {
+            "results": [
+                {"run": run.name, **run.swept, "status": outcome["status"], **measures[run.name]}
+                | {"error": outcome.get("error")}
+                for run, outcome in self._runs
+            ],
+            "baselines": [
+                {"run": run.name, "baseline": kind, **figures}
+                for run, outcome in self._runs
+                for kind in _BASELINES
+                if (figures := outcome.get("context", {}).get(kind))
+            ],
+            "summary": self._view.summary(
+                pd.DataFrame([*measures.values()], [*measures], dtype=float)
+            ),
+        }
+        comparison.write_tables(self.result(folder), folder, sheets)
+
+    def write_page(self, folder: Path, flag_file: str, warnings: Sequence[str]) -> None:
+        def link(name: str) -> Cell:
+            report = f"{name}/report.html"
+            return Cell(name, link=report if (folder / report).exists() else "")
+
+        rows = [[link(run.name), Cell(outcome["status"])] for run, outcome in self._runs]
+        links = Table(["Run, linked to its own report", "Status"], rows, 2)
+        counts = ", ".join(f"{n} {status}" for status, n in self._counts.items())
+        notes = [f"{len(rows)} runs: {counts}.", *warnings]
+        comparison.write_page(
+            self.result(folder), folder, "sweep", flag_file, notes, {"Runs": links}
+        )
 
 
-def outcome_in(path: Path) -> dict[str, Any]:
-    outcome = files.read_json(path)
-    if (version := outcome.get("format_version")) not in (1, FORMAT_VERSION):
-        raise UserError(f"{path} was written by a newer catto_jax. Upgrade to open it.")
-    if version == 1 and "flags" in outcome:  # They leave out what was then the default.
-        outcome["flags"] = {k: as_text(v) for k, v in FORMER_DEFAULTS.items()} | outcome["flags"]
-        outcome["flags"]["train_data"] = in_file_order(outcome["flags"]["train_data"])
-    return outcome
-
-
-def write_outcome(folder: Path, run: Run, **outcome: Any) -> None:
-    stored = {"format_version": FORMAT_VERSION, **outcome}
-    files.write_json(folder / "outcomes" / f"{run.name}.json", stored)
-
-
-def write_tables(folder: Path, runs: Sequence[Run], fit_on: str) -> list[Setting]:
-    """A row for each run in results.csv; a row for each setting, over its seeds, in the others."""
-    outcomes = [_with_context(read_outcome(folder, run), run, fit_on) for run in runs]
-    rows = [
-        {"run": run.name, **_cells(run), "status": outcome["status"]}
-        | outcome.get("measures", {})
-        | {"error": outcome.get("error")}
-        for run, outcome in zip(runs, outcomes, strict=True)
-    ]
-    files.write_text(folder / "results.csv", tables.as_csv(rows, last="error"))
-    baselines = [
-        {"run": run.name, "baseline": kind, **outcome["context"][kind]}
-        for run, outcome in zip(runs, outcomes, strict=True)
-        for kind in ("start", "even")
-        if outcome["context"].get(kind)
-    ]
-    files.write_text(folder / "baselines.csv", tables.as_csv(baselines))
-
-    settings = _settings(runs, outcomes)
-    files.write_text(folder / "summary.csv", tables.as_csv([each.row() for each in settings]))
-    shown = ablation.by_set(settings)
-    files.write_text(folder / "results.md", tables.as_markdown(shown, ""))
-    files.write_text(folder / "results.tex", tables.as_latex(shown, ""))
-    return settings
-
-
-def write_all(
-    folder: Path, runs: Sequence[Run], fit_on: str, flags: str, warnings: Sequence[str]
-) -> dict[str, Any]:
-    """Also the report and its figures. Returns what `catto sweep` prints."""
-    settings = write_tables(folder, runs, fit_on)
-    outcomes = {run.name: read_outcome(folder, run) for run in runs}
-    failed = {name: each["error"] for name, each in outcomes.items() if each["status"] == "failed"}
-    counts = collections.Counter(each["status"] for each in outcomes.values())
-    files.write_text(folder / "sweep.cfg", flags)
-    links = [[_link(run), outcomes[run.name]["status"]] for run in runs]
-    write_report(
-        folder / "report.html",
-        title=f"Sweep: {folder.resolve().name}",
-        notes=[
-            f"{len(runs)} runs: {', '.join(f'{n} {status}' for status, n in counts.items())}.",
-            *(f"{name} failed: {reason}" for name, reason in failed.items()),
-            *warnings,
-        ],
-        evaluations={},
-        runs={},
-        more=[
-            *ablation.sections(settings, folder / "figures"),
-            ("Runs", [tables.Cells(["Run, linked to its own report", "Status"], links, 2)]),
-        ],
-        flags=flags,
-    )
-    return {
-        "results": str(folder / "results.csv"),
-        "report": str(folder / "report.html"),
-        "finished": counts["finished"],
-        "pending": counts["pending"],
-        "failed": failed,
+def _cells(run: GridRun, outcome: Outcome, sets: Sequence[str]) -> Iterator[dict[str, Any]]:
+    """For each set that it was measured on or, if it has not finished, for each of the sweep's."""
+    measures, context = outcome.get("measures", {}), outcome.get("context", {})
+    of_run = {
+        OF_TRAINING + key if key.endswith("loss") else key: value
+        for key, value in measures.items()
+        if "/" not in key
     }
 
+    def of_set(name: str, figures: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+        parts = ((*key.partition("/"), value) for key, value in figures.items())
+        return {prefix + key: value for own, slash, key, value in parts if slash and own == name}
 
-def _with_context(outcome: dict[str, Any], run: Run, fit_on: str) -> dict[str, Any]:
-    """An outcome of version 0.1 has none, so it is taken from what is left of the run's folder."""
-    if outcome["status"] != "finished" or "context" in outcome:
-        return {"context": {}} | outcome
-    folder = RunFolder(run.options.output_dir)
-    return outcome | {"context": context(folder, outcome["measures"], fit_on)}
-
-
-def _link(run: Run) -> tables.Cell:
-    has_report = RunFolder(run.options.output_dir).report.exists()
-    return tables.Cell(run.name, link=f"{run.name}/report.html" if has_report else "")
-
-
-def _cells(run: Run) -> dict[str, Any]:
-    return {k: v if type(v) in (int, float) else as_text(v) for k, v in run.settings.items()}
-
-
-def _settings(runs: Sequence[Run], outcomes: Sequence[dict[str, Any]]) -> list[Setting]:
-    by_setting = collections.defaultdict(list)
-    for run, outcome in zip(runs, outcomes, strict=True):
-        by_setting[tuple(item for item in _cells(run).items() if item[0] != "seed")].append(outcome)
-    return [over_seeds(dict(flags), seeds) for flags, seeds in by_setting.items()]
+    for name in [each for each in sets if not measures or of_set(each, measures)] or [NO_SET]:
+        cell = {"name": run.name, **run.swept, "set": name, "status": outcome["status"]}
+        cell |= of_set(name, measures) | of_run
+        for kind in _BASELINES:
+            cell |= of_set(name, context.get(kind, {}), f"{kind}_")
+        cell |= {
+            key: context.get(key, {}).get(name) for key in ("reliability", "start_reliability")
+        }
+        yield cell | {"curves": context.get("curves"), "error": outcome.get("error")}

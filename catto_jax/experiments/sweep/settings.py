@@ -1,23 +1,66 @@
 """The settings of `sweep`."""
 
-from catto_jax.data.settings import (
-    Rows,
-    as_rows,
-)
+import dataclasses
+import os
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from catto_jax.data.settings import Rows, as_rows
 from catto_jax.inference.settings import ModelSetting, as_model
-from catto_jax.runtime.errors import UserError
-from catto_jax.runtime.settings import Place, argument, setting
+from catto_jax.runtime.errors import BadKeyword, UserError
+from catto_jax.runtime.flag_files import as_text
+from catto_jax.runtime.settings import Converted, Place, argument, setting
 from catto_jax.training.settings import TrainSettings
 
-
-class PartialTrainSettings(TrainSettings):
-    """Flags that a grid has yet to complete. Each run checks its own against each other."""
-
-    def check_combinations(self) -> None:
-        pass
+PLAIN = (str, bool, int, float)  # Values that are their own names.
 
 
-class SweepSettings(PartialTrainSettings):
+@dataclasses.dataclass(frozen=True)
+class Axes:
+    """One part of a grid: for each setting, its values, each after the name that it was given."""
+
+    values: Mapping[str, list[tuple[str, Any]]]
+
+    def __str__(self) -> str:
+        """As a command takes it."""
+
+        def text(name: str, value: Any) -> str:
+            shown = as_text(value) if isinstance(value, PLAIN) else name or type(value).__name__
+            return f'"{shown}"' if {*shown} & {*",;"} else shown
+
+        axes = self.values.items()
+        return ";".join(f"{key}={','.join(text(*each) for each in own)}" for key, own in axes)
+
+
+def _as_grid(given: Any, name: str) -> tuple[str | Axes, ...]:
+    def listed(values: Any) -> list[tuple[str, Any]]:
+        if isinstance(values, Mapping):
+            return [(str(key), plain(value)) for key, value in values.items()]
+        is_one = isinstance(values, str) or not isinstance(values, Iterable)
+        return [("", plain(value)) for value in ([values] if is_one else values)]
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, os.PathLike):
+            return os.fspath(value)
+        return value.item() if getattr(value, "shape", None) == () else value
+
+    parts = [*given] if isinstance(given, list | tuple) else [given]
+    if not all(isinstance(part, str | Mapping | Axes) for part in parts):
+        raise BadKeyword(
+            f"`{name}` is {given!r:.80}. Give a dict such as {{'beta': [0.1, 1]}}, or several."
+        )
+    return tuple(
+        Axes({key: listed(values) for key, values in part.items()})
+        if isinstance(part, Mapping)
+        else part
+        for part in parts
+    )
+
+
+GridPart = str | Mapping[str, Any]
+
+
+class SweepSettings(TrainSettings):
     model: ModelSetting = argument(
         "As for train. Give it here or in the grid.", kw_only=False, default="", convert=as_model
     )
@@ -27,9 +70,10 @@ class SweepSettings(PartialTrainSettings):
     output_dir: Place = setting(
         "", "Gets a folder for each run, and the results. The same command resumes.", required=True
     )
-    grid: tuple[str, ...] = setting(
+    grid: Converted[GridPart | Iterable[GridPart], tuple[str | Axes, ...]] = setting(
         (),
-        "Values to cross, as 'beta=0.1,1;seed=0,1'. Repeat it to add further runs.",
+        "Values to cross, as 'beta=0.1,1;seed=0,1'. Each further grid adds its runs.",
+        convert=_as_grid,
         required=True,
         with_commas=True,
     )
@@ -40,6 +84,6 @@ class SweepSettings(PartialTrainSettings):
     )
 
     def check_combinations(self) -> None:
-        super().check_combinations()
+        """The grid has yet to complete the settings of `train`, so each run checks its own."""
         if self.shard_index >= self.num_shards:
             raise UserError("`shard_index` counts from 0, and must be below `num_shards`.")

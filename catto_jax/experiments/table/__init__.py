@@ -1,1 +1,1 @@
-"""Models by evaluation sets: scoring each cell once, and the tables made of them."""
+"""Models by evaluation sets."""

@@ -9,6 +9,8 @@ from pathlib import Path
 
 import jax
 
+from catto_jax.experiments.table.settings import NamedModel
+from catto_jax.inference.loading import LanguageModel
 from catto_jax.models.hub import HUB
 from catto_jax.runtime import files
 from catto_jax.runtime.errors import UserError
@@ -19,13 +21,17 @@ from catto_jax.training.settings import ExportSettings
 _MOST_COMMAS = 50  # In one folder's name.
 
 
-def named_models(lists: Sequence[str]) -> dict[str, str]:
+def named_models(given: Sequence[str | NamedModel]) -> dict[str, LanguageModel | str]:
     """`models` by name. One that is given no name takes its folder's."""
-    models: dict[str, str] = {}
-    for entry in (entry for text in lists for entry in _entries(text)):
-        name, source = _name_and_source(entry)
+    models: dict[str, LanguageModel | str] = {}
+    for entry in (
+        x for each in given for x in (_entries(each) if isinstance(each, str) else [each])
+    ):
+        name, source = (
+            _name_and_source(entry) if isinstance(entry, str) else (entry.name, entry.model)
+        )
         if not name or not source:
-            raise UserError(f"`models`: cannot read {entry[:80]!r}. Write NAME=MODEL.")
+            raise UserError(f"`models`: cannot read {str(entry)[:80]!r}. Write NAME=MODEL.")
         if models.setdefault(name, source) != source:
             raise UserError(f"`models` has two models called {name!r}. Write NAME=MODEL for each.")
     if not models:
@@ -34,12 +40,15 @@ def named_models(lists: Sequence[str]) -> dict[str, str]:
 
 
 @contextlib.contextmanager
-def model_source(source: str, scratch: Path) -> Iterator[str]:
+def model_source(
+    source: LanguageModel | str, scratch: Path | None
+) -> Iterator[LanguageModel | str]:
     """What `model` takes. A run that saved no model is exported to `scratch` for the while."""
-    if source.startswith(HUB) or not (files.shared_path(source) / "run.json").exists():
+    is_place = isinstance(source, str) and not source.startswith(HUB)
+    if not is_place or not (files.shared_path(str(source)) / "run.json").exists():
         yield source
         return
-    folder = RunFolder(source)
+    folder = RunFolder(str(source))
     record, saved = folder.record(), folder.saved_step
     exported = record and record.settings.save_model and folder.model.exists()
     if exported and (folder.report.exists() or not saved):  # The report is written last.
@@ -54,7 +63,7 @@ def model_source(source: str, scratch: Path) -> Iterator[str]:
         raise UserError(f"{source} saved no model. Name a folder from `catto export`.")
     with tempfile.TemporaryDirectory(".partial", ".model.", scratch) as temporary:
         output = str(Path(temporary, "model"))
-        export(ExportSettings(run_dir=source, output=output))
+        export(ExportSettings(run_dir=str(source), output=output))
         yield output
 
 

@@ -1,0 +1,156 @@
+"""A run's outcome: all that a sweep shows of it, in a file that outlasts the run's folder."""
+
+import json
+import logging
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+
+from catto_jax import calibrators
+from catto_jax.data.readers.storage import InMemory, Source
+from catto_jax.inference.loading import LanguageModel
+from catto_jax.predictions import origins
+from catto_jax.predictions.arrays import outcomes_of
+from catto_jax.predictions.reading import read_predictions
+from catto_jax.reports.measures import Figures, Measured, flat, measure
+from catto_jax.reports.sections import term_headings
+from catto_jax.reports.summary import Summary, summarize
+from catto_jax.runtime import files
+from catto_jax.runtime.doubles import in_double_precision
+from catto_jax.runtime.errors import UserError
+from catto_jax.training.eval_sets import EvalSet
+from catto_jax.training.folder import RunFolder
+
+FORMAT_VERSION = 2  # Of the folder, and of an outcome. Version 1 had no `contents`.
+PENDING = {"status": "pending"}
+
+Outcome = dict[str, Any]
+
+_PREFERENCE = "rewards/accuracies"
+_SCALED = ("mean_confidence", "ece", "brier", "nll")
+_CURVE_POINTS = 100
+
+_log = logging.getLogger(__name__)
+
+
+class Evaluated(NamedTuple):
+    """One set, before or after training."""
+
+    summary: Summary
+    predictions: Source  # Empty for a set of pairs, which has only its summary.
+
+
+def path_of(folder: Path, name: str) -> Path:
+    return folder / "outcomes" / f"{name}.json"
+
+
+def read(path: Path) -> Outcome:
+    try:
+        outcome = files.read_json(path) if path.exists() else PENDING
+    except UserError:
+        outcome = {}
+    if outcome.get("format_version", 0) > FORMAT_VERSION:
+        raise UserError(f"{path} was written by a newer catto_jax. Upgrade to open it.")
+    if "status" not in outcome:
+        _log.warning("%s is damaged, so its run counts as not yet made.", path)
+        return PENDING
+    return outcome
+
+
+def write(path: Path, outcome: Outcome) -> None:
+    files.write_json(path, {"format_version": FORMAT_VERSION, **outcome})
+
+
+def stored_sets(folder: RunFolder, step: int, names: Iterable[str]) -> dict[str, Evaluated]:
+    """As far as the run's folder still has them."""
+    found = {}
+    for name in names:
+        if (path := folder.evaluations / name / f"{step}.json").exists():
+            summary = files.read_json(path)["metrics"]
+            text = "" if "pairs" in summary else files.read_text(path.with_suffix(".jsonl"))
+            lines = [json.loads(line) for line in text.split("\n") if line]
+            found[name] = Evaluated(summary, InMemory(name, lines) if lines else "")
+    return found
+
+
+def asked_again(model: LanguageModel, held_out: EvalSet) -> Source:
+    """A run that has no folder keeps no predictions."""
+    if held_out.holds_pairs:
+        return ""
+    lines, asked = held_out.content.predict(model), held_out.content.origins(model.name)
+    return InMemory(held_out.name, origins.stamped(lines, asked))
+
+
+def measured(
+    before: Mapping[str, Evaluated],
+    after: Mapping[str, Evaluated],
+    history: Sequence[Mapping[str, Any]],
+    fit_on: str,
+) -> Outcome:
+    """Its `measures`, each set's as `SET/NAME`, and the `context` that they are shown beside."""
+    start, own = _of_sets(before, {}, fit_on), _of_sets(after, before, fit_on)
+    # A starting model that is its own reference prefers neither response.
+    starting = _by_key({name: each.figures for name, each in start.items()})
+    return {
+        "measures": _by_key({name: each.figures for name, each in own.items()}),
+        "context": {
+            "start": {k: v for k, v in starting.items() if not _is_of_training(k)},
+            "even": _by_key({name: each.even for name, each in own.items()}),
+            "start_reliability": {name: start[name].reliability for name in before},
+            "reliability": {name: own[name].reliability for name in after},
+            "curves": _curves(history),
+        },
+    }
+
+
+def _is_of_training(key: str) -> bool:
+    return key.endswith("_loss") or "/rewards/" in key
+
+
+def _by_key(by_set: Mapping[str, Mapping[str, Any]]) -> Figures:
+    return {f"{name}/{k}".lstrip("/"): v for name, own in by_set.items() for k, v in own.items()}
+
+
+@in_double_precision()
+def _of_sets(
+    sets: Mapping[str, Evaluated], baselines: Mapping[str, Evaluated], fit_on: str
+) -> dict[str, Measured]:
+    """What is of no one set has the name ""."""
+    found, scaler = {}, None
+    if fit_on in sets:
+        held = read_predictions(sets[fit_on].predictions, "")
+        logits, labels = jnp.asarray(held.values), jnp.asarray(held.labels)
+        scaler = calibrators.fit("temperature", logits, labels=labels)
+        found[""] = Measured({"temperature": float(scaler.params["temperature"])}, {}, None)
+    for name, (summary, predictions) in sets.items():
+        if not predictions:
+            even = {_PREFERENCE: 0.5} if _PREFERENCE in summary else {}
+            found[name] = Measured(flat(summary), even, summary["reliability"])
+            continue
+        found[name] = measure(predictions, baselines[name].predictions if name in baselines else "")
+        if scaler and name != fit_on:
+            found[name].figures.update(_scaled(predictions, scaler))
+    return found
+
+
+def _scaled(predictions: Source, scaler: calibrators.Calibrator) -> Figures:
+    if (rows := read_predictions(predictions, "")).form == "confidence":
+        return {}
+    scaled = np.asarray(calibrators.apply(scaler, jnp.asarray(rows.values)))
+    summary = summarize(outcomes_of(scaled, rows.labels))
+    return {f"scaled_{key}": summary[key] for key in _SCALED}
+
+
+def _curves(history: Sequence[Mapping[str, Any]]) -> dict[str, dict[str, list[float]]]:
+    """The loss, each term and the rewards. A long run's are means over equal spans."""
+    logged = dict.fromkeys(key for line in history for key in line)
+    curves = {}
+    for key in ("loss", *term_headings(logged), "rewards/margins", _PREFERENCE):
+        if points := [(line["step"], line[key]) for line in history if line.get(key) is not None]:
+            spans = np.array_split(np.array(points), min(len(points), _CURVE_POINTS))
+            steps, values = np.array([span.mean(axis=0) for span in spans]).T
+            curves[key] = {"step": steps.tolist(), "value": values.tolist()}
+    return curves
