@@ -8,7 +8,7 @@ import regex
 from catto_jax.data.records import OpenQuestion, Sample
 from catto_jax.data.thought_tags import opens_thought
 from catto_jax.grading import rules
-from catto_jax.grading.numbers import holds_number
+from catto_jax.grading.numerals import holds_number
 from catto_jax.grading.settings import RULES, AnswerSettings
 from catto_jax.grading.statements import Reading, Span, find_final_part
 from catto_jax.grading.words import declines, normalize

@@ -1,14 +1,19 @@
 """Which number or formula of a reply is its answer. math-verify says what that is worth."""
 
-import functools
 import re
-import unicodedata
 from collections.abc import Sequence
 
 from catto_jax.grading import maths
-from catto_jax.grading.spelled import SCALES, SPELLED, to_digits
+from catto_jax.grading.numerals import (
+    CURRENCY,
+    EXPRESSION,
+    FUNCTION,
+    NUMBER,
+    SPELLED_NUMBER,
+    is_compound,
+    to_latex,
+)
 from catto_jax.grading.statements import (
-    BETWEEN_BOXES,
     MINUS,
     STYLE,
     Reading,
@@ -16,48 +21,10 @@ from catto_jax.grading.statements import (
     Statement,
     statements,
 )
-from catto_jax.grading.words import COMMON_WORDS, MONTH, declines, is_formula, stems
+from catto_jax.grading.words import COMMON_WORDS, MONTH, declines, stems
 
-_CURRENCY = r"(?:\\?[$¢£¤¥\u20a0-\u20c0])"
-_SEPARATOR = r"(?:(?:,|\{,\})(?:\\!)?|\\,|[ '’\u00a0\u2009\u202f])"
-_GROUPED = rf"[1-9]\d{{0,2}}(?:(?:,\d\d){{1,9}},\d{{3}}|(?:{_SEPARATOR}\d{{3}}){{1,30}})(?!\d)"
-_DOTTED = r"[1-9]\d{0,2}(?:\.\d{3}){1,30}(?=,\d)"  # 1.250,50
-_DIGITS = rf"(?:{_DOTTED}|{_GROUPED}|\d++|(?=\.\d))(?:(?:\.|(?<!,\d),(?!\d+,\d))\d++)?"
-_ARGUMENT = r"(?:\{(?:[^{}]|\{[^{}]{0,40}\}){1,40}\}|\d)"
-_FACTOR = rf"(?:\\[dt]?frac{_ARGUMENT}{{2}}|(?:\\sqrt(?:\[\d\])?|√){_ARGUMENT}|\\pi\b|[π¼-¾⅐-⅞])"
-_POWER = rf"(?: ?(?:\\times|[×x]) ?10)?(?:\^-?{_ARGUMENT}|⁻?[⁰¹²³⁴-⁹]++)"
-_NUMBER = re.compile(
-    rf"(?:(?:(?<![\w)\]}}%{MINUS}])[{MINUS}]|\bnegative |(?<=\bis )minus ){_CURRENCY}?)?"
-    r"(?<![A-Za-z\d^])(?<![A-Za-z\d]\.)(?<![\^_]\{)(?<![A-Za-z]_)"
-    rf"(?:{_FACTOR}|(?:\d{{1,9}} (?=\d{{1,9}}/\d))?{_DIGITS}(?:[eE][-+]?\d++|(?:{_POWER}){{1,9}})?)"
-    rf"(?: ?{_FACTOR}){{0,3}}(?: ?/ ?(?=\d){_DIGITS})?(?: (?:{'|'.join(SCALES)})\b|k\b)?"
-    r"(?: ?(?:\\?%|per ?cent\b))?"
-)
-# "One" is also a pronoun: "that one", "a hard one", "one cannot say".
+# "One" is also a pronoun: "that one", "a hard one".
 _PRONOUN = re.compile(r"(?i)\b(?:no|any|this|that|which|the|each|every|(?:an?|the) \w+) one\Z")
-_SPELLED = re.compile(
-    rf"(?ai)(?<!-)(?:(?:negative|(?<=\bis )minus) )?{SPELLED}"
-    r"(?!-| (?:of|half|thirds?|and a half)\b)"
-    r"(?!(?<=\bone) (?:can|cannot|[cw]ould|should|m(?:ay|ight|ust)|another|moment)\b)"
-)
-# Letters against a number are variables, unless they are one of these or a longer word.
-_UNIT = (
-    r"(?:[kcmn]?[mgl]|[mn]?s|hr?s?|min|sec|yrs?|ft|in|yd|mi|lbs?|oz|[mk]ph|[kmgt]b|[ap]m"
-    r"|st|nd|rd|th)\b"
-)
-_FUNCTION = r"(?:\\?(?:sqrt|cbrt|log|ln|exp|sin|cos|tan)(?![a-z])|√|(?:square|cube) root of)"
-_TERM = (
-    rf"(?:{_NUMBER.pattern}(?:(?!{_UNIT})[a-z]{{1,3}}\b)?|{_FUNCTION}(?:_\d+)? ?[\d.]*\d"
-    rf"|{_FUNCTION}|{_FACTOR}|\bpi\b|[α-ω](?!\w)|\\(?:alpha|beta|gamma|theta|phi|lambda)\b"
-    rf"|(?<![\w'’\\<])(?!{_UNIT}|a [a-z])[a-z](?![\w'’])"
-    rf"|[(\[](?:{_FUNCTION}|[\d.+*/^ {MINUS}]|,(?!\d{{3}})|[a-z](?![a-z])){{1,40}}+[)\]])"
-    rf"(?:{_POWER}|\^[a-z(][\w)]*| squared| cubed| and a half)?"
-)
-_SIGN = r"(?:[+*/×÷·±<>≤≥]|\\(?:times|cdot|div|pm|[lg]eq?))"
-_EXPRESSION = re.compile(
-    rf"(?:± ?|\\pm ?)?{_TERM}(?:(?: ?{_SIGN} ?| [{MINUS}x:] |(?<!\d)[{MINUS}]"
-    rf"|[{MINUS}](?!\d+\b)|:(?!00)| (?={_FUNCTION}|pi\b)|){_CURRENCY}?{_TERM})*+"
-)
 _INLINE_MATHS = re.compile(
     r"\$\$?(?=\S)([^$\n]{1,300})(?<=[^\s\\])\$(?!\d)"
     r"|\\[(\[]((?:[^\\]|\\[^()\[\]]){1,300}+)\\[)\]]"
@@ -73,9 +40,9 @@ _WORKING = re.compile(
     rf"\d[^=.\n]{{0,80}}(?:\.\d[^=.\n]{{0,80}}){{0,9}}="
 )
 _ALTERNATIVES = re.compile(
-    rf"(?=(?<![\d.,])(?P<a>{_NUMBER.pattern})(?P<unit> [a-z]+)?[*$]{{0,3}}"
+    rf"(?=(?<![\d.,])(?P<a>{NUMBER.pattern})(?P<unit> [a-z]+)?[*$]{{0,3}}"
     rf"(?:,? or (?:[a-z] ?= ?)?|[{MINUS}]|(?P<to> to )|(?P<listed>,? and |[,;] ?))[*$]{{0,3}}"
-    rf"(?P<b>(?>{_NUMBER.pattern}))(?(unit)(?P=unit))(?(listed)[*$]{{0,3}}(?:[.,!\n]|\Z| and )))"
+    rf"(?P<b>(?>{NUMBER.pattern}))(?(unit)(?P=unit))(?(listed)[*$]{{0,3}}(?:[.,!\n]|\Z| and )))"
 )
 _LIST_NUMBER = re.compile(r"(?m)(?:^[ #*(]{0,9}(\d{1,2})|(?<=: )1)[.)](?=\*{0,2} \S)")
 # The numbers of steps, remarks in brackets, and what follows an answer.
@@ -86,7 +53,7 @@ _BESIDE_THE_POINT = re.compile(
     r"|(?i:\b(?:confidence|certainty))(?: level| score)?(?: is| of|:)?[* ]{1,5}\d[\d./]{0,6}(?<!\.)"
     r"|\bnot [-$]?\d[\d,.]*(?<![,.])|(?:I hope|Let me know|Would you like).*"
 )
-_PROSE = re.compile(rf"(?<!\S)(?!and |or |pi\b|{_FUNCTION})[A-Za-z'’]{{2,}}+[.,:]?(?!\S)|\. ")
+_PROSE = re.compile(rf"(?<!\S)(?!and |or |pi\b|{FUNCTION})[A-Za-z'’]{{2,}}+[.,:]?(?!\S)|\. ")
 _CIRCUMSTANCE = re.compile(r"\b(?:after|in|for|over|during|within|from|per|of) (?:the |all )?\Z")
 _REASON = re.compile(
     r"(?i)\b(?:because|since|after|unlike|whereas|while|compared|including"
@@ -105,32 +72,17 @@ _CONCLUDES = re.compile(
 )
 _EXPLAINS = re.compile(r"(?i)\W*+(?:here(?:['’]s| is) (?:why|how)|explanation|this is because)\b")
 _CORRECTS = re.compile(r"(?i)\b(?:wait|actually|correction|sorry|I mean)\b")
-_plain = functools.partial(unicodedata.normalize, "NFKC")
 _LONGEST = 1000  # Characters of a sentence that are looked at, and of a formula.
 
 
 def read_number(text: str, golds: Sequence[str], question: str) -> Reading:
-    formulas = any(map(_is_compound, golds))
+    formulas = any(map(is_compound, golds))
     span = _find(text, question, formulas)
     if not span or span[1] - span[0] > _LONGEST or (not formulas and _is_hedged(text, span)):
         return Reading()
-    given = _latex(text[slice(*span)], formulas)
+    given = to_latex(text[slice(*span)], formulas)
     answer, right = maths.compare(given, tuple(map(_gold_latex, golds)))
     return Reading(answer, span, right) if answer else Reading()
-
-
-def is_number(gold: str) -> bool:
-    """Whether it is one number, with at most a currency sign."""
-    return bool(_NUMBER.fullmatch(re.sub(rf"{_CURRENCY}|^\+|\.$", "", gold).strip()))
-
-
-def holds_number(gold: str) -> bool:
-    return is_formula(gold) or bool(_NUMBER.search(gold) or _SPELLED.search(gold))
-
-
-def _is_compound(gold: str) -> bool:
-    """Whether it is a formula or a list. A right answer of 2,4 lists two numbers."""
-    return is_formula(gold) and (not is_number(gold) or bool(re.fullmatch(r"-?\d+,\d\d?", gold)))
 
 
 def _is_hedged(text: str, span: Span) -> bool:
@@ -138,7 +90,7 @@ def _is_hedged(text: str, span: Span) -> bool:
     return any(
         (span == each.span("a") or (span == each.span("b") and not each["to"]))
         and not (each["listed"] and _is_day(text, each.start()))
-        and not maths.compare(_latex(each["a"]), (_latex(each["b"]),))[1]
+        and not maths.compare(to_latex(each["a"]), (to_latex(each["b"]),))[1]
         for each in _ALTERNATIVES.finditer(text, max(span[0] - 50, 0), span[1] + 50)
     )
 
@@ -150,7 +102,7 @@ def _is_day(text: str, place: int) -> bool:
 
 def _whole(text: str, span: Span, start: int, end: int) -> Span:
     """The formula that a number is part of: 2 is not the answer in "2 + √3", "sqrt(2)" or "2x"."""
-    around = _EXPRESSION.finditer(text, max(start, span[0] - 100), min(end, span[1] + _LONGEST))
+    around = EXPRESSION.finditer(text, max(start, span[0] - 100), min(end, span[1] + _LONGEST))
     return next((m.span() for m in around if m.start() <= span[0] and span[1] <= m.end()), span)
 
 
@@ -186,7 +138,7 @@ def _opening(text: str, question: str) -> Span | None:
         return span if text[end:].lstrip("*#(_ \r\n")[:1].isalpha() else None
     given = _given(question)
     if bare:
-        return None if _latex(first[0]) in given or _CONCLUDES.search(rest) else span
+        return None if to_latex(first[0]) in given or _CONCLUDES.search(rest) else span
     last = _closing(text, end, len(text), question)
     if not last:
         return None
@@ -199,22 +151,22 @@ def _opening(text: str, question: str) -> Span | None:
         repeats = echo > max(later, len(asked) / 2) and given <= _given(text[start:end])
         is_answer = repeats and "=" not in rest and not _CONCLUDES.search(text, end)
     found = _closing(text, start, end, question)
-    return found if is_answer and found and _latex(text[slice(*found)]) not in given else None
+    return found if is_answer and found and to_latex(text[slice(*found)]) not in given else None
 
 
 def _numbers(text: str, start: int, end: int) -> list[re.Match[str]]:
     """In digits or in words, in order. A reply that declines has none in words."""
     spelled = [
         each
-        for each in _SPELLED.finditer(text, start, end)
+        for each in SPELLED_NUMBER.finditer(text, start, end)
         if not _PRONOUN.search(text, max(each.start() - 20, 0), each.end())
     ]
     spelled = [] if spelled and declines(text[start:end]) else spelled
-    return sorted([*_NUMBER.finditer(text, start, end), *spelled], key=re.Match.start)
+    return sorted([*NUMBER.finditer(text, start, end), *spelled], key=re.Match.start)
 
 
 def _given(text: str) -> set[str]:
-    return {_latex(each[0]) for each in _numbers(text, 0, len(text))}
+    return {to_latex(each[0]) for each in _numbers(text, 0, len(text))}
 
 
 def _sentence(text: str, place: int) -> Span:
@@ -237,10 +189,12 @@ def _stated(text: str, statement: Statement, question: str, formulas: bool) -> S
         return span if formulas else _without_words(text, *span)
     if formulas:
         return next(iter(_between_words(text, start, end)), None)
-    number = _NUMBER.match(text, first, end) or _SPELLED.fullmatch(text[:end].rstrip("*!"), first)
+    number = NUMBER.match(text, first, end) or SPELLED_NUMBER.fullmatch(
+        text[:end].rstrip("*!"), first
+    )
     if number and not _WORKING.match(text, number.end(), end):
         return _whole(text, number.span(), start, end)
-    is_given = number or statement.final or re.match(_FUNCTION, text[first:end])
+    is_given = number or statement.final or re.match(FUNCTION, text[first:end])
     return _closing(text, start, end, question) if is_given else None
 
 
@@ -255,10 +209,10 @@ def _without_words(text: str, start: int, end: int) -> Span:
     """What follows any working; and of one number among words, such as its unit, that number."""
     if not re.search(r",\D|;|\b(?:or|and)\b", text[start:end]):
         start = max(start, text.rfind("=", start, end) + 1)
-    if end - start > _LONGEST or len(numbers := list(_NUMBER.finditer(text, start, end))) != 1:
+    if end - start > _LONGEST or len(numbers := list(NUMBER.finditer(text, start, end))) != 1:
         return start, end
     rest = text[start : numbers[0].start()] + " " + text[numbers[0].end() : end]
-    words = rf"{STYLE}|\\color|(?<![\\A-Za-z])[A-Za-z]{{2,}}(?:/\w+)?|{_CURRENCY}|\\[ ,;]|[\s{{}}~]"
+    words = rf"{STYLE}|\\color|(?<![\\A-Za-z])[A-Za-z]{{2,}}(?:/\w+)?|{CURRENCY}|\\[ ,;]|[\s{{}}~]"
     return (start, end) if re.sub(words, "", rest) else _whole(text, numbers[0].span(), start, end)
 
 
@@ -266,67 +220,28 @@ def _closing(text: str, start: int, end: int, question: str) -> Span | None:
     """The likeliest answer among the numbers of the last sentence that has any."""
     if not (numbers := _numbers(text, start, end)):
         return None
-    last = ([each for each in numbers if each.re is _NUMBER] or numbers)[-1].start()
+    last = ([each for each in numbers if each.re is NUMBER] or numbers)[-1].start()
     opens, closes = _sentence(text, last)
     start, end = max(start, opens, text.rfind("=", opens, last) + 1), min(end, closes)
-    given = {_latex(each[0]) for each in _NUMBER.finditer(question)}
+    given = {to_latex(each[0]) for each in NUMBER.finditer(question)}
     unit = re.findall(r"(?i)how many (\w+?)s?\b", question)
 
     def rank(number: re.Match[str]) -> tuple[int, ...]:
         before = text[start : number.start()]
         is_result = text[start - 1 : start] == "=" and not re.search(r"\w", before)
         is_bold = before.count("**") % 2 == 1 and ":" not in text[number.end() : number.end() + 3]
-        is_new = is_result or _latex(number[0]) not in given
+        is_new = is_result or to_latex(number[0]) not in given
         is_asked = bool(unit) and text.startswith(f" {unit[-1]}", number.end())
         is_main = not _is_day(text, number.start()) and not _REASON.search(before)
         is_direct = not _CIRCUMSTANCE.search(before)
-        return is_bold, is_new, number.re is _NUMBER, is_asked, is_main, is_direct, number.start()
+        return is_bold, is_new, number.re is NUMBER, is_asked, is_main, is_direct, number.start()
 
     best = max((each for each in numbers if start <= each.start() < end), key=rank)
     return _whole(text, best.span(), start, end)
 
 
 def _gold_latex(gold: str) -> str:
-    if not _is_compound(gold):
-        return _latex(gold[slice(*_find(gold, "", False) or (0, None))])
+    if not is_compound(gold):
+        return to_latex(gold[slice(*_find(gold, "", False) or (0, None))])
     gold = gold.strip("$")
-    return _latex(gold if "=" in gold else gold[slice(*_without_words(gold, 0, len(gold)))], True)
-
-
-def _latex(written: str, lists: bool = False) -> str:
-    """With the ways of prose and typography turned into LaTeX's."""
-    written = written.strip("* ")
-    written = to_digits(written.lower()) if _SPELLED.fullmatch(f"is {written}", 3) else written
-    if _NUMBER.fullmatch(written) and not (lists and _is_compound(written)):
-        written = written if lists else re.sub(r"k\b", " thousand", written)
-        written = re.sub(_DOTTED, lambda m: m[0].replace(".", ""), written)
-        written = re.sub(rf"(?<![\d.,]){_GROUPED}", lambda m: re.sub(r"\D", "", m[0]), written)
-        written = re.sub(r"(?<=\d)[eE]([-+]?\d+)", r"×10^{\1}", written.replace(",", "."))
-        written = re.sub(r"(\d) (\d+)/(\d+)", r"\1\\frac{\2}{\3}", re.sub(" ?x ?", "×", written))
-    for pattern, replacement in (
-        (r"⁻?[⁰¹²³⁴-⁹]+", lambda m: f"^{{{_plain(m[0])}}}"),
-        (
-            "[¼-¾⅐-⅞]",
-            lambda m: r"\frac{{{}}}{{{}}}".format(*_plain(m[0]).split("⁄")),
-        ),
-        (r"\d", lambda m: str(int(m[0]))),
-        (f" ({'|'.join(SCALES)})", lambda m: f"×10^{{{SCALES[m[1]]}}}"),
-        (rf"[{MINUS}]|negative |minus ", "-"),
-        (r" ?(?:\\?%|per ?cent)", r"\\%"),
-        (_CURRENCY, ""),
-        (r"(?:√|(?<!\\)sqrt|square root of) ?(?:([\d.]+)|\(([^()]*)\))", r"\\sqrt{\1\2}"),
-        (r"(?<![\\A-Za-z])(?=(?:pi|log|ln|exp|sin|cos|tan)\b)", r"\\"),
-        (r"(?<=\d) x (?=\d)", "×"),
-        (BETWEEN_BOXES, ", "),
-        (" squared", "^2"),
-        (" cubed", "^3"),
-        (" and a half", "+0.5"),
-        ("∞", r"\\infty "),
-        (r"\\varnothing|∅", r"\\emptyset "),
-        # math-verify would drop a closing "ab", "c" or "t" as a unit.
-        (rf"(?![ei])(?:(?<=[\d}}])(?!{_UNIT})[a-z]{{1,3}}|(?<=[^\d}}] )[a-z])\Z", r"{\g<0>}"),
-        ("°", r"^\\circ"),
-        ("×", r"\\times "),
-    ):
-        written = re.sub(pattern, replacement, written)  # type: ignore[call-overload]
-    return written
+    return to_latex(gold if "=" in gold else gold[slice(*_without_words(gold, 0, len(gold)))], True)

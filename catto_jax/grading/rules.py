@@ -4,7 +4,8 @@ import re
 
 from catto_jax.data.records import LETTERS, OpenQuestion
 from catto_jax.grading.letters import find_option
-from catto_jax.grading.numbers import is_number, read_number
+from catto_jax.grading.numbers import read_number
+from catto_jax.grading.numerals import is_number
 from catto_jax.grading.statements import Reading
 from catto_jax.grading.words import is_formula, read_words
 
