@@ -33,7 +33,6 @@ IDENTICAL = "left out, the responses are identical"
 LONG_PROMPT = "left out, the prompt leaves no room within the length limit"
 ALIKE_WHEN_CUT = "left out, the responses differ only past the length limit"
 CUT = "kept, with a response cut to the length limit"
-TOO_FEW = "Correct those rows, or raise `max_length` if they are too long."
 
 
 @dataclasses.dataclass
@@ -54,9 +53,8 @@ class Tally:
     def used(self) -> int:
         return self.rows - sum(len(at) for what, at in self.places.items() if what != CUT)
 
-    def require_rows(self) -> None:
-        if not self.used:
-            raise UserError(f"{self} {TOO_FEW}")
+    def too_few(self) -> UserError:
+        return UserError(f"{self} Correct those rows, or raise `max_length` if they are too long.")
 
     def __str__(self) -> str:
         details = "".join(
@@ -145,7 +143,8 @@ def usable_pairs(
             usable.append(example)
         if note:
             tally.note(note, exchange.where)
-    tally.require_rows()
+    if not usable:
+        raise tally.too_few()
     return usable, tally
 
 

@@ -163,16 +163,17 @@ def _first_fit(needs: Mapping[int, _Room], whole: _Room) -> list[list[int]]:
 
 
 def pack(
-    examples: Sequence[Example], shape: Shape, own: Container[int] | None = None
+    examples: Sequence[Example], shape: Shape, local_rows: Container[int] | None = None
 ) -> list[Batch]:
     """As many batches as the examples need. No example is split between rows.
 
-    Of each batch only the `own` rows are filled, if they are named: other hosts fill the rest.
+    Of each batch only the `local_rows` are filled, if they are named: other hosts fill the rest.
     """
     first_owner = np.cumsum([0] + [len(example.responses) for example in examples])
     rows = assign_rows(examples, shape, shared_prefix(examples))
     rows += [[]] * (-len(rows) % shape.rows)
-    rows = [row if own is None or r % shape.rows in own else [] for r, row in enumerate(rows)]
+    if local_rows is not None:
+        rows = [row if r % shape.rows in local_rows else [] for r, row in enumerate(rows)]
     filled = [_fill_row([(examples[i], first_owner[i]) for i in row], shape) for row in rows]
     return [
         Batch(*map(np.stack, zip(*filled[start : start + shape.rows], strict=True)))  # type: ignore[arg-type]

@@ -63,7 +63,7 @@ def with_ready_made_settings(kind: type[Settings], given: Mapping[str, Any]) -> 
     return {name: value for name, value in defaults.items() if name in taken} | given
 
 
-def read_ready_made(address: Address) -> Iterator[tuple[str, Verbatim]]:
+def read_ready_made(address: Address) -> Iterator[tuple[str, Any]]:
     """Each row after its place, from the Hub or a copy."""
     name, known = address.ready_made, _named_by(address)
     for source in _sources(address, known):

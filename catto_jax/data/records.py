@@ -161,8 +161,8 @@ def is_blank(response: Response) -> bool:
     """Whether the model says nothing in it."""
     if isinstance(response, str):
         return not response.strip()
-    own = (turn for turn in response if turn["role"] not in ("system", "user", *TOOL_ROLES))
-    return not any(turn["content"].strip() or turn.get("tool_calls") for turn in own)
+    replies = (turn for turn in response if turn["role"] not in ("system", "user", *TOOL_ROLES))
+    return not any(turn["content"].strip() or turn.get("tool_calls") for turn in replies)
 
 
 def prompt_identity(record: Pair | Question | OpenQuestion) -> str:

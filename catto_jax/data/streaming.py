@@ -152,7 +152,7 @@ class StreamedExamples(Sequence[Example]):
         for other in np.random.RandomState(index).randint(len(self), size=_STAND_INS_TRIED):
             if example := self._usable(other):
                 return example
-        raise UserError(f"{self.tally} {examples.TOO_FEW}")
+        raise self.tally.too_few()
 
     def _usable(self, index: int) -> Example | None:
         (exchange,) = examples.as_pairs([pair := self._records[index]], seed=0)

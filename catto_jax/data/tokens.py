@@ -60,8 +60,8 @@ class Encoder:
         tokenizer = self.tokenizer
         backend = getattr(tokenizer, "backend_tokenizer", None)
         rules = backend.to_str() if backend else tokenizer.get_vocab()
-        way = [BASE_MODEL] if tokenizer.chat_template and not self.takes_chats else []
-        return files.digest(rules, tokenizer.chat_template, tokenizer.special_tokens_map, *way)
+        marks = [BASE_MODEL] if tokenizer.chat_template and not self.takes_chats else []
+        return files.digest(rules, tokenizer.chat_template, tokenizer.special_tokens_map, *marks)
 
     @property
     def takes_chats(self) -> bool:

@@ -64,7 +64,7 @@ class Grader:
         settings: AnswerSettings,
         custom: CustomGrader | None = None,
     ) -> None:
-        self._asked = next((rule for rule in RULES if rule == settings.grade), "auto")
+        self._named_rule = next((rule for rule in RULES if rule == settings.grade), "auto")
         self._custom, self._verdicts = custom, dict[tuple[str, str], Verdict]()
         picked = [rules.rule_for(each) for each in questions if each.answers and not each.options]
         mostly_numbers = 2 * picked.count("number") > len(picked)
@@ -74,9 +74,11 @@ class Grader:
         except regex.error as error:
             raise UserError(f"`answer_pattern`: {error}. Correct the expression.") from None
         for question in questions:
-            if self.rule(question) == "letter" != rules.rule_for(question):
+            if self.rule(question) == "letter" and rules.rule_for(question) != "letter":
                 raise UserError(f"{question.where}: `grade='letter'` needs 'choices'. Add them.")
-            if self._asked == "number" and not all(map(holds_number, rules.gold_texts(question))):
+            if self._named_rule == "number" and not all(
+                map(holds_number, rules.gold_texts(question))
+            ):
                 raise UserError(
                     f"{question.where}: an answer holds no number. Use another `grade`."
                 )
@@ -90,8 +92,8 @@ class Grader:
         """For a question with answers, it never depends on the other rows."""
         if question.unanswerable:
             return "contains"
-        if self._asked != "auto":
-            return self._asked
+        if self._named_rule != "auto":
+            return self._named_rule
         if question.answers or question.options:
             return rules.rule_for(question)
         return self._rule_without_answers
@@ -131,16 +133,13 @@ class Grader:
         found = rules.read(self.rule(question), question, reply)
         if question.unanswerable:  # Only giving no answer is right.
             is_silent = not sample.text.strip() and not sample.cut
-            found = (
-                Reading("no answer", found.span, True) if is_silent or declines(reply) else found
-            )
+            if is_silent or declines(reply):
+                found = Reading("no answer", found.span, True)
         if self._custom and not found.answer:  # It may read what no rule can.
             found = Reading(normalize(reply) or reply.strip() or None)
         span = found.span and (start + found.span[0], start + found.span[1])
-        tokens, correct = (
-            sample.spelling(*span or ()),
-            found.right if question.is_labelled else None,
-        )
+        tokens = sample.spelling(*span or ())
+        correct = found.right if question.is_labelled else None
         if not self._final_part(question, sample)[1].strip():
             reason = "the reply is all thought" if sample.text.strip() else "the reply is empty"
         elif min(sample.logps[tokens]) <= _PLACEHOLDER:

@@ -165,9 +165,8 @@ def test_a_tables_unnamed_text_column_stops(tmp_path):
 @pytest.mark.parametrize("columns", ["", "ignore=notes"])
 def test_a_kept_field_passes_and_a_shot_has_its_passage(columns):
     row = QUESTION | {"notes": TEXT}
-    options = ScoreSettings(keep=("notes",), columns=columns, shots=1, shot_data="shots")
-    shots = InMemory("shots", [row | {"story": "Once."}])
-    content = RowsToScore.read(InMemory("rows", [row]), shots, options)
+    shots = {"shots": 1, "shot_data": [row | {"story": "Once."}]}
+    content = RowsToScore.read(ScoreSettings(data=[row], keep="notes", columns=columns, **shots))
     assert content.kept == [{"notes": TEXT}] and TEXT not in repr(content.records)
     assert content.records[0].prompt.shots[0][0].startswith("Once.\nWhen?")
 
@@ -193,7 +192,7 @@ def test_a_question_is_known_again_with_its_options_reordered():
 def test_plain_is_refused_where_it_cannot_hold():
     rows = InMemory("rows", [QUESTION | {"system": "Brief."}])
     with pytest.raises(UserError, match="row 1: .*need the chat template"):
-        RowsToScore.read(rows, "", ScoreSettings(plain=True)).askings()
+        RowsToScore.read(ScoreSettings(data=rows, plain=True)).askings()
 
 
 @pytest.mark.parametrize(

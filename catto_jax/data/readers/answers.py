@@ -9,7 +9,7 @@ from catto_jax.data.readers.rows import Row
 from catto_jax.data.records import LETTERS
 from catto_jax.runtime.errors import UserError
 
-# The ways to read an answer. Each but the first is also a field whose answer is read that way only.
+# How an answer may be written. Each but the first is also a field that holds that notation only.
 LABEL, LETTER, TEXT = "label", "answer_letter", "answer_text"
 FROM_0, FROM_1 = "answer_from_0", "answer_from_1"
 _MEANINGS = {
@@ -36,7 +36,7 @@ class Answer(NamedTuple):
     row: Row
     field: str
     options: Sequence[Option]
-    readings: dict[str, int]  # For each way to read it that fits, the option that it then names.
+    readings: dict[str, int]  # For each notation that fits, the option that it then names.
 
     @property
     def given(self) -> Any:
@@ -60,7 +60,7 @@ def read_answer(row: Row, options: Sequence[Option]) -> Answer | None:
         FROM_1: [str(i + 1) for i in range(len(options))],
         TEXT: [plain_label(option.text) for option in options],
     }
-    readings = {way: each.index(plain) for way, each in spellings.items() if each.count(plain) == 1}
+    readings = {how: each.index(plain) for how, each in spellings.items() if each.count(plain) == 1}
     texts, exact = [option.text for option in options], str(row.fields[field]).strip()
     if exact in texts:  # "Co" and "CO" may both be options. Of equal ones, it names the first.
         readings[TEXT] = texts.index(exact)
@@ -77,40 +77,40 @@ def read_answer(row: Row, options: Sequence[Option]) -> Answer | None:
 def decide(answers: Sequence[Answer]) -> list[int]:
     """Each answer's option, from 0."""
     unmarked = [answer for answer in answers if answer.field in _UNMARKED]
-    ways = _ways_that_fit_all(unmarked)
-    if ways:
-        indices = [_agreed(answer, _only(answer.readings, *ways)) for answer in unmarked]
-        _tell_of_counting(unmarked, ways, indices)
+    notations = _common_notations(unmarked)
+    if notations:
+        indices = [_agreed(answer, _only(answer.readings, *notations)) for answer in unmarked]
+        _check_counting(unmarked, notations, indices)
     else:
         indices = _one_by_one(unmarked)
     found = iter(indices)
     return [next(found) if a.field in _UNMARKED else a.readings[a.field] for a in answers]
 
 
-def _ways_that_fit_all(answers: Sequence[Answer]) -> set[str]:
-    ways = set.intersection(*(set(answer.readings) for answer in answers)) if answers else set()
-    if LABEL in ways:
+def _common_notations(answers: Sequence[Answer]) -> set[str]:
+    notations = set.intersection(*(set(each.readings) for each in answers)) if answers else set()
+    if LABEL in notations:
         return {LABEL}
-    if FROM_0 in ways and all(answer.is_typed_as_index for answer in answers):
+    if FROM_0 in notations and all(answer.is_typed_as_index for answer in answers):
         return {FROM_0}
     # A lone number past the last index is as likely a slip.
-    if FROM_0 in ways or (ways == {FROM_1} and len(answers) == 1):
-        ways.discard(FROM_1)
-    return ways
+    if FROM_0 in notations or (notations == {FROM_1} and len(answers) == 1):
+        notations.discard(FROM_1)
+    return notations
 
 
 def _one_by_one(answers: Sequence[Answer]) -> list[int]:
     """For a file that mixes letters, numbers and texts. Its numbers must all be of one kind."""
     numbers = [a for a in answers if LABEL not in a.readings and plain_label(a.given).isdigit()]
-    number_ways = _ways_that_fit_all(numbers) or {FROM_0}
+    of_numbers = _common_notations(numbers) or {FROM_0}
     indices = []
     for answer in answers:
         if LABEL in answer.readings:
-            ways = {LABEL}
+            notations = {LABEL}
         else:
-            ways = number_ways if plain_label(answer.given).isdigit() else {LETTER, TEXT}
-        indices.append(_agreed(answer, _only(answer.readings, *ways)))
-    _tell_of_counting(numbers, number_ways, [a.readings[min(number_ways)] for a in numbers])
+            notations = of_numbers if plain_label(answer.given).isdigit() else {LETTER, TEXT}
+        indices.append(_agreed(answer, _only(answer.readings, *notations)))
+    _check_counting(numbers, of_numbers, [a.readings[min(of_numbers)] for a in numbers])
     return indices
 
 
@@ -119,9 +119,9 @@ def _agreed(answer: Answer, readings: dict[str, int]) -> int:
         raise _names_none(answer)
     if len(indices := set(readings.values())) > 1:
         meanings = [
-            f"{answer.options[i].text[:40]!r} as {_MEANINGS[w]}" for w, i in readings.items()
+            f"{answer.options[i].text[:40]!r} as {_MEANINGS[how]}" for how, i in readings.items()
         ]
-        remedies = [f"`columns='{way}={answer.field}'`" for way in readings]
+        remedies = [f"`columns='{notation}={answer.field}'`" for notation in readings]
         raise answer.row.fault(
             f"the answer {str(answer.given)[:80]!r} is ambiguous: it names "
             f"{' and '.join(meanings)}, and the other rows do not settle it. "
@@ -130,17 +130,17 @@ def _agreed(answer: Answer, readings: dict[str, int]) -> int:
     return indices.pop()
 
 
-def _tell_of_counting(answers: Sequence[Answer], ways: set[str], indices: list[int]) -> None:
+def _check_counting(answers: Sequence[Answer], notations: set[str], indices: list[int]) -> None:
     if not answers:
         return
     where, field = answers[0].row.where, answers[0].field
-    if ways == {FROM_1}:
+    if notations == {FROM_1}:
         _log.warning(
             "%s and on: the answers are read as counting from 1, since none is 0 and some equal "
             "the number of options.",
             where,
         )
-    if ways != {FROM_0}:
+    if notations != {FROM_0}:
         return
     as_texts = [answer.readings.get(TEXT) for answer in answers]
     if as_texts == indices:
@@ -160,8 +160,8 @@ def _tell_of_counting(answers: Sequence[Answer], ways: set[str], indices: list[i
     _log.warning("%s and on: %s, but they are read as counting from 0. %s.", where, doubt, remedy)
 
 
-def _only(readings: dict[str, int], *ways: str) -> dict[str, int]:
-    return {way: index for way, index in readings.items() if way in ways}
+def _only(readings: dict[str, int], *wanted: str) -> dict[str, int]:
+    return {notation: index for notation, index in readings.items() if notation in wanted}
 
 
 def _names_none(answer: Answer) -> UserError:

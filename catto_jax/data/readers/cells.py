@@ -8,6 +8,7 @@ import math
 import re
 import unicodedata
 import warnings
+from collections.abc import Mapping
 from typing import Any
 
 # 1,000 is left out, since it may be a thousand.
@@ -20,13 +21,17 @@ def field_name(name: str) -> str:
     return "_".join(name.lower().split())
 
 
+def by_field_name(mapping: Mapping[Any, Any]) -> dict[str, Any]:
+    return {field_name(str(key)): value for key, value in mapping.items()}
+
+
 def is_null(value: Any) -> bool:
     """pandas has NaN for an empty cell."""
     return value is None or (type(value) is float and math.isnan(value))
 
 
 def from_cell(value: Any) -> Any:
-    """The list that a text spells, or else the value as it is."""
+    """As `parse_cell`, but a text that spells an object stays text."""
     return parse_cell(value) if isinstance(value, str) and value.lstrip()[:1] == "[" else value
 
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from catto_jax.data.readers import answers
 from catto_jax.data.readers.answers import Option
-from catto_jax.data.readers.cells import field_name, is_null, parse_cell, plain_label
+from catto_jax.data.readers.cells import by_field_name, is_null, parse_cell, plain_label
 from catto_jax.data.readers.rows import Row
 from catto_jax.data.records import LETTERS
 from catto_jax.runtime import files
@@ -122,7 +122,7 @@ def letters(row: Row, count: int) -> str:
 def _labelled(row: Row, listed: Any) -> list[Option]:
     labels = None
     if isinstance(listed, dict):
-        named = {field_name(key): value for key, value in listed.items()}
+        named = by_field_name(listed)
         if "text" in named:  # ARC on the Hub.
             listed, labels = named["text"], named.get("label")
         else:
@@ -131,7 +131,7 @@ def _labelled(row: Row, listed: Any) -> list[Option]:
     while labels is None and values and is_null(values[-1]):  # Options that this row lacks.
         values = values[:-1]
     if values and all(isinstance(value, dict) for value in values):  # AI2's own files.
-        parts = [{field_name(key): part for key, part in value.items()} for value in values]
+        parts = list(map(by_field_name, values))
         values = [part.get("text") for part in parts]
         if all("label" in part for part in parts):
             labels = [part["label"] for part in parts]

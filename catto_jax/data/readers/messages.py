@@ -36,8 +36,7 @@ def text_or_messages(row: Row, name: str) -> Response:
 
 
 def holds_messages(row: Row, name: str) -> bool:
-    value = row.fields.get(name)
-    return bool(_as_turns(parse_cell(value) if row.in_table else value))
+    return bool(_as_turns(row.parsed(row.fields.get(name))))
 
 
 def with_context(row: Row, prompt: Prompt) -> Prompt:

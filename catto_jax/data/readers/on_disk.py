@@ -29,7 +29,7 @@ def on_disk(source: storage.Source) -> OnDisk | None:
 
 def _of_lines(path: Path) -> OnDisk | None:
     storage.check_lines(path)
-    stamp = _stamp(path)
+    at_start = _size_and_time(path)
     starts, numbers, start = array.array("q"), array.array("q"), 0
     with path.open("rb") as stream:
         for number, line in enumerate(stream, 1):
@@ -40,7 +40,7 @@ def _of_lines(path: Path) -> OnDisk | None:
     name = str(path)
 
     def take(rows: Sequence[int]) -> Iterator[tuple[str, Any]]:
-        if _stamp(path) != stamp:
+        if _size_and_time(path) != at_start:
             raise UserError(
                 f"{name} changed while the run was reading it. Put it back as it was, and "
                 "start the run again to resume it."
@@ -58,7 +58,7 @@ def _of_lines(path: Path) -> OnDisk | None:
     return OnDisk(len(starts), take, [path]) if starts and _opens_with_a_row(path) else None
 
 
-def _stamp(path: Path) -> tuple[int, int]:
+def _size_and_time(path: Path) -> tuple[int, int]:
     status = path.stat()
     return status.st_size, status.st_mtime_ns
 

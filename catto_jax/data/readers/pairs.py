@@ -50,7 +50,7 @@ class PairReader:
 
     def __init__(self, rows: Sequence[Row], as_chat: bool) -> None:
         self._as_chat = as_chat
-        self._winners = winners.Winners(rows) if winners.is_contest(rows[0]) else None
+        self._winners = winners.Winners(rows) if winners.names_a_winner(rows[0]) else None
         if not self._winners:
             winners.refuse_unnamed(rows[0], response_field(rows[0]) is not None)
         self._paired = bool(self._winners) or any("rejected" in row.fields for row in rows)
@@ -65,9 +65,11 @@ class PairReader:
         return pair
 
     def _pair(self, row: Row, unread: Unread) -> Pair:
-        if not self._winners:
+        tied = False
+        if self._winners:
+            row, tied = self._winners.decided(row)
+        else:
             winners.refuse_contrary(row, self._first)
-        row, tied = self._winners.decided(row) if self._winners else (row, False)
         if "rejected" in row.fields and not self._paired:
             raise row.fault("a 'rejected' response, which the first rows lack. Give all rows one.")
         prompt, responses = _prompt_and_responses(row, self._as_chat, self._paired)
@@ -76,8 +78,8 @@ class PairReader:
             prompt = background.with_background(row, prompt)
             _refuse_unused_prompt(row, prompt)
             unread.note(row, [prompt, responses], _READ)
-        chosen, rejected, *_ = [*_with_thoughts(row, prompt, responses), None]
-        assert chosen is not None
+        chosen, *others = _with_thoughts(row, prompt, responses)
+        rejected = others[0] if others else None
         return Pair(row.id, row.where, prompt, chosen, rejected, _template_args(row), tied)
 
 
@@ -94,11 +96,11 @@ def _refuse_empty_column(row: Row, pairs: Sequence[Pair]) -> None:
 
 def _prompt_and_responses(row: Row, as_chat: bool, paired: bool) -> tuple[Prompt, list[Response]]:
     name = response_field(row) or "chosen"
-    if not paired:
-        _refuse_undesirable(row)
-    responses = [_response(row, name)]
     if paired:
-        responses.append(_response(row, "rejected"))
+        responses = [_response(row, name), _response(row, "rejected")]
+    else:
+        _refuse_undesirable(row)
+        responses = [_response(row, name)]
     prompt = None if name in _CONVERSATIONS else _prompt(row, responses[0], as_chat)
 
     if any(isinstance(response, list) for response in responses):

@@ -8,7 +8,14 @@ import string
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
-from catto_jax.data.readers.cells import field_name, from_cell, is_null, parse_cell, plain_label
+from catto_jax.data.readers.cells import (
+    by_field_name,
+    field_name,
+    from_cell,
+    is_null,
+    parse_cell,
+    plain_label,
+)
 from catto_jax.data.readers.slices import unsliced
 from catto_jax.data.readers.storage import Source, read_source
 from catto_jax.data.readers.tables import Cells
@@ -23,7 +30,7 @@ _ABSENT = object()
 
 IGNORE = "ignore"  # In `columns`, it takes the fields that are not to be read.
 # Some rows may lack the field that `columns` names for it, since not every question has a passage.
-_OPTIONAL = "context"
+_CONTEXT = "context"
 
 Columns = Mapping[str, tuple[str, ...]]  # For one of our fields, the columns that hold it.
 
@@ -34,7 +41,7 @@ class Row:
     fields: dict[str, Any]  # By normalised name, without those that are null.
     raw: dict[str, Any]  # As the source has them.
     columns: Columns = dataclasses.field(default_factory=dict)
-    kept: Collection[str] = ()  # The fields that are copied to the output.
+    kept: Collection[str] = ()  # The fields that `keep` copies to the output.
     id: str | int = ""  # Set by `rows_with_ids`, since the whole source decides it.
 
     @property
@@ -59,6 +66,10 @@ class Row:
     def text(self, value: Any) -> str:
         """One of its values as the model is to see it."""
         return str(value) if self.is_ready_made else str(value).strip()
+
+    def parsed(self, value: Any) -> Any:
+        """One of its values. Only in a table does text stand for a list or an object."""
+        return parse_cell(value) if self.in_table else value
 
     def fault(self, message: str) -> UserError:
         return UserError(f"{self.where}: {message}")
@@ -142,17 +153,21 @@ def read_rows(
     check_columns(columns, known)
     theirs = {name for ours, names in columns.items() if ours != IGNORE for name in names}
     # Numbers count the columns of a file with no header; from 0, they are pandas' own header.
-    numbered, row = any(map(str.isdigit, theirs)) and "0" not in theirs, None
+    numbered = any(map(str.isdigit, theirs)) and "0" not in theirs
     outermost = {name.partition(".")[0] for name in theirs}
-    raw = _raw_rows(unsliced(source), {*known, *theirs, *outermost}, numbered)
-    is_found = not strict or _OPTIONAL not in columns
+    whole = unsliced(source)
+    if isinstance(whole, str) and (address := Address.of(whole)).ready_made:
+        raw = read_ready_made(address)
+    else:
+        raw = read_source(whole, {*known, *theirs, *outermost}, numbered)
+    row, lacks_context = None, strict and _CONTEXT in columns
     for row in named_rows(raw, columns, strict):
-        is_found = is_found or _OPTIONAL in row.fields
+        lacks_context = lacks_context and _CONTEXT not in row.fields
         yield row
     if row is None:
         raise UserError(f"{source} has no rows. Give a file with at least one.")
-    if not is_found:
-        raise _no_column(row, columns[_OPTIONAL][0])
+    if lacks_context:
+        raise _no_column(row, columns[_CONTEXT][0])
 
 
 def check_columns(columns: Columns, known: Collection[str]) -> None:
@@ -173,12 +188,6 @@ def named_rows(rows: Iterable[tuple[str, Any]], columns: Columns, strict: bool) 
             fields |= dict.fromkeys(set(columns.get(IGNORE, ())) - columns.keys())
         fields = {name: value for name, value in fields.items() if not is_null(value)}
         yield Row(where, fields, raw, columns)
-
-
-def _raw_rows(source: Source, names: set[str], numbered: bool) -> Iterator[tuple[str, Any]]:
-    if isinstance(source, str) and (address := Address.of(source)).ready_made:
-        return read_ready_made(address)
-    return read_source(source, names, numbered)
 
 
 def read_id(row: Row) -> str | int | None:
@@ -222,15 +231,14 @@ def _mapped(row: Row, columns: Columns, strict: bool) -> dict[str, Any]:
             for name in theirs
         ]
         absent = [name for name, value in zip(theirs, values, strict=True) if value is _ABSENT]
-        if ours == _OPTIONAL and len(theirs) > 1:
-            values = [parse_cell(value) if row.in_table else value for value in values]
-            parts = (value if isinstance(value, list) else [value] for value in values)
+        if ours == _CONTEXT and len(theirs) > 1:
+            parts = (x if isinstance(x, list) else [x] for x in map(row.parsed, values))
             found = [x for x in itertools.chain(*parts) if x is not _ABSENT and not is_null(x)]
             found = [x if isinstance(x, dict | list) else str(x) for x in found]
             mapped[ours] = found or None
         elif not absent:
             mapped[ours] = values[0] if len(values) == 1 else _as_list(values)
-        elif strict and ours not in row.fields and ours != _OPTIONAL:
+        elif strict and ours not in row.fields and ours != _CONTEXT:
             raise _no_column(row, absent[0])
     return mapped
 
@@ -245,7 +253,7 @@ def _follow(value: Any, path: list[str]) -> Any:
         return value
     value = parse_cell(value)
     if isinstance(value, dict):
-        named = {field_name(str(key)): part for key, part in value.items()}
+        named = by_field_name(value)
         for length in range(len(path), 0, -1):  # A name may itself hold dots.
             if (name := ".".join(path[:length])) in named:
                 return _follow(named[name], path[length:])

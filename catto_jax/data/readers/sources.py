@@ -37,10 +37,10 @@ def to_records(rows: Sequence[Row], settings: DataSettings, cape: bool = False) 
 
 
 def holds_responses(row: Row, settings: DataSettings) -> bool:
-    if row.first("chosen", "rejected") is not None or winners.is_contest(row):
+    if row.first("chosen", "rejected") is not None or winners.names_a_winner(row):
         return True
     asks = settings.choices or settings.answer_by == "yes_no" or choices.has_choices(row)
-    has_response = pairs.response_field(row) is not None or winners.looks_like_contest(row)
+    has_response = pairs.response_field(row) is not None or winners.has_two_responses(row)
     return not asks and "answer" not in row.fields and has_response
 
 

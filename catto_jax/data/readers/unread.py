@@ -34,9 +34,10 @@ class Unread:
     """Notes each row's text that is in no prompt, and then refuses all such fields at once."""
 
     def __init__(self, survey: bool = True) -> None:
-        self._most = SURVEYED if survey else 0
+        self._rows_to_survey = SURVEYED if survey else 0
         self._prompts: dict[str, str] = {}  # Of the surveyed rows, by their places.
-        self._found: dict[str, tuple[Row, str]] = {}
+        self._unshown: dict[str, tuple[Row, str]] = {}  # For each field, its first such text.
+        # Short texts, which may be labels: by field, and then by their row's place.
         self._doubtful: dict[str, dict[str, tuple[Row, str]]] = collections.defaultdict(dict)
 
     def note(self, row: Row, prompt: object, read: Collection[str]) -> None:
@@ -44,7 +45,7 @@ class Unread:
         if row.is_ready_made:
             return
         shown = ""
-        if is_surveyed := len(self._prompts) < self._most:
+        if is_surveyed := len(self._prompts) < self._rows_to_survey:
             self._prompts[row.where] = shown = "\n".join(background.texts_in(prompt))
         for name, value in row.fields.items():
             if name in read or name in row.kept or _is_known(row, name):
@@ -53,18 +54,19 @@ class Unread:
                 if is_sure:
                     shown = shown or "\n".join(background.texts_in(prompt))
                     if not background.is_within(text, shown):
-                        self._found.setdefault(_unit(row, name, path), (row, text))
+                        self._unshown.setdefault(_column(row, name, path), (row, text))
                 elif is_surveyed and text.strip().lower() not in shown.lower():
-                    seen = self._doubtful[_unit(row, name, path)]
-                    seen[row.where] = row, f"{seen.get(row.where, (row, ''))[1]}\n{text}"
+                    by_row = self._doubtful[_column(row, name, path)]
+                    _, earlier = by_row.get(row.where, (row, ""))
+                    by_row[row.where] = row, f"{earlier}\n{text}"
 
     def refuse(self) -> None:
-        for path, seen in self._doubtful.items():
-            if self._is_content(path, {text for _, text in seen.values()}):
-                self._found.setdefault(path, next(iter(seen.values())))
-        if self._found:
-            row, text = next(iter(self._found.values()))
-            raise row.fault(_remedy(row, [*self._found], text))
+        for path, by_row in self._doubtful.items():
+            if self._is_content(path, {text for _, text in by_row.values()}):
+                self._unshown.setdefault(path, next(iter(by_row.values())))
+        if self._unshown:
+            row, text = next(iter(self._unshown.values()))
+            raise row.fault(_remedy(row, [*self._unshown], text))
 
     def _is_content(self, path: str, texts: set[str]) -> bool:
         """Unlike a label, it differs in nearly every row."""
@@ -98,7 +100,7 @@ def _texts(
     kind = kind_of(path.rpartition(".")[2])
     if (kind == "answer" and path not in _ASKED_ABOUT) or (row.columns and path in row.renamed):
         return
-    value = parse_cell(value) if row.in_table else value
+    value = row.parsed(value)
     if isinstance(value, dict | list) and kind != "answer":
         is_text = is_text or path in _CONTENT or background.is_withheld(row, path)
         for key, part in value.items() if isinstance(value, dict) else enumerate(value):
@@ -128,7 +130,7 @@ def _is_prose(path: str, text: str) -> bool:
     return count > _LONGEST_OTHER or is_sentence or "\n" in text.strip()
 
 
-def _unit(row: Row, name: str, path: str) -> str:
+def _column(row: Row, name: str, path: str) -> str:
     """What `columns` is to name: the whole field, unless a part of it has another use."""
     is_in_parts = name == "question" or not background.can_be_shown(row, name)
     return path if is_in_parts and row.nested(path) is not None else name
@@ -136,8 +138,8 @@ def _unit(row: Row, name: str, path: str) -> str:
 
 def _remedy(row: Row, paths: list[str], text: str) -> str:
     earlier = row.columns.get("context", ("context",) if "context" in row.fields else ())
-    kept = (name for name in earlier if not any(path.startswith(f"{name}.") for path in paths))
-    use = row.columns_with({"context": tuple(dict.fromkeys([*kept, *paths]))})
+    others = (name for name in earlier if not any(path.startswith(f"{name}.") for path in paths))
+    use = row.columns_with({"context": tuple(dict.fromkeys([*others, *paths]))})
     ignore = row.columns_with({IGNORE: (*row.columns.get(IGNORE, ()), *paths)})
     fields = "field {} holds" if len(paths) == 1 else "fields {} hold"
     return (

@@ -29,20 +29,20 @@ _TIE = re.compile(r"(?:tie|draw|equal|same|both|neither)(?![a-z]).*")
 _SIDE = re.compile(rf"(?:(?:model|assistant|{'|'.join(_STEMS)})[ _]?)?([ab])|(first)|(second)")
 
 
-def is_contest(row: Row) -> bool:
+def names_a_winner(row: Row) -> bool:
     """Whether the row, or else `columns`, says that it has two responses and a winner."""
     if row.columns.keys() & FIELDS or {"chosen", "rejected", "label"} <= row.columns.keys():
         return True
     return {"responses", "winner"} <= row.fields.keys() and "chosen" not in row.fields
 
 
-def looks_like_contest(row: Row) -> bool:
+def has_two_responses(row: Row) -> bool:
     return len(_response_fields(row)) == 2
 
 
 def refuse_unnamed(row: Row, has_response: bool) -> None:
-    """For a row that `columns` does not make a contest, and that seems to be one."""
-    if not looks_like_contest(row):
+    """For a row with two responses and no winner that `columns` or the row itself names."""
+    if not has_two_responses(row):
         return
     names, label = _response_fields(row), _source_of_label(row)
     remedy = f"`columns='responses={'+'.join(names)},winner={label or 'YOUR_FIELD'}'`"
@@ -63,8 +63,8 @@ def refuse_contrary(row: Row, first: Row) -> None:
         label = plain_label(row.fields[name])
         side = _SIDE.fullmatch(label)
         is_second = bool(side and (side[1] == "b" or side[3]))
-        if len(own := _series(row)) == 2:  # The label tells which of these became `chosen`.
-            is_contrary = side and row.fields.get(own[is_second]) == row.fields["rejected"]
+        if len(both := _series(row)) == 2:  # The label tells which of these became `chosen`.
+            is_contrary = side and row.fields.get(both[is_second]) == row.fields["rejected"]
         elif label in ("0", "1", "2") and name != "preference":  # That may be a strength.
             is_contrary = label == "2" or label != plain_label(first.fields.get(name, label))
         else:  # Beside a field `model_b`, that label tells whose response became `chosen`.
