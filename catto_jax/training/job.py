@@ -209,6 +209,6 @@ def _to_cache(recipe: Recipe, records: Records, order: Order) -> list[Example]:
     seen = list({id(pair): pair for step in steps for pair in order.batch(step)}.values())
     model, limit = recipe.start, recipe.spec.max_length
     model.check_tokens(
-        found := with_every_option(seen, records, model.encoder, limit, Store(recipe.store))
+        found := with_every_option(seen, records, model.encoder, limit, recipe.store)
     )
     return found
