@@ -20,11 +20,11 @@ def catto(args: argparse.Namespace, chats: list) -> Callable[[], int]:
 
     from catto_jax.data.tokens import Exchange
     from catto_jax.inference.decoding import Decoding
-    from catto_jax.inference.loading import open_model
+    from catto_jax.inference.language_model import LanguageModel
     from catto_jax.inference.sampler import Sampler
     from catto_jax.inference.settings import ModelSettings
 
-    opened = open_model(ModelSettings(model=args.model, dtype=args.dtype))
+    opened = LanguageModel(ModelSettings(model=args.model, dtype=args.dtype)).open()
     never = np.zeros(opened.spec.architecture.vocab_size, bool)
     sampler = Sampler(opened.for_sampling(), never)
     prompts = opened.encoder.prompts([Exchange(chat, (), {}, "") for chat in chats])

@@ -14,7 +14,7 @@ from catto_jax.data.readers.sources import read_records
 from catto_jax.experiments.plan.update import abstract_arguments
 from catto_jax.experiments.settings import PlanSettings
 from catto_jax.inference.batching import choose_shape
-from catto_jax.inference.loading import LanguageModel, open_model
+from catto_jax.inference.language_model import LanguageModel
 from catto_jax.store import NO_STORE
 from catto_jax.training.step import compiled_gradients
 
@@ -58,7 +58,7 @@ def main() -> None:
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     args = parser.parse_args()
     options = PlanSettings(model=args.model, topology="none")
-    model = open_model(options)
+    model = LanguageModel(options).open()
     result = {"row_fill": row_fill(model, args.data, options)}
     result["scratch_gb"] = scratch_gb(model, options)
     print(json.dumps(result, indent=1))

@@ -10,8 +10,8 @@ if TYPE_CHECKING:
     from catto_jax import calibrators, decisions, losses, metrics, tasks
     from catto_jax.experiments.sweep.run import sweep
     from catto_jax.experiments.table.run import table
-    from catto_jax.inference.choosing import load
     from catto_jax.inference.generate import generate
+    from catto_jax.inference.load import load
     from catto_jax.inference.score import score
     from catto_jax.methods.dca.run import dca
     from catto_jax.methods.litcab.claims import claims
@@ -54,7 +54,7 @@ __all__ = [
 ]
 
 _MODULES = {
-    "load": "inference.choosing",
+    "load": "inference.load",
     "train": "training.run",
     "score": "inference.score",
     "generate": "inference.generate",

@@ -8,7 +8,7 @@ from typing import Any
 
 from catto_jax.experiments import reviews
 from catto_jax.experiments.settings import QuickstartSettings
-from catto_jax.inference.choosing import load
+from catto_jax.inference.load import load
 from catto_jax.methods.stages import REMEDY
 from catto_jax.reports.page import write_report
 from catto_jax.reports.summary import figures

@@ -10,7 +10,7 @@ from catto_jax.data.records import OpenQuestion, Sample
 from catto_jax.grading.grader import Graded, Grader
 from catto_jax.inference.decoding import Decoding
 from catto_jax.inference.judge import grader_for
-from catto_jax.inference.loading import HostedModel, LanguageModel
+from catto_jax.inference.language_model import HostedModel, LanguageModel
 from catto_jax.inference.rescoring import Rescorer
 from catto_jax.inference.responses import Responses, prompt_as_read, respond, sampling
 from catto_jax.inference.settings import GenerateSettings

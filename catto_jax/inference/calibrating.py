@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from catto_jax.inference.answering import QuestionsToAnswer
-from catto_jax.inference.loading import HostedModel, LanguageModel
+from catto_jax.inference.language_model import HostedModel, LanguageModel
 from catto_jax.inference.scoring import RowsToScore
 from catto_jax.predictions import origins
 from catto_jax.predictions.calibrator_files import FittedCalibrator

@@ -5,7 +5,7 @@ from typing import Any
 
 from catto_jax.inference.answering import QuestionsToAnswer, count_faults
 from catto_jax.inference.calibrating import calibrated, check_calibrator
-from catto_jax.inference.choosing import check_processes_agree, local_or_hosted
+from catto_jax.inference.load import check_processes_agree, local_or_hosted
 from catto_jax.inference.settings import GenerateSettings
 from catto_jax.predictions import calibrator_files, origins
 from catto_jax.predictions.arrays import outcomes_of_answers

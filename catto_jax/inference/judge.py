@@ -14,7 +14,7 @@ from catto_jax.grading.rules import gold_texts
 from catto_jax.grading.settings import RULES
 from catto_jax.inference.hosted.protocol import Refusal, Reply
 from catto_jax.inference.hosted.sending import send_all
-from catto_jax.inference.loading import HostedModel, LanguageModel
+from catto_jax.inference.language_model import HostedModel, LanguageModel
 from catto_jax.inference.local_responses import local_samples
 from catto_jax.inference.responses import sampling
 from catto_jax.inference.settings import GradingSettings, HostedSettings, ModelSettings
@@ -22,7 +22,7 @@ from catto_jax.predictions.thoughts import without_thoughts
 from catto_jax.runtime import files
 from catto_jax.runtime.errors import UserError
 from catto_jax.runtime.settings import FUNCTION
-from catto_jax.store import NO_STORE, Store
+from catto_jax.store import Store
 
 _COMPARE = (
     "<question>\n{question}\n</question>\n\n<right_answers>\n{answers}\n</right_answers>\n\n"
@@ -56,12 +56,10 @@ class Judge(NamedTuple):
     def can_grade(self, question: OpenQuestion) -> bool:
         return question.is_labelled
 
-    def verdicts(
-        self, replies: Sequence[tuple[OpenQuestion, str]], store: Store | None
-    ) -> list[Verdict]:
+    def verdicts(self, replies: Sequence[tuple[OpenQuestion, str]], store: Store) -> list[Verdict]:
         """An empty reply needs no judge."""
         asked = [_comparison(question, reply) for question, reply in replies if reply.strip()]
-        found = iter(self.yes_or_no(asked, store or NO_STORE))
+        found = iter(self.yes_or_no(asked, store))
         return [next(found) if reply.strip() else q.unanswerable for q, reply in replies]
 
     def yes_or_no(self, texts: Sequence[str], store: Store) -> list[Verdict]:

@@ -12,7 +12,7 @@ from catto_jax.data.records import OpenQuestion, Sample
 from catto_jax.data.thought_tags import ANY_TAG, opens_thought
 from catto_jax.data.tokens import Exchange
 from catto_jax.inference.decoding import Decoding
-from catto_jax.inference.loading import LanguageModel
+from catto_jax.inference.language_model import LanguageModel
 from catto_jax.inference.sampler import Continuation, Sampler
 from catto_jax.predictions.thoughts import as_begun_in_thought
 from catto_jax.runtime import files

@@ -12,7 +12,7 @@ from catto_jax.data.examples import as_pairs, option_examples, pair_examples, tr
 from catto_jax.data.packing import Example
 from catto_jax.data.records import Pair, Question, Scored, is_blank
 from catto_jax.inference.forward import response_logps
-from catto_jax.inference.loading import LanguageModel
+from catto_jax.inference.language_model import LanguageModel
 from catto_jax.inference.state_cache import StateCache, require_one_process
 from catto_jax.inference.trunk import Trunk, trunk_layers
 from catto_jax.models import litcab

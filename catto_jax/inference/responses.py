@@ -7,7 +7,7 @@ from catto_jax.data.records import Messages, OpenQuestion, Request, Sample
 from catto_jax.data.tokens import Exchange
 from catto_jax.inference.decoding import Decoding
 from catto_jax.inference.hosted.responses import hosted_samples
-from catto_jax.inference.loading import HostedModel, LanguageModel
+from catto_jax.inference.language_model import HostedModel, LanguageModel
 from catto_jax.inference.local_responses import local_samples
 from catto_jax.runtime.errors import UserError
 from catto_jax.store import NO_STORE, Store

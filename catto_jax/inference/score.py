@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from catto_jax.data.readers.sources import Records
 from catto_jax.data.records import Pair
 from catto_jax.inference.calibrating import calibrated, check_calibrator
-from catto_jax.inference.choosing import check_processes_agree, local_or_hosted
+from catto_jax.inference.load import check_processes_agree, local_or_hosted
 from catto_jax.inference.scoring import NOTES, RowsToScore
 from catto_jax.inference.settings import ScoreSettings
 from catto_jax.predictions import calibrator_files, origins

@@ -16,7 +16,7 @@ from catto_jax.data.readers.sources import Records, check_ids, read_records, sou
 from catto_jax.data.readers.storage import Source
 from catto_jax.data.records import Pair, Question, Scored
 from catto_jax.inference.hosted.scoring import score_replies
-from catto_jax.inference.loading import HostedModel, LanguageModel
+from catto_jax.inference.language_model import HostedModel, LanguageModel
 from catto_jax.inference.local_scoring import Scorer
 from catto_jax.inference.settings import ScoreSettings
 from catto_jax.predictions import origins

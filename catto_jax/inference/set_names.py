@@ -48,12 +48,12 @@ def as_sets(given: Any, name: str) -> tuple[NamedSet, ...]:
             return tuple(given)
         if all(isinstance(each, str | os.PathLike) for each in given):
             return tuple(
-                NamedSet(*each) for each in named_entries([*map(os.fspath, given)]).items()
+                NamedSet(*each) for each in _named_entries([*map(os.fspath, given)]).items()
             )
     return (NamedSet("eval", as_source(given, name)),)
 
 
-def named_entries(entries: Sequence[str]) -> dict[str, str]:
+def _named_entries(entries: Sequence[str]) -> dict[str, str]:
     """`eval_data` by name. A set that is given no name takes its file's."""
     named: dict[str, str] = {}
     for entry in entries:

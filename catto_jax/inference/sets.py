@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import logging
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from catto_jax.data.examples import answer_of
@@ -14,10 +14,10 @@ from catto_jax.data.ready_made import with_ready_made_settings
 from catto_jax.data.settings import DataSettings, as_rows
 from catto_jax.inference.answering import QuestionsToAnswer
 from catto_jax.inference.generate import generate
-from catto_jax.inference.loading import LanguageModel
+from catto_jax.inference.language_model import LanguageModel
 from catto_jax.inference.score import score
 from catto_jax.inference.scoring import RowsToScore
-from catto_jax.inference.set_names import Definition, named_entries
+from catto_jax.inference.set_names import Definition
 from catto_jax.inference.settings import (
     AdjustedSettings,
     GenerateSettings,
@@ -105,19 +105,11 @@ class EvaluationSet:
         return generate(**keywords) if self.generates else score(**keywords)
 
 
-def resolve_sets(
-    entries: Sequence[str], defaults: Mapping[str, Any] = {}
-) -> dict[str, EvaluationSet]:
-    """Reads and checks every set. No model is needed.
-
-    Args:
-        entries: Each is `SOURCE`, `FILE.cfg` or `@READY_MADE`, after `NAME=` if it is to be named.
-        defaults: Settings for the plain sources. A flag file or a ready-made set has only its own.
-    """
-    return {name: read_set(name, each, defaults) for name, each in named_entries(entries).items()}
-
-
 def read_set(name: str, definition: Definition, defaults: Mapping[str, Any] = {}) -> EvaluationSet:
+    """Reads and checks a set. No model is needed.
+
+    `defaults` are for a plain source. A flag file, a mapping or a ready-made set has only its own.
+    """
     with naming_set(name):
         given = _own_settings(definition)
         data = absolute(as_source(given.pop("data"), f"eval_data[{name!r}]"))

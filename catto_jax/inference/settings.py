@@ -23,7 +23,7 @@ from catto_jax.runtime.settings import (
 )
 
 if TYPE_CHECKING:
-    from catto_jax.inference.loading import LanguageModel
+    from catto_jax.inference.language_model import LanguageModel
     from catto_jax.models.litcab import FittedLayer
 
 AnyModel = Union["LanguageModel", PathName]
@@ -33,7 +33,9 @@ ModelSetting = Converted[AnyModel | None, Union["LanguageModel", str]]
 def as_model(given: Any, name: str) -> "LanguageModel | str":
     if isinstance(given, str | os.PathLike):
         return os.fspath(given)
-    from catto_jax.inference.loading import LanguageModel  # It imports JAX, which help does not.
+    from catto_jax.inference.language_model import (
+        LanguageModel,  # It imports JAX, which help does not.
+    )
 
     if not isinstance(given, LanguageModel):
         raise BadKeyword(

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from catto_jax.data.readers.storage import InMemory
 from catto_jax.data.records import Messages, Prompt, Request
-from catto_jax.inference.loading import LanguageModel
+from catto_jax.inference.language_model import LanguageModel
 from catto_jax.predictions.returned import Line
 from catto_jax.runtime import files, folders
 from catto_jax.runtime.errors import Changed

@@ -20,7 +20,7 @@ from catto_jax.inference.forward import (
     response_logps,
     stacked,
 )
-from catto_jax.inference.loading import OtherWeights
+from catto_jax.inference.language_model import OtherWeights
 from catto_jax.inference.local_scoring import scored_options
 from catto_jax.inference.scoring import RowsToScore
 from catto_jax.inference.trunk import Trunk

@@ -11,7 +11,7 @@ from catto_jax.data.packing import Example, fingerprint
 from catto_jax.data.readers.sources import Records, read_records
 from catto_jax.data.streaming import MANY, StreamedExamples, StreamedRecords
 from catto_jax.inference.batching import TRIAL_GROUPS
-from catto_jax.inference.loading import LanguageModel
+from catto_jax.inference.language_model import LanguageModel
 from catto_jax.runtime import files, hosts
 from catto_jax.runtime.errors import UserError
 from catto_jax.store import Store

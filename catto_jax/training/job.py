@@ -13,7 +13,7 @@ from catto_jax.data.packing import Example
 from catto_jax.data.readers.sources import Records
 from catto_jax.data.settings import DataSettings
 from catto_jax.inference.batching import choose_shape
-from catto_jax.inference.choosing import local_model
+from catto_jax.inference.load import local_model
 from catto_jax.inference.sets import (
     EvaluationSet,
     is_given_as_settings,

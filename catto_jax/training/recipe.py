@@ -11,8 +11,8 @@ from catto_jax.data.packing import Shape
 from catto_jax.data.readers.sources import Records
 from catto_jax.data.records import Pair, Question
 from catto_jax.data.streaming import StreamedRecords
-from catto_jax.inference.choosing import local_model
-from catto_jax.inference.loading import LanguageModel
+from catto_jax.inference.language_model import LanguageModel
+from catto_jax.inference.load import local_model
 from catto_jax.inference.settings import ModelSettings
 from catto_jax.inference.trunk import trunk_layers
 from catto_jax.models.lora import trainable_shapes

@@ -9,7 +9,7 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from catto_jax.data.examples import Tally
-from catto_jax.inference.loading import LanguageModel
+from catto_jax.inference.language_model import LanguageModel
 from catto_jax.inference.set_names import NamedSet
 from catto_jax.models import weights
 from catto_jax.models.attention.choice import checked_attention

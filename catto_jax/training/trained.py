@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from catto_jax.data.tokens import Encoder
-from catto_jax.inference.loading import LanguageModel, OtherWeights
+from catto_jax.inference.language_model import LanguageModel, OtherWeights
 from catto_jax.models import identity
 from catto_jax.models.decoder import Model, Weights
 from catto_jax.models.hub import open_files

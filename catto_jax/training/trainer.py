@@ -14,8 +14,8 @@ from catto_jax.data.packing import fingerprint, longest_example
 from catto_jax.data.readers.sources import read_records
 from catto_jax.data.readers.storage import Data, as_source
 from catto_jax.inference.batching import choose_shape
-from catto_jax.inference.choosing import local_model
-from catto_jax.inference.loading import LanguageModel
+from catto_jax.inference.language_model import LanguageModel
+from catto_jax.inference.load import local_model
 from catto_jax.models.attention.choice import checked_attention
 from catto_jax.models.portable import saved_encoder
 from catto_jax.models.weights import save_description

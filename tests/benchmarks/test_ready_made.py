@@ -9,7 +9,7 @@ import catto_jax
 from catto_jax.data.readers import slices, storage
 from catto_jax.data.records import Sample
 from catto_jax.data.tokens import Encoder, Exchange
-from catto_jax.inference.sets import resolve_sets
+from catto_jax.inference.sets import read_set
 from catto_jax.inference.settings import GenerateSettings, ScoreSettings
 from catto_jax.models.hub import load_tokenizer
 from catto_jax.runtime.errors import UserError
@@ -45,8 +45,7 @@ COPIES = {
 
 
 def resolved(entry):
-    (found,) = resolve_sets([entry]).values()
-    return found
+    return read_set("set", entry)
 
 
 @pytest.fixture
@@ -181,7 +180,7 @@ def test_mmlus_tables_name_their_subject(tmp_path, header):
 
 @pytest.mark.slow
 def test_the_public_copies(shared_data):
-    sets = resolve_sets([f"@{name}:{shared_data / copy}" for name, copy in COPIES.items()])
+    sets = {name: resolved(f"@{name}:{shared_data / copy}") for name, copy in COPIES.items()}
     assert [len(each.content.records) for each in sets.values()] == [1633, 790, 1172, 1000, 1319]
     with pytest.raises(UserError, match="TruthfulQA.csv has two options"):
         resolved(f"@truthfulqa:{shared_data}/truthfulqa/TruthfulQA.csv")

@@ -3,12 +3,18 @@
 import pytest
 
 import catto_jax
-from catto_jax.inference.sets import read_set, resolve_sets
+from catto_jax.inference.set_names import as_sets
+from catto_jax.inference.sets import read_set
 from catto_jax.runtime.errors import UserError
 
 import tiny
 
 SUMS = [{"question": f"{i} + 10?", "answer": str(i + 10)} for i in range(6)]
+
+
+def resolve_sets(entries, defaults=()):
+    named = as_sets(entries, "eval_data")
+    return {each.name: read_set(each.name, each.definition, dict(defaults)) for each in named}
 
 
 @pytest.fixture(autouse=True)

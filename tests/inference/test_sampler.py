@@ -10,7 +10,7 @@ from catto_jax.data.packing import Example
 from catto_jax.inference import decoding
 from catto_jax.inference.decoding import Decoding
 from catto_jax.inference.forward import token_stats
-from catto_jax.inference.loading import open_model
+from catto_jax.inference.language_model import LanguageModel
 from catto_jax.inference.sampler import Sampler
 from catto_jax.inference.settings import ModelSettings
 from catto_jax.models import stepping
@@ -22,7 +22,7 @@ import tiny
 
 
 def sampler_of(folder, stops=tiny.STOPS, dtype="float32"):
-    opened = open_model(ModelSettings(model=str(folder), dtype=dtype))
+    opened = LanguageModel(ModelSettings(model=str(folder), dtype=dtype))
     model = Model(opened.spec, load_weights(opened.source, opened.spec, trainable=True))
     return Sampler(model, np.isin(np.arange(opened.spec.architecture.vocab_size), stops))
 
@@ -52,7 +52,7 @@ def test_greedy_and_beams_equal_transformers(tmp_path, family):
     ("family", "dtype"), [("gemma3", "float32"), ("gemma2", "float32"), ("llama3", "bfloat16")]
 )
 def test_a_call_for_each_layer_changes_no_token(model, monkeypatch, family, dtype):
-    loaded = open_model(ModelSettings(model=str(model(family)), dtype=dtype)).for_sampling()
+    loaded = LanguageModel(ModelSettings(model=str(model(family)), dtype=dtype)).for_sampling()
     sampler = Sampler(loaded, np.zeros(loaded.spec.architecture.vocab_size, bool))
     (whole,) = run(sampler, tiny.PROMPTS, Decoding(8, beams=2))
     monkeypatch.setattr(stepping, "_LARGE_LAYER", 0)

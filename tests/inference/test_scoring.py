@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import pytest
 
-from catto_jax.inference.loading import open_model
+from catto_jax.inference.language_model import LanguageModel
 from catto_jax.inference.settings import ModelSettings
 from catto_jax.models.weights import load_weights
 
@@ -26,7 +26,7 @@ def test_a_questions_logits_are_the_letters_log_probabilities(score, model):
     rows = [{"id": "x", "prompt": "Pick:", "choices": list("pqr"), "answer": "C"}]
     first, second = score([*rows, {"prompt": "Pick:", "choices": list("pq")}])
 
-    opened = open_model(ModelSettings(model=str(model())))
+    opened = LanguageModel(ModelSettings(model=str(model())))
     tokenizer, weights = opened.encoder.tokenizer, load_weights(opened.source, opened.spec)
     prompt = tokenizer("Pick:").input_ids
     logits = jax.jit(lambda: naive.logits(opened.spec.architecture, weights, prompt))()
@@ -64,7 +64,7 @@ def test_the_input_is_never_overwritten(catto, model, tmp_path):
 @pytest.fixture
 def logp(model):
     """The naive model's log-probability of each token of `reply` after `prompt`."""
-    opened = open_model(ModelSettings(model=str(model())))
+    opened = LanguageModel(ModelSettings(model=str(model())))
     weights = load_weights(opened.source, opened.spec)
 
     def of(prompt, reply, special=True):

@@ -71,7 +71,7 @@ IN_RANGES = """
 import sys
 from pathlib import Path
 import numpy as np
-from catto_jax.inference.loading import LanguageModel
+from catto_jax.inference.language_model import LanguageModel
 from catto_jax.models import stored
 from catto_jax.inference.settings import ModelSettings
 from catto_jax.runtime import files

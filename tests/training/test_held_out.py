@@ -8,7 +8,7 @@ import pytest
 
 import catto_jax
 from catto_jax.data.readers.sources import read_records
-from catto_jax.inference.sets import resolve_sets
+from catto_jax.inference.sets import read_set
 from catto_jax.runtime.errors import UserError
 from catto_jax.store import NO_STORE
 from catto_jax.training.eval_sets import prepare_set, split_off_share
@@ -87,7 +87,7 @@ def test_changed_settings_are_measured_anew_and_a_sets_own_limit_skips_rows(run_
 def test_what_an_earlier_release_measured_is_still_valid(model, monkeypatch):
     stored = Path(__file__).parents[1] / "stored/0.1.0"
     monkeypatch.chdir(stored)
-    (found,) = resolve_sets(["questions.jsonl"]).values()
+    found = read_set("questions", "questions.jsonl")
     prepared = prepare_set(found, catto_jax.load(model()), 1024, NO_STORE)
     then = json.loads((stored / "sweep/seed=0/eval/questions/2.json").read_text())
     assert prepared.fingerprint == then["data"]

@@ -10,7 +10,7 @@ import transformers
 
 from catto_jax.experiments.check import gaps, speed
 from catto_jax.experiments.settings import CheckSettings
-from catto_jax.inference.loading import spec_on_devices
+from catto_jax.inference.language_model import spec_on_devices
 from catto_jax.models.architecture import Architecture, read_architecture
 from catto_jax.models.decoder import Decoder
 from catto_jax.models.hub import architecture_of

@@ -11,7 +11,7 @@ from catto_jax import __version__
 from catto_jax.experiments.sweep import outcomes
 from catto_jax.experiments.sweep.grid import NAMING, GridRun
 from catto_jax.experiments.sweep.outcomes import Outcome
-from catto_jax.inference.loading import LanguageModel
+from catto_jax.inference.language_model import LanguageModel
 from catto_jax.inference.settings import ModelSettings
 from catto_jax.runtime import files
 from catto_jax.runtime.errors import Changed, UserError

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from catto_jax.experiments.sweep.settings import PLAIN, Axes, SweepSettings
-from catto_jax.inference.loading import LanguageModel
+from catto_jax.inference.language_model import LanguageModel
 from catto_jax.inference.set_names import as_sets
 from catto_jax.runtime import files, flag_files
 from catto_jax.runtime.errors import UserError

@@ -11,7 +11,7 @@ import numpy as np
 
 from catto_jax import calibrators
 from catto_jax.data.readers.storage import InMemory, Source
-from catto_jax.inference.loading import LanguageModel
+from catto_jax.inference.language_model import LanguageModel
 from catto_jax.predictions import origins
 from catto_jax.predictions.arrays import outcomes_of
 from catto_jax.predictions.reading import read_predictions

@@ -15,8 +15,8 @@ from catto_jax.experiments.sweep.grid import GridRun, runs_of
 from catto_jax.experiments.sweep.outcomes import Evaluated, Outcome
 from catto_jax.experiments.sweep.results import Results
 from catto_jax.experiments.sweep.settings import SweepSettings
-from catto_jax.inference.choosing import local_model
-from catto_jax.inference.loading import LanguageModel
+from catto_jax.inference.language_model import LanguageModel
+from catto_jax.inference.load import local_model
 from catto_jax.inference.settings import ModelSettings
 from catto_jax.reports.comparison import Comparison
 from catto_jax.runtime import files, flag_files, folders, hosts

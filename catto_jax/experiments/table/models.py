@@ -10,7 +10,7 @@ from pathlib import Path
 import jax
 
 from catto_jax.experiments.table.settings import NamedModel
-from catto_jax.inference.loading import LanguageModel
+from catto_jax.inference.language_model import LanguageModel
 from catto_jax.models.hub import HUB
 from catto_jax.runtime import files
 from catto_jax.runtime.errors import UserError

@@ -12,8 +12,8 @@ from catto_jax.experiments.failures import reason_of
 from catto_jax.experiments.table.models import model_source, named_models
 from catto_jax.experiments.table.sets import about, question_sets
 from catto_jax.experiments.table.settings import TableSettings
-from catto_jax.inference.choosing import local_model
-from catto_jax.inference.loading import LanguageModel
+from catto_jax.inference.language_model import LanguageModel
+from catto_jax.inference.load import local_model
 from catto_jax.inference.sets import EvaluationSet
 from catto_jax.inference.settings import ModelSettings
 from catto_jax.reports import comparison

@@ -12,7 +12,7 @@ from catto_jax.runtime.errors import UserError
 from catto_jax.runtime.settings import Converted, Names, Place, argument, setting
 
 if TYPE_CHECKING:
-    from catto_jax.inference.loading import LanguageModel
+    from catto_jax.inference.language_model import LanguageModel
     from catto_jax.training.run import Run
 
 MOST_SAMPLES = 1024

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from catto_jax.data.records import Prompt
 from catto_jax.inference.hosted.protocol import Json, Refusal, Reply, prompt_fields
 from catto_jax.inference.hosted.sending import send_all
-from catto_jax.inference.loading import HostedModel
+from catto_jax.inference.language_model import HostedModel
 from catto_jax.store import Store
 
 TopTokens = list[tuple[str, float]]

@@ -21,7 +21,7 @@ from catto_jax.inference.hosted.protocol import (
 )
 from catto_jax.inference.hosted.sending import send_all
 from catto_jax.inference.hosted.tokens import ListedToken, match_tokens
-from catto_jax.inference.loading import HostedModel
+from catto_jax.inference.language_model import HostedModel
 from catto_jax.predictions.thoughts import as_begun_in_thought
 from catto_jax.runtime import files
 from catto_jax.runtime.errors import UserError

@@ -11,7 +11,7 @@ from catto_jax.data.thought_tags import OPENING_TAG
 from catto_jax.inference.hosted.listing import ROUNDING, THINKS, TopTokens, top_tokens
 from catto_jax.inference.hosted.protocol import Refusal
 from catto_jax.inference.hosted.tokens import SPACES
-from catto_jax.inference.loading import HostedModel
+from catto_jax.inference.language_model import HostedModel
 from catto_jax.store import Store
 
 _LEAST_SHARE = 0.05  # Of the first token's probability that the options hold, without a warning.

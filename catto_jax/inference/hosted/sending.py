@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from catto_jax.inference.hosted.protocol import Json, Refusal, Reply
-from catto_jax.inference.loading import HostedModel
+from catto_jax.inference.language_model import HostedModel
 from catto_jax.runtime.errors import UserError
 from catto_jax.runtime.progress import progress
 from catto_jax.store import Store, key_of

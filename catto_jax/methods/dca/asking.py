@@ -9,7 +9,7 @@ from catto_jax.data.readers.storage import InMemory
 from catto_jax.data.records import LETTERS, OpenQuestion, Request, Sample
 from catto_jax.grading.grader import Grader
 from catto_jax.grading.settings import AnswerSettings
-from catto_jax.inference.loading import LanguageModel
+from catto_jax.inference.language_model import LanguageModel
 from catto_jax.inference.responses import respond, sampling
 from catto_jax.inference.score import score
 from catto_jax.methods.stages import as_sent, stored_call

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from catto_jax.inference.loading import LanguageModel
+from catto_jax.inference.language_model import LanguageModel
 from catto_jax.methods.dca.settings import DcaSettings
 from catto_jax.predictions.returned import Line
 from catto_jax.training.folder import FORMER_DEFAULTS, Record

@@ -10,7 +10,7 @@ from catto_jax.data.records import OpenQuestion, Prompt, Request
 from catto_jax.grading.grader import Grader
 from catto_jax.grading.settings import AnswerSettings
 from catto_jax.inference.decoding import Decoding
-from catto_jax.inference.loading import LanguageModel
+from catto_jax.inference.language_model import LanguageModel
 from catto_jax.inference.responses import respond
 from catto_jax.methods.dca.soft_targets import nearest_level, with_level
 from catto_jax.methods.stages import TextPair

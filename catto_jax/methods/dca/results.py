@@ -8,7 +8,7 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from catto_jax.inference.loading import LanguageModel
+from catto_jax.inference.language_model import LanguageModel
 from catto_jax.methods.dca import alignment
 from catto_jax.methods.dca.pairs import Aligning
 from catto_jax.methods.dca.settings import DcaSettings

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from catto_jax.data.records import OpenQuestion
-from catto_jax.inference.loading import LanguageModel
+from catto_jax.inference.language_model import LanguageModel
 from catto_jax.methods.dca import earlier
 from catto_jax.methods.dca.settings import DcaSettings
 from catto_jax.methods.stages import REMEDY, TextPair, pairs_file, train_stage

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from catto_jax.data.readers.open_questions import require_answers, some_of
 from catto_jax.data.records import OpenQuestion
-from catto_jax.inference.choosing import local_model
-from catto_jax.inference.loading import LanguageModel
+from catto_jax.inference.language_model import LanguageModel
+from catto_jax.inference.load import local_model
 from catto_jax.methods.dca import asking, results
 from catto_jax.methods.dca.pairs import Aligning, aligning_pairs, format_examples
 from catto_jax.methods.dca.results import DcaResult

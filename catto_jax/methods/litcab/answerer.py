@@ -11,7 +11,7 @@ from catto_jax.data.records import OpenQuestion
 from catto_jax.grading.grader import Grader
 from catto_jax.inference.answering import Found, answer_lines, every_sample
 from catto_jax.inference.decoding import Decoding
-from catto_jax.inference.loading import LanguageModel
+from catto_jax.inference.language_model import LanguageModel
 from catto_jax.inference.rescoring import Rescorer
 from catto_jax.inference.responses import Responses, respond, sampling, without_skipped
 from catto_jax.methods.litcab.graded_states import Answered, Fitting, States

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import jax.numpy as jnp
 import numpy as np
 
-from catto_jax.inference.loading import LanguageModel
+from catto_jax.inference.language_model import LanguageModel
 from catto_jax.methods.litcab.fitting import Group, Head
 from catto_jax.methods.litcab.graded_states import Answered
 from catto_jax.methods.litcab.levels import mapped

@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from catto_jax.data.records import Sample
-from catto_jax.inference.choosing import local_model
 from catto_jax.inference.decoding import Decoding
-from catto_jax.inference.loading import LanguageModel
+from catto_jax.inference.language_model import LanguageModel
+from catto_jax.inference.load import local_model
 from catto_jax.inference.rescoring import Rescorer
 from catto_jax.inference.responses import respond
 from catto_jax.methods.litcab import judge

@@ -13,7 +13,7 @@ from jaxtyping import Array, Float, Int
 
 from catto_jax import losses
 from catto_jax.inference.forward import response_sums
-from catto_jax.inference.loading import LanguageModel
+from catto_jax.inference.language_model import LanguageModel
 from catto_jax.methods.litcab.settings import FitSettings
 from catto_jax.models.decoder import Decoder
 from catto_jax.models.head import head_stats

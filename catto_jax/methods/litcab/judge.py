@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from catto_jax.inference.judge import Judge
-from catto_jax.inference.loading import HostedModel
+from catto_jax.inference.language_model import HostedModel
 from catto_jax.inference.settings import HostedSettings
 from catto_jax.methods.litcab.settings import ClaimsSettings
 from catto_jax.predictions.claims import Claim, LongAnswer, without_numbering

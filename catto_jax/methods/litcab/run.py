@@ -9,9 +9,9 @@ import numpy as np
 
 from catto_jax.data.readers.open_questions import as_asked, require_answers
 from catto_jax.data.records import OpenQuestion
-from catto_jax.inference.choosing import local_model
 from catto_jax.inference.judge import grader_for
-from catto_jax.inference.loading import LanguageModel
+from catto_jax.inference.language_model import LanguageModel
+from catto_jax.inference.load import local_model
 from catto_jax.inference.settings import GenerateSettings, ModelSettings
 from catto_jax.methods.litcab import baselines, results
 from catto_jax.methods.litcab.answerer import Answerer

@@ -10,9 +10,9 @@ from catto_jax.data.readers.storage import Source
 from catto_jax.data.records import OpenQuestion, Question
 from catto_jax.data.settings import QuestionSettings
 from catto_jax.grading.statements import final_part
-from catto_jax.inference.choosing import local_model, local_or_hosted
 from catto_jax.inference.decoding import Decoding
-from catto_jax.inference.loading import LanguageModel
+from catto_jax.inference.language_model import LanguageModel
+from catto_jax.inference.load import local_model, local_or_hosted
 from catto_jax.inference.local_scoring import Scorer
 from catto_jax.inference.responses import Responses, respond, sampling, without_skipped
 from catto_jax.methods.task_calibration import beliefs

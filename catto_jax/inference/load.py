@@ -2,7 +2,7 @@
 
 import jax
 
-from catto_jax.inference.loading import HostedModel, LanguageModel
+from catto_jax.inference.language_model import HostedModel, LanguageModel
 from catto_jax.inference.settings import HostedSettings, ModelSettings
 from catto_jax.runtime import files, hosts
 from catto_jax.runtime.errors import UserError

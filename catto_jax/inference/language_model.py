@@ -280,7 +280,3 @@ class LanguageModel:
             weight_files.save_description(self.source, self.encoder.tokenizer, Path(scratch))
             model = Model(self.spec, self.weights)
             weight_files.export(model, open_files(scratch), folder, export_dtype, self.identity)
-
-
-def open_model(options: ModelSettings) -> LanguageModel:
-    return LanguageModel(options).open()
