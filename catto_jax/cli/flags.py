@@ -1,6 +1,7 @@
 """Settings as absl flags: reading them, their help, and their names in messages."""
 
 import re
+import shlex
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -82,8 +83,8 @@ def spelled(message: str) -> str:
             return match[0]  # Nor is it a term's.
         if value in (None, "True", "False"):
             return f"--{'no' if value == 'False' else ''}{name}"
-        word = re.fullmatch(r"'([^\s';\\]*)'", value)
-        return f"--{name}={word[1] if word else value}"
+        text = re.fullmatch(r"'([^']*)'", value)
+        return f"--{name}={shlex.quote(text[1]) if text else value}"
 
     return re.sub(r"`(\w+)(?:=([^`]*))?`", as_flag, message)
 

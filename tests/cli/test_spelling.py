@@ -20,6 +20,10 @@ SOURCE = Path(catto_jax.__file__).parent
         ("Try `remat='always'`, or `max_length`.", "Try --remat=always, or --max_length."),
         ("`shuffle=False`, `plain=True`, `beta=0.1`", "--noshuffle, --plain, --beta=0.1"),
         ("`choices='no, yes'`", "--choices='no, yes'"),
+        (
+            "`columns='ignore=price($)'`, `columns='a=b'`",
+            "--columns='ignore=price($)', --columns=a=b",
+        ),
         ("Did you mean `certainty_power`?", "Did you mean --certainty_power?"),
         ("Fit one with `catto calibrate`, not `score`.", None),
     ],
