@@ -93,7 +93,7 @@ def _losses(
 
 def _costs(
     settings: DecideSettings, rows: Predictions, classes: int
-) -> tuple[Float[Array, "classes actions"], Bool[np.ndarray, "n actions"] | None]:
+) -> tuple[Float[Array, "classes actions"], Bool[Array, "n actions"] | None]:
     """The matrix; and where the actions are the classes, those that each row has."""
     given = settings.task_loss
     if not isinstance(given, str):
@@ -101,7 +101,7 @@ def _costs(
     elif given.lower() == "abstain":
         return decisions.abstention_costs(settings.risk), None
     elif named := NAMED_COSTS.get(given.lower()):
-        return named(classes), None if rows.form == "confidence" else rows.present()
+        return named(classes), None if rows.form == "confidence" else jnp.asarray(rows.present())
     elif files.local_path(given).is_file():
         costs, place = read_costs(given), given
         _log.info("%s has %d true classes and %d actions.", given, *costs.shape)

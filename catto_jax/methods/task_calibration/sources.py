@@ -139,8 +139,8 @@ def predicted(task: Task, settings: CompareSettings) -> BeliefSource:
         rows.refuse(
             (rows.classes != len(costs)) | (rows.form == "confidence"),
             lambda _: (
-                f"`task` needs 'logits' or 'probs' for each of its {len(costs)} "
-                "classes. Name the task that these rows are of."
+                f"`task` needs 'logits' or 'probs' for each of its {len(costs)} classes. Name the "
+                "task that these rows are of."
             ),
         )
     rows = rows.take(np.array(some_of(range(len(rows)), settings.max_rows, settings.seed)))
