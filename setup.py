@@ -13,7 +13,8 @@ setup(
     package_data={
         "catto_jax": ["py.typed"],
         "catto_jax.models": ["published.json"],
-        "catto_jax.reports": ["card.md.jinja", "page.html"],
+        "catto_jax.reports": ["page.html"],
+        "catto_jax.training": ["card.md.jinja"],
     },
     entry_points={"console_scripts": ["catto = catto_jax.cli.main:main"]},
     python_requires=">=3.11",

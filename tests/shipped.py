@@ -20,7 +20,7 @@ from catto_jax.models.sharding import make_mesh
 from catto_jax.models.spec import ModelSpec
 from catto_jax.models.weights import load_weights
 from catto_jax.predictions import calibrator_files
-from catto_jax.reports import card
+from catto_jax.training import card
 from catto_jax.training.trained import merged_weights
 
 import tiny

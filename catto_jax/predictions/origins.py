@@ -26,7 +26,8 @@ DECODING = (
 Origin = dict[str, Any]
 
 
-def flags_of(settings: Settings) -> Origin:
+def asked_by(settings: Settings) -> Origin:
+    """Those of the settings that change a confidence, and are not at their defaults."""
     given = {
         name: value
         for name, each in declared(type(settings)).items()
@@ -39,7 +40,7 @@ def of_questions(
     model: str, settings: Settings, questions: Sequence[Question | OpenQuestion]
 ) -> list[Origin]:
     """One for each question. Shots are long, so only the first origin spells them out."""
-    shared = {"model": model} | flags_of(settings)
+    shared = {"model": model} | asked_by(settings)
     found = [shared | _of_prompt(question) for question in questions]
     if shared.get("shots"):
         cue = settings.recorded()["answer_cue"].replace(r"\n", "\n")

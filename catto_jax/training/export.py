@@ -11,9 +11,9 @@ from catto_jax.models.hub import NOTE_FILE, ModelFiles, open_files
 from catto_jax.models.sharding import make_mesh
 from catto_jax.models.spec import ModelSpec
 from catto_jax.predictions import calibrator_files, origins
-from catto_jax.reports import card
 from catto_jax.runtime import files
 from catto_jax.runtime.errors import UserError
+from catto_jax.training import card
 from catto_jax.training.checkpoints import restore_weights, saved_steps
 from catto_jax.training.folder import Record, RunFolder
 from catto_jax.training.recipe import with_lora
@@ -97,7 +97,7 @@ def _add_calibrator(
     """One that does not say how its questions were asked is taken to share the run's way."""
     asked = fitted.asked
     if not fitted.fitted_on.get("models"):
-        asked = origins.flags_of(record.settings)
+        asked = origins.asked_by(record.settings)
         _log.warning("The model card asks questions as the run did. Check its prompt.")
     if settings.export_dtype != "float32":
         _log.warning(

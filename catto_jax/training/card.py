@@ -70,7 +70,7 @@ def render(
     counts = fitted.fitted_on.get("classes") or [fitted.calibrator.classes or 4]
 
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("catto_jax.reports", ""),
+        loader=jinja2.PackageLoader("catto_jax.training", ""),
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         keep_trailing_newline=True,
