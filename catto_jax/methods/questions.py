@@ -38,7 +38,10 @@ def train_and_held_out(
 
 
 def chance_warnings(questions: Sequence[OpenQuestion], answers: Sequence[Line]) -> list[str]:
-    """Each graded question counts once, however many samples it has."""
+    """They are logged too. Each graded question counts once, however many samples it has."""
     right = {line["id"]: line["correct"] for line in answers if "correct" in line}
     graded = [(right[q.id], len(q.options)) for q in questions if q.id in right]
-    return chance.of_answers(*np.array(graded, int).reshape(-1, 2).T)
+    warnings = chance.of_answers(*np.array(graded, int).reshape(-1, 2).T)
+    for warning in warnings:
+        _log.warning("Warning: %s", warning)
+    return warnings

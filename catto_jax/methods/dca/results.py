@@ -67,9 +67,10 @@ def conclude(
     """`predictions` are by the name of their file, and of their attribute."""
     held_out = {when: predictions[when] for when in ("before", "after")}
     summaries = {when: alignment.summarize_stated(lines) for when, lines in held_out.items()}
-    warnings = [*warnings, *(text for x in held_out.items() for text in alignment.warnings(*x))]
-    for warning in warnings:
+    of_stated = [text for each in held_out.items() for text in alignment.warnings(*each)]
+    for warning in of_stated:
         _log.warning("Warning: %s", warning)
+    warnings = [*warnings, *of_stated]
     if folder:
         for name, lines in predictions.items():
             files.write_jsonl(folder / f"{name}.jsonl", lines)

@@ -62,6 +62,7 @@ def dca(settings: DcaSettings) -> DcaResult:
         if not aligning.pairs:
             raise results.nothing_to_train_on(answers, aligning.counts, folder)
         _log.info("%s", results.describe(settings, aligning.counts))
+        warnings = chance_warnings(training, answers)
 
         before = ask(model, held_out, _store(folder, "before"))
         run = _align(model, aligning, stages, settings)
@@ -69,7 +70,6 @@ def dca(settings: DcaSettings) -> DcaResult:
         after = ask(run.model, held_out, _store(folder, "after"))
 
         predictions = {"train_answers": answers, "before": before, "after": after}
-        warnings = chance_warnings(training, answers)
         return results.conclude(run, predictions, aligning, warnings, folder, settings)
 
 

@@ -1,6 +1,5 @@
 """LitCab: sample, grade, fit one layer on the frozen model, and set it beside its baselines."""
 
-import logging
 import math
 from collections.abc import Callable
 from pathlib import Path
@@ -12,12 +11,13 @@ from catto_jax.data.records import OpenQuestion
 from catto_jax.inference.judge import grader_for
 from catto_jax.inference.language_model import LanguageModel
 from catto_jax.inference.load import local_model
+from catto_jax.inference.rescoring import Rescorer
 from catto_jax.inference.settings import GenerateSettings, ModelSettings
 from catto_jax.methods.litcab import baselines, results
 from catto_jax.methods.litcab.answerer import Answerer
 from catto_jax.methods.litcab.best_epoch import fit_layer
 from catto_jax.methods.litcab.fitting import Head
-from catto_jax.methods.litcab.graded_states import Splits
+from catto_jax.methods.litcab.graded_states import Splits, States
 from catto_jax.methods.litcab.levels import mapped, platt_map
 from catto_jax.methods.litcab.results import Fit, LitcabResult
 from catto_jax.methods.litcab.settings import FitSettings, LitcabSettings
@@ -31,8 +31,6 @@ from catto_jax.runtime.settings import takes
 from catto_jax.store import Store
 
 _VALIDATION = 5  # One training question in so many is held out for validation.
-
-_log = logging.getLogger(__name__)
 
 
 @takes(LitcabSettings)
@@ -55,16 +53,11 @@ def litcab(settings: LitcabSettings) -> LitcabResult:
         answerer = Answerer(
             model, grader, store, settings.max_new_tokens, settings.one_line, settings.seed
         )
-        training, groups, counts = answerer.for_fitting(
-            to_fit,
-            num_samples=settings.num_samples,
-            temperature=settings.temperature,
-            greedy_right_only=settings.greedy_right_only,
-        )
+        states = States(Rescorer(model), grader, store / "states")
+        sampled = answerer.answer(to_fit, settings.num_samples, settings.temperature)
+        training, groups, counts = states.for_fitting(sampled, settings.greedy_right_only)
         warnings = chance_warnings(to_fit, training.every_line)
-        for warning in warnings:
-            _log.warning("Warning: %s", warning)
-        validation, test = answerer.greedy(to_validate), answerer.greedy(held_out)
+        validation, test = (states.greedy(answerer.answer(x)) for x in (to_validate, held_out))
         splits = Splits(training, validation, test)
 
         platt = _platt(answerer, splits, settings) if settings.platt else None
