@@ -50,12 +50,12 @@ def train_stage(
     """`train`, with no calibration term, in `folder / name`. The rows are left beside the run."""
     if not folder:
         return train(model, rows, calibration="none", **keywords)
-    path = pairs_file(folder, name)
-    if not RunFolder(str(folder / name)).record():
+    place, path = (folder / name).absolute(), pairs_file(folder, name).absolute()
+    if not RunFolder(str(place)).record():
         files.write_jsonl(path, rows)
-    named = InMemory(str(path.absolute()), rows)  # So the run's flag file repeats it.
+    named = InMemory(str(path), rows)  # So the run's flag file repeats it.
     try:
-        return train(model, named, output_dir=folder / name, calibration="none", **keywords)
+        return train(model, named, output_dir=place, calibration="none", **keywords)
     except Changed as error:
         raise Changed(folder, error.differences, REMEDY) from None
 
