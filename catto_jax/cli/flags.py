@@ -12,6 +12,7 @@ from catto_jax.cli.settings import ClusterSettings
 from catto_jax.runtime import flag_files
 from catto_jax.runtime.errors import UserError
 from catto_jax.runtime.settings import Setting, declared, nearest, split_list
+from catto_jax.training.settings import TrainSettings
 
 _DEFINE: dict[type, Any] = {
     bool: flags.DEFINE_boolean,
@@ -29,7 +30,9 @@ class Parsed(NamedTuple):
 
 
 def flags_of(command: Command) -> dict[str, Setting]:
-    return declared(command.settings) | (declared(ClusterSettings) if command.many_hosts else {})
+    """`plan` takes a launch's flags too, so that it reads the flag files of `train`."""
+    has_launch = command.many_hosts or issubclass(command.settings, TrainSettings)
+    return declared(command.settings) | (declared(ClusterSettings) if has_launch else {})
 
 
 def parse(command: Command, argv: Sequence[str]) -> Parsed:
@@ -59,7 +62,9 @@ def parse(command: Command, argv: Sequence[str]) -> Parsed:
         if name in given and isinstance(each.default, tuple):
             given[name] = split_list(given[name], each.rules.with_commas)
     launch = {name: given.pop(name) for name in declared(ClusterSettings) if name in given}
-    return Parsed(command.settings.of(given), ClusterSettings(**launch))
+    return Parsed(
+        command.settings.of(given), ClusterSettings(**launch if command.many_hosts else {})
+    )
 
 
 def describe(command: Command) -> str:

@@ -34,7 +34,7 @@ from catto_jax.training.eval_sets import (
     split_off_share,
 )
 from catto_jax.training.feed import Feed, training_records
-from catto_jax.training.folder import Record, RunFolder
+from catto_jax.training.folder import Record, RunFolder, by_name
 from catto_jax.training.optimizers import StepValues
 from catto_jax.training.programs import Program
 from catto_jax.training.recipe import (
@@ -108,8 +108,8 @@ def prepare(
         spare: Terms to compile in unused, so that the runs of a sweep share their code.
         like: A run whose way of reading its rows to follow, where no folder holds one.
     """
-    folder = RunFolder(settings.output_dir) if settings.output_dir else None
     _check_places(settings)
+    folder = RunFolder(by_name(settings).output_dir) if settings.output_dir else None
     settings, begun = resolved(settings), folder.record() if folder else None
     settings, like = resuming.as_begun(settings, begun) if begun else settings, begun or like
 
