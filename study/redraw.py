@@ -99,18 +99,15 @@ def lambdas(task: str) -> list[Run]:
 
 
 def page() -> str:
-    """docs/study.md, with each table that follows a marker such as `<!-- screen -->` made anew."""
-    screen = sorted(read("arc", "screen"), key=lambda run: run.figures["validation/brier"])
+    """docs/study.md, with each table that follows a marker such as `<!-- test -->` made anew."""
     final, drift = by_recipe("arc"), by_flags(read("ultrafeedback", "drift"))
     tables = {
-        "depth": table(by_flags(read("arc", "depth")), "validation"),
         **{
             f"lambda_{task}": table(by_flags(lambdas(task)), "validation", "`calibration_weight=0`")
             for task in TASKS
         },
-        "screen": table(by_flags(screen), "validation"),
         **{name: table(final, name, "DPO") for name in ("test", "mmlu")},
-        **{f"drift_{name}": table(drift, name) for name in ("pairs", "mmlu", "sciq")},
+        "drift_mmlu": table(drift, "mmlu"),
     }
     text = files.read_text(DOCS / "study.md")
     return re.sub(r"(<!-- (\w+) -->\n)(?:\|.*\n)*", lambda m: m[1] + tables[m[2]], text)

@@ -206,7 +206,7 @@ class BySet:
     def _pooled(self, name: str, column: str) -> dict[str, Bins]:
         """By recipe, the reliability bins of all its seeds' rows."""
         cells = self._finished[self._finished["set"] == name].dropna(subset=column)
-        pooled = {}
+        pooled: dict[str, Bins] = {}
         for recipe, seeds in cells.groupby("recipe", sort=False)[column]:
             counts = np.array([each["counts"] for each in seeds])
             shares = counts / np.maximum(counts.sum(axis=0), 1)

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 from catto_jax.reports import plots, tables
 from catto_jax.reports.page import write_report
-from catto_jax.reports.sections import Block
+from catto_jax.reports.sections import Block, Section
 from catto_jax.reports.tables import Table
 from catto_jax.runtime import files
 from catto_jax.runtime.errors import UserError
@@ -119,14 +119,13 @@ def write_page(
         plots.save(figure := drawing.draw(), folder / "figures" / name)
         blocks = sections.setdefault(drawing.section, [])
         blocks += [{drawing.caption: figure}, *filter(None, [drawing.note])]
+    ending: list[Section] = [(title, [table]) for title, table in last.items()]
     files.write_text(folder / f"{command}.cfg", flag_file)
     failures = (f"{name} failed: {reason}" for name, reason in result.summary["failed"].items())
     write_report(
         folder / "report.html",
         title=f"{command.capitalize()}: {folder.resolve().name}",
         notes=[*notes, *failures],
-        evaluations={},
-        runs={},
-        more=[*sections.items(), *((title, [table]) for title, table in last.items())],
+        more=[*sections.items(), *ending],
         flags=flag_file,
     )

@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, NullLocator
 
 from catto_jax.reports.labels import short_values
-from catto_jax.reports.plots import COLOURS, plain
+from catto_jax.reports.plots import COLOURS, History, plain
 
 Bins = Mapping[str, Sequence[float]]  # A summary's "reliability".
 Curve = Mapping[str, Sequence[float]]  # "step" and "value".
@@ -113,9 +113,10 @@ def curves(
 ) -> Figure:
     """By the measure's name, then by label."""
     labels = labels or _distinct(label for lines in panels.values() for label in lines)
-    figure, grid = _panels(len(panels), min(len(panels), 2), height=0.4 * width, width=width)
+    columns = min(len(panels), 2)
+    figure, grid = _panels(len(panels), columns, width * (0.6 if columns == 1 else 0.4), width)
     for axes, (name, lines) in zip(grid, panels.items(), strict=True):
-        for label, curve in lines.items():
+        for label, curve in ((label, curve) for label, curve in lines.items() if curve):
             style = _style(label, labels)
             style["ls"] = _DASHES[_MARKERS.index(style.pop("marker"))]
             style["marker"] = "." if len(curve["step"]) < 30 else ""
@@ -126,16 +127,24 @@ def curves(
     return _with_legend(figure, labels)
 
 
-def run_curves(history: Sequence[Mapping[str, Any]]) -> Figure:
+def curve_of(history: History, key: str, most_points: int = 500) -> Curve:
+    """A long run's is of means over equal spans. It is empty if the key was never logged."""
+    points = [(line["step"], line[key]) for line in history if line.get(key) is not None]
+    if not points:
+        return {}
+    spans: list[np.ndarray] = np.array_split(np.array(points), min(len(points), most_points))
+    steps, values = np.array([span.mean(axis=0) for span in spans]).T
+    return {"step": steps.tolist(), "value": values.tolist()}
+
+
+def run_curves(history: History) -> Figure:
     """The loss and its terms; and the chosen tokens' confidence and accuracy."""
-
-    def curve(key: str) -> Curve:
-        lines = [line for line in history if key in line]
-        return {"step": [line["step"] for line in lines], "value": [line[key] for line in lines]}
-
-    losses = dict.fromkeys(key for line in history for key in line if key.endswith("loss"))
-    tokens = {"confidence": curve("confidence"), "accuracy": curve("token_accuracy")}
-    panels = {"Loss": {key: curve(key) for key in losses}, "Chosen tokens": tokens}
+    losses = {key: key for line in history for key in line if key.endswith("loss")}
+    tokens = {"confidence": "confidence", "accuracy": "token_accuracy"}
+    panels = {
+        title: {label: curve_of(history, key) for label, key in keys.items()}
+        for title, keys in (("Loss", losses), ("Chosen tokens", tokens))
+    }
     return curves(panels, width=7.2)
 
 
@@ -203,9 +212,9 @@ def _by_name(axes: Axes, values: Sequence[Any]) -> None:
     texts = [text or "not set" for text in short_values(values).values()]
     how: dict[str, Any] = {}
     if (longest := max(map(len, texts))) >= _CHARACTERS // len(texts):
-        how = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}
+        how = {"rotation": 30, "ha": "right", "rotation_mode": "anchor"}
         figure: Any = axes.figure
-        figure.set_figheight(figure.get_figheight() + 0.05 * min(longest, 24))
+        figure.set_figheight(figure.get_figheight() + 0.04 * min(longest, 24))
     axes.set_xticks(range(len(texts)), [_literal(text, 24) for text in texts], **how)
     axes.set_xlim(-0.5, len(texts) - 0.5)
 

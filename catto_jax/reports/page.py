@@ -6,6 +6,7 @@ from pathlib import Path
 import jinja2
 
 from catto_jax.reports import plots
+from catto_jax.reports.plots import History
 from catto_jax.reports.sections import Section, evaluation_section, training_section
 from catto_jax.reports.summary import Summary
 from catto_jax.runtime import files
@@ -16,8 +17,8 @@ def write_report(
     *,
     title: str,
     notes: Sequence[str],
-    evaluations: Mapping[str, Mapping[str, Summary]],
-    runs: Mapping[str, plots.History],
+    evaluations: Mapping[str, Mapping[str, Summary]] = {},
+    runs: Mapping[str, History] = {},
     more: Sequence[Section] = (),
     flags: str = "",
 ) -> None:

@@ -15,44 +15,11 @@ from matplotlib.ticker import MaxNLocator
 from catto_jax.metrics.small_samples import wilson_interval
 from catto_jax.runtime import files
 
-History = Sequence[Mapping[str, float]]  # The lines of a metrics.jsonl.
+History = Sequence[Mapping[str, Any]]  # The lines of a metrics.jsonl.
 
-# Okabe and Ito's colours, which stay apart under colour blindness.
-COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00")
-_MOST_POINTS = 500
+# Okabe and Ito's colours and Tol's wine, which stay apart under colour blindness.
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#882255")
 _MOST_LABELS = 15
-
-
-def curve(runs: Mapping[str, History], metric: str) -> Figure:
-    """One metric of each run."""
-    return _curves({name: (history, metric) for name, history in runs.items()}, len(runs) > 1)
-
-
-def quantities(history: History, metrics: Mapping[str, str], log: bool) -> Figure:
-    """Several metrics of one run, by their labels."""
-    figure = _curves({label: (history, metric) for label, metric in metrics.items()}, True)
-    if log and any(line.get(metric) for line in history for metric in metrics.values()):
-        figure.axes[0].set_yscale("log")
-    return figure
-
-
-def _curves(lines: Mapping[str, tuple[History, str]], with_legend: bool) -> Figure:
-    """Against the update. A long run is drawn as means over equal spans."""
-    figure = Figure(figsize=(4.2, 2.6), layout="constrained")
-    axes = plain(figure.subplots())
-    for i, (name, (history, metric)) in enumerate(lines.items()):
-        points = np.array([(line["step"], line[metric]) for line in history if metric in line])
-        if not len(points):
-            continue
-        spans = np.array_split(points, min(len(points), _MOST_POINTS))
-        steps, values = np.array([span.mean(axis=0) for span in spans]).T
-        marker = "." if len(steps) < 30 else ""
-        axes.plot(steps, values, color=COLOURS[i % len(COLOURS)], lw=1.3, marker=marker, label=name)
-    axes.set_xlabel("update")
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    if with_legend:
-        axes.legend(frameon=False, fontsize="small")
-    return figure
 
 
 def reliability_diagram(bins: Mapping[str, Sequence[float]]) -> Figure:

@@ -5,7 +5,9 @@ from typing import NamedTuple
 
 from matplotlib.figure import Figure
 
-from catto_jax.reports import plots
+from catto_jax.reports import overlays, plots
+from catto_jax.reports.overlays import curve_of
+from catto_jax.reports.plots import History
 from catto_jax.reports.summary import Summary
 from catto_jax.reports.tables import ABSENT, Cell, Table
 
@@ -70,24 +72,30 @@ def evaluation_section(name: str, summaries: Mapping[str, Summary]) -> Section:
     return f"Evaluation: {name}", list(_evaluation(summaries))
 
 
-def training_section(runs: Mapping[str, plots.History]) -> Section:
+def training_section(runs: Mapping[str, History]) -> Section:
     """A curve for the loss, for each term that ran, and for a few other figures."""
     logged = dict.fromkeys(key for history in runs.values() for line in history for key in line)
     captions = {"loss": "Loss"} | term_headings(logged)
     captions |= {key: caption for key, caption in _CURVES.items() if key in logged}
-    curves = {caption: plots.curve(runs, key) for key, caption in captions.items()}
+    labels = {name: name if len(runs) > 1 else "" for name in runs}  # One needs no legend.
+    curves = {
+        caption: overlays.curves({"": {labels[n]: curve_of(runs[n], key) for n in runs}}, width=4)
+        for key, caption in captions.items()
+    }
     return "Training", [curves, "Each term is shown before its weight.", *_diagnostics(runs)]
 
 
-def _diagnostics(runs: Mapping[str, plots.History]) -> Iterator[Block]:
+def _diagnostics(runs: Mapping[str, History]) -> Iterator[Block]:
     """For each run, a figure of each kind, with a line for each quantity."""
 
     def figures(caption: str, names: Mapping[str, str], log: bool = False) -> dict[str, Figure]:
         found = {}
         for label, history in runs.items():
-            if lines := {n: key for key, n in names.items() if any(key in x for x in history)}:
+            if lines := {n: curve for key, n in names.items() if (curve := curve_of(history, key))}:
                 title = f"{caption}: {label}" if len(runs) > 1 else caption
-                found[title] = plots.quantities(history, lines, log)
+                found[title] = overlays.curves({"": lines}, width=4)
+                if log and any(any(curve["value"]) for curve in lines.values()):
+                    found[title].axes[0].set_yscale("log")
         return found
 
     def of_terms(group: str) -> dict[str, str]:

@@ -19,7 +19,7 @@ def warnings(model, file, tmp_path):
     """`warnings(flags, grids)` checks such a sweep, and trains nothing."""
 
     def check(flags, grids, rows=None):
-        rows = file(rows or tiny.random_pairs(12))
+        rows = file(rows or (tiny.random_questions if "rcft" in flags else tiny.random_pairs)(12))
         given = tiny.flags(model=model(), train_data=rows, output_dir="o", batch_size=1)
         given += [*flags.split(), *(f"--grid={grid}" for grid in grids.split())]
         runs = runs_of(parse_flags("sweep", given))
@@ -47,9 +47,9 @@ def warnings(model, file, tmp_path):
         ("sft_smoothing=0,0.1", "", "--rcft_steps=2"),
         ("sft_mean=tokens,responses", "", "--sft_weight=1"),
         ("rcft_weight=1,2", "", "--rcft_steps=2"),
-        ("rcft_rounds=1,2", "--rcft_steps=2 --rcft_weight=0", "--rcft_steps=2"),
+        ("rcft_rounds=1,2", "--rcft_steps=1", "--rcft_steps=2"),
         ("lora_alpha=8,16", "", "--lora_rank=2"),
-        ("lora_layers=0,2", "--lora_rank=2", None),
+        (f"lora_layers=0,{tiny.LAYERS}", "--lora_rank=2", None),
         ("num_train_epochs=1,2", "--max_steps=9", ""),
         ("lr_scheduler_type=linear,cosine", "--max_steps=9 --warmup_steps=9", "--max_steps=9"),
         ("answer_tokens_only=true,false", "--calibration=none", ""),

@@ -231,6 +231,11 @@ def test_confidence_is_also_measured_over_the_whole_vocabulary(catto, run_flags,
     assert float(row["questions/vocabulary_ece"]) == pytest.approx(gap)
 
 
+def test_a_sweep_whose_only_run_fails_says_why(catto, run_flags):
+    assert "not finite" in catto.refusal("sweep", **run_flags, grid="learning_rate=1e38")
+    assert table(run_flags["output_dir"], "summary.csv")[0]["failed"] == "1"
+
+
 def test_objects_in_a_grid_get_names(model):
     first, second = (catto_jax.load(model(family)) for family in ("llama3", "qwen3"))
     rows = [tiny.random_pairs(6, seed) for seed in (0, 1)]

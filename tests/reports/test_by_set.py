@@ -8,8 +8,10 @@ import pandas as pd
 import pytest
 
 from catto_jax.experiments.sweep.grid import GridRun
+from catto_jax.experiments.sweep.outcomes import PENDING
 from catto_jax.experiments.sweep.results import Results
 from catto_jax.reports import labels, overlays, tables
+from catto_jax.runtime.errors import UserError
 
 
 def outcome(ece, start=0.1, counts=(0, 4), accuracy=(0, 0.5), losses=(1.0, 0.5)):
@@ -81,6 +83,14 @@ def test_seeds_are_pooled_in_reliability_and_averaged_in_curves():
     _, trained, _ = result.plot("s_reliability").axes[0].lines
     assert trained.get_xydata().tolist() == [[0.75, 14 / 16]]
     assert result.plot("training").axes[0].lines[0].get_xydata().tolist() == [[1, 2], [2, 0.25]]
+
+
+def test_a_sweep_in_which_nothing_finished_is_still_tabled():
+    result = result_of(({"w": 0}, {"status": "failed", "error": "No."}), ({"w": 1}, PENDING))
+    assert "| 0 | 1 failed |\n| 1 | 1 pending |" in result.markdown
+    assert result.frame["ece"].isna().all() and result.summary["failed"] == {"0": "No."}
+    with pytest.raises(UserError, match="nothing to plot"):
+        result.plot()
 
 
 def test_a_recipe_has_one_colour_in_all_figures_and_nothing_is_clipped():

@@ -28,6 +28,7 @@ MOST_RUNS = 10_000
 NAMING = tuple(name for _, names in CONTENTS.values() for name in names)
 
 _DECIDING = {*NAMING, "max_steps", "num_train_epochs"}  # Though a resumed run may change them.
+_DEFAULTS = {name: each.default for name, each in declared(TrainSettings).items()}
 _LONGEST_NAME = 200
 _SHARED = {"output_dir", "cache_dir", *_OF_A_LAUNCH}
 _EXAMPLE = "Write it as 'beta=0.1,1;seed=0,1'."
@@ -48,8 +49,9 @@ class GridRun(NamedTuple):
         """The settings that decide its result, where they are not the defaults."""
         free = {name for name, each in declared(TrainSettings).items() if each.rules.may_change}
         own = OwnTerms.of(dataclasses.replace(self.settings, term_settings={})).values
-        defaults = TrainSettings().recorded()
-        defaults |= {name: value for name, value in own.items() if not name.endswith("_weight")}
+        defaults = _DEFAULTS | {
+            name: value for name, value in own.items() if not name.endswith("_weight")
+        }
         return {
             name: as_text(value)
             for name, value in self.recorded.items()
@@ -70,9 +72,9 @@ def runs_of(sweep: SweepSettings) -> list[GridRun]:
     ]
     swept = [*dict.fromkeys(sorted((name for axes in parts for name in axes), key=INCLUDE.__ne__))]
     # A swept flag file may replace a value that was given beside the grid. The table shows those.
-    given, defaults = sweep.recorded(), TrainSettings().recorded()
-    for name in (name for name in given if name in {*defaults, *sweep.term_settings}):
-        if given[name] != defaults.get(name) and name not in {*swept, *_SHARED}:
+    given = sweep.recorded()
+    for name in (name for name in given if name in {*_DEFAULTS, *sweep.term_settings}):
+        if given[name] != _DEFAULTS.get(name) and name not in {*swept, *_SHARED}:
             swept += [name] if any(run.recorded.get(name) != given[name] for run in runs) else []
 
     # `beta=0.1` and `seed=0` may be one run, which must not count as two seeds.

@@ -2,7 +2,7 @@
 
 import json
 import logging
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,6 +16,8 @@ from catto_jax.predictions import origins
 from catto_jax.predictions.arrays import outcomes_of
 from catto_jax.predictions.reading import read_predictions
 from catto_jax.reports.measures import Figures, Measured, flat, measure
+from catto_jax.reports.overlays import Curve, curve_of
+from catto_jax.reports.plots import History
 from catto_jax.reports.sections import term_headings
 from catto_jax.reports.summary import Summary, summarize
 from catto_jax.runtime import files
@@ -25,9 +27,9 @@ from catto_jax.training.eval_sets import EvalSet
 from catto_jax.training.folder import RunFolder
 
 FORMAT_VERSION = 2  # Of the folder, and of an outcome. Version 1 had no `contents`.
-PENDING = {"status": "pending"}
 
 Outcome = dict[str, Any]
+PENDING: Outcome = {"status": "pending"}
 
 _PREFERENCE = "rewards/accuracies"
 _SCALED = ("mean_confidence", "ece", "brier", "nll")
@@ -87,7 +89,7 @@ def asked_again(model: LanguageModel, held_out: EvalSet) -> Source:
 def measured(
     before: Mapping[str, Evaluated],
     after: Mapping[str, Evaluated],
-    history: Sequence[Mapping[str, Any]],
+    history: History,
     fit_on: str,
 ) -> Outcome:
     """Its `measures`, each set's as `SET/NAME`, and the `context` that they are shown beside."""
@@ -144,13 +146,8 @@ def _scaled(predictions: Source, scaler: calibrators.Calibrator) -> Figures:
     return {f"scaled_{key}": summary[key] for key in _SCALED}
 
 
-def _curves(history: Sequence[Mapping[str, Any]]) -> dict[str, dict[str, list[float]]]:
-    """The loss, each term and the rewards. A long run's are means over equal spans."""
-    logged = dict.fromkeys(key for line in history for key in line)
-    curves = {}
-    for key in ("loss", *term_headings(logged), "rewards/margins", _PREFERENCE):
-        if points := [(line["step"], line[key]) for line in history if line.get(key) is not None]:
-            spans = np.array_split(np.array(points), min(len(points), _CURVE_POINTS))
-            steps, values = np.array([span.mean(axis=0) for span in spans]).T
-            curves[key] = {"step": steps.tolist(), "value": values.tolist()}
-    return curves
+def _curves(history: History) -> dict[str, Curve]:
+    """The loss, each term and the rewards."""
+    terms = term_headings(key for line in history for key in line)
+    keys = ("loss", *terms, "rewards/margins", _PREFERENCE)
+    return {key: curve for key in keys if (curve := curve_of(history, key, _CURVE_POINTS))}

@@ -119,7 +119,7 @@ class _Runner:
         except (UserError, RuntimeError) as error:
             if was_finished:
                 raise
-            outcome = {"status": "failed", "error": reason_of(error, run.name)}
+            outcome: Outcome = {"status": "failed", "error": reason_of(error, run.name)}
         else:
             contents = self._checked.contents[run.name]
             outcome = {"status": "finished", "flags": run.deciding, "contents": contents}
