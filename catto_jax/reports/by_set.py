@@ -129,9 +129,10 @@ class BySet:
         if len(groups) < 2:
             return {_BASELINES[prefix]: list(first)} if first else {}
         settings = self._recipes.loc[list(first)]
-        deciding = settings.columns[settings.groupby(pd.Series(first)).nunique().max() == 1]
-        ordered = dict.fromkeys([*deciding, *settings])
-        told = labels.labels_of(settings.loc[list(groups), list(ordered)])
+        is_deciding = settings.groupby(pd.Series(first)).nunique().max() == 1
+        deciding = settings.loc[list(groups), is_deciding]
+        suffices = not (deciding.empty or deciding.duplicated().any())
+        told = labels.labels_of(deciding if suffices else settings.loc[list(groups)])
         return {
             f"{_BASELINES[prefix]} ({a})": b for a, b in zip(told, groups.values(), strict=True)
         }
@@ -185,7 +186,7 @@ class BySet:
         """A line joins the recipes that differ in nothing else."""
         mean, spread = self._sets[name]
         settings = self._recipes.loc[mean.dropna(how="all").index]
-        lines = labels.labels_of(settings[labels.telling(settings, [setting])])
+        lines = labels.labels_of(settings.drop(columns=setting))
         headings = {key: _COLUMNS[key] for key in _PLOTTED}
         if name == NO_SET:
             headings = {"loss": "Loss"} | term_headings(mean)

@@ -1,11 +1,11 @@
 """Short names for settings and their values, as a figure's axes and legend show them."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 import pandas as pd
 
-from catto_jax.runtime.flag_files import as_text
+from catto_jax.runtime.flag_files import INCLUDE, as_text
 
 _SYMBOLS = {"beta": "β", "calibration_weight": "λ", "learning_rate": "rate", "lora_rank": "rank"}
 _AXES = {"beta": "β", "calibration_weight": "Calibration weight λ", "flagfile": "Recipe"}
@@ -31,9 +31,9 @@ def short_values(values: Iterable[Any]) -> dict[Any, str]:
 
 def labels_of(settings: pd.DataFrame) -> list[str]:
     """For each row, such as "λ = 0.5, β = 0.1". Rows that differ get labels that differ."""
-    names = telling(settings)
+    names = _telling(settings)
     texts = {name: short_values(settings[name]) for name in names}
-    usual = {n: settings[n].value_counts().index[0] for n in names if len(names) > _MOST_SETTINGS}
+    usual = {n: _usual(settings[n]) for n in names if len(names) > _MOST_SETTINGS}
 
     def label(row: pd.Series) -> str:
         named = (name for name in names if name not in usual or row[name] != usual[name])
@@ -43,17 +43,19 @@ def labels_of(settings: pd.DataFrame) -> list[str]:
     return [label(row) for _, row in settings.astype(object).iterrows()]
 
 
-def telling(settings: pd.DataFrame, given: Sequence[str] = ()) -> list[str]:
-    """The columns that tell rows apart which the `given` ones and those before them do not."""
+def _telling(settings: pd.DataFrame) -> list[str]:
+    """The columns that vary, but for those that a flag file stands for."""
+    varying = [name for name in settings if settings[name].nunique() > 1]
+    if INCLUDE not in varying:
+        return varying
+    within = settings.groupby(INCLUDE).nunique().max()
+    return [name for name in varying if name == INCLUDE or within[name] > 1]
 
-    def kinds(names: list[str]) -> int:
-        return len(settings[names].drop_duplicates()) if names else 1
 
-    found = list(given)
-    for name in settings:
-        if name not in found and kinds([*found, name]) > kinds(found):
-            found.append(name)
-    return found[len(given) :]
+def _usual(values: pd.Series) -> Any:
+    """A switch is named where it is on."""
+    commonest = values.astype(object).value_counts().index.tolist()[0]
+    return False if isinstance(commonest, bool) else commonest
 
 
 def _phrase(setting: str, value: Any, text: str) -> str:

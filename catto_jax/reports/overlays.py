@@ -242,4 +242,5 @@ def _with_legend(figure: Figure, labels: Sequence[str], more_height: float = 0) 
 
 def _literal(text: str, width: int = _CHARACTERS) -> str:
     """matplotlib reads a formula between dollar signs, and hides a label that begins with `_`."""
-    return (" " if text.startswith("_") else "") + textwrap.fill(text, width).replace("$", r"\$")
+    text = textwrap.fill(text.replace(" = ", "\xa0=\xa0"), width).replace("\xa0", " ")  # Unbroken.
+    return (" " if text.startswith("_") else "") + text.replace("$", r"\$")

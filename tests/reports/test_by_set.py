@@ -123,6 +123,7 @@ def test_labels_are_short_and_tell_recipes_apart():
         "β = 1, shuffle",
     ]
     assert of(model=["a/model", "b/model"]) == ["a/model", "b/model"]
+    assert of(beta=[0.1, 1.0], margin_scale=[1, 4])[1] == "β = 1, margin scale = 4"
     many = dict(zip("abcd", np.eye(5, dtype=int).tolist(), strict=False))
     assert of(**many) == ["a = 1", "b = 1", "c = 1", "d = 1", "As most others"]
 
