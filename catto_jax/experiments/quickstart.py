@@ -53,19 +53,19 @@ _TO_SEE = (
 _log = logging.getLogger(__name__)
 
 
-def quickstart(options: QuickstartSettings) -> dict[str, Any]:
-    with folders.claimed(options.output_dir, "quickstart") as folder:
+def quickstart(settings: QuickstartSettings) -> dict[str, Any]:
+    with folders.claimed(settings.output_dir, "quickstart") as folder:
         try:
-            return _train_and_report(options, folder)
+            return _train_and_report(settings, folder)
         except Changed as error:
             raise Changed(folder, error.differences, REMEDY) from None
 
 
-def _train_and_report(options: QuickstartSettings, folder: Path) -> dict[str, Any]:
+def _train_and_report(settings: QuickstartSettings, folder: Path) -> dict[str, Any]:
     questions = reviews.make_questions(_TRAIN_ROWS + _HELD_OUT_ROWS, seed=0)
     train_data = _with_file(folder / "train.jsonl", questions[:_TRAIN_ROWS])
     held_out = _with_file(folder / "held_out.jsonl", questions[_TRAIN_ROWS:])
-    model = load(options.model)
+    model = load(settings.model)
     adapted = math.ceil(model.spec.architecture.layers * _ADAPTED_SHARE)
     shared = _as_begun(folder / "dpo", _SHARED | {"lora_layers": adapted})
     runs = {}
@@ -77,8 +77,8 @@ def _train_and_report(options: QuickstartSettings, folder: Path) -> dict[str, An
             eval_data={"reviews": held_out},
             output_dir=folder / name,
             cache_dir=folder / "cache",
-            max_steps=options.max_steps,
-            seed=options.seed,
+            max_steps=settings.max_steps,
+            seed=settings.seed,
             save_steps=12,
             **shared,
             **_as_begun(folder / name, own),
@@ -91,11 +91,11 @@ def _train_and_report(options: QuickstartSettings, folder: Path) -> dict[str, An
         title="Quickstart: does preference tuning keep confidence honest?",
         notes=[
             _TO_SEE,
-            f"{options.model} learns to rate generated reviews as bad, mixed or good. "
+            f"{settings.model} learns to rate generated reviews as bad, mixed or good. "
             f"{reviews.NOISE:.0%} of the ratings are drawn at random, so the best expected "
             f"accuracy is {reviews.BEST_ACCURACY:.0%}, and a model that is surer than that is "
             "overconfident.",
-            f"Each run makes {options.max_steps} LoRA updates on the same pairs, and has its "
+            f"Each run makes {settings.max_steps} LoRA updates on the same pairs, and has its "
             "settings in its flags.cfg. CATTO's formula comes from summaries of the paper. This is "
             f"one seed and {_HELD_OUT_ROWS} held-out reviews: a demonstration, not a study.",
         ],

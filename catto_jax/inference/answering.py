@@ -28,7 +28,7 @@ _log = logging.getLogger(__name__)
 class QuestionsToAnswer(NamedTuple):
     """The questions of `generate`, read and checked."""
 
-    options: GenerateSettings
+    settings: GenerateSettings
     records: list[OpenQuestion]  # With their shots.
     grader: Grader
     decodings: dict[str, Decoding]
@@ -45,7 +45,7 @@ class QuestionsToAnswer(NamedTuple):
 
     def predict(self, model: LanguageModel | HostedModel, store: Store = NO_STORE) -> list[Line]:
         """A graded line for each question. What the store holds is not computed again."""
-        settings, questions = self.options, self.records
+        settings, questions = self.settings, self.records
         rescorer = amateur = None
         if isinstance(model, LanguageModel) and settings.litcab:
             rescorer = Rescorer(model, settings.litcab)
@@ -72,7 +72,7 @@ class QuestionsToAnswer(NamedTuple):
 
     def origins(self, model: str) -> list[origins.Origin]:
         """For each question's line, from the model's identity."""
-        asked = origins.of_questions(model, self.options, self.records)
+        asked = origins.of_questions(model, self.settings, self.records)
         return [own | self.grader.origin(q) for q, own in zip(self.records, asked, strict=True)]
 
 

@@ -50,7 +50,7 @@ class Judge(NamedTuple):
         """Stored with held-out results, so it must stay as it is."""
         model = self.model
         if isinstance(model, HostedModel):
-            return files.digest(model.name, model.options.base_url, self.temperature, _COMPARE)
+            return files.digest(model.name, model.settings.base_url, self.temperature, _COMPARE)
         return files.digest(model.fingerprint, model.spec.dtype, self.temperature, _COMPARE)
 
     def can_grade(self, question: OpenQuestion) -> bool:

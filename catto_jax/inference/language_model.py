@@ -49,7 +49,7 @@ class HostedModel:
     """A model behind an OpenAI-compatible endpoint."""
 
     name: str
-    options: HostedSettings
+    settings: HostedSettings
     key_variable: str = "OPENAI_API_KEY"  # Of the environment.
 
     @property
@@ -58,7 +58,7 @@ class HostedModel:
 
     @property
     def content_key(self) -> str:
-        return key_of(self.name, self.options.base_url.rstrip("/"))
+        return key_of(self.name, self.settings.base_url.rstrip("/"))
 
 
 class OtherWeights(NamedTuple):
@@ -91,9 +91,9 @@ class LanguageModel:
     Its fingerprint and identity are fixed by the time that any weight is read.
     """
 
-    def __init__(self, options: ModelSettings, other: OtherWeights | None = None) -> None:
-        self.options, self._other = options.part(ModelSettings), other
-        self._place = str(options.model)
+    def __init__(self, settings: ModelSettings, other: OtherWeights | None = None) -> None:
+        self.settings, self._other = settings.part(ModelSettings), other
+        self._place = str(settings.model)
         self.name = other.name if other else self._place
 
     def __str__(self) -> str:
@@ -108,11 +108,11 @@ class LanguageModel:
 
     @functools.cached_property
     def spec(self) -> ModelSpec:
-        return spec_on_devices(self.source.architecture, self.options)
+        return spec_on_devices(self.source.architecture, self.settings)
 
     @functools.cached_property
     def encoder(self) -> Encoder:
-        return Encoder(load_tokenizer(self.options.tokenizer or self._place))
+        return Encoder(load_tokenizer(self.settings.tokenizer or self._place))
 
     @functools.cached_property
     def fingerprint(self) -> str:
@@ -197,18 +197,18 @@ class LanguageModel:
         }
         return Model(checked_attention(self.spec), weights)
 
-    def with_options(self, **changes: str) -> "LanguageModel":
+    def with_settings(self, **changes: str) -> "LanguageModel":
         """The same weights with another tokenizer, dtype, mesh or attention."""
-        if (options := dataclasses.replace(self.options, **changes)) == self.options:
+        if (settings := dataclasses.replace(self.settings, **changes)) == self.settings:
             return self
         if not self._in_memory:
-            return LanguageModel(options)
+            return LanguageModel(settings)
         same = OtherWeights(
             self.name, lambda: self.weights, lambda: self.fingerprint, lambda: self.identity
         )
-        model = LanguageModel(options, same)
+        model = LanguageModel(settings, same)
         model.source = self.source  # Its folder may have changed since, or be gone.
-        if options.tokenizer == self.options.tokenizer:
+        if settings.tokenizer == self.settings.tokenizer:
             model.encoder = self.encoder
         return model
 
@@ -216,7 +216,7 @@ class LanguageModel:
         """That of a run which has `verbatim_chats`."""
         tokenizer = self.encoder.tokenizer
         if is_mended(tokenizer):
-            tokenizer = load_tokenizer(self.options.tokenizer or self._place, True)
+            tokenizer = load_tokenizer(self.settings.tokenizer or self._place, True)
         return Encoder(tokenizer, verbatim=True).taught_chats()
 
     def with_encoder(self, encoder: Encoder) -> "LanguageModel":
@@ -227,14 +227,14 @@ class LanguageModel:
         return model
 
     def with_weights(self, other: OtherWeights) -> "LanguageModel":
-        model = LanguageModel(self.options, other)
+        model = LanguageModel(self.settings, other)
         model.source, model.spec, model.encoder = self.source, self.spec, self.encoder
         return model
 
     def at(self, folder: Path) -> "LanguageModel":
         """The model in that folder, computed as this one is."""
         changes = {"model": str(folder), "tokenizer": "", "dtype": self.spec.dtype}
-        return LanguageModel(dataclasses.replace(self.options, **changes))
+        return LanguageModel(dataclasses.replace(self.settings, **changes))
 
     def partner(self, other: "str | LanguageModel", setting: str) -> "LanguageModel":
         """Another model that is to read this one's tokens, computed in the same way.
@@ -243,8 +243,8 @@ class LanguageModel:
         """
         if isinstance(other, str):
             other = LanguageModel(ModelSettings(model=other))
-        partner = other.with_options(
-            dtype=self.spec.dtype, mesh=self.options.mesh, attention=self.options.attention
+        partner = other.with_settings(
+            dtype=self.spec.dtype, mesh=self.settings.mesh, attention=self.settings.attention
         )
         alike = partner.spec.architecture.vocab_size == self.spec.architecture.vocab_size
         if alike and has_tokenizer(partner.source.folder):

@@ -23,7 +23,7 @@ def local_model(settings: ModelSettings) -> LanguageModel:
         return LanguageModel(settings)
     own = settings.keywords(ModelSettings)
     changed = (name for name, each in declared(ModelSettings).items() if own[name] != each.default)
-    return model.with_options(**{name: own[name] for name in changed if name != "model"})
+    return model.with_settings(**{name: own[name] for name in changed if name != "model"})
 
 
 def local_or_hosted(settings: ModelSettings) -> LanguageModel | HostedModel:

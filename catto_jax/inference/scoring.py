@@ -32,7 +32,7 @@ _WRITTEN = {"id", "logits", "probs", "label", origins.FIELD, *NOTES}
 class RowsToScore(NamedTuple):
     """The pairs or questions of `score`, read and checked."""
 
-    options: ScoreSettings
+    settings: ScoreSettings
     records: Records  # Questions have their shots.
     kept: list[dict[str, Any]]  # For each record, the fields that `keep` names.
 
@@ -58,7 +58,7 @@ class RowsToScore(NamedTuple):
 
     def predict(self, model: LanguageModel | HostedModel, store: Store = NO_STORE) -> list[Line]:
         """A line for each row. What the store holds is not computed again."""
-        settings = self.options
+        settings = self.settings
         if isinstance(model, HostedModel):
             return self.lines(score_replies(model, self.askings(), store, settings.top_logprobs))
         scorer = Scorer(
@@ -80,16 +80,18 @@ class RowsToScore(NamedTuple):
         for question in self.questions:
             for start, prompt in enumerate((question.prompt, *question.rotated)):
                 replies = question.replies
-                if self.options.answer_by == "text":  # Texts move with their options; letters stay.
+                if (
+                    self.settings.answer_by == "text"
+                ):  # Texts move with their options; letters stay.
                     replies = (*rotated(replies, start, 1 + len(question.rotated)),)
                 asked.append(
                     dataclasses.replace(question, prompt=prompt, replies=replies, rotated=())
                 )
-        return as_plain_text(asked, self.options)
+        return as_plain_text(asked, self.settings)
 
     def origins(self, model: str) -> list[origins.Origin]:
         """For each question's line, from the model's identity."""
-        return origins.of_questions(model, self.options, self.questions)
+        return origins.of_questions(model, self.settings, self.questions)
 
     def lines(self, results: Sequence[Scored]) -> list[Line]:
         """The questions' predictions, from a result for each of the `askings`."""

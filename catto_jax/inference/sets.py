@@ -58,7 +58,7 @@ class EvaluationSet:
     @property
     def settings(self) -> ScoreSettings | GenerateSettings:
         """Its `data` and `shot_data` work from any folder."""
-        return self.content.options
+        return self.content.settings
 
     @property
     def data(self) -> Source:
@@ -228,4 +228,4 @@ def _check_open_questions(content: QuestionsToAnswer, asked_for: bool) -> None:
             "your fields with `columns`, or list the options with `choices`. To generate answers, "
             "give the set its own `grade`, as in a flag file."
         )
-    _log.info("%s lists no options, so answers are generated and graded.", content.options.data)
+    _log.info("%s lists no options, so answers are generated and graded.", content.settings.data)

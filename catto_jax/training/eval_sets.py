@@ -58,7 +58,7 @@ class EvalSet:
         """Stored results carry it, so a setting counts only where it is not the default."""
         content, tokens = self.content, fingerprint(self.examples)
         if isinstance(content, QuestionsToAnswer):
-            settings = content.options
+            settings = content.settings
             grading = (
                 settings.recorded()["grade"],
                 settings.answer_pattern,
@@ -69,9 +69,11 @@ class EvalSet:
             return files.digest(*asked, grading, content.grader.identity)
         if not content.holds_pairs and any(map(_has_nested_options, self.examples)):
             tokens = files.digest(tokens, "an option without the longer ones that it begins")
-        if content.holds_pairs or (content.options.length_norm == "none" and not any(content.kept)):
+        if content.holds_pairs or (
+            content.settings.length_norm == "none" and not any(content.kept)
+        ):
             return files.digest(tokens, content.questions)
-        return files.digest(tokens, content.questions, content.options.length_norm, content.kept)
+        return files.digest(tokens, content.questions, content.settings.length_norm, content.kept)
 
 
 def _has_nested_options(question: Example) -> bool:
@@ -87,19 +89,19 @@ def prepare_set(each: EvaluationSet, model: LanguageModel, run_limit: int, store
     with naming_set(each.name):
         if isinstance(content, QuestionsToAnswer):
             limit = model.spec.max_length
-            room = limit - content.options.max_new_tokens
+            room = limit - content.settings.max_new_tokens
             prompts = prompt_tokens(model, content.records)
             tokens = [Example(prompt, ()) if len(prompt) <= room else None for prompt in prompts]
             places = [question.where for question in content.records]
         elif content.holds_pairs:
-            limit = model.limited_to(content.options.max_length or run_limit).max_length
+            limit = model.limited_to(content.settings.max_length or run_limit).max_length
             tokens, tally = prepare.usable_pairs(
                 source, content.records, model.encoder, limit, store, seed=0
             )
             return EvalSet(each.name, content, tokens, limit, tally)
         else:
             limit, asked = (
-                model.limited_to(content.options.max_length).max_length,
+                model.limited_to(content.settings.max_length).max_length,
                 content.askings(),
             )
             tokens = fitting_options(asked, model, limit, store)

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import itertools
+import json
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -55,6 +56,15 @@ def stored_results(folder: Path, job: Job, last_step: int) -> dict[str, dict[int
     return {each.name: of_set(each) for each in job.eval_sets}
 
 
+def stored_predictions(folder: Path, name: str, step: int) -> list[Line]:
+    """A set of pairs has none."""
+    if "pairs" in files.read_json(folder / name / f"{step}.json")["metrics"]:
+        return []
+    return [
+        *map(json.loads, filter(None, files.read_text(folder / name / f"{step}.jsonl").split("\n")))
+    ]
+
+
 class Evaluations:
     """Results by set and step. With a `folder`, each is computed once and kept in `NAME/STEP.json`.
 
@@ -71,6 +81,7 @@ class Evaluations:
         self._job, self._sets, self._folder = job, job.eval_sets, folder
         self._reference, self._trunk = reference, trunk
         self.results: dict[str, dict[int, Summary]] = {each.name: {} for each in self._sets}
+        self.predictions: dict[tuple[str, int], list[Line]] = {}  # Those that no folder keeps.
 
     def load(self, last_step: int) -> None:
         """Takes up the results of these same sets, as far as the checkpoint."""
@@ -100,11 +111,13 @@ class Evaluations:
                 summary = self._job.with_ties(self._measure_pairs(model, each), step)
             else:
                 lines, summary = self._measure_options(model, each, each.content, step)
-            if self._folder and lines:
+            if lines:
                 known_as = identity.of_trained(model) if step else self._job.start.identity
                 lines = origins.stamped(lines, each.content.origins(known_as))
             if self._folder:
                 hosts.on_leader(functools.partial(_store, self._folder, each, step, summary, lines))
+            elif step in (0, self._job.settings.max_steps):
+                self.predictions[each.name, step] = lines
             self.results[each.name][step] = summary
 
     def _measure_answers(
@@ -122,7 +135,7 @@ class Evaluations:
     ) -> tuple[list[Line], Summary]:
         found = iter(self._logps(model, held_out, step))
         logps = [next(found) if example else None for example in held_out.tokens]
-        norm, limit = content.options.length_norm, held_out.limit
+        norm, limit = content.settings.length_norm, held_out.limit
         lines = content.lines(
             scored_options(content.askings(), held_out.tokens, logps, norm, limit)
         )

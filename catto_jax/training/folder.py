@@ -22,7 +22,7 @@ FORMAT_VERSION = 4
 # What runs were given by default until version 3. Such a run, or its sweep, goes on with these.
 FORMER_DEFAULTS: dict[str, Any] = {"warmup_steps": 150, "sft_mean": "responses"}
 # Until version 4 a run also kept these, which belong to a launch.
-_OF_A_LAUNCH = {
+OF_A_LAUNCH = {
     "detect_cluster",
     "coordinator_address",
     "num_processes",
@@ -53,7 +53,7 @@ def by_name(settings: TrainSettings) -> TrainSettings:
 
 def _as_settings(values: Mapping[str, Any]) -> TrainSettings:
     own = {name: value for name, value in values.items() if name in declared(TrainSettings)}
-    of_terms = {name: value for name, value in values.items() if name not in {*own, *_OF_A_LAUNCH}}
+    of_terms = {name: value for name, value in values.items() if name not in {*own, *OF_A_LAUNCH}}
     of_terms |= {f"{name}_weight": weight for name, weight in of_terms.pop("term_weights", ())}
     return TrainSettings(**own, term_settings=of_terms)
 

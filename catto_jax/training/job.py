@@ -9,7 +9,7 @@ from typing import cast
 
 from catto_jax.data.examples import with_every_option
 from catto_jax.data.order import Order
-from catto_jax.data.packing import Example
+from catto_jax.data.packing import Example, fingerprint
 from catto_jax.data.readers.sources import Records
 from catto_jax.data.settings import DataSettings
 from catto_jax.inference.batching import choose_shape
@@ -78,15 +78,22 @@ class Job(Recipe):
         """Equal for two runs only if they make the same updates, but for rounding."""
         settings, spec, schedule = self.settings, self.spec, self.schedule
         programs = [each for objective in schedule.objectives.values() for each in objective.used]
-        steps = range(1, settings.max_steps + 1)
+        steps, pairs = range(1, settings.max_steps + 1), self.order.examples
+        skips_tokens = settings.answer_tokens_only and any(each.reads_counted for each in programs)
+        skips_tokens, tokens = skips_tokens and len(pairs[0].responses) > 1, self.feed.fingerprint
+        if not (
+            self.feed.streams or schedule.reads_rejected or schedule.stages[1:] or skips_tokens
+        ):
+            tokens = fingerprint(
+                packed_sides(pairs, with_rejected=False)
+            )  # A seed may draw others.
         return key_of(
             [each.fingerprint for each in (self.start, self.reference) if each],
-            (spec.dtype, self.feed.fingerprint, settings.batch_size, self.order.seed),
+            (spec.dtype, tokens, skips_tokens, settings.batch_size, self.order.seed),
             spec.lora_rank and (spec.lora_rank, spec.lora_alpha, spec.trunk_layers, settings.seed),
             (StepValues.of(settings, 0), optimizer_signature(self, settings.max_steps)),
             [(stage.steps, stage.identity) for stage in schedule.objectives],
             [(each.name, each.digest, each.settings) for each in programs],
-            settings.answer_tokens_only and any(each.reads_counted for each in programs),
             [(schedule.learning_rate(step), schedule.weights(step)) for step in steps],
         )
 

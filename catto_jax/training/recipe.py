@@ -78,7 +78,7 @@ class Recipe:
 def resolved(settings: TrainSettings) -> TrainSettings:
     """With the terms read, once, and with a loaded model's own settings. It opens no model."""
     own, model = OwnTerms.of(settings), local_model(settings)
-    changes: dict[str, Any] = model.options.keywords(ModelSettings) | {"model": model}
+    changes: dict[str, Any] = model.settings.keywords(ModelSettings) | {"model": model}
     changed = (
         n for n in ADAMW_SETTINGS if getattr(settings, n) != declared(TrainSettings)[n].default
     )

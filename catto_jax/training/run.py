@@ -21,7 +21,7 @@ from catto_jax.reports.summary import Summary, figures
 from catto_jax.runtime import files, flag_files, hosts
 from catto_jax.runtime.errors import UserError
 from catto_jax.runtime.settings import takes
-from catto_jax.training.evaluation import stored_results
+from catto_jax.training.evaluation import stored_predictions, stored_results
 from catto_jax.training.folder import Record, RunFolder
 from catto_jax.training.job import Job, prepare
 from catto_jax.training.loop import Loop
@@ -52,6 +52,16 @@ class Run:
     evaluations: dict[str, dict[str, Summary]]
     summary: dict[str, Any]
     folder: RunFolder | None
+    _predictions: Mapping[tuple[str, int], list[dict[str, Any]]]
+
+    def predictions(self, name: str, when: str = "after") -> list[dict[str, Any]]:
+        """Those for a held-out set of questions, "before" or "after", as `evaluate` takes them."""
+        if when not in self.evaluations.get(name, ()):
+            raise UserError(f"Name one of {[*self.evaluations]}, and then 'before' or 'after'.")
+        step = (self.summary["step"] or 0) if when == "after" else 0
+        if self.folder:
+            return stored_predictions(self.folder.evaluations, name, step)
+        return self._predictions[name, step]
 
     def __repr__(self) -> str:
         return f"Run(model={self.model.name!r}, updates={len(self.history)})"
@@ -124,12 +134,13 @@ def _run(job: Job) -> Run:
     settings, notes = job.settings, _log_notes(job)
     loop = Loop(job)
     model, history, results = loop.run(), loop.history, loop.evaluations.results
+    predictions = loop.evaluations.predictions
     del loop  # With the optimiser's state, which an export has no room for.
     if job.feed.streams:
         notes += _logged([_of_tally(job.feed.tally, "Read since this start, from ")])
     if not folder:
         trained = trained_model(job, None, model)
-        return _result(job, trained, history, results)
+        return _result(job, trained, history, results, predictions)
 
     if settings.save_model:
         description = open_files(str(folder.description))
@@ -188,6 +199,7 @@ def _result(
     model: LanguageModel,
     history: list[dict[str, Any]],
     results: Mapping[str, Mapping[int, Summary]],
+    predictions: Mapping[tuple[str, int], list[dict[str, Any]]] = {},
 ) -> Run:
     settings, folder, last = job.settings, job.folder, history[-1] if history else {}
     evaluations = {
@@ -208,7 +220,7 @@ def _result(
             for name, both in evaluations.items()
         },
     }
-    return Run(model, history, evaluations, summary, folder)
+    return Run(model, history, evaluations, summary, folder, predictions)
 
 
 def _printed(summary: Summary) -> Summary:

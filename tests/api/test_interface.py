@@ -177,3 +177,15 @@ def test_any_optimizer_resumes_and_another_is_refused(loaded, name, tmp_path):
         with pytest.raises(catto_jax.UserError, match="differs: the optimizer"):
             train(7, rate, output_dir=tmp_path)
     assert losses(train(7, output_dir=tmp_path)) == losses(train(7))
+
+
+@pytest.mark.parametrize("stored", [False, True])
+def test_a_run_keeps_its_held_out_predictions(loaded, quick, tmp_path, stored):
+    folder = tmp_path / "run" if stored else None
+    run = catto_jax.train(loaded, PAIRS, eval_data={"q": QUESTIONS}, output_dir=folder, **quick)
+    for when, model in (("before", loaded), ("after", run.model)):
+        wanted = [line["logits"] for line in catto_jax.score(model, QUESTIONS)]
+        for line, logits in zip(run.predictions("q", when), wanted, strict=True):
+            assert line["logits"] == pytest.approx(logits, abs=1e-4)
+    with pytest.raises(catto_jax.UserError, match="Name one of"):
+        run.predictions("other")

@@ -47,7 +47,7 @@ def warnings(model, file, tmp_path):
         ("sft_smoothing=0,0.1", "", "--rcft_steps=2"),
         ("sft_mean=tokens,responses", "", "--sft_weight=1"),
         ("rcft_weight=1,2", "", "--rcft_steps=2"),
-        ("rcft_rounds=1,2", "--rcft_steps=1", "--rcft_steps=2"),
+        ("rcft_rounds=1,2", "--rcft_steps=2 --rcft_weight=0", "--rcft_steps=2"),
         ("lora_alpha=8,16", "", "--lora_rank=2"),
         (f"lora_layers=0,{tiny.LAYERS}", "--lora_rank=2", None),
         ("num_train_epochs=1,2", "--max_steps=9", ""),

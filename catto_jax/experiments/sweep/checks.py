@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from catto_jax import __version__
-from catto_jax.data.packing import fingerprint
 from catto_jax.experiments.sweep import outcomes
 from catto_jax.experiments.sweep.grid import NAMING, GridRun
 from catto_jax.experiments.sweep.outcomes import Outcome
@@ -23,7 +22,6 @@ from catto_jax.training.job import Job, prepare
 from catto_jax.training.programs import Program, traced_form
 from catto_jax.training.settings import TrainSettings
 from catto_jax.training.terms import Term
-from catto_jax.training.unpacking import packed_sides
 
 # These change the speed and the rounding. A sweep may compare that, so they are never refused.
 _OF_SPEED = {"mesh", "attention", "row_length", "remat", "cache_states", "precompute_ref_log_probs"}
@@ -87,21 +85,9 @@ def _contents(job: Job, fit_on: str) -> dict[str, Any]:
     return {name: getattr(job.record, name) for name in _OF_THE_RECORD} | {
         "sets": {each.name: each.fingerprint for each in job.eval_sets},
         "fit_on": fit_on,
-        "key": _key(job),
+        "key": job.key,
         "key_maker": [__version__, tracer, job.spec.dtype],
     }
-
-
-def _key(job: Job) -> str:
-    """Without the rejected responses where nothing reads them, though a seed may draw others."""
-    schedule, feed, pairs = job.schedule, job.feed, job.feed.order.examples
-    if feed.streams or schedule.reads_rejected or schedule.stages[1:]:
-        return job.key
-    if job.settings.answer_tokens_only and len(pairs[0].responses) > 1:
-        return job.key
-    feed = feed._replace(fingerprint=fingerprint(packed_sides(pairs, with_rejected=False)))
-    settings = dataclasses.replace(job.settings, answer_tokens_only=False)
-    return dataclasses.replace(job, feed=feed, settings=settings).key
 
 
 def _going_on(

@@ -18,7 +18,7 @@ from catto_jax.runtime import files, flag_files
 from catto_jax.runtime.errors import UserError
 from catto_jax.runtime.flag_files import INCLUDE, as_text
 from catto_jax.runtime.settings import declared
-from catto_jax.training.folder import _OF_A_LAUNCH
+from catto_jax.training.folder import OF_A_LAUNCH
 from catto_jax.training.own_terms import OwnTerms
 from catto_jax.training.resuming import CONTENTS
 from catto_jax.training.settings import TrainSettings
@@ -30,7 +30,7 @@ NAMING = tuple(name for _, names in CONTENTS.values() for name in names)
 _DECIDING = {*NAMING, "max_steps", "num_train_epochs"}  # Though a resumed run may change them.
 _DEFAULTS = {name: each.default for name, each in declared(TrainSettings).items()}
 _LONGEST_NAME = 200
-_SHARED = {"output_dir", "cache_dir", *_OF_A_LAUNCH}
+_SHARED = {"output_dir", "cache_dir", *OF_A_LAUNCH}
 _EXAMPLE = "Write it as 'beta=0.1,1;seed=0,1'."
 
 

@@ -1,6 +1,5 @@
 """A run's outcome: all that a sweep shows of it, in a file that outlasts the run's folder."""
 
-import json
 import logging
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -11,8 +10,6 @@ import numpy as np
 
 from catto_jax import calibrators
 from catto_jax.data.readers.storage import InMemory, Source
-from catto_jax.inference.language_model import LanguageModel
-from catto_jax.predictions import origins
 from catto_jax.predictions.arrays import outcomes_of
 from catto_jax.predictions.reading import read_predictions
 from catto_jax.reports.measures import Figures, Measured, flat, measure
@@ -23,8 +20,9 @@ from catto_jax.reports.summary import Summary, summarize
 from catto_jax.runtime import files
 from catto_jax.runtime.doubles import in_double_precision
 from catto_jax.runtime.errors import UserError
-from catto_jax.training.eval_sets import EvalSet
+from catto_jax.training.evaluation import stored_predictions
 from catto_jax.training.folder import RunFolder
+from catto_jax.training.run import Run
 
 FORMAT_VERSION = 2  # Of the folder, and of an outcome. Version 1 had no `contents`.
 
@@ -71,19 +69,26 @@ def stored_sets(folder: RunFolder, step: int, names: Iterable[str]) -> dict[str,
     found = {}
     for name in names:
         if (path := folder.evaluations / name / f"{step}.json").exists():
-            summary = files.read_json(path)["metrics"]
-            text = "" if "pairs" in summary else files.read_text(path.with_suffix(".jsonl"))
-            lines = [json.loads(line) for line in text.split("\n") if line]
-            found[name] = Evaluated(summary, InMemory(name, lines) if lines else "")
+            lines = stored_predictions(folder.evaluations, name, step)
+            found[name] = Evaluated(files.read_json(path)["metrics"], _as_rows(name, lines))
     return found
 
 
-def asked_again(model: LanguageModel, held_out: EvalSet) -> Source:
-    """A run that has no folder keeps no predictions."""
-    if held_out.holds_pairs:
-        return ""
-    lines, asked = held_out.content.predict(model), held_out.content.origins(model.name)
-    return InMemory(held_out.name, origins.stamped(lines, asked))
+def of_run(run: Run, fit_on: str) -> Outcome:
+    before, after = (
+        {
+            name: Evaluated(both[when], _as_rows(name, run.predictions(name, when)))
+            for name, both in run.evaluations.items()
+        }
+        for when in ("before", "after")
+    )
+    found = measured(before, after, run.history, fit_on)
+    losses = {key: value for key, value in run.summary.items() if key.endswith("loss")}
+    return found | {"measures": {"step": run.summary["step"] or 0, **losses, **found["measures"]}}
+
+
+def _as_rows(name: str, lines: list[dict[str, Any]]) -> Source:
+    return InMemory(name, lines) if lines else ""
 
 
 def measured(

@@ -5,14 +5,14 @@ import dataclasses
 import logging
 import tempfile
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from catto_jax.experiments.failures import reason_of
 from catto_jax.experiments.sweep import earlier, outcomes
 from catto_jax.experiments.sweep.checks import Checked, check
 from catto_jax.experiments.sweep.grid import GridRun, runs_of
-from catto_jax.experiments.sweep.outcomes import Evaluated, Outcome
+from catto_jax.experiments.sweep.outcomes import Outcome
 from catto_jax.experiments.sweep.results import Results
 from catto_jax.experiments.sweep.settings import SweepSettings
 from catto_jax.inference.language_model import LanguageModel
@@ -24,8 +24,7 @@ from catto_jax.runtime.errors import UserError
 from catto_jax.runtime.progress import bar
 from catto_jax.runtime.settings import takes
 from catto_jax.training.folder import RunFolder
-from catto_jax.training.job import prepare
-from catto_jax.training.run import Run, run_training
+from catto_jax.training.run import run_training
 from catto_jax.training.settings import TrainSettings
 
 _SECONDS_BETWEEN_TABLES = 60
@@ -123,7 +122,7 @@ class _Runner:
         else:
             contents = self._checked.contents[run.name]
             outcome = {"status": "finished", "flags": run.deciding, "contents": contents}
-            outcome |= self._measured(finished, settings)
+            outcome |= hosts.on_leader(lambda: outcomes.of_run(finished, self._fit_on))
         if folder := self._folder:
             hosts.on_leader(lambda: outcomes.write(outcomes.path_of(folder, run.name), outcome))
         return outcome
@@ -138,26 +137,3 @@ class _Runner:
         model = self._models.setdefault(of_model, local_model(settings))
         _ = model.weights
         return dataclasses.replace(settings, model=model)
-
-    def _measured(self, run: Run, settings: TrainSettings) -> Outcome:
-        step = run.summary["step"] or 0
-
-        def of_sets(before: Mapping[str, Evaluated], after: Mapping[str, Evaluated]) -> Outcome:
-            found = outcomes.measured(before, after, run.history, self._fit_on)
-            losses = {key: value for key, value in run.summary.items() if key.endswith("loss")}
-            return found | {"measures": {"step": step, **losses, **found["measures"]}}
-
-        if place := run.folder:
-            both = (outcomes.stored_sets(place, each, run.evaluations) for each in (0, step))
-            return dict(hosts.on_leader(lambda: of_sets(*both)))
-        job = prepare(settings)
-        before, after = (
-            {
-                each.name: Evaluated(
-                    run.evaluations[each.name][when], outcomes.asked_again(model, each)
-                )
-                for each in job.eval_sets
-            }
-            for when, model in (("before", job.start), ("after", run.model))
-        )
-        return of_sets(before, after)

@@ -35,14 +35,14 @@ def send_all(
     """
     from catto_jax.inference.hosted.endpoint import Endpoint  # Its client is slow to import.
 
-    server = model.options.base_url.rstrip("/")
+    server = model.settings.base_url.rstrip("/")
     asked = (server, version) if version else (server,)  # So a release's journal is still found.
     keys = [key_of(*asked, request) for request in requests]
     results = store.get_many(keys)
     waiting = {
         key: request for key, request in zip(keys, requests, strict=True) if key not in results
     }
-    endpoint, refusals = Endpoint(model.options, model.key_variable), {}
+    endpoint, refusals = Endpoint(model.settings, model.key_variable), {}
     lock, failed = threading.Lock(), threading.Event()
     failures: list[Refusal] = []  # Since the last reply.
 
@@ -80,7 +80,7 @@ def send_all(
             failed.set()
             raise
 
-    pool = ThreadPoolExecutor(model.options.concurrency)
+    pool = ThreadPoolExecutor(model.settings.concurrency)
     try:
         with progress("asking", len(waiting), unit="request") as advance:
             for _ in pool.map(ask, waiting):

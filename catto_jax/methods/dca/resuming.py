@@ -81,8 +81,8 @@ def resume(
     runs = _runs(folder)
     begun = earlier.from_runs(runs) | _noted(folder)
     for name, values in begun.items():
-        if model.options.dtype == "auto":
-            model = model.with_options(dtype=values["dtype"])
+        if model.settings.dtype == "auto":
+            model = model.with_settings(dtype=values["dtype"])
         if name in _LOSSES and settings.warmup_steps == AUTO_WARMUP:
             settings = dataclasses.replace(settings, warmup_steps=values["warmup_steps"])
     model, settings = earlier.with_former_defaults(model, settings, runs)

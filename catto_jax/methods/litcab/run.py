@@ -131,5 +131,5 @@ def _reference_model(model: LanguageModel, settings: LitcabSettings) -> Language
     """Computed as `model` is. Weights that it reads from files are freed with it."""
     if not (settings.reference_model and settings.wants("daca")):
         return None
-    own = model.options.part(ModelSettings, model=settings.reference_model, tokenizer="")
+    own = model.settings.part(ModelSettings, model=settings.reference_model, tokenizer="")
     return local_model(own).open()

@@ -45,7 +45,8 @@ class RcftStage(Stage):
     def __init__(self, steps: int, weight: float, rounds: int, sft_smoothing: float) -> None:
         terms = [Term("sft", sft, 1.0, {"smoothing": sft_smoothing}), Term("rcft", rcft, weight)]
         super().__init__("RCFT's stage", terms, steps)
-        self.identity = self._round_length = math.ceil(steps / rounds)
+        self._round_length = math.ceil(steps / rounds)
+        self.identity = self._round_length if weight else None
         self._examples: list[Example] = []  # The questions, with a response for each option.
         self._answers: list[int] = []
         self._options: dict[bytes, Int[np.ndarray, " options"]] = {}  # Tokens, by the prompt.
