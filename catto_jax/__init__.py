@@ -10,9 +10,8 @@ if TYPE_CHECKING:
     from catto_jax import calibrators, decisions, losses, metrics, tasks
     from catto_jax.experiments.sweep.run import sweep
     from catto_jax.experiments.table.run import table
-    from catto_jax.inference.generate import generate
     from catto_jax.inference.load import load
-    from catto_jax.inference.score import score
+    from catto_jax.inference.predict import generate, score
     from catto_jax.methods.dca.run import dca
     from catto_jax.methods.litcab.claims import claims
     from catto_jax.methods.litcab.run import litcab
@@ -56,8 +55,8 @@ __all__ = [
 _MODULES = {
     "load": "inference.load",
     "train": "training.run",
-    "score": "inference.score",
-    "generate": "inference.generate",
+    "score": "inference.predict",
+    "generate": "inference.predict",
     "evaluate": "reports.evaluate",
     "calibrate": "predictions.calibrate",
     "decide": "methods.task_calibration.decide",

@@ -74,7 +74,7 @@ COMMANDS = {
     ),
     "score": Command(
         ScoreSettings,
-        "inference.score:score",
+        "inference.predict:score",
         "Pairs to log-probabilities, or questions to predictions.",
         "--model=runs/first/model --data=questions.jsonl --output=scores.jsonl",
         many_hosts=True,
@@ -99,7 +99,7 @@ COMMANDS = {
     ),
     "generate": Command(
         GenerateSettings,
-        "inference.generate:generate",
+        "inference.predict:generate",
         "Questions to answers with their confidence; of several samples, the surest.",
         "--model=runs/first/model --data=questions.jsonl --output=answers.jsonl --num_samples=8",
         many_hosts=True,

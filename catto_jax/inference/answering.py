@@ -1,12 +1,13 @@
 """What `generate` does around the sampler: the questions as they are asked, and graded lines."""
 
 import dataclasses
+import functools
 import logging
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from catto_jax.data.readers.open_questions import as_asked, read_open_questions
-from catto_jax.data.records import OpenQuestion, Sample
+from catto_jax.data.records import OpenQuestion, Pair, Question, Sample
 from catto_jax.grading.grader import Graded, Grader
 from catto_jax.inference.decoding import Decoding
 from catto_jax.inference.judge import grader_for
@@ -46,11 +47,9 @@ class QuestionsToAnswer(NamedTuple):
     def predict(self, model: LanguageModel | HostedModel, store: Store = NO_STORE) -> list[Line]:
         """A graded line for each question. What the store holds is not computed again."""
         settings, questions = self.settings, self.records
-        rescorer = amateur = None
+        rescorer = None
         if isinstance(model, LanguageModel) and settings.litcab:
             rescorer = Rescorer(model, settings.litcab)
-        if isinstance(model, LanguageModel) and settings.amateur_model:
-            amateur = model.open().partner(settings.amateur_model, "amateur_model")
         responses = respond(
             model,
             questions,
@@ -59,7 +58,7 @@ class QuestionsToAnswer(NamedTuple):
             seed=settings.seed,
             one_line=settings.one_line,
             batch_size=settings.batch_size,
-            amateur=amateur,
+            amateur=settings.amateur_model,
         )
         responses = [_before(each, settings.stop.replace(r"\n", "\n")) for each in responses]
         if rescorer:
@@ -106,31 +105,37 @@ def _line(question: OpenQuestion, responses: Responses, grader: Grader) -> Line:
 
 def count_faults(questions: Sequence[OpenQuestion], lines: Sequence[Line]) -> dict[str, int]:
     """Also logs each count, with its first case."""
-    places: dict[str, list[str]] = {"skipped": [], "unread": [], "cut": [], "ungraded": []}
-    for question, line in zip(questions, lines, strict=True):
-        if "skipped" in line:
-            places["skipped"].append(f"{question.where}: {line['skipped']}")
-            continue
-        if "ungraded" in line:
-            places["ungraded"].append(f"{question.where}: {line['ungraded']}")
-        for sample in line.get("samples", [line]):
-            place = f"{question.where}: {sample['text'][:80]!r}"
-            if sample["answer"] is None:
-                places["unread"].append(place)
-            if "cut" in sample:
-                places["cut"].append(place)
-    what = {
-        "skipped": "row(s) were skipped",
-        "unread": "response(s) hold no answer, and count as wrong",
-        "cut": "response(s) were cut at `max_new_tokens`",
-        "ungraded": "row(s) could not be graded, and are in no figure",
+    samples = [
+        (f"{question.where}: {sample['text'][:80]!r}", sample)
+        for question, line in zip(questions, lines, strict=True)
+        if "skipped" not in line
+        for sample in line.get("samples", [line])
+    ]
+    unread = [place for place, sample in samples if sample["answer"] is None]
+    cut = [place for place, sample in samples if "cut" in sample]
+    noted = functools.partial(count_noted, questions, lines)
+    counts = {
+        "skipped": noted("skipped", "row(s) were skipped"),
+        "unread": _count(unread, "response(s) hold no answer, and count as wrong"),
+        "cut": _count(cut, "response(s) were cut at `max_new_tokens`"),
+        "ungraded": noted("ungraded", "row(s) could not be graded, and are in no figure"),
     }
-    for name in filter(places.get, places):
-        _log.warning("%d %s (first: %s).", len(places[name]), what[name], places[name][0])
-    if unsure := [(q, x) for q, x in zip(questions, lines, strict=True) if "no_confidence" in x]:
-        first = f"{unsure[0][0].where}: {unsure[0][1]['no_confidence']}"
-        _log.warning("%d row(s) have no confidence (first: %s).", len(unsure), first)
-    return {name: len(at) for name, at in places.items()}
+    noted("no_confidence", "row(s) have no confidence")
+    return counts
+
+
+def count_noted(
+    records: Sequence[Pair | Question | OpenQuestion], lines: Sequence[Line], note: str, what: str
+) -> int:
+    """The lines that have the field `note`, which may hold a reason. It warns of any."""
+    noted = [(x.where, line[note]) for x, line in zip(records, lines, strict=True) if note in line]
+    return _count([f"{at}: {why}" if isinstance(why, str) else at for at, why in noted], what)
+
+
+def _count(places: Sequence[str], what: str) -> int:
+    if places:
+        _log.warning("%d %s (first: %s).", len(places), what, places[0])
+    return len(places)
 
 
 def _decoding(settings: GenerateSettings) -> Decoding:

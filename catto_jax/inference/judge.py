@@ -15,8 +15,7 @@ from catto_jax.grading.settings import RULES
 from catto_jax.inference.hosted.protocol import Refusal, Reply
 from catto_jax.inference.hosted.sending import send_all
 from catto_jax.inference.language_model import HostedModel, LanguageModel
-from catto_jax.inference.local_responses import local_samples
-from catto_jax.inference.responses import sampling
+from catto_jax.inference.responses import local_samples, sampling
 from catto_jax.inference.settings import GradingSettings, HostedSettings, ModelSettings
 from catto_jax.predictions.thoughts import without_thoughts
 from catto_jax.runtime import files

@@ -1,10 +1,7 @@
 """`load`, and the model that other functions' settings name."""
 
-import jax
-
 from catto_jax.inference.language_model import HostedModel, LanguageModel
 from catto_jax.inference.settings import HostedSettings, ModelSettings
-from catto_jax.runtime import files, hosts
 from catto_jax.runtime.errors import UserError
 from catto_jax.runtime.settings import declared, takes
 
@@ -32,21 +29,3 @@ def local_or_hosted(settings: ModelSettings) -> LanguageModel | HostedModel:
     if isinstance(settings.model, LanguageModel):
         raise UserError("With `base_url`, give the name under which the endpoint serves the model.")
     return HostedModel(settings.model, hosted)
-
-
-def check_processes_agree(model: LanguageModel | HostedModel, records: object) -> None:
-    """Of several processes, each must find the model, and all must have the same rows."""
-    if jax.process_count() == 1:
-        return
-    if isinstance(model, HostedModel):
-        raise UserError("`base_url` is for one process. Raise `concurrency` for more at once.")
-    model.open().check_weights()
-    source = model.source
-    described = source.architecture.identity(), source.end_tokens, model.encoder.fingerprint
-    hosts.require_alike(
-        {
-            "The data's hash": files.digest(records),
-            "The hash of the model's config and tokenizer": files.digest(described),
-            "`dtype`": model.spec.dtype,
-        }
-    )

@@ -13,6 +13,7 @@ from catto_jax.data.packing import Example
 from catto_jax.data.records import Pair, Question, Scored, is_blank
 from catto_jax.inference.forward import response_logps
 from catto_jax.inference.language_model import LanguageModel
+from catto_jax.inference.settings import ScoreSettings
 from catto_jax.inference.state_cache import StateCache, require_one_process
 from catto_jax.inference.trunk import Trunk, trunk_layers
 from catto_jax.models import litcab
@@ -20,6 +21,7 @@ from catto_jax.store import NO_STORE, Store, key_of
 
 # Of an option's probability, the least that longer ones leave it. Below this, float32 is noise.
 _LEAST_SHARE = 1e-6
+_DEFAULTS = ScoreSettings()
 
 _log = logging.getLogger(__name__)
 
@@ -75,23 +77,17 @@ def _too_long(limit: int) -> str:
 
 
 class Scorer:
-    """The keywords are `score`'s. What the store holds is not computed again."""
+    """What the store holds is not computed again."""
 
     def __init__(
-        self,
-        model: LanguageModel,
-        store: Store = NO_STORE,
-        *,
-        max_length: int = 0,
-        layer: str | litcab.FittedLayer = "",
-        cache_dir: str = "",
-        lora_layers: int = 0,
+        self, model: LanguageModel, store: Store, settings: ScoreSettings = _DEFAULTS
     ) -> None:
-        self._model, self._store, self._spec = model.open(), store, model.limited_to(max_length)
-        self._layer = litcab.load(layer, model) if layer else {}
-        frozen = trunk_layers(self._spec, lora_layers)
-        self._spec = dataclasses.replace(self._spec, trunk_layers=frozen)
-        self._cache = Store(cache_dir) if frozen else NO_STORE
+        self._model, self._store, self._length_norm = model.open(), store, settings.length_norm
+        spec = model.limited_to(settings.max_length)
+        self._layer = litcab.load(settings.litcab, model) if settings.litcab else None
+        frozen = trunk_layers(spec, settings.lora_layers)
+        self._spec = dataclasses.replace(spec, trunk_layers=frozen)
+        self._cache = Store(settings.cache_dir) if frozen else NO_STORE
         if self._cache.keeps:
             require_one_process()
 
@@ -114,11 +110,10 @@ class Scorer:
             lines.append(line)
         return lines
 
-    def replies(self, questions: Sequence[Question], length_norm: str = "none") -> list[Scored]:
-        examples = fitting_options(questions, self._model, self._spec.max_length, NO_STORE)
-        return scored_options(
-            questions, examples, self._logps(examples), length_norm, self._spec.max_length
-        )
+    def replies(self, questions: Sequence[Question]) -> list[Scored]:
+        limit = self._spec.max_length
+        examples = fitting_options(questions, self._model, limit, NO_STORE)
+        return scored_options(questions, examples, self._logps(examples), self._length_norm, limit)
 
     def _logps(self, examples: Sequence[Example | None]) -> list[list[float] | None]:
         scored = [example for example in examples if example]
@@ -128,14 +123,7 @@ class Scorer:
         if self._cache.keeps:
             states = StateCache(self._cache, model, self._model.fingerprint)
             states.require_room(scored)
-        logps = response_logps(
-            model,
-            scored,
-            "scoring",
-            self._layer or None,
-            with_states=Trunk(model, states),
-            store=self._store,
-            model_key=key_of(self._model, self._layer) if self._store.keeps else "",
-        )
-        found = iter(logps)
+        key = key_of(self._model, self._layer) if self._store.keeps else ""
+        trunk = Trunk(model, states)
+        found = iter(response_logps(model, scored, "scoring", self._layer, trunk, self._store, key))
         return [next(found) if example else None for example in examples]

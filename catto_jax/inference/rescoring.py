@@ -11,8 +11,7 @@ from catto_jax.data.packing import Example
 from catto_jax.data.records import OpenQuestion, Question, Sample
 from catto_jax.inference.forward import token_stats
 from catto_jax.inference.language_model import LanguageModel
-from catto_jax.inference.local_responses import prompt_tokens
-from catto_jax.inference.responses import Responses
+from catto_jax.inference.responses import Responses, prompt_tokens
 from catto_jax.models import litcab
 
 

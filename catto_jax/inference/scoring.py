@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import logging
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, cast
 
@@ -13,7 +14,6 @@ from catto_jax.data.readers.rotations import rotated
 from catto_jax.data.readers.rows import IGNORE, Row
 from catto_jax.data.readers.slices import sliced
 from catto_jax.data.readers.sources import Records, check_ids, read_records, source_rows, to_records
-from catto_jax.data.readers.storage import Source
 from catto_jax.data.records import Pair, Question, Scored
 from catto_jax.inference.hosted.scoring import score_replies
 from catto_jax.inference.language_model import HostedModel, LanguageModel
@@ -23,10 +23,17 @@ from catto_jax.predictions import origins
 from catto_jax.predictions.arrays import log_softmax
 from catto_jax.predictions.returned import Line
 from catto_jax.runtime.errors import UserError
-from catto_jax.store import NO_STORE, Store
+from catto_jax.store import Store
 
-NOTES = ("skipped", "truncated", "missing")
+# The fields that mark a line, with what is said of such rows.
+NOTES = {
+    "skipped": "were skipped",
+    "truncated": "had a response cut to the length limit",
+    "missing": "lack an option among the top tokens, and hold its upper bound",
+}
 _WRITTEN = {"id", "logits", "probs", "label", origins.FIELD, *NOTES}
+
+_log = logging.getLogger(__name__)
 
 
 class RowsToScore(NamedTuple):
@@ -35,17 +42,18 @@ class RowsToScore(NamedTuple):
     settings: ScoreSettings
     records: Records  # Questions have their shots.
     kept: list[dict[str, Any]]  # For each record, the fields that `keep` names.
+    ties: int = 0  # The rows that were left out as such.
 
     @classmethod
     def read(cls, settings: ScoreSettings) -> "RowsToScore":
-        source, shots = settings.data, settings.shot_data
-        keep = [field_name(name) for name in settings.keep]
+        source, keep = settings.data, [field_name(name) for name in settings.keep]
         rows = source_rows(source, settings, keep)
         records = sliced(source, to_records(rows, settings, settings.cape))
         _check_settings(settings, pairs=isinstance(records[0], Pair))
         if isinstance(records[0], Question):
             check_ids(records)
-            records = [*_with_shots(cast(list[Question], records), shots, settings)]
+            if settings.shots:
+                records = [*_with_shots(cast(list[Question], records), settings)]
         return cls(settings, records, sliced(source, _kept(rows, keep)))
 
     @property
@@ -56,23 +64,37 @@ class RowsToScore(NamedTuple):
     def questions(self) -> Sequence[Question]:
         return () if self.holds_pairs else cast(Sequence[Question], self.records)
 
-    def predict(self, model: LanguageModel | HostedModel, store: Store = NO_STORE) -> list[Line]:
+    def without_ties(self) -> "RowsToScore":
+        """A tie has no chosen response."""
+        tied = [isinstance(record, Pair) and record.tied for record in self.records]
+        if not any(tied):
+            return self
+        first = self.records[tied.index(True)].where
+        if all(tied):
+            raise UserError(f"{first} and all other rows are ties. Give rows that have a winner.")
+        _log.warning(
+            "%d of %d rows are ties, and are left out (first: %s).", sum(tied), len(tied), first
+        )
+        won = [i for i, is_tie in enumerate(tied) if not is_tie]
+        records, kept = [self.records[i] for i in won], [self.kept[i] for i in won]
+        return RowsToScore(self.settings, records, kept, sum(tied))
+
+    def predict(self, model: LanguageModel | HostedModel, store: Store) -> list[Line]:
         """A line for each row. What the store holds is not computed again."""
         settings = self.settings
         if isinstance(model, HostedModel):
-            return self.lines(score_replies(model, self.askings(), store, settings.top_logprobs))
-        scorer = Scorer(
-            model,
-            store,
-            max_length=settings.max_length,
-            layer=settings.litcab,
-            cache_dir=settings.cache_dir,
-            lora_layers=settings.lora_layers,
-        )
-        if not self.holds_pairs:
-            return self.lines(scorer.replies(self.askings(), settings.length_norm))
-        lines = scorer.pairs(cast(list[Pair], self.records))
-        return [line | kept for line, kept in zip(lines, self.kept, strict=True)]
+            lines = self.lines(score_replies(model, self.askings(), store, settings.top_logprobs))
+        elif self.holds_pairs:
+            lines = Scorer(model, store, settings).pairs(cast(list[Pair], self.records))
+            lines = [line | kept for line, kept in zip(lines, self.kept, strict=True)]
+        else:
+            lines = self.lines(Scorer(model, store, settings).replies(self.askings()))
+        if all("skipped" in line for line in lines):
+            raise UserError(
+                f"No row could be scored ({self.records[0].where}: {lines[0]['skipped']}). Check "
+                "`max_length` or, for an endpoint, `top_logprobs` and `question_template`."
+            )
+        return lines
 
     def askings(self) -> list[Question]:
         """What the model is asked: each question once for each order of its options."""
@@ -80,9 +102,7 @@ class RowsToScore(NamedTuple):
         for question in self.questions:
             for start, prompt in enumerate((question.prompt, *question.rotated)):
                 replies = question.replies
-                if (
-                    self.settings.answer_by == "text"
-                ):  # Texts move with their options; letters stay.
+                if self.settings.answer_by == "text":  # Texts move with options; letters stay.
                     replies = (*rotated(replies, start, 1 + len(question.rotated)),)
                 asked.append(
                     dataclasses.replace(question, prompt=prompt, replies=replies, rotated=())
@@ -106,14 +126,10 @@ class RowsToScore(NamedTuple):
         return lines
 
 
-def _with_shots(
-    questions: list[Question], shots: Source, settings: ScoreSettings
-) -> Iterator[Question]:
-    if not settings.shots:
-        return iter(questions)
-    answered = read_records(shots, settings, [*map(field_name, settings.keep)])
+def _with_shots(questions: list[Question], settings: ScoreSettings) -> Iterator[Question]:
+    answered = read_records(settings.shot_data, settings, [*map(field_name, settings.keep)])
     if isinstance(answered[0], Pair):
-        raise UserError(f"`shot_data`: {shots} holds pairs. Give questions.")
+        raise UserError(f"`shot_data`: {settings.shot_data} holds pairs. Give questions.")
     return (with_shots(each, cast(list[Question], answered), settings.shots) for each in questions)
 
 

@@ -13,9 +13,8 @@ from catto_jax.data.readers.storage import Source, absolute, as_source
 from catto_jax.data.ready_made import with_ready_made_settings
 from catto_jax.data.settings import DataSettings, as_rows
 from catto_jax.inference.answering import QuestionsToAnswer
-from catto_jax.inference.generate import generate
 from catto_jax.inference.language_model import LanguageModel
-from catto_jax.inference.score import score
+from catto_jax.inference.predict import generate, score
 from catto_jax.inference.scoring import RowsToScore
 from catto_jax.inference.set_names import Definition
 from catto_jax.inference.settings import (

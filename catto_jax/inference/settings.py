@@ -140,9 +140,11 @@ class AdjustedSettings(LayerSettings, HostedSettings):
             raise UserError("`litcab` needs the model's hidden states, which no endpoint gives.")
 
 
-class ReplySettings(LayerSettings, ModelSettings):
-    """How a local model scores replies."""
-
+class ScoreSettings(AdjustedSettings, ShotSettings, DataSettings, ModelSettings):
+    data: Rows = argument(
+        "Pairs or questions: a file, a folder or a Hub data set.", kw_only=False, convert=as_rows
+    )
+    output: Place = setting("", "The JSON Lines file to write.", required=True)
     max_length: int = setting(
         0, "The most tokens in a prompt with one response; 0 is the model's context.", at_least=0
     )
@@ -151,13 +153,6 @@ class ReplySettings(LayerSettings, ModelSettings):
         "What an option's log-probability is divided by, with `answer_by='text'`.",
         one_of=("none", "tokens", "characters"),
     )
-
-
-class ScoreSettings(AdjustedSettings, ShotSettings, DataSettings, ReplySettings):
-    data: Rows = argument(
-        "Pairs or questions: a file, a folder or a Hub data set.", kw_only=False, convert=as_rows
-    )
-    output: Place = setting("", "The JSON Lines file to write.", required=True)
     keep: Names = setting((), "Fields to copy to the output, for `evaluate` to group by.")
     cape: bool = setting(False, "Average over every rotation of the options' order.")
     top_logprobs: int = setting(20, "Tokens that an endpoint is asked to list.", at_least=1)

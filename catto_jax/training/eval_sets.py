@@ -17,8 +17,8 @@ from catto_jax.data.settings import DataSettings
 from catto_jax.data.streaming import StreamedRecords
 from catto_jax.inference.answering import QuestionsToAnswer
 from catto_jax.inference.language_model import LanguageModel
-from catto_jax.inference.local_responses import prompt_tokens
 from catto_jax.inference.local_scoring import fitting_options
+from catto_jax.inference.responses import prompt_tokens
 from catto_jax.inference.scoring import RowsToScore
 from catto_jax.inference.sets import EvaluationSet, naming_set
 from catto_jax.inference.settings import ScoreSettings

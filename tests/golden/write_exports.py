@@ -65,7 +65,7 @@ def main(python, transformers_4):
     import numpy as np
 
     import catto_jax
-    from catto_jax.inference.local_responses import stop_tokens
+    from catto_jax.inference.responses import stop_tokens
 
     import shipped
     import tiny

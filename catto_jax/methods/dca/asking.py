@@ -10,8 +10,8 @@ from catto_jax.data.records import LETTERS, OpenQuestion, Request, Sample
 from catto_jax.grading.grader import Grader
 from catto_jax.grading.settings import AnswerSettings
 from catto_jax.inference.language_model import LanguageModel
+from catto_jax.inference.predict import score
 from catto_jax.inference.responses import respond, sampling
-from catto_jax.inference.score import score
 from catto_jax.methods.stages import as_sent, stored_call
 from catto_jax.predictions.returned import Line
 from catto_jax.predictions.stated import find_stated

@@ -18,9 +18,8 @@ from catto_jax.calibrators.solvers import minimize
 from catto_jax.data.readers.storage import InMemory
 from catto_jax.data.records import Request
 from catto_jax.grading.statements import final_part
-from catto_jax.inference.generate import generate
 from catto_jax.inference.language_model import LanguageModel
-from catto_jax.inference.score import score
+from catto_jax.inference.predict import generate, score
 from catto_jax.methods.litcab.answerer import Answerer
 from catto_jax.methods.litcab.fitting import Head
 from catto_jax.methods.litcab.graded_states import Answered, Splits
