@@ -113,23 +113,68 @@ def test_the_librarys_example():
 
 
 def test_the_task_that_the_manual_defines():
-    exec(*blocks(ROOT / "docs/deciding.md", "python"), names := {})
+    (code,) = (each for each in blocks(ROOT / "docs/deciding.md", "python") if "TASK =" in each)
+    exec(code, names := {})
     assert np.asarray(names["TASK"].costs())[2].tolist() == [9, 4, 0]
 
 
 def with_a_tiny_model(code, model):
     code = re.sub(r'"HuggingFaceTB/[^"]+"', f'{str(model)!r}, dtype="float32"', code)
-    return re.sub(r"lora_layers=\d+", "lora_layers=1", code)
+    return re.sub(r"(lora_layers|format_steps)=\d+", r"\1=1", code)
+
+
+@pytest.fixture
+def run_python(tmp_path, monkeypatch):
+    """Runs a page's Python with this model, in an empty folder, and returns its variables."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(page, model):
+        exec(with_a_tiny_model("".join(blocks(ROOT / page, "python")), model), names := {})
+        return names
+
+    return run
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/terms.md"])
-def test_a_pages_python_runs_in_order(page, model, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/terms.md", "docs/sweeps.md"])
+def test_a_pages_python_runs_in_order(page, model, run_python):
     for name in ("train", "held_out", "test"):
         write_input(Path(f"{name}.jsonl"))
-    exec(with_a_tiny_model("".join(blocks(ROOT / page, "python")), model()), names := {})
+    names = run_python(page, model())
     assert np.isfinite([line["loss"] for line in names["run"].history]).all()
+
+
+@pytest.mark.slow
+def test_the_python_of_deciding(model, run_python):
+    """A sure belief picks its class, and an even one the action that always costs 1."""
+    sure = [{"logits": (9 * np.eye(3)[i % 3]).tolist(), "label": i % 3} for i in range(60)]
+    tiny.write_jsonl(Path("validation.jsonl"), sure)
+    tiny.write_jsonl(Path("test.jsonl"), [*sure[:3], {"logits": [0, 0, 0], "label": 0}])
+    levels = ["low", "normal", "high"]
+    tickets = [{"text": f"{i * 37} words", "answer": levels[i % 3]} for i in range(60)]
+    tiny.write_jsonl(Path("tickets.jsonl"), tickets)
+    names = run_python("docs/deciding.md", model())
+    assert [line["decision"] for line in names["decisions"]] == [0, 1, 2, 3]
+    # The three constant decisions cost 11/3, 5/3 and 1.
+    assert names["comparison"].summary["methods"]["constant"]["loss"] == pytest.approx(1)
+
+
+@pytest.mark.slow
+def test_the_python_of_dca(run_python):
+    tiny.write_jsonl(Path("train.jsonl"), tiny.questions(12)[:8])
+    tiny.write_jsonl(Path("held_out.jsonl"), tiny.questions(12)[8:])
+    result = run_python("docs/dca.md", tiny.write_stater(Path("stater")))["result"]
+    assert [line["verbalized"] for line in result.before] == [0.9] * 4
+
+
+@pytest.mark.slow
+def test_the_python_of_litcab(run_python):
+    rows = [{"question": f"{i * 37} why?", "answer": "23"[i % 2]} for i in range(30)]
+    tiny.write_jsonl(Path("train.jsonl"), rows[:20])
+    tiny.write_jsonl(Path("held_out.jsonl"), rows[20:])
+    guesser = tiny.write_reciter(Path("guesser"), {"\n": "23", "2": ["</s>"], "3": ["</s>"]})
+    names = run_python("docs/litcab.md", guesser)
+    assert len(names["result"].after) == 10 and names["answers"][0]["answer"] in ("2", "3")
 
 
 @pytest.mark.slow
