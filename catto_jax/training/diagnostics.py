@@ -1,28 +1,41 @@
-"""Which term pulls where: the size and direction of each one's gradient."""
+"""An update's figures, and the stop when one of them is not finite."""
 
-from collections.abc import Mapping
-from typing import Protocol
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from catto_jax.runtime.errors import Diverged
+from catto_jax.training.objective import Metrics
+from catto_jax.training.recipe import Packed, Recipe
+
+Line = dict[str, Any]  # Of the log.
 
 
-class NormOfSum(Protocol):
-    def __call__(self, weights: Mapping[str, float], *, anew: bool) -> float:
-        """Adds the gradient of the terms so weighted to the sum so far, and gives its norm."""
+def checked_figures(recipe: Recipe, packed: Packed, metrics: Metrics) -> Line:
+    """Raises if the update's loss or gradient was not finite."""
+    step = packed.step
+    line: Line = {"step": step, "loss": float(metrics["loss"])}
+    line |= recipe.with_ties(packed.objective.named(metrics), step - 1)
+    line["grad_norm"] = float(metrics["grad_norm"])
+    names = (term.name for term in packed.objective.terms)
+    faulty = [name for name in names if not math.isfinite(line[f"{name}_loss"])]
+    require_finite(recipe, step, "loss", line["loss"], faulty)
+    require_finite(recipe, step, "gradient", line["grad_norm"])
+    return line
 
 
-def gradient_figures(
-    norm_of_sum: NormOfSum, weights: Mapping[str, float], lead: str
-) -> dict[str, float]:
-    """The norm of each weighted term's gradient, and its cosine with the `lead` term's.
-
-    A second gradient might not fit the devices, so the cosines come from norms alone: two vectors
-    of length `n` whose sum has the length `s` have the cosine `s² / 2n² - 1`.
-    """
-    found, lead_norm = {}, 0.0
-    for name in sorted(weights, key=lambda name: name != lead):
-        found[f"grad_norms/{name}"] = norm = norm_of_sum({name: weights[name]}, anew=True)
-        if name == lead:
-            lead_norm = norm
-        elif lead_norm and norm:
-            both = norm_of_sum({lead: weights[lead] * norm / lead_norm}, anew=False)
-            found[f"grad_cosines/{name}"] = min((both / norm) ** 2 / 2 - 1, 1.0)
-    return found
+def require_finite(
+    recipe: Recipe, step: int, what: str, value: float, terms: Sequence[str] = ()
+) -> None:
+    """`terms` are those that are known to be the cause."""
+    if math.isfinite(value):
+        return
+    own = [term.name for term in recipe.schedule.own_terms if term.is_used]
+    cause = f", in the term {terms[0]!r}" if terms else ""
+    message = f"Stopped at update {step}: the {what} became {value}, which is not finite{cause}."
+    if recipe.folder:
+        message += f" Checkpoints from before it are kept in {recipe.folder.path}, if any were due."
+    if suspects := [repr(name) for name in own if name in terms or not terms]:
+        message += f" Check what {' and '.join(suspects)} can give on your data."
+    where = " in a new `output_dir`" if recipe.folder else ""
+    raise Diverged(f"{message} Try a lower `learning_rate`{where}.")

@@ -30,12 +30,10 @@ from catto_jax.training.settings import TrainSettings
 SHARE_NAME = "held_out"  # Of the set that `held_out_share` makes.
 
 
-@dataclasses.dataclass(frozen=True)
-class EvalSet:
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class EvalSet(EvaluationSet):
     """A set as one model reads it."""
 
-    name: str
-    content: RowsToScore | QuestionsToAnswer
     # The usable pairs; or one for each asking or open question, and None where that is too long.
     tokens: Sequence[Example | None]
     limit: int  # On a prompt with one response.
@@ -46,25 +44,12 @@ class EvalSet:
         return [example for example in self.tokens if example]
 
     @property
-    def holds_pairs(self) -> bool:
-        return isinstance(self.content.records[0], Pair)
-
-    @property
-    def generates(self) -> bool:
-        return isinstance(self.content, QuestionsToAnswer)
-
-    @property
     def fingerprint(self) -> str:
         """Stored results carry it, so a setting counts only where it is not the default."""
         content, tokens = self.content, fingerprint(self.examples)
         if isinstance(content, QuestionsToAnswer):
-            settings = content.settings
-            grading = (
-                settings.recorded()["grade"],
-                settings.answer_pattern,
-                settings.stop,
-                settings.one_line,
-            )
+            settings, grade = content.settings, content.settings.recorded()["grade"]
+            grading = grade, settings.answer_pattern, settings.stop, settings.one_line
             asked = tokens, content.records, content.decodings, settings.seed
             return files.digest(*asked, grading, content.grader.identity)
         if not content.holds_pairs and any(map(_has_nested_options, self.examples)):
@@ -98,12 +83,10 @@ def prepare_set(each: EvaluationSet, model: LanguageModel, run_limit: int, store
             tokens, tally = prepare.usable_pairs(
                 source, content.records, model.encoder, limit, store, seed=0
             )
-            return EvalSet(each.name, content, tokens, limit, tally)
+            return EvalSet(**vars(each), tokens=tokens, limit=limit, tally=tally)
         else:
-            limit, asked = (
-                model.limited_to(content.settings.max_length).max_length,
-                content.askings(),
-            )
+            limit = model.limited_to(content.settings.max_length).max_length
+            asked = content.askings()
             tokens = fitting_options(asked, model, limit, store)
             places = [question.where for question in asked]
         too_long = (where for where, own in zip(places, tokens, strict=True) if not own)
@@ -114,7 +97,7 @@ def prepare_set(each: EvaluationSet, model: LanguageModel, run_limit: int, store
                 f"{tally} The limit is {limit} tokens. Shorten the prompts, or change the set's "
                 "own `max_length` or `max_new_tokens`."
             )
-    return EvalSet(each.name, content, tokens, limit, tally)
+    return EvalSet(**vars(each), tokens=tokens, limit=limit, tally=tally)
 
 
 def split_off_share(

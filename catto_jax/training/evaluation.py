@@ -41,69 +41,51 @@ from catto_jax.training.reference import Reference
 from catto_jax.training.trained import merged_weights
 from catto_jax.training.unpacking import PairTable, mean_counts, packed_sides, tabulate, unpack
 
+Results = dict[int, dict[str, Summary]]  # By step and set.
+Predictions = dict[tuple[str, int], list[Line]]  # By set and step.
 
-def stored_results(folder: Path, job: Job, last_step: int) -> dict[str, dict[int, Summary]]:
-    """By set and step. Those of a set whose content has changed are left out."""
 
-    def of_set(each: EvalSet) -> dict[int, Summary]:
-        stored, data = (
-            map(files.read_json, (folder / each.name).glob("[0-9]*.json")),
-            each.fingerprint,
-        )
-        current = (s for s in stored if s["step"] <= last_step and s["data"] == data)
-        return {s["step"]: job.with_ties(s["metrics"], s["step"]) for s in current}
-
-    return {each.name: of_set(each) for each in job.eval_sets}
+def stored_results(folder: Path, job: Job, last_step: int) -> Results:
+    """Those of a set whose content has changed are left out."""
+    results: Results = {}
+    for each in job.eval_sets:
+        data = each.fingerprint
+        for stored in map(files.read_json, (folder / each.name).glob("[0-9]*.json")):
+            if (step := stored["step"]) <= last_step and stored["data"] == data:
+                results.setdefault(step, {})[each.name] = job.with_ties(stored["metrics"], step)
+    return results
 
 
 def stored_predictions(folder: Path, name: str, step: int) -> list[Line]:
     """A set of pairs has none."""
     if "pairs" in files.read_json(folder / name / f"{step}.json")["metrics"]:
         return []
-    return [
-        *map(json.loads, filter(None, files.read_text(folder / name / f"{step}.jsonl").split("\n")))
-    ]
+    lines = files.read_text(folder / name / f"{step}.jsonl").split("\n")
+    return [json.loads(line) for line in lines if line]
 
 
 class Evaluations:
-    """Results by set and step. With a `folder`, each is computed once and kept in `NAME/STEP.json`.
+    """With a folder, each result is computed once and kept in `NAME/STEP.json`.
 
+    It takes up the folder's results of these same sets, as far as the checkpoint at `start`.
     The starting model's answers to questions are also kept in the store, for other runs.
     """
 
-    def __init__(
-        self,
-        job: Job,
-        folder: Path | None,
-        reference: Reference,
-        trunk: Trunk,
-    ) -> None:
-        self._job, self._sets, self._folder = job, job.eval_sets, folder
-        self._reference, self._trunk = reference, trunk
-        self.results: dict[str, dict[int, Summary]] = {each.name: {} for each in self._sets}
-        self.predictions: dict[tuple[str, int], list[Line]] = {}  # Those that no folder keeps.
+    def __init__(self, job: Job, start: int, reference: Reference, trunk: Trunk) -> None:
+        self._job, self._reference, self._trunk = job, reference, trunk
+        self._folder = folder = job.folder.evaluations if job.folder else None
+        stored = hosts.on_leader(lambda: stored_results(folder, job, start)) if folder else {}
+        # Between processes, keys become text.
+        self.results: Results = {int(step): by_set for step, by_set in stored.items()}
+        self.predictions: Predictions = {}  # Those that no folder keeps.
 
-    def load(self, last_step: int) -> None:
-        """Takes up the results of these same sets, as far as the checkpoint."""
-        if not (folder := self._folder):
-            return
-        stored = hosts.on_leader(lambda: stored_results(folder, self._job, last_step))
-        for name, by_step in stored.items():  # Between processes, keys become text.
-            self.results[name] = {int(step): summary for step, summary in by_step.items()}
+    def lacking(self, step: int) -> list[EvalSet]:
+        return [each for each in self._job.eval_sets if each.name not in self.results.get(step, ())]
 
-    def lacks(self, step: int) -> bool:
-        return any(step not in by_step for by_step in self.results.values())
-
-    def at(self, step: int) -> dict[str, Summary]:
-        return {name: by_step[step] for name, by_step in self.results.items() if step in by_step}
-
-    def steps(self) -> list[int]:
-        return sorted({step for by_step in self.results.values() for step in by_step})
-
-    def run(self, model: Model, step: int) -> None:
-        for each in self._sets:
-            if step in self.results[each.name]:
-                continue
+    def run(self, model: Model, step: int) -> dict[str, Summary]:
+        """Returns the results that are new."""
+        new = {}
+        for each in self.lacking(step):
             lines: list[Line] = []
             if isinstance(each.content, QuestionsToAnswer):
                 lines, summary = self._measure_answers(model, each.content)
@@ -118,7 +100,8 @@ class Evaluations:
                 hosts.on_leader(functools.partial(_store, self._folder, each, step, summary, lines))
             elif step in (0, self._job.settings.max_steps):
                 self.predictions[each.name, step] = lines
-            self.results[each.name][step] = summary
+            self.results.setdefault(step, {})[each.name] = new[each.name] = summary
+        return new
 
     def _measure_answers(
         self, model: Model, content: QuestionsToAnswer
@@ -173,14 +156,13 @@ class Evaluations:
         of_whole_set = mean_counts(held_out.examples, answers_only)
         for group, shape in in_groups(model.spec, packed, held_out.name):
             batches = list(map(trunk, device_batches(model.spec, group, shape)))
+            reference = self._reference.table(group, batches) if objective.reads_reference else None
             table = tabulate(
                 list(itertools.islice(whole, len(group))),
                 shape,
                 with_rejected=objective.reads_rejected,
                 answer_tokens_only=answers_only,
-                reference=self._reference.table(group, batches)
-                if objective.reads_reference
-                else None,
+                reference=reference,
                 mean_counts=of_whole_set,
             )
             stats = [forward(*model, batch) for batch in batches]

@@ -1,11 +1,10 @@
 """A run's training pairs: all tokenised at the start or, if they are many, streamed."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import jax
 
-from catto_jax.data.examples import Tally, usable_pairs
+from catto_jax.data.examples import usable_pairs
 from catto_jax.data.order import Order
 from catto_jax.data.packing import Example, fingerprint
 from catto_jax.data.readers.sources import Records, read_records
@@ -47,39 +46,32 @@ def training_records(settings: TrainSettings, has_stages: bool, old: Record | No
     return read_records(source, settings)
 
 
-class Feed(NamedTuple):
-    order: Order
-    tally: Tally  # If they are streamed, it grows as rows are read.
-    fingerprint: str
+class Feed:
+    """The pairs' `order`, their `fingerprint`, and a `tally` that grows as rows are streamed."""
 
-    @classmethod
-    def of(
-        cls,
+    def __init__(
+        self,
         records: Records,
         model: LanguageModel,
         limit: int,
         store: Store,
         settings: TrainSettings,
-    ) -> "Feed":
+    ) -> None:
         pairs: Sequence[Example]
         if isinstance(records, StreamedRecords):
             records.check(store)
             pairs = streamed = StreamedExamples(records, model.encoder, limit, model.check_tokens)
-            tally, tokens = streamed.tally, _STREAMED + streamed.fingerprint
+            self.tally, self.fingerprint = streamed.tally, _STREAMED + streamed.fingerprint
         else:
             if jax.process_count() > 1:  # Each tokenises a share, so all must hold the same text.
                 hosts.require_alike({"The training data's hash": files.digest(records)})
-            pairs, tally = usable_pairs(
+            pairs, self.tally = usable_pairs(
                 str(settings.train_data), records, model.encoder, limit, store, settings.seed
             )
             model.check_tokens(pairs)
-            tokens = fingerprint(pairs)
-        order = Order(pairs, settings.batch_size, settings.seed if settings.shuffle else None)
-        return cls(order, tally, tokens)
-
-    @property
-    def streams(self) -> bool:
-        return isinstance(self.order.examples, StreamedExamples)
+            self.fingerprint = fingerprint(pairs)
+        self.order = Order(pairs, settings.batch_size, settings.seed if settings.shuffle else None)
+        self.streams = isinstance(records, StreamedRecords)
 
     def groups(self) -> list[list[Example]]:
         """Updates whose shape fits every pair, however long the run is."""

@@ -9,7 +9,9 @@ from typing import Any, NamedTuple
 from catto_jax import __version__
 from catto_jax.data.readers.slices import in_file_order
 from catto_jax.data.readers.storage import absolute
+from catto_jax.inference.language_model import LanguageModel
 from catto_jax.inference.set_names import NamedSet
+from catto_jax.models.weights import save_description
 from catto_jax.runtime import files, flag_files, folders, hosts
 from catto_jax.runtime.errors import UserError
 from catto_jax.runtime.settings import declared
@@ -65,9 +67,7 @@ class Record(NamedTuple):
     fingerprints: Mapping[str, str | None]  # None for what the run does not use.
     terms: Mapping[str, list[float]] = {}  # The user's own, each by its values on made-up pairs.
     optimizer: Mapping[str, Any] | None = None  # Likewise, if it is not the built-in AdamW.
-    programs: Mapping[
-        str, Any
-    ] = {}  # Each of those terms again, as `programs.traced_form` gives it.
+    programs: Mapping[str, Any] = {}  # Those terms again, as `programs.traced_form` gives them.
     verbatim_chats: bool = False  # As in an `Encoder`. So began the runs before version 3.
 
 
@@ -130,6 +130,10 @@ class RunFolder:
         locks.enter_context(folders.locked(self.path))
         if not self._record.exists():
             self._write_record()
+
+    def describe(self, model: LanguageModel) -> None:
+        with files.staged(self.description) as scratch:
+            save_description(model.source, model.encoder.tokenizer, scratch)
 
     def write(self, record: Record) -> None:
         signs = {name: value for name, value in record._asdict().items() if name != "settings"}

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array
 
 from catto_jax.models.decoder import Weights
 from catto_jax.runtime.errors import UserError, first_line
@@ -44,22 +44,21 @@ class StepValues(NamedTuple):
         )
 
 
-class Step(NamedTuple):
-    """What an optimiser may look at beside the gradient."""
-
-    weights: Weights
-    done: Int[Array, ""]
-    loss: Float[Array, ""]
-    values: StepValues
-
-
 @dataclasses.dataclass(frozen=True)
 class AdamW:
     def init(self, weights: Weights) -> State:
         return {"mu": optax.tree.zeros_like(weights), "nu": optax.tree.zeros_like(weights)}
 
-    def update(self, grads: Weights, state: State, step: Step) -> tuple[Weights, State]:
-        values = step.values
+    def update(
+        self,
+        grads: Weights,
+        state: State,
+        weights: Weights,
+        *,
+        done: Array,
+        values: StepValues,
+        **_: Any,
+    ) -> tuple[Weights, State]:
         optimizer = optax.adamw(
             values.learning_rate,
             b1=values.beta1,
@@ -69,9 +68,9 @@ class AdamW:
             # As in transformers, norms and biases do not decay.
             mask={path: not path.endswith(("norm.weight", ".bias")) for path in grads},
         )
-        _, *stateless = optimizer.init(step.weights)
-        moments = optax.ScaleByAdamState(step.done, state["mu"], state["nu"])
-        changes, (moments, *_) = optimizer.update(grads, (moments, *stateless), step.weights)
+        stateless = optimizer.init(weights)[1:]
+        moments = optax.ScaleByAdamState(done, state["mu"], state["nu"])
+        changes, (moments, *_) = optimizer.update(grads, (moments, *stateless), weights)
         return changes, {"mu": moments.mu, "nu": moments.nu}
 
 
@@ -84,13 +83,15 @@ class Custom:
     def init(self, weights: Weights) -> State:
         return _by_path(self.transformation.init(weights))
 
-    def update(self, grads: Weights, state: State, step: Step) -> tuple[Weights, State]:
-        like = jax.eval_shape(self.transformation.init, step.weights)
+    def update(
+        self, grads: Weights, state: State, weights: Weights, *, loss: Array, **_: Any
+    ) -> tuple[Weights, State]:
+        like = jax.eval_shape(self.transformation.init, weights)
         before = jax.tree.unflatten(
             jax.tree.structure(like), [state[key] for key in _by_path(like)]
         )
         update = optax.with_extra_args_support(self.transformation).update
-        changes, after = update(grads, before, step.weights, value=step.loss)
+        changes, after = update(grads, before, weights, value=loss)
         after = _by_path(after)
         return changes, {key: after[key].astype(old.dtype) for key, old in state.items()}
 
@@ -98,7 +99,7 @@ class Custom:
         """Refuses what cannot update weights of these shapes. Compiles nothing."""
 
         def one_update(weights: Weights) -> Any:
-            changes, _ = self.update(weights, self.init(weights), _step(weights))
+            changes, _ = self.update(weights, self.init(weights), weights, loss=jnp.float32(1))
             return optax.apply_updates(weights, changes)
 
         try:
@@ -120,7 +121,8 @@ class Custom:
 
         def update(state: State, done: Array) -> tuple[State, Array]:
             grads = jax.tree.map(lambda x: jnp.sin(x * (1 + done % 7)), start)
-            changes, state = self.update(grads, state, _step(jax.tree.map(jnp.asarray, start)))
+            weights = jax.tree.map(jnp.asarray, start)
+            changes, state = self.update(grads, state, weights, loss=jnp.float32(1))
             return state, optax.tree.norm(changes)
 
         sizes = jax.jit(lambda: jax.lax.scan(update, self.init(start), jnp.arange(steps))[1])()
@@ -133,10 +135,6 @@ class Custom:
 
 
 Optimizer = AdamW | Custom
-
-
-def _step(weights: Weights) -> Step:
-    return Step(weights, jnp.int32(0), jnp.float32(1), StepValues(0, 0, 0, 0, 0, 0))
 
 
 def _by_path(tree: Any) -> State:

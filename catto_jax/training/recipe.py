@@ -2,27 +2,30 @@
 
 import dataclasses
 import logging
+from collections.abc import Sequence
 from typing import Any, NamedTuple, cast
 
 import jax
 
 from catto_jax.data.examples import answer_of
-from catto_jax.data.packing import Shape
+from catto_jax.data.packing import Batch, Example
 from catto_jax.data.readers.sources import Records
 from catto_jax.data.records import Pair, Question
 from catto_jax.data.streaming import StreamedRecords
+from catto_jax.inference.batching import choose_shape, device_batches
 from catto_jax.inference.language_model import LanguageModel
 from catto_jax.inference.load import local_model
 from catto_jax.inference.settings import ModelSettings
 from catto_jax.inference.trunk import trunk_layers
-from catto_jax.models.lora import trainable_shapes
+from catto_jax.models.decoder import Model, Weights
+from catto_jax.models.lora import new_adapters, trainable_shapes
 from catto_jax.models.sharding import device_bytes
 from catto_jax.models.spec import ModelSpec
 from catto_jax.runtime import files, hosts
 from catto_jax.runtime.errors import UserError
 from catto_jax.runtime.settings import declared
 from catto_jax.store import Store
-from catto_jax.training.folder import Record, by_name
+from catto_jax.training.folder import Record, RunFolder, by_name
 from catto_jax.training.memory import needs_remat
 from catto_jax.training.objective import Objective
 from catto_jax.training.optimizers import ADAMW_SETTINGS, AdamW, Custom, Optimizer
@@ -31,31 +34,89 @@ from catto_jax.training.programs import traced_form
 from catto_jax.training.settings import TrainSettings
 from catto_jax.training.stages import Schedule
 from catto_jax.training.term_checks import check_term
+from catto_jax.training.unpacking import packed_sides
 
 _log = logging.getLogger(__name__)
 
 
-class Models(NamedTuple):
-    """Opened and checked."""
+class Group(NamedTuple):
+    """Pairs that share a table. It has one size, so that the update compiles once."""
 
-    start: LanguageModel
-    spec: ModelSpec  # Of the model that is trained.
-    reference: LanguageModel | None  # None if no term reads it.
+    pairs: list[Example]  # Filled up with repeats of the first, which no batch holds.
+    examples: list[Example]  # The same, without the responses that the objective does not read.
+    batches: list[Batch]
 
 
-@dataclasses.dataclass(frozen=True)
+class Packed(NamedTuple):
+    """One update's data."""
+
+    step: int
+    objective: Objective
+    pairs: Sequence[Example]
+    groups: list[Group]
+
+
 class Recipe:
-    """All that an update needs but its pairs."""
+    """All that an update needs but its pairs. A subclass's constructor ends with `_complete`."""
 
-    settings: TrainSettings
-    record: Record
-    start: LanguageModel
-    reference: LanguageModel | None
-    optimizer: Optimizer
-    schedule: Schedule
-    spec: ModelSpec
-    shape: Shape
-    store: Store
+    folder: RunFolder | None = None  # Without one, a stage of training keeps nothing on disk.
+
+    def __init__(self, settings: TrainSettings, start: LanguageModel, schedule: Schedule) -> None:
+        """Opens and checks the models. `start` has the encoder that it is trained with."""
+        self.settings = dataclasses.replace(settings, dtype=start.spec.dtype)
+        self.start, self.schedule = start, schedule
+        self.spec = with_lora(start.limited_to(settings.max_length), settings)
+        self.reference: LanguageModel | None = None  # Unless a term reads it.
+        if schedule.reads_reference:
+            other = settings.reference_model
+            self.reference = start.partner(other, "reference_model") if other else start
+        elif settings.reference_model:
+            _log.warning("`reference_model` is not used: no term of this run reads a reference.")
+        self.optimizer: Optimizer = Custom(settings.optimizer) if settings.optimizer else AdamW()
+        if isinstance(self.optimizer, Custom):
+            self.optimizer.check(trainable_shapes(self.spec))
+
+    def _complete(
+        self, groups: list[list[Example]], tokens: str, terms: dict[str, list[float]], store: Store
+    ) -> None:
+        """Once the settings are final, for updates like the `groups`.
+
+        `tokens` is the fingerprint of what is trained on, and `terms` is from `check_terms`.
+        """
+        settings, start, reference = self.settings, self.start, self.reference
+        self.store, self.shape = store, choose_shape(self.spec, groups, settings.row_length)
+        remat, own = settings.remat == "always", OwnTerms.of(settings)
+        if settings.remat == "auto":
+            remat = any(hosts.gather(needs_remat(self.spec, self.shape, device_bytes())))
+        self.spec = dataclasses.replace(self.spec, remat=remat)
+
+        # Hashing trained weights takes time.
+        is_kept = (
+            store.keeps or self.folder or jax.process_count() > 1 or reference not in (start, None)
+        )
+        fingerprints = {
+            "model": start.fingerprint if is_kept else None,
+            "reference": reference.fingerprint if reference and is_kept else None,
+            "tokens": tokens,
+            "terms": own.text and files.digest(own.text),
+        }
+        programs = {term.name: traced_form(term) for term in own.terms if term.is_used}
+        hosts.require_alike(
+            {"The config's hash": fingerprints["model"], "`dtype`": self.spec.dtype}
+            | {"The hash of `terms`": fingerprints["terms"], "The terms": sorted(programs)}
+        )
+        for each in filter(None, (start, reference)):
+            each.check_weights()
+        optimizer = self.optimizer_signature(settings.max_steps) if self.folder else None
+        self.record = Record(
+            by_name(settings), fingerprints, terms, optimizer, programs, start.encoder.verbatim
+        )
+
+    def optimizer_signature(self, steps: int) -> dict[str, Any] | None:
+        """By which a resume knows an optimiser from Python."""
+        if isinstance(self.optimizer, Custom):
+            return self.optimizer.signature(trainable_shapes(self.spec), steps)
+        return None
 
     @property
     def starts_as_reference(self) -> bool:
@@ -73,6 +134,34 @@ class Recipe:
     def longest_pair(self) -> int:
         """The length limit of all that the reference model reads."""
         return self.spec.max_length
+
+    def starting_weights(self) -> Weights:
+        if self.spec.lora_rank:
+            return new_adapters(self.spec, self.settings.seed)
+        return self.start.trainable_weights()
+
+    def load_reference(self, frozen: Weights) -> Model:
+        """The starting weights or another model's, never a checkpoint's."""
+        reference, is_start = self.reference, self.starts_as_reference
+        assert reference
+        spec = dataclasses.replace(
+            reference.spec,
+            max_length=self.longest_pair,
+            attention=self.spec.attention,
+            trunk_layers=self.spec.trunk_layers if is_start else 0,
+        )
+        return Model(spec, frozen if is_start and frozen else reference.borrowed_weights())
+
+    def pack(self, step: int, pairs: Sequence[Example]) -> Packed:
+        objective = self.schedule.objectives[self.schedule.locate(step)[0]]
+        size, groups = self.settings.batch_size, []
+        for first in range(0, len(pairs), size):
+            own = pairs[first : first + size]
+            filled = [*own, *[own[0]] * (size - len(own))]
+            examples = packed_sides(filled, objective.reads_rejected)
+            batches = device_batches(self.spec, examples[: len(own)], self.shape)
+            groups.append(Group(filled, examples, batches))
+        return Packed(step, objective, pairs, groups)
 
 
 def resolved(settings: TrainSettings) -> TrainSettings:
@@ -118,19 +207,6 @@ def for_records(model: LanguageModel, records: Records, settings: TrainSettings)
     return model.with_encoder(model.encoder.taught_chats()) if has_chats else model
 
 
-def open_models(settings: TrainSettings, model: LanguageModel, schedule: Schedule) -> Models:
-    """`model` is that of the settings, with the encoder that it is trained with."""
-    spec, reference = with_lora(model.limited_to(settings.max_length), settings), None
-    if schedule.reads_reference:
-        other = settings.reference_model
-        reference = model.partner(other, "reference_model") if other else model
-    elif settings.reference_model:
-        _log.warning("`reference_model` is not used: no term of this run reads a reference.")
-    if settings.optimizer:
-        Custom(settings.optimizer).check(trainable_shapes(spec))
-    return Models(model, spec, reference)
-
-
 def with_lora(spec: ModelSpec, settings: TrainSettings) -> ModelSpec:
     return dataclasses.replace(
         spec,
@@ -138,50 +214,3 @@ def with_lora(spec: ModelSpec, settings: TrainSettings) -> ModelSpec:
         lora_alpha=settings.lora_alpha,
         trunk_layers=trunk_layers(spec, settings.lora_layers),
     )
-
-
-def make_recipe(
-    settings: TrainSettings,
-    models: Models,
-    schedule: Schedule,
-    shape: Shape,
-    tokens: str,
-    store: Store,
-) -> Recipe:
-    """The settings are final, and `tokens` is the fingerprint of what is trained on."""
-    (model, spec, reference), own = models, OwnTerms.of(settings)
-    remat = settings.remat == "always"
-    if settings.remat == "auto":
-        remat = any(hosts.gather(needs_remat(spec, shape, device_bytes())))
-
-    # Hashing trained weights takes time.
-    is_kept = (
-        store.keeps
-        or bool(settings.output_dir)
-        or jax.process_count() > 1
-        or reference not in (model, None)
-    )
-    fingerprints = {
-        "model": model.fingerprint if is_kept else None,
-        "reference": reference.fingerprint if reference and is_kept else None,
-        "tokens": tokens,
-        "terms": own.text and files.digest(own.text),
-    }
-    programs = {term.name: traced_form(term) for term in own.terms if term.is_used}
-    hosts.require_alike(
-        {"The config's hash": fingerprints["model"], "`dtype`": spec.dtype}
-        | {"The hash of `terms`": fingerprints["terms"], "The terms": sorted(programs)}
-    )
-    for each in filter(None, (model, reference)):
-        each.check_weights()
-    record = Record(by_name(settings), fingerprints, {}, None, programs, model.encoder.verbatim)
-    optimizer = Custom(settings.optimizer) if settings.optimizer else AdamW()
-    spec = dataclasses.replace(spec, remat=remat)
-    return Recipe(settings, record, model, reference, optimizer, schedule, spec, shape, store)
-
-
-def optimizer_signature(recipe: Recipe, steps: int) -> dict[str, Any] | None:
-    """By which a resume knows an optimiser from Python."""
-    if isinstance(optimizer := recipe.optimizer, Custom):
-        return optimizer.signature(trainable_shapes(recipe.spec), steps)
-    return None

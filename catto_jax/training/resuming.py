@@ -60,8 +60,7 @@ def check_settings(folder: RunFolder, old: TrainSettings, new: TrainSettings) ->
     # A term's settings are compared as part of the term.
     free |= {name for name in new.term_settings if not name.endswith("_weight")}
     given = new.recorded().keys() - free
-    both = [name for name in old.recorded() if name in given]
-    _refuse(folder, (_change(old, new, name) for name in both))
+    _refuse(folder, _changes(old, new, (name for name in old.recorded() if name in given)))
 
 
 def check_resume(folder: RunFolder, old: Record, new: Record, recipe: Recipe) -> None:
@@ -77,9 +76,7 @@ def changed_contents(old: Record, new: Record) -> Iterator[str]:
     for key, (what, names) in CONTENTS.items():
         before, after = old.fingerprints.get(key), new.fingerprints[key]
         if before and after and before != after:
-            changes = "; ".join(
-                filter(None, (_change(old.settings, new.settings, n) for n in names))
-            )
+            changes = "; ".join(_changes(old.settings, new.settings, names))
             yield f"{what} ({changes or f'the content behind `{names[0]}` changed'})"
     for name in sorted({*old.terms, *new.terms}):
         if name not in old.terms or name not in new.terms:
@@ -87,7 +84,7 @@ def changed_contents(old: Record, new: Record) -> Iterator[str]:
         elif not _is_same_term(old, new, name):
             both = old.settings.term_settings.keys() & new.settings.term_settings
             own = (each for each in sorted(both) if each.startswith(f"{name}_"))
-            changes = "; ".join(filter(None, (_change(old.settings, new.settings, n) for n in own)))
+            changes = "; ".join(_changes(old.settings, new.settings, own))
             yield f"the term {name!r} computes something else{changes and f' ({changes})'}"
 
 
@@ -116,13 +113,13 @@ def _of_schedule(folder: RunFolder, old: Record, new: Record, recipe: Recipe) ->
     then = schedule_of(dataclasses.replace(old.settings, terms="", term_settings={}, stages=stages))
 
     def differs(step: int) -> bool:
-        rates = not (new.optimizer or now.has_own_rate) and then.learning_rate(
-            step
-        ) != now.learning_rate(step)
-        return rates or then.standard_weights(step) != now.standard_weights(step)
+        if then.standard_weights(step) != now.standard_weights(step):
+            return True
+        has_rates = not new.optimizer and not now.has_own_rate
+        return has_rates and then.learning_rate(step) != now.learning_rate(step)
 
     if new.settings.max_steps < done or any(map(differs, range(1, done + 1))):
-        change = _change(old.settings, new.settings, "max_steps")
+        change = "".join(_changes(old.settings, new.settings, ["max_steps"]))
         if new.settings.max_steps > old.settings.max_steps:
             change += "; past its warm-up, only a run with constant schedules can be extended"
         yield f"the schedule of the {done} updates already made ({change})"
@@ -139,10 +136,11 @@ def _of_schedule(folder: RunFolder, old: Record, new: Record, recipe: Recipe) ->
 
 
 def _refuse(folder: RunFolder, differences: Iterable[str]) -> None:
-    if found := list(filter(None, differences)):
+    if found := list(differences):
         raise Changed(folder.path, found, f"use `flagfile={folder.flags}` with its original files")
 
 
-def _change(old: TrainSettings, new: TrainSettings, name: str) -> str:
-    before, after = old.recorded()[name], new.recorded()[name]
-    return "" if before == after else f"`{name}` was {before!r} and is now {after!r}"
+def _changes(old: TrainSettings, new: TrainSettings, names: Iterable[str]) -> list[str]:
+    before, after = old.recorded(), new.recorded()
+    changed = (name for name in names if before[name] != after[name])
+    return [f"`{name}` was {before[name]!r} and is now {after[name]!r}" for name in changed]

@@ -3,16 +3,17 @@
 import contextlib
 import dataclasses
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from matplotlib.figure import Figure
 
-from catto_jax.data.examples import Tally
 from catto_jax.inference.language_model import LanguageModel
 from catto_jax.inference.set_names import NamedSet
+from catto_jax.inference.sets import is_given_as_settings
 from catto_jax.models import weights
 from catto_jax.models.attention.choice import checked_attention
+from catto_jax.models.decoder import Model
 from catto_jax.models.hub import open_files
 from catto_jax.models.sharding import describe_mesh
 from catto_jax.reports import overlays
@@ -21,10 +22,10 @@ from catto_jax.reports.summary import Summary, figures
 from catto_jax.runtime import files, flag_files, hosts
 from catto_jax.runtime.errors import UserError
 from catto_jax.runtime.settings import takes
-from catto_jax.training.evaluation import stored_predictions, stored_results
-from catto_jax.training.folder import Record, RunFolder
-from catto_jax.training.job import Job, prepare
-from catto_jax.training.loop import Loop
+from catto_jax.training.evaluation import Predictions, Results, stored_predictions, stored_results
+from catto_jax.training.folder import RunFolder
+from catto_jax.training.job import Job
+from catto_jax.training.loop import make_updates
 from catto_jax.training.optimizers import AdamW
 from catto_jax.training.own_terms import OwnTerms
 from catto_jax.training.programs import Program
@@ -52,7 +53,7 @@ class Run:
     evaluations: dict[str, dict[str, Summary]]
     summary: dict[str, Any]
     folder: RunFolder | None
-    _predictions: Mapping[tuple[str, int], list[dict[str, Any]]]
+    _predictions: Predictions
 
     def predictions(self, name: str, when: str = "after") -> list[dict[str, Any]]:
         """Those for a held-out set of questions, "before" or "after", as `evaluate` takes them."""
@@ -90,21 +91,21 @@ def train(settings: TrainSettings) -> Run:
 def run_training(
     settings: TrainSettings, *, spare: Sequence[Program] = (), read_model: bool = False
 ) -> Run:
-    """Starts the run, or resumes the one in its folder. `spare` is as for `prepare`.
+    """Starts the run, or resumes the one in its folder. `spare` is as for `Job`.
 
     A finished run's weights are read when they are used or, with `read_model`, at once: a caller
     who keeps the result may later extend the run, which replaces them.
     """
     with contextlib.ExitStack() as claims:
         with hosts.sharing_errors():
-            job = prepare(settings, claims=claims, spare=spare)
+            job = Job(settings, claims=claims, spare=spare)
         if (folder := job.folder) and hosts.on_leader(lambda: _is_finished(job)):
             _log.info("%s is finished.", folder.path)
-            model = trained_model(job, folder, None)
+            run = _stored_run(job, folder, None)
             is_exported = job.settings.save_model and not files.is_remote(folder.path)
             if read_model and (is_exported or folder.saved_step):
-                _ = model.open().weights
-            return _result(job, model, *_stored(job, folder))
+                _ = run.model.open().weights
+            return run
         return _run(job)
 
 
@@ -116,7 +117,7 @@ def _is_finished(job: Job) -> bool:
     trained = new.max_steps == was.max_steps and saved in (0, new.max_steps)
     exported = was.save_model and was.export_dtype == new.export_dtype and folder.model.exists()
     results = stored_results(folder.evaluations, job, new.max_steps)
-    measured = all({0, new.max_steps} <= each.keys() for each in results.values())
+    measured = all(len(results.get(n, ())) == len(job.eval_sets) for n in (0, new.max_steps))
     if trained and measured and (exported or not new.save_model):
         return True
     if not saved:
@@ -130,22 +131,19 @@ def _is_finished(job: Job) -> bool:
 def _run(job: Job) -> Run:
     if folder := job.folder:
         hosts.on_leader(lambda: _begin(job, folder))
-    job = dataclasses.replace(job, spec=checked_attention(job.spec))
-    settings, notes = job.settings, _log_notes(job)
-    loop = Loop(job)
-    model, history, results = loop.run(), loop.history, loop.evaluations.results
-    predictions = loop.evaluations.predictions
-    del loop  # With the optimiser's state, which an export has no room for.
+    job.spec = checked_attention(job.spec)
+    settings, notes, tally = job.settings, _log_notes(job), job.feed.tally
+    model, history, evaluations = make_updates(job)
     if job.feed.streams:
-        notes += _logged([_of_tally(job.feed.tally, "Read since this start, from ")])
+        notes.append(_logged(f"Read since this start, from {tally}", warns=bool(tally.places)))
     if not folder:
-        trained = trained_model(job, None, model)
-        return _result(job, trained, history, results, predictions)
+        trained = trained_model(job, model)
+        return _result(job, trained, history, evaluations.results, evaluations.predictions)
 
     if settings.save_model:
         description = open_files(str(folder.description))
         weights.export(model, description, folder.model, settings.export_dtype)
-    run = _result(job, trained_model(job, folder, model), *_stored(job, folder))
+    run = _stored_run(job, folder, model)
     hosts.on_leader(
         lambda: write_report(
             folder.report,
@@ -160,51 +158,45 @@ def _run(job: Job) -> Run:
 
 
 def _begin(job: Job, folder: RunFolder) -> None:
-    model, record, text = job.start, job.record, OwnTerms.of(job.settings).text
+    """The run keeps its terms and each set's settings, so its flags outlive edits to those."""
+    settings, is_local = job.record.settings, not files.is_remote(folder.path)
     files.remove(folder.report)
     if not job.begun:
         files.remove(folder.evaluations)
-        with files.staged(folder.description) as scratch:
-            weights.save_description(model.source, model.encoder.tokenizer, scratch)
-    if text is not None:
+        folder.describe(job.start)
+    if (text := OwnTerms.of(job.settings).text) is not None:
         files.write_text(folder.terms, text)
-        if not files.is_remote(folder.path):  # So the saved flags outlive edits to the original.
-            settings = dataclasses.replace(record.settings, terms=str(folder.terms.absolute()))
-            record = record._replace(settings=settings)
-    folder.write(_with_saved_sets(job, folder, record))
+        if is_local:
+            settings = dataclasses.replace(settings, terms=str(folder.terms.absolute()))
+    named = {each.name: each for each in settings.eval_data}
+    with_own = {x.name for x in job.settings.eval_data if is_given_as_settings(x.definition)}
+    for each in (each for each in job.eval_sets if each.name in with_own):
+        files.write_text(path := folder.sets / f"{each.name}.cfg", each.as_flag_file())
+        if is_local:
+            named[each.name] = NamedSet(each.name, str(path.absolute()))
+    settings = dataclasses.replace(settings, eval_data=[*named.values()])
+    folder.write(job.record._replace(settings=settings))
 
 
-def _with_saved_sets(job: Job, folder: RunFolder, record: Record) -> Record:
-    """The run keeps each set's settings, with absolute paths, and its flags name those files."""
-    entries = {each.name: each.definition for each in record.settings.eval_data}
-    for name, flags in job.set_flags.items():
-        files.write_text(path := folder.sets / f"{name}.cfg", flags)
-        if not files.is_remote(path):
-            entries[name] = str(path.absolute())
-    named = [NamedSet(*entry) for entry in entries.items()]
-    return record._replace(settings=dataclasses.replace(record.settings, eval_data=named))
-
-
-def _stored(
-    job: Job, folder: RunFolder
-) -> tuple[list[dict[str, Any]], dict[str, dict[int, Summary]]]:
+def _stored_run(job: Job, folder: RunFolder, in_hand: Model | None) -> Run:
+    model, steps = trained_model(job, in_hand), job.settings.max_steps
     if not hosts.is_leader():
-        return [], {}
-    steps = job.settings.max_steps
-    return folder.history(steps), stored_results(folder.evaluations, job, steps)
+        return _result(job, model, [], {}, {})
+    results = stored_results(folder.evaluations, job, steps)
+    return _result(job, model, folder.history(steps), results, {})
 
 
 def _result(
     job: Job,
     model: LanguageModel,
     history: list[dict[str, Any]],
-    results: Mapping[str, Mapping[int, Summary]],
-    predictions: Mapping[tuple[str, int], list[dict[str, Any]]] = {},
+    results: Results,
+    predictions: Predictions,
 ) -> Run:
     settings, folder, last = job.settings, job.folder, history[-1] if history else {}
     evaluations = {
-        name: {"before": by_step[0], "after": by_step[settings.max_steps]}
-        for name, by_step in results.items()
+        name: {"before": before, "after": results[settings.max_steps][name]}
+        for name, before in results.get(0, {}).items()
     }
     summary = {
         "model": str(folder.model) if folder and settings.save_model else None,
@@ -231,28 +223,20 @@ def _printed(summary: Summary) -> Summary:
 
 def _log_notes(job: Job) -> list[str]:
     """What the log and the report say of the run. A Python caller sees the warnings."""
-    notes = [(logging.INFO, _describe(job))]
-    if job.feed.streams:
-        count = len(job.order.examples)
-        notes += [(logging.INFO, f"{job.feed.tally.source}: {count:,} rows, streamed.")]
+    notes, tallies = [_logged(_describe(job))], [each.tally for each in job.eval_sets]
+    if (feed := job.feed).streams:
+        notes.append(_logged(f"{feed.tally.source}: {len(feed.order.examples):,} rows, streamed."))
     else:
-        notes += [_of_tally(job.feed.tally)]
-    notes += [_of_tally(each.tally) for each in job.eval_sets]
-    notes += [(logging.WARNING, warning) for warning in job.warnings]
-    if isinstance(job.optimizer, AdamW):
-        notes += [(logging.WARNING, warning) for warning in job.schedule.warnings()]
-    return _logged(notes)
+        tallies.insert(0, feed.tally)
+    notes += [_logged(str(tally), warns=bool(tally.places)) for tally in tallies]
+    of_rate = job.schedule.warnings() if isinstance(job.optimizer, AdamW) else []
+    return notes + [_logged(warning, warns=True) for warning in job.warnings + of_rate]
 
 
-def _of_tally(tally: Tally, opening: str = "") -> tuple[int, str]:
-    return logging.WARNING if tally.places else logging.INFO, f"{opening}{tally}"
-
-
-def _logged(notes: Sequence[tuple[int, str]]) -> list[str]:
-    for level, note in notes:
-        if hosts.is_leader():
-            _log.log(level, "%s", note)
-    return [note for _, note in notes]
+def _logged(note: str, warns: bool = False) -> str:
+    if hosts.is_leader():
+        _log.log(logging.WARNING if warns else logging.INFO, "%s", note)
+    return note
 
 
 def _describe(job: Job) -> str:

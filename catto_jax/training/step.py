@@ -5,7 +5,7 @@ loop between them. Each compiles once.
 """
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -19,7 +19,7 @@ from catto_jax.models.lora import trainable_shapes
 from catto_jax.models.sharding import sharding_for
 from catto_jax.models.spec import ModelSpec
 from catto_jax.training.objective import Coefficients, Metrics, Objective, Programs, pair_metrics
-from catto_jax.training.optimizers import Optimizer, State, Step, StepValues
+from catto_jax.training.optimizers import Optimizer, State, StepValues
 from catto_jax.training.unpacking import PairTable, observe
 
 global_norm = jax.jit(optax.tree.norm)
@@ -89,8 +89,9 @@ def apply_gradients(
     """Clips by the global norm and steps. Returns the new state and the norm before clipping."""
     norm = optax.tree.norm(grads)
     grads = optax.tree.scale(jnp.minimum(1, values.max_grad_norm / norm), grads)
-    step = Step(state.weights, state.step, loss, values)
-    changes, own = optimizer.update(grads, state.optimizer, step)
+    changes, own = optimizer.update(
+        grads, state.optimizer, state.weights, done=state.step, loss=loss, values=values
+    )
     return TrainState(state.step + 1, optax.apply_updates(state.weights, changes), own), norm
 
 
@@ -107,97 +108,89 @@ class Update:
 
     def __init__(self, spec: ModelSpec, optimizer: Optimizer) -> None:
         self._on_cpu, self._gradients = spec.on_cpu, compiled_gradients(spec)
-        self._apply = compiled_optimizer(spec, optimizer).apply
-        self._grads: Weights = {}
-
-    def __call__(
-        self,
-        state: TrainState,
-        work: UpdateInputs,
-        weights: Mapping[str, float],
-        values: StepValues,
-    ) -> tuple[TrainState, Metrics]:
-        """Uses up `state`. `weights` are the terms'. The metrics are those before the step."""
-        return self.apply(state, self.gradient(state, work, weights), values)
-
-    def apply(
-        self, state: TrainState, metrics: Metrics, values: StepValues
-    ) -> tuple[TrainState, Metrics]:
-        """Steps along the last `gradient`, whose metrics these are."""
-        state, norm = self._apply(state, self._grads, metrics["loss"], values)
-        return state, metrics | {"grad_norm": norm}
-
-    @property
-    def norm(self) -> float:
-        """Of the last `gradient`."""
-        return float(global_norm(self._grads))
-
-    def norm_of_sum(
-        self, state: TrainState, work: UpdateInputs, weights: Mapping[str, float], *, anew: bool
-    ) -> float:
-        """As `diagnostics.NormOfSum`. It takes no step, and leaves no trace in the next one."""
-        self.gradient(state, work, weights, anew)
-        return self.norm
+        self.optimizer = compiled_optimizer(spec, optimizer)
+        self.grads: Weights = {}  # The last `gradient`.
 
     def gradient(
-        self, state: TrainState, work: UpdateInputs, weights: Mapping[str, float], anew: bool = True
+        self, trained: Weights, work: UpdateInputs, weights: Mapping[str, float], anew: bool = True
     ) -> Metrics:
-        """Keeps the work's gradient or, unless `anew`, adds it to the one that is kept."""
+        """Keeps the gradient of the terms so weighted or, unless `anew`, adds it to the last."""
         objective, frozen, passes = work
-        grads, shares, self._grads = self._grads, [], {}  # Used up, even if this is interrupted.
+        grads, shares, self.grads = self.grads, [], {}  # Used up, even if this is interrupted.
         grads = self._gradients.zeros(grads) if anew else grads
         coefficients = objective.coefficients(weights)
         for batch, table in passes:
             grads, share = self._gradients.accumulate(
-                objective.programs, grads, state.weights, frozen, batch, table, coefficients
+                objective.programs, grads, trained, frozen, batch, table, coefficients
             )
             # A CPU allocates a call's scratch memory when it is queued, so queue one at a time.
             shares.append(jax.block_until_ready(share) if self._on_cpu else share)
-        self._grads = grads
+        self.grads = grads
         return functools.reduce(optax.tree.add, shares)
 
+    def apply(
+        self, state: TrainState, metrics: Metrics, values: StepValues
+    ) -> tuple[TrainState, Metrics]:
+        """Steps along the last `gradient`, whose metrics these are. Uses up `state`."""
+        state, norm = self.optimizer.apply(state, self.grads, metrics["loss"], values)
+        return state, metrics | {"grad_norm": norm}
 
-class CompiledGradients(NamedTuple):
-    zeros: Callable[[Weights], Weights]  # In the memory of its argument, unless that is empty.
-    accumulate: jax.stages.Wrapped  # `add_gradients`, for the spec.
+    def term_gradients(
+        self, trained: Weights, work: UpdateInputs, weights: Mapping[str, float], lead: str
+    ) -> dict[str, float]:
+        """The norm of each weighted term's gradient, and its cosine with the `lead` term's.
+
+        A second gradient might not fit the devices, so the cosines come from norms alone: two
+        vectors of length `n` whose sum has the length `s` have the cosine `s² / 2n² - 1`.
+        """
+        found, lead_norm = {}, 0.0
+        for name in sorted(weights, key=lambda name: name != lead):
+            self.gradient(trained, work, {name: weights[name]})
+            found[f"grad_norms/{name}"] = norm = float(global_norm(self.grads))
+            if name == lead:
+                lead_norm = norm
+            elif lead_norm and norm:
+                self.gradient(trained, work, {lead: weights[lead] * norm / lead_norm}, anew=False)
+                both = float(global_norm(self.grads))
+                found[f"grad_cosines/{name}"] = min((both / norm) ** 2 / 2 - 1, 1.0)
+        return found
 
 
-class CompiledOptimizer(NamedTuple):
-    start: Callable[[Weights], TrainState]  # Uses up the weights.
-    apply: jax.stages.Wrapped  # `apply_gradients`, for the optimiser.
+class CompiledGradients:
+    def __init__(self, spec: ModelSpec) -> None:
+        shapes = trainable_shapes(spec)
+        layout, copied = _layout(shapes), sharding_for(spec.mesh, (), ())
+
+        def zeros(_: Weights) -> Weights:
+            """In the memory of its argument, unless that is empty."""
+            return optax.tree.zeros_like(shapes)
+
+        def accumulate(*args: Any) -> tuple[Weights, Metrics]:
+            return add_gradients(spec, *args)
+
+        self.zeros = jax.jit(zeros, donate_argnums=0, keep_unused=True, out_shardings=layout)
+        self.accumulate = jax.jit(
+            accumulate, static_argnums=0, donate_argnums=1, out_shardings=(layout, copied)
+        )
 
 
-@functools.cache
-def compiled_gradients(spec: ModelSpec) -> CompiledGradients:
-    shapes = trainable_shapes(spec)
-    layout, copied = _layout(shapes), sharding_for(spec.mesh, (), ())
+class CompiledOptimizer:
+    def __init__(self, spec: ModelSpec, optimizer: Optimizer) -> None:
+        layout = _layout(state_shapes(spec, optimizer))
 
-    def zeros(_: Weights) -> Weights:
-        return optax.tree.zeros_like(shapes)
+        def start(weights: Weights) -> TrainState:
+            """Uses up the weights."""
+            return TrainState(jnp.int32(0), weights, optimizer.init(weights))
 
-    def accumulate(*args: Any) -> tuple[Weights, Metrics]:
-        return add_gradients(spec, *args)
+        def apply(*args: Any) -> tuple[TrainState, Array]:
+            return apply_gradients(optimizer, *args)
 
-    return CompiledGradients(
-        jax.jit(zeros, donate_argnums=0, keep_unused=True, out_shardings=layout),
-        jax.jit(accumulate, static_argnums=0, donate_argnums=1, out_shardings=(layout, copied)),
-    )
+        self.start = jax.jit(start, donate_argnums=0, out_shardings=layout)
+        self.apply = jax.jit(apply, donate_argnums=0, out_shardings=(layout, None))
 
 
-@functools.lru_cache(maxsize=64)
-def compiled_optimizer(spec: ModelSpec, optimizer: Optimizer) -> CompiledOptimizer:
-    layout = _layout(state_shapes(spec, optimizer))
-
-    def start(weights: Weights) -> TrainState:
-        return TrainState(jnp.int32(0), weights, optimizer.init(weights))
-
-    def apply(*args: Any) -> tuple[TrainState, Array]:
-        return apply_gradients(optimizer, *args)
-
-    return CompiledOptimizer(
-        jax.jit(start, donate_argnums=0, out_shardings=layout),
-        jax.jit(apply, donate_argnums=0, out_shardings=(layout, None)),
-    )
+compiled_gradients = functools.cache(CompiledGradients)
+compiled_optimizer = functools.lru_cache(maxsize=64)(CompiledOptimizer)
 
 
 def _layout(shapes: Any) -> Any:

@@ -16,17 +16,16 @@ from catto_jax.models.hub import open_files
 from catto_jax.models.lora import is_adapter, merged_weight, trainable_shapes
 from catto_jax.runtime import files, hosts
 from catto_jax.training.checkpoints import restore_weights
-from catto_jax.training.folder import RunFolder
 from catto_jax.training.recipe import Recipe
 
 
-def trained_model(job: Recipe, folder: RunFolder | None, in_hand: Model | None) -> LanguageModel:
+def trained_model(job: Recipe, in_hand: Model | None) -> LanguageModel:
     """From the weights `in_hand`, or else from the finished run's folder when they are needed.
 
     Its values, and its fingerprint, are those of the run's export in float32. So what was made
     with the one, such as a LitCab layer or a later run, goes on with the other.
     """
-    start, spec, settings = job.start, job.spec, job.settings
+    start, spec, settings, folder = job.start, job.spec, job.settings, job.folder
     if start.encoder.verbatim:  # That is for the run alone.
         start = start.with_encoder(Encoder(start.encoder.tokenizer))
     export = None

@@ -2,7 +2,7 @@
 
 import pytest
 
-from catto_jax.training.job import prepare
+from catto_jax.training.job import Job
 from catto_jax.training.settings import TrainSettings
 
 import tiny
@@ -31,6 +31,6 @@ NO_CALIBRATION = {"calibration": "none"}
     ],
 )
 def test_what_changes_the_key(run_flags, shared, change, matters):
-    first, second = (prepare(TrainSettings(**run_flags | shared | own)) for own in ({}, change))
+    first, second = (Job(TrainSettings(**run_flags | shared | own)) for own in ({}, change))
     assert (first.key != second.key) == matters
     assert not run_flags["output_dir"].exists()

@@ -21,15 +21,15 @@ SCRIPT = """
 import os, sys
 from catto_jax.cli.main import main
 from catto_jax.runtime import hosts
-from catto_jax.training import learner
+from catto_jax.training import trainer
 hosts._PIECE = 256  # So that the cached reference values take several.
 number, step, *argv = sys.argv[1:]
-moment = learner.StageContext
+moment = trainer.StageContext
 def signalling(now, *rest):
     if now == int(step):
         os.kill(os.getpid(), int(number))
     return moment(now, *rest)
-learner.StageContext = signalling
+trainer.StageContext = signalling
 sys.exit(main(argv))
 """
 TERMS = """

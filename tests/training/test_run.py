@@ -12,7 +12,7 @@ from safetensors.numpy import load_file
 from tensorboardX.proto.event_pb2 import Event
 
 from catto_jax.cli.main import main
-from catto_jax.training import learner, loop, reference
+from catto_jax.training import loop, reference, trainer
 
 import tiny
 
@@ -207,7 +207,7 @@ def test_a_host_that_runs_ahead_logs_and_stops_as_one_that_waits(
 ):
     flags = run_flags | {"max_steps": 9, "save_steps": 4}
     catto("train", **flags | {"output_dir": tmp_path / "waiting"})
-    events, moment, update = [], learner.StageContext, loop.Logs.update
+    events, moment, update = [], trainer.StageContext, loop.Logs.update
 
     def begun(step, *rest):
         events.append(f"begin {step}")
@@ -215,8 +215,8 @@ def test_a_host_that_runs_ahead_logs_and_stops_as_one_that_waits(
             os.kill(os.getpid(), signal.SIGTERM)
         return moment(step, *rest)
 
-    monkeypatch.setattr(loop.Loop, "_runs_ahead", True)
-    monkeypatch.setattr(learner, "StageContext", begun)
+    monkeypatch.setattr(loop, "_runs_ahead", lambda job: True)
+    monkeypatch.setattr(trainer, "StageContext", begun)
     monkeypatch.setattr(
         loop.Logs, "update", lambda s, line: events.append(f"log {line['step']}") or update(s, line)
     )

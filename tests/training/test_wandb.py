@@ -1,5 +1,6 @@
 """`--report_to=wandb`, with a stand-in for the package and with the real one, offline."""
 
+import contextlib
 import importlib.machinery
 import importlib.util
 import json
@@ -44,12 +45,13 @@ def test_a_resumed_run_keeps_its_id_and_sends_each_update_once(catto, run_flags,
 
 
 def test_only_the_leading_process_logs(run_flags, stand_in, monkeypatch):
-    from catto_jax.training.job import prepare
-    from catto_jax.training.logs import open_logs
+    from catto_jax.training.job import Job
+    from catto_jax.training.logs import Logs
     from catto_jax.training.settings import TrainSettings
 
     monkeypatch.setattr("catto_jax.runtime.hosts.is_leader", lambda: False)
-    with open_logs(None, prepare(TrainSettings(**run_flags, report_to="wandb")), 0, {}) as logs:
+    with contextlib.ExitStack() as held:
+        logs = Logs(Job(TrainSettings(**run_flags, report_to="wandb")), 0, {}, held)
         logs.evaluation(0, {"q": {"ece": 0.1}})
     assert not stand_in.init.called
 

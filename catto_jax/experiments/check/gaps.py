@@ -23,8 +23,9 @@ from catto_jax.models.head import head_stats
 from catto_jax.models.sharding import shard_count
 from catto_jax.models.spec import ModelSpec
 from catto_jax.runtime import hosts
+from catto_jax.training.optimizers import AdamW
 from catto_jax.training.settings import TrainSettings
-from catto_jax.training.step import compiled_gradients
+from catto_jax.training.step import Update, UpdateInputs
 from catto_jax.training.unpacking import tabulate
 
 _PROMPT, _RESPONSE = 40, 12  # Tokens.
@@ -73,16 +74,10 @@ def of_update(spec: ModelSpec) -> float:
     settings = TrainSettings.of({"calibration": "none"})
     pairs = random_pairs(spec, 2 * shard_count(spec.mesh, "rows"), (_PROMPT, _RESPONSE, _RESPONSE))
     weights, objective = random_weights(spec), planned_objective(settings)
-    shape, gradients = choose_shape(spec, [pairs]), compiled_gradients(spec)
+    shape, update = choose_shape(spec, [pairs]), Update(spec, AdamW())
     table = tabulate(pairs, shape, with_rejected=True, answer_tokens_only=False)
-    coefficients = objective.coefficients(objective.weights_at(0))
-    total, loss = gradients.zeros({}), 0.0
-    for batch in device_batches(spec, pairs, shape):
-        total, share = gradients.accumulate(
-            objective.programs, total, weights, {}, batch, table, coefficients
-        )
-        loss += float(share["loss"])
-
+    work = UpdateInputs(objective, {}, [(b, table) for b in device_batches(spec, pairs, shape)])
+    loss = float(update.gradient(weights, work, objective.weights_at(0))["loss"])
     sequences = np.array([[*pair.prompt, *each] for pair in pairs for each in pair.responses])
 
     def plain_loss(weights: Weights) -> Array:
@@ -95,7 +90,7 @@ def of_update(spec: ModelSpec) -> float:
     def gap(weights: Weights, total: Weights) -> Array:
         return _largest((loss, total), jax.value_and_grad(plain_loss)(weights))
 
-    return float(jax.jit(gap)(weights, total))
+    return float(jax.jit(gap)(weights, update.grads))
 
 
 def of_sampling(spec: ModelSpec) -> float:

@@ -21,7 +21,7 @@ from catto_jax.runtime import hosts
 from catto_jax.training.memory import needs_remat
 from catto_jax.training.optimizers import AdamW, StepValues
 from catto_jax.training.settings import TrainSettings
-from catto_jax.training.step import Update, UpdateInputs, compiled_optimizer
+from catto_jax.training.step import Update, UpdateInputs
 from catto_jax.training.throughput import Meter
 from catto_jax.training.unpacking import tabulate
 
@@ -40,14 +40,13 @@ def of_training(spec: ModelSpec, row_length: int, peak_tflops: float) -> dict[st
     spec, objective = dataclasses.replace(spec, remat=remat), planned_objective(settings)
     table = tabulate(pairs, shape, with_rejected=True, answer_tokens_only=False)
     table = table._replace(reference=on_every_device(table.reference, spec.mesh))
-    work = UpdateInputs(
-        objective, {}, [(batch, table) for batch in device_batches(spec, pairs, shape)]
-    )
+    work = UpdateInputs(objective, {}, [(b, table) for b in device_batches(spec, pairs, shape)])
     update, values = Update(spec, AdamW()), StepValues.of(settings, settings.learning_rate)
-    state, seconds = compiled_optimizer(spec, AdamW()).start(random_weights(spec)), []
+    state, seconds = update.optimizer.start(random_weights(spec)), []
     for _ in range(1 + _TIMED):
         began = time.perf_counter()
-        state, metrics = jax.block_until_ready(update(state, work, objective.weights_at(0), values))
+        metrics = update.gradient(state.weights, work, objective.weights_at(0))
+        state, metrics = jax.block_until_ready(update.apply(state, metrics, values))
         seconds.append(time.perf_counter() - began)
     slots, typical = float(metrics["slots"]), float(np.median(seconds[1:]))
     found = Meter(spec, shape, peak_tflops).read(pairs, len(work.passes), slots, typical, False)

@@ -18,7 +18,7 @@ from catto_jax.runtime.errors import Changed, UserError
 from catto_jax.runtime.progress import progress
 from catto_jax.training import resuming
 from catto_jax.training.folder import Record, RunFolder
-from catto_jax.training.job import Job, prepare
+from catto_jax.training.job import Job
 from catto_jax.training.programs import Program, traced_form
 from catto_jax.training.settings import TrainSettings
 from catto_jax.training.terms import Term
@@ -62,7 +62,7 @@ def check(
             if folder and stored[run.name]["status"] != "failed":
                 job = _going_on(run, unbegun, stored[run.name], folder, fit_on)
             else:
-                job = prepare(unbegun)
+                job = Job(unbegun)
             if has_new_runs and job.record.verbatim_chats:
                 _check_chats(job, unbegun, run.name)
             _check_fit(job, fit_on)
@@ -106,12 +106,12 @@ def _going_on(
             )
     if begun or not then:
         try:
-            return prepare(dataclasses.replace(unbegun, output_dir=str(place.path)))
+            return Job(dataclasses.replace(unbegun, output_dir=str(place.path)))
         except Changed as error:
             raise Changed(place.path, error.differences, _REMEDY) from None
 
     record = Record(unbegun, **{name: then[name] for name in _OF_THE_RECORD})
-    job = prepare(unbegun, like=record)
+    job = Job(unbegun, like=record)
     now = _contents(job, fit_on)
     found = [*resuming.changed_contents(record._replace(settings=job.record.settings), job.record)]
     if not found and then.get("key_maker") == now["key_maker"] and then["key"] != now["key"]:
@@ -127,7 +127,7 @@ def _going_on(
 
 
 def _check_chats(job: Job, unbegun: TrainSettings, name: str) -> None:
-    anew = prepare(unbegun, like=job.record._replace(verbatim_chats=False))
+    anew = Job(unbegun, like=job.record._replace(verbatim_chats=False))
     if anew.record.fingerprints["tokens"] != job.record.fingerprints["tokens"]:
         raise UserError(
             f"The run {name} was begun when this model's chats gave other tokens, so new runs "
