@@ -71,29 +71,19 @@ class Judge(NamedTuple):
         """Its reply to each text, without thoughts."""
         if not texts:
             return []
-        if isinstance(self.model, HostedModel):
-            replies = self._hosted(self.model, texts, store, may_fail)
+        model, requests = self.model, [Request(text) for text in texts]
+        if isinstance(model, HostedModel):
+            if jax.process_count() > 1:
+                raise UserError("A hosted judge is for one process. Name a local `judge_model`.")
+            body = {"model": model.name, "temperature": self.temperature}
+            bodies = [body | {"messages": each.as_messages()} for each in requests]
+            replies = send_all(model, bodies, Reply.message, store, may_fail=may_fail)
         else:
-            replies = self._local(self.model, texts, store)
+            questions = [OpenQuestion(0, "the judge's prompt", each) for each in requests]
+            decoding = sampling(_VERDICT_TOKENS, 1, self.temperature)
+            found = local_samples(model, questions, [decoding], store)
+            replies = [Refusal(x) if isinstance(x, str) else x[0][0].text for x in found]
         return [without_thoughts(each) if isinstance(each, str) else each for each in replies]
-
-    def _hosted(
-        self, model: HostedModel, texts: Sequence[str], store: Store, may_fail: bool
-    ) -> list[str | Refusal]:
-        if jax.process_count() > 1:
-            raise UserError("A hosted judge is for one process. Name a local `judge_model`.")
-        body = {"model": model.name, "temperature": self.temperature}
-        requests = [body | {"messages": Request(each).as_messages()} for each in texts]
-        return send_all(model, requests, _message, store, may_fail=may_fail)
-
-    def _local(
-        self, model: LanguageModel, texts: Sequence[str], store: Store
-    ) -> list[str | Refusal]:
-        questions = [OpenQuestion(0, "the judge's prompt", Request(text)) for text in texts]
-        found = local_samples(
-            model, questions, [sampling(_VERDICT_TOKENS, 1, self.temperature)], store
-        )
-        return [Refusal(each) if isinstance(each, str) else each[0][0].text for each in found]
 
 
 def grader_for(questions: Sequence[OpenQuestion], settings: GradingSettings) -> Grader:
@@ -129,13 +119,6 @@ def _judge(settings: GradingSettings) -> Judge:
     if answering and urlsplit(answering).netloc != urlsplit(url).netloc:  # Each has its own key.
         return Judge(HostedModel(name, hosted, "JUDGE_API_KEY"), settings.judge_temperature)
     return Judge(HostedModel(name, hosted), settings.judge_temperature)
-
-
-def _message(reply: Reply) -> str | Refusal:
-    try:
-        return str(reply.body["choices"][0]["message"]["content"] or "")
-    except (LookupError, TypeError):
-        return Refusal("the reply holds no message")
 
 
 def _comparison(question: OpenQuestion, reply: str) -> str:

@@ -21,7 +21,6 @@ from catto_jax.inference.settings import (
     ModelSettings,
     SavingSettings,
 )
-from catto_jax.models import identity
 from catto_jax.models import weights as weight_files
 from catto_jax.models.architecture import Architecture
 from catto_jax.models.attention.choice import checked_attention, with_attention
@@ -55,10 +54,6 @@ class HostedModel:
     @property
     def identity(self) -> str:
         return f"hosted:{self.name}"
-
-    @property
-    def content_key(self) -> str:
-        return key_of(self.name, self.settings.base_url.rstrip("/"))
 
 
 class OtherWeights(NamedTuple):
@@ -133,7 +128,7 @@ class LanguageModel:
     @functools.cached_property
     def _files_as_read(self) -> _FilesAsRead:
         source = self.source
-        return _FilesAsRead(_stamps(source), source.fingerprint, identity.of_files(source))
+        return _FilesAsRead(_stamps(source), source.fingerprint, source.identity)
 
     def _read_weights(self, trainable: bool = False) -> Weights:
         """Refuses files that are no longer those of the fingerprint."""

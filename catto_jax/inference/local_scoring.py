@@ -84,7 +84,8 @@ class Scorer:
     ) -> None:
         self._model, self._store, self._length_norm = model.open(), store, settings.length_norm
         spec = model.limited_to(settings.max_length)
-        self._layer = litcab.load(settings.litcab, model) if settings.litcab else None
+        layer = settings.litcab
+        self._layer = litcab.load(layer, model.name, model.fingerprint) if layer else None
         frozen = trunk_layers(spec, settings.lora_layers)
         self._spec = dataclasses.replace(spec, trunk_layers=frozen)
         self._cache = Store(settings.cache_dir) if frozen else NO_STORE

@@ -19,7 +19,7 @@ class Rescorer:
     def __init__(self, model: LanguageModel, layer: str | litcab.FittedLayer = "") -> None:
         """`layer` is a LitCab layer or its file, which is checked at once."""
         self.model = model.open()
-        self._layer = litcab.load(layer, model) if layer else None
+        self._layer = litcab.load(layer, model.name, model.fingerprint) if layer else None
 
     def examples(
         self, questions: Sequence[OpenQuestion], samples: Sequence[Sequence[Sample]]

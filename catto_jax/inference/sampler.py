@@ -15,7 +15,6 @@ from catto_jax.inference.decoding import Decoding, Paths, advance, begin
 from catto_jax.models import cache
 from catto_jax.models.decoder import Model
 from catto_jax.models.sharding import device_bytes, shard_count
-from catto_jax.models.stepping import Steps
 from catto_jax.runtime import hosts
 from catto_jax.runtime.errors import UserError
 
@@ -60,7 +59,7 @@ class Sampler(NamedTuple):
     ) -> list[list[Continuation]]:
         models = [self.model, self.amateur or self.model][: 1 + decoding.contrastive]
         size, lanes, new = len(seeds), decoding.lanes, decoding.max_new_tokens
-        steps = [Steps(model, filled[i], lanes, new) for i, model in enumerate(models)]
+        steps = [cache.Steps(model, filled[i], lanes, new) for i, model in enumerate(models)]
         logits = [cache.first_logits(*model, filled[i], lanes) for i, model in enumerate(models)]
         search, stops = begin(decoding, np.arange(size) < count), jax.numpy.asarray(self.stops)
         for made in range(new):

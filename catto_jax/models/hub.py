@@ -1,13 +1,11 @@
 """Finding a model in a folder, in a bucket or on the Hub, and reading its config and tokenizer."""
 
 import atexit
-import contextlib
 import dataclasses
 import functools
 import re
 import shutil
 import tempfile
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, cast
 
@@ -49,7 +47,7 @@ class ModelFiles:
         paths = [place / name for name in names]
         if self.is_downloaded and not all(path.exists() for path in paths):
             self._require_room(names)
-            _fetch(self.name, names, revision=self.folder.name)
+            _download(self.name, names, self.folder.name)
         for path in paths:
             if not path.exists() and (place / "consolidated.safetensors").exists():
                 raise UserError(
@@ -75,13 +73,7 @@ class ModelFiles:
         return self.name.removeprefix(HUB).partition("@")[0] if on_hub else ""
 
     def _require_room(self, names: list[str]) -> None:
-        with _asking_the_hub(self.name):
-            listed = huggingface_hub.snapshot_download(
-                self.repository,
-                revision=self.folder.name,
-                allow_patterns=names,
-                dry_run=True,
-            )
+        listed = _download(self.name, names, self.folder.name, dry_run=True)
         needed = sum(each.file_size or 0 for each in listed if each.will_download)
         if needed > (free := shutil.disk_usage(self.folder).free):
             raise UserError(
@@ -107,6 +99,13 @@ class ModelFiles:
         hosts.require_alike({"The hash of the model's weights": files.digest(hashes)})
         return self.fingerprint_with(hashes)
 
+    @property
+    def identity(self) -> str:
+        """An export's note counts only beside the very weights that it was written for."""
+        note = _json_if_any(self.folder / NOTE_FILE)
+        is_current = note.get("fingerprint") == self.fingerprint and "model" in note
+        return str(note["model"]) if is_current else self.fingerprint
+
     def fingerprint_with(self, hashes: list[str]) -> str:
         """What it would be, if the weight files had these hashes."""
         return files.digest(hashes, self.architecture.identity())
@@ -114,7 +113,7 @@ class ModelFiles:
 
 def open_files(name: str) -> ModelFiles:
     """`name` is a folder, here or remote, or a Hub name with an optional `@revision`."""
-    folder = _fetch(name, _SMALL_FILES)
+    folder = _small_files(name)
     if not (folder / "config.json").exists() and (folder / "adapter_config.json").exists():
         raise UserError(
             f"{name} holds a PEFT adapter, and no whole model. Give a merged one: a run's model/ "
@@ -151,7 +150,7 @@ def load_tokenizer(name: str, verbatim: bool = False) -> Any:
 
     `verbatim` leaves them so, as for the `Encoder` of that kind.
     """
-    folder = _fetch(name, _SMALL_FILES)
+    folder = _small_files(name)
     remedy = "Name a model or folder that has one with `tokenizer`."
     if not has_tokenizer(folder):
         raise UserError(f"{name} has no tokenizer files. {remedy}")
@@ -185,10 +184,8 @@ def _has_untaught_template(folder: Path, tokenizer: Any) -> bool:
 
     In other families that is no sign: Gemma's and Llama 3's chat models were published so too.
     """
-    config, generation = (
-        _json_if_any(folder / "config.json"),
-        _json_if_any(folder / GENERATION_FILE),
-    )
+    config = _json_if_any(folder / "config.json")
+    generation = _json_if_any(folder / GENERATION_FILE)
     family = FAMILIES.get(str(config.get("model_type")))
     if not (family and family.bases_have_templates) and tokenizer.eos_token != "<|endoftext|>":
         return False
@@ -215,32 +212,30 @@ def _remote(name: str) -> Path | None:
     return files.shared_path(name) if "://" in name else None
 
 
-def _fetch(name: str, patterns: list[str], revision: str | None = None) -> Path:
-    """A local folder with those of the model's files."""
+def _small_files(name: str) -> Path:
+    """A local folder with the model's config and tokenizer."""
     if (remote := _remote(name)) and not name.startswith(HUB):
         folder = Path(tempfile.mkdtemp())
         atexit.register(shutil.rmtree, folder, ignore_errors=True)
-        for path in (path for pattern in patterns for path in remote.glob(pattern)):
+        for path in (path for pattern in _SMALL_FILES for path in remote.glob(pattern)):
             files.copy(path, folder / path.name)
         return folder
     if not remote and (folder := files.local_path(name)).is_dir():
         return folder
+    return Path(_download(name, _SMALL_FILES))
+
+
+def _download(name: str, patterns: list[str], revision: str | None = None, **more: Any) -> Any:
+    """What `snapshot_download` returns, to which `more` is passed."""
     repository, _, asked = name.removeprefix(HUB).partition("@")
-    with _asking_the_hub(name):
-        return Path(
-            huggingface_hub.snapshot_download(
-                repository,
-                revision=revision or asked or None,
-                allow_patterns=patterns,
-                ignore_patterns=["*/*.json", "*/tokenizer.model"],
-            )
-        )
-
-
-@contextlib.contextmanager
-def _asking_the_hub(name: str) -> Iterator[None]:
     try:
-        yield
+        return huggingface_hub.snapshot_download(
+            repository,
+            revision=revision or asked or None,
+            allow_patterns=patterns,
+            ignore_patterns=["*/*.json", "*/tokenizer.model"],
+            **more,
+        )
     except huggingface_hub.errors.GatedRepoError:
         raise UserError(
             f"{name} is gated. Ask for access on its page on the Hub, then run `hf auth login` "

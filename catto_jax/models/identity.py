@@ -4,14 +4,11 @@ A folder's fingerprint cannot serve: it changes with the type of the export, and
 at most steps. So trained weights are named by their values, and an export notes that name.
 """
 
-from pathlib import Path
-
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, UInt32
 
 from catto_jax.models.decoder import Model, Weights
-from catto_jax.models.hub import NOTE_FILE, ModelFiles
 from catto_jax.models.lora import trainable_shapes
 from catto_jax.runtime import files, hosts
 
@@ -23,19 +20,6 @@ def of_weights(trained: Weights) -> str:
 
 def of_trained(model: Model) -> str:
     return of_weights({path: model.weights[path] for path in trainable_shapes(model.spec)})
-
-
-def of_files(source: ModelFiles) -> str:
-    """An export's note counts only beside the very weights that it was written for."""
-    path = source.folder / NOTE_FILE
-    note = files.read_json(path) if path.exists() else {}
-    is_current = note.get("fingerprint") == source.fingerprint and "model" in note
-    return str(note["model"]) if is_current else source.fingerprint
-
-
-def write_note(folder: Path, identity: str, fingerprint: str) -> None:
-    note = {"format_version": 1, "model": identity, "fingerprint": fingerprint}
-    files.write_json(folder / NOTE_FILE, note)
 
 
 @jax.jit

@@ -1,10 +1,9 @@
 """LitCab's layer, which adds `W h + b` to a frozen model's logits, and its file."""
 
+import contextlib
 import dataclasses
 import math
 import os
-from pathlib import Path
-from typing import Protocol
 
 import jax
 import jax.numpy as jnp
@@ -24,15 +23,6 @@ _STAMP = {"format": "catto litcab layer", "format_version": "1"}
 
 # `weight` and `bias`; of low rank, `W` is `weight @ down`. A `temperature` divides the result.
 Layer = dict[str, Array]
-
-
-class Identified(Protocol):
-    """A model, as far as a layer's file speaks of it."""
-
-    name: str
-
-    @property
-    def fingerprint(self) -> str: ...
 
 
 def new_layer(arch: Architecture, rank: int, seed: int) -> Layer:
@@ -75,15 +65,15 @@ class FittedLayer:
         files.write_bytes(path, safetensors.numpy.save(arrays, about))
 
 
-def load(given: str | FittedLayer, source: Identified) -> Layer:
-    """From a layer in hand, its file, or the folder that `catto litcab` wrote."""
+def load(given: str | FittedLayer, model: str, fingerprint: str) -> Layer:
+    """From a layer in hand, its file, or the folder that `catto litcab` wrote, for that model."""
     layer = _read(given) if isinstance(given, str) else given
     if not isinstance(layer, FittedLayer):
         raise BadKeyword(f"`litcab={given!r:.80}`: give a LitCab result's .layer, or its file.")
-    if layer.fingerprint != source.fingerprint:
+    if layer.fingerprint != fingerprint:
         raise UserError(
             f"{given if isinstance(given, str) else 'The layer'} was fitted for {layer.model}, and "
-            f"{source.name} has other weights. Use that model, or fit a layer for this one."
+            f"{model} has other weights. Use that model, or fit a layer for this one."
         )
     return layer.weights
 
@@ -91,16 +81,11 @@ def load(given: str | FittedLayer, source: Identified) -> Layer:
 def _read(name: str) -> FittedLayer:
     path = files.local_path(name)
     path = path / FILE if path.is_dir() else path
-    if not _STAMP.items() <= (about := _describe(path)).items():
-        raise UserError(f"{path} is no layer that this release reads. Fit one with `catto litcab`.")
-    weights = {key: jnp.asarray(value) for key, value in safetensors.numpy.load_file(path).items()}
-    return FittedLayer(weights, about["model"], about["fingerprint"])
-
-
-def _describe(path: Path) -> dict[str, str]:
-    """What `save` noted; nothing, if the file is absent or damaged."""
-    try:
-        with safetensors.safe_open(path, "numpy") as stream:
-            return stream.metadata() or {}
-    except (OSError, safetensors.SafetensorError):
-        return {}
+    with (
+        contextlib.suppress(OSError, safetensors.SafetensorError),  # Absent or damaged.
+        safetensors.safe_open(path, "numpy") as stream,
+    ):
+        if _STAMP.items() <= (about := stream.metadata() or {}).items():
+            weights = {key: jnp.asarray(stream.get_tensor(key)) for key in stream.offset_keys()}
+            return FittedLayer(weights, about["model"], about["fingerprint"])
+    raise UserError(f"{path} is no layer that this release reads. Fit one with `catto litcab`.")

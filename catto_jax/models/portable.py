@@ -22,21 +22,15 @@ _OF_THIS_MACHINE = ("backend", "is_local", "local_files_only")
 _log = logging.getLogger(__name__)
 
 
-def rewrite(description: ModelFiles, folder: Path, dtype: str) -> None:
-    """Makes a copy of the description fit for an export of weights of that type."""
-    _write_config(description, folder, dtype)
-    rewrite_tokenizer(description.folder, folder)
-
-
 def rewrite_tokenizer(description: Path, folder: Path) -> None:
-    """The tokenizer and the end tokens alone, as for an adapter."""
+    """Makes the tokenizer and the end tokens in a copy of the description fit for an export."""
     if has_tokenizer(description):
         encoder = saved_encoder(description)
         _write_end_tokens(open_files(str(description)), encoder, folder)
         _write_tokenizer_settings(encoder, folder)
 
 
-def _write_config(description: ModelFiles, folder: Path, dtype: str) -> None:
+def rewrite_config(description: ModelFiles, folder: Path, dtype: str) -> None:
     """transformers 4 ignores `rope_parameters`, and would take a default RoPE without a word."""
     config = copy.deepcopy(description.config)
     config.architectures, config.dtype = [FAMILIES[config.model_type].model_class], dtype

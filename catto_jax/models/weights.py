@@ -17,7 +17,7 @@ import safetensors.numpy
 
 from catto_jax.models import identity, portable
 from catto_jax.models.decoder import Decoder, Model, Weights
-from catto_jax.models.hub import GENERATION_FILE, INDEX_FILE, ModelFiles, sha256
+from catto_jax.models.hub import GENERATION_FILE, INDEX_FILE, NOTE_FILE, ModelFiles, sha256
 from catto_jax.models.lora import merged_weight
 from catto_jax.models.spec import ModelSpec
 from catto_jax.models.stored import DTYPES, StoredTensor, tensors_in
@@ -134,7 +134,8 @@ def export(
         return
     with files.staged(folder) as scratch:
         shutil.copytree(description.folder, scratch)
-        portable.rewrite(description, scratch, dtype)
+        portable.rewrite_config(description, scratch, dtype)
+        portable.rewrite_tokenizer(description.folder, scratch)
         weight_map: dict[str, str] = {}
         hashes = []
         for number, shard in enumerate(shards, 1):
@@ -149,7 +150,8 @@ def export(
         if len(shards) > 1:
             index = {"metadata": {"total_size": total}, "weight_map": weight_map}
             files.write_json(scratch / INDEX_FILE, index)
-        identity.write_note(scratch, model_identity, description.fingerprint_with(hashes))
+        note = {"model": model_identity, "fingerprint": description.fingerprint_with(hashes)}
+        files.write_json(scratch / NOTE_FILE, {"format_version": 1} | note)
 
 
 def save_tensors(tensors: dict[str, np.ndarray], file: Path, like: Path) -> None:

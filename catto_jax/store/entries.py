@@ -17,10 +17,6 @@ _CHECKSUM_BYTES = 32
 _ARRAYS, _JSON = b"A", b"J"
 
 
-class Damaged(Exception):
-    """An entry is not what was written under its key."""
-
-
 def holds_arrays(value: Any) -> bool:
     return isinstance(value, dict) and any(isinstance(x, np.ndarray) for x in value.values())
 
@@ -45,7 +41,7 @@ def as_file(scope: str, key: str, value: Any) -> bytes:
 def from_file(scope: str, key: str, content: bytes) -> Any:
     checksum, data = content[:_CHECKSUM_BYTES], memoryview(content)[_CHECKSUM_BYTES:]
     if checksum != _checksum(scope, key, data):
-        raise Damaged
+        raise ValueError("It is not what was written under this key.")
     return decode(data)
 
 

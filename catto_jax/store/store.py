@@ -1,4 +1,4 @@
-"""Values by key: in a folder, here or in a bucket, or in memory."""
+"""Values by key: in a folder, here or in a bucket."""
 
 import copy
 import logging
@@ -24,18 +24,12 @@ class Store:
 
     An entry that is damaged, half-written or under another's key counts as absent. Of several
     processes, all make the same calls: the leader reads for all, and it alone writes.
-
-    Args:
-        folder: Where the entries are kept. It is made when the first is written.
-        in_memory: Without a folder, entries last as long as the store. Otherwise none is kept.
+    The `folder` is made when the first entry is written. Without one, nothing is kept.
     """
 
-    def __init__(
-        self, folder: str | os.PathLike[str] | None = None, *, in_memory: bool = False
-    ) -> None:
+    def __init__(self, folder: str | os.PathLike[str] | None = None) -> None:
         self.folder = files.shared_path(str(folder)) if folder else None
         self._journal = self.folder and self.folder / "results.journal"
-        self._memory: dict[str, dict[str, bytes]] | None = {} if in_memory and not folder else None
         self._scope = ""  # The names that lead from the first store to this one.
         self._is_shared = True
 
@@ -63,7 +57,7 @@ class Store:
     @property
     def keeps(self) -> bool:
         """If not, a caller can spare the cost of a key, such as hashing a model's weights."""
-        return self.folder is not None or self._memory is not None
+        return self.folder is not None
 
     def cached(self, key: str, compute: Callable[[], _Value]) -> _Value:
         """A new value comes back as a stored one would: a tuple as a list, for example."""
@@ -85,10 +79,6 @@ class Store:
     def get_many(self, keys: Iterable[str] | None = None) -> dict[str, Any]:
         """The sound entries under those keys, or all."""
         wanted = None if keys is None else set(keys)
-        if self._memory is not None:
-            held = self._memory.get(self._scope, {})
-            found = held.keys() if wanted is None else held.keys() & wanted
-            return {key: entries.decode(held[key]) for key in found}
         if not (self.folder and self._is_shared and jax.process_count() > 1):
             return self._read(wanted)
         values = self._read(wanted) if hosts.is_leader() else {}
@@ -98,9 +88,7 @@ class Store:
 
     def put(self, key: str, value: Any) -> None:
         """In a file of its own, which appears whole and takes the place of any before it."""
-        if self._memory is not None:
-            self._memory.setdefault(self._scope, {})[key] = entries.encode(value)
-        elif self.folder and self._may_write:
+        if self.folder and self._may_write:
             content = entries.as_file(self._scope, key, value)
             files.write_bytes(self.folder / f"{key}{_SUFFIX}", content)
 
@@ -119,9 +107,7 @@ class Store:
 
     def clear(self) -> None:
         """Deletes its entries. Other files in its folder stay, as do the stores within it."""
-        if self._memory is not None:
-            self._memory.pop(self._scope, None)
-        elif self._journal and self._may_write:
+        if self._journal and self._may_write:
             for path in (self._journal, *self._files(None)):
                 files.remove(path)
 
@@ -140,7 +126,7 @@ class Store:
                 values[path.stem] = entries.from_file(self._scope, path.stem, path.read_bytes())
             except (FileNotFoundError, NotADirectoryError):
                 continue
-            except entries.Damaged:
+            except ValueError:
                 _log.warning("%s is damaged. Its values are computed again.", path)
                 files.remove(path)
         return values

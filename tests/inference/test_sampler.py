@@ -13,7 +13,7 @@ from catto_jax.inference.forward import token_stats
 from catto_jax.inference.language_model import LanguageModel
 from catto_jax.inference.sampler import Sampler
 from catto_jax.inference.settings import ModelSettings
-from catto_jax.models import stepping
+from catto_jax.models import cache
 from catto_jax.models.decoder import Model
 from catto_jax.models.weights import load_weights
 
@@ -55,7 +55,7 @@ def test_a_call_for_each_layer_changes_no_token(model, monkeypatch, family, dtyp
     loaded = LanguageModel(ModelSettings(model=str(model(family)), dtype=dtype)).for_sampling()
     sampler = Sampler(loaded, np.zeros(loaded.spec.architecture.vocab_size, bool))
     (whole,) = run(sampler, tiny.PROMPTS, Decoding(8, beams=2))
-    monkeypatch.setattr(stepping, "_LARGE_LAYER", 0)
+    monkeypatch.setattr(cache, "_LARGE_LAYER", 0)
     (by_layer,) = run(sampler, tiny.PROMPTS, Decoding(8, beams=2))
     assert tokens(by_layer) == tokens(whole)
     for (a,), (b,) in zip(by_layer, whole, strict=True):

@@ -19,11 +19,11 @@ from catto_jax.store import NO_STORE, Store, key_of
 import tiny
 
 
-@pytest.fixture(params=["folder", "bucket", "memory"])
+@pytest.fixture(params=["folder", "bucket"])
 def store(request, tmp_path, monkeypatch):
     monkeypatch.setattr(files, "REMOTE", ("memory://",))
     places = {"folder": tmp_path / "new", "bucket": f"memory://{uuid.uuid4().hex}/new"}
-    return Store(places.get(request.param), in_memory=True)
+    return Store(places[request.param])
 
 
 def test_values_come_back_however_they_were_put(store):

@@ -25,6 +25,13 @@ class Reply(NamedTuple):
     def is_from_ollama(self) -> bool:
         return self.body.get("system_fingerprint") == "fp_ollama"
 
+    def message(self) -> str | Refusal:
+        """The text that a chat model wrote."""
+        try:
+            return str(self.body["choices"][0]["message"]["content"] or "")
+        except (LookupError, TypeError):
+            return Refusal("the reply holds no message")
+
     def lacks_logprobs(self, wanted: str = "log-probabilities") -> Refusal:
         if self.is_from_ollama:
             return Refusal(

@@ -10,7 +10,7 @@ import numpy as np
 from catto_jax.data.records import OpenQuestion, Sample
 from catto_jax.data.thought_tags import ANY_TAG, CLOSING_TAG, OPENING_TAG
 from catto_jax.inference.decoding import Decoding
-from catto_jax.inference.hosted import listing
+from catto_jax.inference.hosted import scoring
 from catto_jax.inference.hosted.protocol import (
     NO_PENALTY,
     NO_TRUNCATION,
@@ -151,11 +151,11 @@ def _refuse_tempered_values(
 ) -> None:
     """SGLang lists log-probabilities after the temperature, which divides the gaps between them."""
     requests = [
-        listing.request(model.name, question.prompt, _PROBED_TOKENS, each)
+        scoring.request(model.name, question.prompt, _PROBED_TOKENS, each)
         for question in questions[:_PROBES]
         for each in (1, temperature)
     ]
-    found, gaps = listing.listings(model, requests, store, may_fail=True), np.zeros(2)
+    found, gaps = scoring.listings(model, requests, store, may_fail=True), np.zeros(2)
     for plain, heated in zip(found[::2], found[1::2], strict=True):
         if not (isinstance(plain, Refusal) or isinstance(heated, Refusal)):
             before, after = dict(plain.top), dict(heated.top)
@@ -187,7 +187,7 @@ def _with_open_thoughts_marked(
         body = {"model": model.name, "max_tokens": _THOUGHT_TOKENS}
         chats = requests[0]["messages"], [{"role": "user", "content": "What is 1 + 1?"}]
         probes = [body | {"messages": chat} for chat in chats]
-        found = send_all(model, probes, _content, store, may_fail=True)
+        found = send_all(model, probes, Reply.message, store, may_fail=True)
         texts = [each for each in found if isinstance(each, str)]
     if not any(CLOSING_TAG.search(text) and not OPENING_TAG.search(text) for text in texts):
         return samples
@@ -195,10 +195,3 @@ def _with_open_thoughts_marked(
         as_begun_in_thought(each) if isinstance(each, Sample) and is_stopped else each
         for each, is_stopped in zip(samples, stopped, strict=True)
     ]
-
-
-def _content(reply: Reply) -> str:
-    match reply.body:
-        case {"choices": [{"message": {"content": str(text)}}, *_]}:
-            return text
-    return ""
