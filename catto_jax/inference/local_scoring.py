@@ -21,7 +21,7 @@ from catto_jax.store import NO_STORE, Store, key_of
 
 # Of an option's probability, the least that longer ones leave it. Below this, float32 is noise.
 _LEAST_SHARE = 1e-6
-_DEFAULTS = ScoreSettings()
+_DEFAULTS = ScoreSettings.of({})
 
 _log = logging.getLogger(__name__)
 
