@@ -106,7 +106,7 @@ COMMANDS = {
     ),
     "decide": Command(
         DecideSettings,
-        "methods.task_calibration.decide:decide",
+        "methods.task_calibration.decide:write_decisions",
         "Beliefs to the decisions of least expected loss (MBR).",
         "--predictions=beliefs.jsonl --task_loss=l1 --output=decisions.jsonl",
     ),

@@ -8,6 +8,7 @@ import numpy as np
 from catto_jax.data.readers.open_questions import read_open_questions, some_of
 from catto_jax.data.readers.questions import TEMPLATES
 from catto_jax.data.records import OpenQuestion, prompt_identity
+from catto_jax.methods.output import warn
 from catto_jax.methods.settings import MethodSettings
 from catto_jax.predictions import chance
 from catto_jax.predictions.returned import Line
@@ -41,7 +42,4 @@ def chance_warnings(questions: Sequence[OpenQuestion], answers: Sequence[Line]) 
     """They are logged too. Each graded question counts once, however many samples it has."""
     right = {line["id"]: line["correct"] for line in answers if "correct" in line}
     graded = [(right[q.id], len(q.options)) for q in questions if q.id in right]
-    warnings = chance.of_answers(*np.array(graded, int).reshape(-1, 2).T)
-    for warning in warnings:
-        _log.warning("Warning: %s", warning)
-    return warnings
+    return warn(chance.of_answers(*np.array(graded, int).reshape(-1, 2).T))

@@ -1,15 +1,15 @@
 """The stages of a method. With a folder each resumes by itself; without, nothing is written."""
 
-import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from catto_jax.data.readers.storage import InMemory
 from catto_jax.data.records import Messages, Prompt, Request
 from catto_jax.inference.language_model import LanguageModel
+from catto_jax.inference.predict import score
 from catto_jax.predictions.returned import Line
-from catto_jax.runtime import files, folders
+from catto_jax.runtime import files
 from catto_jax.runtime.errors import Changed
 from catto_jax.store import Store, key_of
 from catto_jax.training.folder import RunFolder
@@ -19,18 +19,11 @@ REMEDY = "give the settings and the files that it was begun with"
 SFT_ALONE: dict[str, Any] = {"dpo_weight": 0.0, "sft_weight": 1.0}
 
 
-class TextPair(NamedTuple):
-    prompt: Prompt
-    chosen: str
-    rejected: str | None = None
-
-    def row(self, model: LanguageModel) -> Line:
-        """As `train` takes it."""
-        given = {"chosen": self.chosen, "rejected": self.rejected}
-        responses = {name: text for name, text in given.items() if text is not None}
-        if isinstance(self.prompt, Request) and not model.encoder.takes_chats:
-            responses = {name: f" {text.lstrip()}" for name, text in responses.items()}
-        return {"prompt": as_sent(self.prompt, model)} | responses
+def training_row(model: LanguageModel, prompt: Prompt, **responses: str) -> Line:
+    """As `train` takes it, with the `chosen` response and any `rejected` one."""
+    if isinstance(prompt, Request) and not model.encoder.takes_chats:
+        responses = {name: f" {text.lstrip()}" for name, text in responses.items()}
+    return {"prompt": as_sent(prompt, model)} | responses
 
 
 def as_sent(prompt: Prompt, model: LanguageModel) -> str | Messages:
@@ -38,10 +31,6 @@ def as_sent(prompt: Prompt, model: LanguageModel) -> str | Messages:
     if not isinstance(prompt, Request):
         return prompt
     return prompt.as_messages() if model.encoder.takes_chats else prompt.as_text()
-
-
-def output_folder(output_dir: str, method: str) -> contextlib.AbstractContextManager[Path | None]:
-    return folders.claimed(output_dir, method) if output_dir else contextlib.nullcontext()
 
 
 def train_stage(
@@ -64,18 +53,12 @@ def pairs_file(folder: Path, stage: str) -> Path:
     return folder / f"{stage}_pairs.jsonl"
 
 
-def stored_call(
-    store: Store,
-    function: Callable[..., list[Line]],
-    model: LanguageModel,
-    rows: InMemory,
-    **keywords: Any,
-) -> list[Line]:
-    """What `generate` or `score` returns, computed once."""
+def score_stage(model: LanguageModel, rows: InMemory, store: Store) -> list[Line]:
+    """`score` of each option's own text, computed once."""
     if not store.folder:
-        return function(model, rows, **keywords)
-    key = key_of(function.__name__, model, rows.rows, keywords)
+        return score(model, rows, answer_by="text")
+    key = key_of("score", model, rows.rows)
     output = store.folder / f"{key}.jsonl"  # With an output, a call that was stopped resumes.
-    lines = store.cached(key, lambda: function(model, rows, output=output, **keywords))
+    lines = store.cached(key, lambda: score(model, rows, output=output, answer_by="text"))
     files.remove(output)
     return lines

@@ -74,9 +74,9 @@ def calibrate(settings: CalibrateSettings) -> FittedCalibrator:
 
 def apply(settings: ApplySettings) -> dict[str, Any]:
     output = files.output_file(settings.output, settings.predictions, settings.calibrator)
-    lines = load(settings.calibrator).apply(settings.predictions, settings.columns)
+    lines, summary = load(settings.calibrator).streamed(settings)
     files.write_jsonl(output, lines)
-    return {"output": str(output)} | lines.summary
+    return {"output": str(output)} | summary
 
 
 Fitted = tuple[calibrators.Calibrator, Predictions, dict[str, Any]]  # With the rows that it used.
@@ -155,22 +155,19 @@ def _fit_to_reference(
             f"{method} needs rows that agree. Check that both list the options in one order."
         )
     warnings = calibrators.reference_warnings(logits, targets)
-    notes = {"agreeing": agreeing, "warnings": warnings}
+    notes: dict[str, Any] = {"agreeing": agreeing, "warnings": warnings}
+    if kind.needs_labels:
+        if not (labelled := int(np.sum(rows.labels != NO_LABEL))):
+            raise UserError(
+                f"{rows.source} has no labels. Add 'label' to some 30 rows that you draw at random."
+            )
+        _refuse_masked_labels(rows, logits)
+        notes["labelled"] = labelled
+    given = {"labels": jnp.asarray(rows.labels), "reference": targets} | _keywords(settings)
+    calibrator = calibrators.fit(method, logits, **given)
     if not kind.needs_labels:
-        calibrator = calibrators.fit(method, logits, reference=targets, **_keywords(settings))
         warnings += _signs_of_harm(calibrator, logits, rows.labels)
-        return calibrator, rows, notes
-
-    if not (labelled := rows.labels != NO_LABEL).any():
-        raise UserError(
-            f"{rows.source} has no labels. Add 'label' to some 30 rows that you draw at random."
-        )
-    _refuse_masked_labels(rows, logits)
-    labels = jnp.asarray(rows.labels)
-    calibrator = calibrators.fit(
-        method, logits, labels=labels, reference=targets, **_keywords(settings)
-    )
-    return calibrator, rows, notes | {"labelled": int(labelled.sum())}
+    return calibrator, rows, notes
 
 
 def _signs_of_harm(

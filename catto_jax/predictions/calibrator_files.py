@@ -12,7 +12,6 @@ from jaxtyping import Array, Int
 
 from catto_jax import calibrators
 from catto_jax.calibrators.confidence import LOG_OF_ZERO
-from catto_jax.data.readers.rows import parse_columns
 from catto_jax.data.readers.storage import Data, as_source
 from catto_jax.predictions import fitted_rows, origins
 from catto_jax.predictions.arrays import NO_LABEL, Predictions, Seen
@@ -62,11 +61,15 @@ class FittedCalibrator:
     def apply(self, predictions: Data, columns: str | Mapping[str, Any] = "") -> Lines:
         """A calibrated line for each row, in order, with the row's other fields."""
         read = PredictionSettings(as_source(predictions, "predictions"), columns=columns)
+        return Lines(*self.streamed(read))
+
+    def streamed(self, read: PredictionSettings) -> tuple[Iterator[Line], dict[str, Any]]:
+        """The lines of `apply`, which are made one by one, and their summary."""
         given = read_predictions(read.predictions, read.columns)
         summary = {"rows": len(given) + len(given.skipped), "skipped": len(given.skipped)}
         if lacking := int((~given.has_confidence).sum()):
             summary["no_confidence"] = lacking
-        return Lines(self.lines(self.calibrated(given), given.form, read.columns), summary)
+        return self.lines(self.calibrated(given), given.form, read.columns), summary
 
     def mapped(self, rows: Data) -> Iterator[Line]:
         """`apply`, for rows whose form and numbers of classes have passed `check_rows`."""
@@ -75,7 +78,7 @@ class FittedCalibrator:
 
     def lines(self, calibrated: Predictions, form: str, columns: str) -> Iterator[Line]:
         """Of what it has calibrated, which had the given form."""
-        for line in prediction_lines(calibrated, form, parse_columns(columns), with_seen=True):
+        for line in prediction_lines(calibrated, form, columns, with_seen=True):
             # A file that was written by hand tells of no fit, so its lines do not either.
             if "form" not in self.fitted_on and line.get(SEEN_FIELD) == "unknown":
                 del line[SEEN_FIELD]

@@ -11,10 +11,11 @@ from catto_jax.grading.settings import AnswerSettings
 from catto_jax.inference.forward import token_states, token_stats
 from catto_jax.inference.rescoring import Rescorer
 from catto_jax.inference.responses import Responses
-from catto_jax.methods.litcab.fitting import Answer, Head
-from catto_jax.methods.litcab.graded_states import Answered, States
-from catto_jax.methods.litcab.levels import with_temperature
-from catto_jax.methods.litcab.settings import FitSettings
+from catto_jax.methods.litcab.answerer import Answerer
+from catto_jax.methods.litcab.answers import Answer, Answered
+from catto_jax.methods.litcab.baselines import with_temperature
+from catto_jax.methods.litcab.fitting import Head
+from catto_jax.methods.litcab.settings import FitSettings, LitcabSettings
 from catto_jax.models import litcab
 from catto_jax.store import Store
 
@@ -80,6 +81,7 @@ def test_from_samples_to_a_layer_that_generate_and_score_use(catto, flags, tmp_p
     }
     unread = result["baselines"]["elicitation"]
     assert (unread["n"], unread["no_confidence"], unread["ece"]) == (10, 10, None)
+    assert "max_new_tokens" not in catto.log  # That setting is not the limit of its replies.
     # A reference that is the model itself asks for no change.
     assert confidences(folder / "daca.jsonl") == pytest.approx(
         confidences(folder / "yes_no.jsonl"), abs=1e-4
@@ -153,7 +155,7 @@ def test_the_temperature_has_the_least_brier_score(model):
     assert 1.1 < found["temperature"] == pytest.approx(min(wanted, key=brier), rel=0.02)
 
 
-def test_answers_that_share_a_pass_get_their_own_states(model, tmp_path):
+def test_answers_that_share_a_pass_get_their_own_states(model, tmp_path, monkeypatch):
     loaded = catto_jax.load(model(), dtype="float32")
     rescorer, golds = Rescorer(loaded), {"1 why?": "red", "2 why?": "blue", "3 why?": "tan"}
     questions = [
@@ -166,12 +168,18 @@ def test_answers_that_share_a_pass_get_their_own_states(model, tmp_path):
         own = [
             Sample(s.text, s.logps, s.ends, False, t) for s, t in zip(samples, tokens, strict=True)
         ]
-        return question, Responses({"greedy": own[:1], "samples": own[1:]})
+        return Responses({"greedy": own[:1], "samples": own[1:]})
 
     said = [("red", "pink", "red"), ("grey", "green", "gold"), ("black", "tan", "black")]
     found = [responses(q, *texts) for q, texts in zip(questions, said, strict=True)]
-    states = States(rescorer, Grader(questions, AnswerSettings()), Store(tmp_path))
-    greedy, groups, counts = states.for_fitting(found, greedy_right_only=False)
+    monkeypatch.setattr(Answerer, "respond", lambda *_, **__: found)
+
+    def for_fitting(**settings):
+        grader = Grader(questions, AnswerSettings())
+        answerer = Answerer(loaded, grader, Store(tmp_path), LitcabSettings(**settings))
+        return answerer.for_fitting(questions)
+
+    greedy, groups, counts = for_fitting()
     assert counts == {"used": 3, "with_gold_as_right": 1, "no_wrong_sample": 0}
     wanted = [("red", "pink"), ("blue", "grey", "green", "gold"), ("tan", "black")]
     for i, texts in enumerate(wanted):
@@ -180,7 +188,7 @@ def test_answers_that_share_a_pass_get_their_own_states(model, tmp_path):
             alone = rescorer.text_examples([questions[i]], [text])
             (own,) = next(token_states(loaded.for_scoring(), alone, ""))
             np.testing.assert_allclose(answer.states[-1], own[-1], atol=1e-4)
-    counts = states.for_fitting(found, greedy_right_only=True).counts
+    *_, counts = for_fitting(greedy_right_only=True)
     assert counts == {"used": 1, "with_gold_as_right": 0, "no_wrong_sample": 0, "greedy_wrong": 2}
 
 

@@ -69,7 +69,7 @@ def warnings(when: str, lines: Lines) -> Iterator[str]:
 
 
 def sections_of(
-    lines: Mapping[str, Lines], summaries: Mapping[str, Summary]
+    lines: Mapping[str, Lines], summaries: Mapping[str, Summary], history: plots.History
 ) -> Iterator[sections.Section]:
     pairs = {when: _confidences(each) for when, each in lines.items()}
     scatters = {f"Confidences, {k}": plots.stated_against_internal(*v) for k, v in pairs.items()}
@@ -82,6 +82,7 @@ def sections_of(
     fits = {f"{k}, {when}": v for when in lines for k, v in _calibration(lines[when]).items()}
     if fits:
         yield sections.evaluation_section("is either confidence right?", fits)
+    yield sections.training_section({"": history})
 
 
 def before_and_after(before: Lines, after: Lines) -> Figure:

@@ -10,9 +10,9 @@ from catto_jax.data.records import LETTERS, OpenQuestion, Request, Sample
 from catto_jax.grading.grader import Grader
 from catto_jax.grading.settings import AnswerSettings
 from catto_jax.inference.language_model import LanguageModel
-from catto_jax.inference.predict import score
 from catto_jax.inference.responses import respond, sampling
-from catto_jax.methods.stages import as_sent, stored_call
+from catto_jax.methods.dca.settings import DcaSettings
+from catto_jax.methods.stages import as_sent, score_stage
 from catto_jax.predictions.returned import Line
 from catto_jax.predictions.stated import find_stated
 from catto_jax.runtime.errors import UserError
@@ -33,11 +33,7 @@ def ask(
     model: LanguageModel,
     questions: Sequence[OpenQuestion],
     store: Store,
-    *,
-    max_new_tokens: int,
-    over_options: bool,
-    seed: int,
-    num_samples: int = 1,
+    settings: DcaSettings,
     temperature: float = 0.0,
 ) -> list[Line]:
     """A line for each response: `verbalized` is the stated `C_v`, and `confidence` is `C_i`.
@@ -45,8 +41,8 @@ def ask(
     `C_i` is of the answer's own tokens, apart from the stated number's, which `generate` does
     not tell apart.
     """
-    decoding = sampling(max_new_tokens, num_samples, temperature)
-    found = respond(model, questions, {"": decoding}, store, seed=seed)
+    decoding = sampling(settings.max_new_tokens, settings.num_samples, temperature)
+    found = respond(model, questions, {"": decoding}, store, seed=settings.seed)
     grader, lines, spans = Grader(questions, AnswerSettings()), [], []
     for question, responses in zip(questions, found, strict=True):
         if responses.skipped:
@@ -54,7 +50,8 @@ def ask(
         for sample in responses.samples.get("", ()):
             line, span = _parse(question, sample, grader)
             lines.append(line)
-            spans += [(question, line, span)] if span and over_options and question.options else []
+            if span and settings.over_options:
+                spans.append((question, line, span))
     if spans:
         _share_over_options(model, spans, store)
     return lines
@@ -85,8 +82,7 @@ def _share_over_options(
         others = LETTERS[: len(question.options)] if lettered else question.options
         choices = [line["text"][:start] + other for other in others]
         rows.append({"prompt": as_sent(question.prompt, model), "choices": choices})
-    named = InMemory("the answers with each option", rows)
-    scores = stored_call(store, score, model, named, answer_by="text")
+    scores = score_stage(model, InMemory("the answers with each option", rows), store)
     for (question, line, _), scored in zip(answers, scores, strict=True):
         if reason := scored.get("skipped"):
             raise UserError(f"{question.where}: with an option it is {reason}. Shorten it.")

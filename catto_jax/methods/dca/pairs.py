@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
@@ -12,8 +11,9 @@ from catto_jax.grading.settings import AnswerSettings
 from catto_jax.inference.decoding import Decoding
 from catto_jax.inference.language_model import LanguageModel
 from catto_jax.inference.responses import respond
+from catto_jax.methods.dca.settings import DcaSettings
 from catto_jax.methods.dca.soft_targets import nearest_level, with_level
-from catto_jax.methods.stages import TextPair
+from catto_jax.methods.stages import training_row
 from catto_jax.predictions.calibrate import calibrate
 from catto_jax.predictions.calibrator_files import FittedCalibrator
 from catto_jax.predictions.returned import Line
@@ -26,7 +26,7 @@ _OWN_ANSWER_TOKENS = 8
 
 def format_examples(
     model: LanguageModel, questions: Sequence[OpenQuestion], store: Store, seed: int
-) -> list[TextPair]:
+) -> list[Line]:
     """The model's own answers, each with a number drawn at random and never `C_i`.
 
     Gold answers that it could not have found would teach it to doubt every answer alike.
@@ -41,7 +41,7 @@ def format_examples(
             own = graded.answer if question.options else sample.text[slice(*graded.span or (0, 0))]
             if answer := own or question.right_reply:
                 chosen = f"Answer: {answer.strip()}\nProbability: {draw.randint(101)}%"
-                pairs.append(TextPair(question.prompt, chosen))
+                pairs.append(training_row(model, question.prompt, chosen=chosen))
     if not pairs:
         raise UserError("The model gives no answer to teach the format with. Add right answers.")
     return pairs
@@ -54,38 +54,37 @@ def _briefly(question: OpenQuestion) -> Prompt:
     return Request(f"{question.bare.text}\nAnswer with {length}.")
 
 
-class Aligning(NamedTuple):
-    pairs: list[TextPair]
-    targets: list[float]  # Of each pair.
-    counts: dict[str, int]  # Of the responses that were used, and of those that were not.
-    calibrator: FittedCalibrator | None
-
-
 def aligning_pairs(
-    questions: Sequence[OpenQuestion], answers: Sequence[Line], *, align_to: str, loss: str
-) -> Aligning:
-    """The response as written is rejected, and the same with the target number is chosen.
+    model: LanguageModel,
+    questions: Sequence[OpenQuestion],
+    answers: Sequence[Line],
+    settings: DcaSettings,
+) -> tuple[list[Line], list[float], dict[str, int], FittedCalibrator | None]:
+    """The pairs, their targets, the responses' counts by use, and any map that gave the targets.
 
-    For soft targets there is no rejected response, and the chosen one has the nearest level.
+    The response as written is rejected, and the same with the target number is chosen. For soft
+    targets there is no rejected response, and the chosen one has the nearest level.
     """
     read = [line for line in answers if line.get("verbalized") is not None]
     targets = [line["confidence"] for line in read]
     calibrator = None
-    if read and align_to == "calibrated":
+    if read and settings.align_to == "calibrated":
         rows = {"confidence": targets, "correct": [line["correct"] for line in read]}
         calibrator = calibrate(rows, method="platt")
         targets = [line["confidence"] for line in calibrator.apply(rows)]
     prompts, pairs, used = {question.id: question.prompt for question in questions}, [], []
     for line, target in zip(read, targets, strict=True):
-        stated = find_stated(text := line["text"])
-        if loss == "soft_targets":
-            pairs.append(TextPair(prompts[line["id"]], with_level(text, nearest_level(target))))
-        elif stated and (chosen := stated.replaced(text, target)) != text:
-            pairs.append(TextPair(prompts[line["id"]], chosen, text))
+        prompt, text = prompts[line["id"]], line["text"]
+        if settings.loss == "soft_targets":
+            pairs.append(
+                training_row(model, prompt, chosen=with_level(text, nearest_level(target)))
+            )
+        elif (stated := find_stated(text)) and (chosen := stated.replaced(text, target)) != text:
+            pairs.append(training_row(model, prompt, chosen=chosen, rejected=text))
         else:
             continue
         used.append(target)
     skipped = sum("skipped" in line for line in answers)
     counts = {"used": len(pairs), "unread": len(answers) - len(read) - skipped}
     counts |= {"already_equal": len(read) - len(pairs), "skipped": skipped}
-    return Aligning(pairs, used, counts, calibrator)
+    return pairs, used, counts, calibrator

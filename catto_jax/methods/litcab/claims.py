@@ -1,10 +1,8 @@
 """Long answers, claim by claim: extract, map to a span, take its confidence, judge."""
 
-import dataclasses
 import itertools
 import logging
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
 from catto_jax.data.records import Sample
 from catto_jax.inference.decoding import Decoding
@@ -12,15 +10,14 @@ from catto_jax.inference.language_model import LanguageModel
 from catto_jax.inference.load import local_model
 from catto_jax.inference.rescoring import Rescorer
 from catto_jax.inference.responses import respond
+from catto_jax.methods import output
 from catto_jax.methods.litcab import judge
 from catto_jax.methods.litcab.settings import ClaimsSettings
-from catto_jax.methods.stages import output_folder
 from catto_jax.predictions.arrays import outcomes_of_answers
 from catto_jax.predictions.claims import LongAnswer, find_span, read_long_answers
 from catto_jax.predictions.returned import Line, Lines
-from catto_jax.reports import page, sections
-from catto_jax.reports.summary import figures, summarize, with_auroc
-from catto_jax.runtime import files, flag_files
+from catto_jax.reports import sections
+from catto_jax.reports.summary import Summary, figures, summarize, with_auroc
 from catto_jax.runtime.errors import UserError
 from catto_jax.runtime.settings import takes
 from catto_jax.store import Store
@@ -49,7 +46,7 @@ def claims(settings: ClaimsSettings) -> Lines:
         )
     model = local_model(settings)
     rescorer = Rescorer(model, settings.litcab)
-    with output_folder(settings.output_dir, "claims") as folder:
+    with output.output_folder(settings.output_dir, "claims") as folder:
         store = Store(folder) / "replies"
         unwritten = [answer for answer in answers if answer.text is None]
         _write_answers(model, unwritten, settings.max_new_tokens, store)
@@ -60,46 +57,25 @@ def claims(settings: ClaimsSettings) -> Lines:
         texts = [str(answer.text).strip() for answer in written]
         samples = rescorer.texts([answer.question for answer in written], texts)
         found = [list(_lines(*each)) for each in zip(written, samples, strict=True)]
-        return _conclude(len(answers), texts, found, folder, settings)
 
-
-def _conclude(
-    count: int,
-    texts: Sequence[str],
-    found: Sequence[list[Line]],
-    folder: Path | None,
-    settings: ClaimsSettings,
-) -> Lines:
-    """Of `count` answers, `texts` are those that were written, and `found` the lines of each."""
-    lines = [*itertools.chain(*found)]
-    counts = {
-        "answers": count,
-        "claims": len(lines),
-        "answers_without_claims": count - sum(map(bool, found)),
-        "without_span": sum("skipped" in line for line in lines),
-        "not_judged": sum("correct" not in line for line in lines),
-    }
-    if reasons := [line["ungraded"] for line in lines if "ungraded" in line]:
-        _log.warning("%d claim(s) could not be judged (first: %s).", len(reasons), reasons[0])
-    summary = {}
-    if judged := [line for line in lines if "correct" in line and "skipped" not in line]:
-        outcomes = outcomes_of_answers(judged)
-        summary = with_auroc(summarize(outcomes), outcomes)
-    _log.info("%s", note := _describe(settings, counts))
-    if folder:
-        files.write_jsonl(folder / "claims.jsonl", lines)
-        shaded: list[sections.Block] = [f"Darker is surer. Up to {_SHOWN} answers are shown."]
-        shaded += map(_shaded, texts[:_SHOWN], found)
-        page.write_report(
-            folder / "report.html",
-            title="Confidence, claim by claim",
-            notes=[note],
-            evaluations={str(settings.data): {"claims": summary}} if summary else {},
-            runs={},
-            more=[("The answers", shaded)],
-            flags=flag_files.render(dataclasses.replace(settings, base_url="")),
-        )
-    report = folder and str(folder / "report.html")
+        lines = [*itertools.chain(*found)]
+        counts = {
+            "answers": len(answers),
+            "claims": len(lines),
+            "answers_without_claims": len(answers) - sum(map(bool, found)),
+            "without_span": sum("skipped" in line for line in lines),
+            "not_judged": sum("correct" not in line for line in lines),
+        }
+        if reasons := [line["ungraded"] for line in lines if "ungraded" in line]:
+            _log.warning("%d claim(s) could not be judged (first: %s).", len(reasons), reasons[0])
+        summary = {}
+        if judged := [line for line in lines if "correct" in line and "skipped" not in line]:
+            outcomes = outcomes_of_answers(judged)
+            summary = with_auroc(summarize(outcomes), outcomes)
+        _log.info("%s", note := _describe(settings, counts))
+        output.save(folder, {"claims.jsonl": lines})
+        shown = _sections(str(settings.data), summary, texts, found)
+        report = output.report(folder, settings, "Confidence, claim by claim", [note], shown)
     return Lines(lines, {"report": report, **counts, **figures(summary)})
 
 
@@ -129,6 +105,15 @@ def _lines(answer: LongAnswer, sample: Sample | None) -> Iterator[Line]:
         else:
             reason = "no span of the answer makes it" if sample else "the answer passes the context"
             yield line | {"confidence": None, "skipped": reason}
+
+
+def _sections(
+    name: str, summary: Summary, texts: Sequence[str], found: Sequence[list[Line]]
+) -> Iterator[sections.Section]:
+    if summary:
+        yield sections.evaluation_section(name, {"claims": summary})
+    note = f"Darker is surer. Up to {_SHOWN} answers are shown."
+    yield "The answers", [note, *map(_shaded, texts[:_SHOWN], found)]
 
 
 def _shaded(text: str, lines: Sequence[Line]) -> sections.Shaded:

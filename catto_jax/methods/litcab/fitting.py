@@ -1,6 +1,8 @@
 """Fitting LitCab's layer to hidden states that were computed once."""
 
 import functools
+import itertools
+import logging
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -14,26 +16,55 @@ from jaxtyping import Array, Float, Int
 from catto_jax import losses
 from catto_jax.inference.forward import response_sums
 from catto_jax.inference.language_model import LanguageModel
+from catto_jax.methods.litcab.answers import MOST_WRONG, Answer, Answered, Group, mapped
 from catto_jax.methods.litcab.settings import FitSettings
 from catto_jax.models.decoder import Decoder
 from catto_jax.models.head import head_stats
-from catto_jax.models.litcab import Layer
+from catto_jax.models.litcab import FittedLayer, Layer, new_layer
 from catto_jax.models.spec import ModelSpec
+from catto_jax.predictions.calibrator_files import FittedCalibrator
+from catto_jax.runtime.errors import UserError
 from catto_jax.runtime.progress import bar
-
-MOST_WRONG = 3
+from catto_jax.store import Arrays, Store, key_of
 
 _ANSWERS_A_PASS = 256
 
-
-class Answer(NamedTuple):
-    """The tokens whose probabilities make an answer's confidence."""
-
-    states: Float[np.ndarray, "tokens embed"]
-    tokens: Int[np.ndarray, " tokens"]
+_log = logging.getLogger(__name__)
 
 
-Group = Sequence[Answer]  # A question's right answer, then up to MOST_WRONG wrong ones.
+def fit_layer(
+    model: LanguageModel,
+    groups: Sequence[Group],
+    validation: Answered,
+    platt: FittedCalibrator | None,
+    settings: FitSettings,
+    seed: int,
+    store: Store,
+) -> tuple[FittedLayer, list[float]]:
+    """The layer of the epoch that is best on validation, and each epoch's Brier score from 0.
+
+    That is of the confidences after `platt`.
+    """
+
+    def fit() -> Arrays:
+        head, start = Head.of(model), new_layer(model.spec.architecture, settings.rank, seed)
+        best, scores = start, list[float]()
+        epochs = head.epochs(start, groups, settings, seed)
+        for layer, loss in itertools.chain([(start, 0.0)], epochs):
+            if not math.isfinite(loss):
+                raise UserError("The layer's loss is not finite. Lower `learning_rate`.")
+            confidence = mapped(platt, head.confidences(layer, validation.answers))
+            scores.append(validation.brier(confidence))
+            _log.info("Epoch %d: Brier score %.4f on validation.", len(scores) - 1, scores[-1])
+            best = layer if np.argmin(scores) == len(scores) - 1 else best
+        store.clear()  # A layer may be as large as the output matrix, so only the last is kept.
+        return {name: np.asarray(x) for name, x in best.items()} | {"scores": np.array(scores)}
+
+    judged_by = validation.answers, validation.correct, platt and platt.params
+    arrays = store.cached(key_of("LitCab layer", model, groups, judged_by, settings, seed), fit)
+    scores = arrays.pop("scores").tolist()
+    weights = {name: jnp.asarray(x) for name, x in arrays.items()}
+    return FittedLayer(weights, model.name, model.fingerprint), scores
 
 
 class _Packed(NamedTuple):
@@ -96,10 +127,8 @@ class Head(NamedTuple):
         states, tokens = (np.concatenate(part) for part in zip(*answers.values(), strict=True))
         owners = np.repeat(list(answers), [len(answer.tokens) for answer in answers.values()])
         chunk = self.spec.head_chunk
-        room = (
-            0,
-            chunk * 4 ** math.ceil(math.log(math.ceil(len(tokens) / chunk), 4)) - len(tokens),
-        )
+        size = chunk * 4 ** math.ceil(math.log(math.ceil(len(tokens) / chunk), 4))
+        room = (0, size - len(tokens))
         return _Packed(
             np.pad(states, (room, (0, 0)))[None],
             np.pad(tokens, room)[None],

@@ -1,36 +1,72 @@
 """LitCab: sample, grade, fit one layer on the frozen model, and set it beside its baselines."""
 
+import dataclasses
+import logging
 import math
-from collections.abc import Callable
-from pathlib import Path
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
+from matplotlib.figure import Figure
 
 from catto_jax.data.readers.open_questions import as_asked, require_answers
 from catto_jax.data.records import OpenQuestion
 from catto_jax.inference.judge import grader_for
-from catto_jax.inference.language_model import LanguageModel
 from catto_jax.inference.load import local_model
-from catto_jax.inference.rescoring import Rescorer
-from catto_jax.inference.settings import GenerateSettings, ModelSettings
-from catto_jax.methods.litcab import baselines, results
+from catto_jax.inference.settings import GenerateSettings
+from catto_jax.methods import output
 from catto_jax.methods.litcab.answerer import Answerer
-from catto_jax.methods.litcab.best_epoch import fit_layer
-from catto_jax.methods.litcab.fitting import Head
-from catto_jax.methods.litcab.graded_states import Splits, States
-from catto_jax.methods.litcab.levels import mapped, platt_map
-from catto_jax.methods.litcab.results import Fit, LitcabResult
+from catto_jax.methods.litcab.answers import Answered, mapped, platt_map
+from catto_jax.methods.litcab.baselines import NAMES, Baselines, reference_model
+from catto_jax.methods.litcab.fitting import Head, fit_layer
 from catto_jax.methods.litcab.settings import FitSettings, LitcabSettings
 from catto_jax.methods.questions import chance_warnings, train_and_held_out
-from catto_jax.methods.stages import output_folder
-from catto_jax.models.litcab import FILE, Layer
+from catto_jax.models.litcab import FILE, FittedLayer
 from catto_jax.predictions import origins
+from catto_jax.predictions.arrays import outcomes_of_answers
 from catto_jax.predictions.calibrator_files import FittedCalibrator
+from catto_jax.predictions.returned import Line
+from catto_jax.reports import sections
+from catto_jax.reports.evaluate import evaluate
+from catto_jax.reports.summary import Summary, figures, summarize, with_auroc
 from catto_jax.runtime.errors import UserError
 from catto_jax.runtime.settings import takes
 from catto_jax.store import Store
 
+_TITLE = "LitCab and its baselines"
+_COLUMNS = ("n", "accuracy", "mean_confidence", "ece", "ece_noise_floor", "top_brier", "auroc")
+_METHODS = {"before": "The model's own", "after": "LitCab"} | NAMES
 _VALIDATION = 5  # One training question in so many is held out for validation.
+
+_log = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class LitcabResult:
+    """What `catto.litcab` returns.
+
+    Attributes:
+        layer: For the `litcab` of `generate`, `score` and `claims`, or to `.save`.
+        calibrator: With `platt`, the map that follows the layer: for `generate`'s `calibrator`.
+        before: The greedy answer to each held-out question, with the model's own confidence.
+        after: The same answers, with the confidence of the layer and the calibrator.
+        baselines: By name, the predictions of each that ran.
+        summary: What `catto litcab` prints.
+    """
+
+    layer: FittedLayer
+    calibrator: FittedCalibrator | None
+    before: list[Line]
+    after: list[Line]
+    baselines: dict[str, list[Line]]
+    summary: dict[str, Any]
+
+    def __repr__(self) -> str:
+        return f"LitcabResult(model={self.layer.model!r}, baselines={[*self.baselines]})"
+
+    def plot(self) -> Figure:
+        """Accuracy against confidence with the layer. The model's own is the baseline."""
+        return evaluate(self.after, compare_to=self.before, resamples=0).plot()
 
 
 @takes(LitcabSettings)
@@ -47,34 +83,45 @@ def litcab(settings: LitcabSettings) -> LitcabResult:
     questions = [*to_fit, *to_validate, *held_out]
     grader, model = grader_for(questions, settings), local_model(settings).open()
     require_answers([each for each in questions if not grader.can_grade(each)], "grading")
-    _reference_model(model, settings)  # A wrong name is refused before the long work.
-    with output_folder(settings.output_dir, "litcab") as folder:
-        store = Store(folder)
-        answerer = Answerer(
-            model, grader, store, settings.max_new_tokens, settings.one_line, settings.seed
-        )
-        states = States(Rescorer(model), grader, store / "states")
-        sampled = answerer.answer(to_fit, settings.num_samples, settings.temperature)
-        training, groups, counts = states.for_fitting(sampled, settings.greedy_right_only)
+    reference_model(model, settings)  # A wrong name is refused before the long work.
+    with output.output_folder(settings.output_dir, "litcab") as folder:
+        answerer = Answerer(model, grader, Store(folder), settings)
+        training, groups, counts = answerer.for_fitting(to_fit)
         warnings = chance_warnings(to_fit, training.every_line)
-        validation, test = (states.greedy(answerer.answer(x)) for x in (to_validate, held_out))
-        splits = Splits(training, validation, test)
+        validation, test = answerer.greedy(to_validate), answerer.greedy(held_out)
 
-        platt = _platt(answerer, splits, settings) if settings.platt else None
-        fitting = settings.part(FitSettings)
-        layer, scores = fit_layer(
-            model, groups, validation, platt, fitting, settings.seed, store / "layer"
-        )
-        fit = Fit(layer, platt, scores, counts)
-        if folder:
-            fit.save(folder)
+        platt = _platt(answerer, training, validation) if settings.platt else None
+        fitting, store = settings.part(FitSettings), Store(folder) / "layer"
+        layer, scores = fit_layer(model, groups, validation, platt, fitting, settings.seed, store)
+        # Saved before the baselines, which take longer. No result of another layer stays beside it.
+        stale = dict.fromkeys(["report.html", "calibrator.json", *(f"{x}.jsonl" for x in _METHODS)])
+        output.save(folder, stale)
+        epochs = {"validation_brier": scores}
+        output.save(folder, {"epochs.json": epochs, FILE: layer, "calibrator.json": platt})
 
-        head = Head.of(model)
-        after = test.with_confidence(mapped(platt, head.confidences(layer.weights, test.answers)))
-        others, left_out = _baselines(answerer, head, layer.weights, splits, folder, settings)
+        head, weights = Head.of(model), layer.weights
+        after = test.with_confidence(mapped(platt, head.confidences(weights, test.answers)))
+        baselines = Baselines(answerer, head, weights, training, validation, test, folder)
+        others, left_out = baselines.run()
         predictions = {"before": test.every_line, "after": after} | others
-        notes = [*answerer.notes, *left_out]
-        return results.conclude(fit, held_out, predictions, notes, warnings, folder, settings)
+
+        summaries = {name: _summary(each) for name, each in predictions.items()}
+        lines = {name: _in_order(held_out, each) for name, each in predictions.items()}
+        output.save(folder, {f"{name}.jsonl": each for name, each in lines.items()})
+        notes = [_describe(settings, counts, scores), *answerer.notes, *left_out]
+        for note in notes:
+            _log.info("%s", note)
+        shown = _sections(str(settings.eval_data), summaries)
+        summary = {
+            "layer": folder and str(folder / FILE),
+            "report": output.report(folder, settings, _TITLE, [*notes, *warnings], shown),
+            "questions": counts,
+            **epochs,
+            **{when: figures(summaries[when]) for when in ("before", "after")},
+            "baselines": {name: figures(summaries[name]) for name in others},
+            "warnings": warnings,
+        }
+    return LitcabResult(layer, platt, lines.pop("before"), lines.pop("after"), lines, summary)
 
 
 def _questions(
@@ -91,45 +138,52 @@ def _questions(
     return to_fit, to_validate, held_out
 
 
-def _platt(answerer: Answerer, splits: Splits, settings: LitcabSettings) -> FittedCalibrator:
+def _platt(answerer: Answerer, *answered: Answered) -> FittedCalibrator:
     """It says that it is for `generate`'s greedy answers with the layer, asked in the same way."""
-    use = settings.part(GenerateSettings, num_samples=1, temperature=0.0, litcab=FILE)
-    questions = [*splits.training.questions, *splits.validation.questions]
-    asked = zip(
-        origins.of_questions(answerer.model.identity, use, questions), questions, strict=True
+    use = answerer.settings.part(GenerateSettings, num_samples=1, temperature=0.0, litcab=FILE)
+    questions = [question for each in answered for question in each.questions]
+    asked = origins.of_questions(answerer.model.identity, use, questions)
+    made_by = [own | answerer.grader.origin(q) for own, q in zip(asked, questions, strict=True)]
+    return platt_map(*answered, made_by=made_by)
+
+
+def _in_order(questions: Sequence[OpenQuestion], lines: list[Line]) -> list[Line]:
+    by_id = {line["id"]: line for line in lines}
+    absent = {"confidence": None, "skipped": "it passes the model's context"}
+    return [by_id.get(question.id, {"id": question.id, **absent}) for question in questions]
+
+
+def _summary(lines: list[Line]) -> Summary:
+    if not (scored := [line for line in lines if "skipped" not in line]):
+        return {"n": 0}
+    outcomes = outcomes_of_answers([line for line in scored if "ungraded" not in line])
+    ungraded = sum("ungraded" in line for line in scored)
+    return with_auroc(summarize(outcomes), outcomes) | ({"ungraded": ungraded} if ungraded else {})
+
+
+def _describe(settings: LitcabSettings, counts: dict[str, int], epochs: list[float]) -> str:
+    best = int(np.argmin(epochs))
+    kept = f"Epoch {best} of {len(epochs) - 1} was best on validation questions"
+    if not best:
+        kept += ", so the layer changes nothing: try another `learning_rate`"
+    if settings.platt:
+        kept += ". Platt scaling follows it"
+    left_out = counts.get("greedy_wrong")
+    wrong = f", as were {left_out:,} with a wrong greedy answer" if left_out else ""
+    rank = f"rank {settings.rank}" if settings.rank else "full rank"
+    return (
+        f"A layer of {rank} on {settings.model}, "
+        f"fitted to {counts['used']:,} questions; for {counts['with_gold_as_right']:,} of them no "
+        f"sample was right, so the gold answer stood in. {counts['no_wrong_sample']:,} more had no "
+        f"wrong sample, and were left out{wrong}. {kept}."
     )
-    made_by = [origin | answerer.grader.origin(question) for origin, question in asked]
-    return platt_map(splits.training, splits.validation, made_by=made_by)
 
 
-def _baselines(
-    answerer: Answerer,
-    head: Head,
-    layer: Layer,
-    splits: Splits,
-    folder: Path | None,
-    settings: LitcabSettings,
-) -> tuple[baselines.ByName, list[str]]:
-    model, store = answerer.model, Store(folder) / "baselines"
-    table: dict[str, Callable[[], baselines.ByName]] = {
-        "temperature": lambda: baselines.temperature(head, layer, splits),
-        "platt": lambda: baselines.platt(splits),
-        "p_ik": lambda: baselines.p_ik(splits),
-        "self_consistency": lambda: baselines.self_consistency(answerer, splits.test),
-        "elicitation": lambda: baselines.elicitation(
-            model, splits.test, store, one_line=settings.one_line, seed=settings.seed
-        ),
-        "daca": lambda: baselines.daca(model, _reference_model(model, settings), splits, store),
-        "label_smoothing": lambda: baselines.label_smoothing(
-            answerer, splits, folder, batch_size=settings.batch_size
-        ),
-    }
-    return baselines.run({name: each for name, each in table.items() if settings.wants(name)})
-
-
-def _reference_model(model: LanguageModel, settings: LitcabSettings) -> LanguageModel | None:
-    """Computed as `model` is. Weights that it reads from files are freed with it."""
-    if not (settings.reference_model and settings.wants("daca")):
-        return None
-    own = model.settings.part(ModelSettings, model=settings.reference_model, tokenizer="")
-    return local_model(own).open()
+def _sections(name: str, summaries: dict[str, Summary]) -> Iterator[sections.Section]:
+    yield sections.evaluation_section(name, {x: summaries[x] for x in ("before", "after")})
+    table = sections.table({_METHODS[method]: each for method, each in summaries.items()}, _COLUMNS)
+    note = (
+        "Every method but label smoothing, which trains the model, rates the same greedy answers. "
+        "An empty answer, or one whose stated confidence cannot be read, counts in accuracy only."
+    )
+    yield "Beside the baselines", [table, note]

@@ -1,4 +1,4 @@
-"""Beliefs over a task's classes: from samples' votes, exact probabilities or a predictions file."""
+"""Beliefs over a task's classes, and what their miscalibration costs, as a summary shows it."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -10,13 +10,13 @@ from jaxtyping import Array, Float, Int
 
 from catto_jax import decisions
 from catto_jax.calibrators.confidence import as_logits
+from catto_jax.calibrators.method import MAX_MATRIX_CLASSES
 from catto_jax.predictions.arrays import NO_LABEL, Predictions
 from catto_jax.predictions.returned import Line
-from catto_jax.runtime.doubles import in_double_precision
-from catto_jax.runtime.errors import UserError
-from catto_jax.tasks.kinds import Votes
+from catto_jax.reports.summary import Summary, with_undefined
 
 LEAST_BELIEF = 1e-12  # A calibrator could not move a belief of 0.
+LEAST_ROWS = 25  # For a Dirichlet map to be fitted on folds, with its penalty chosen on folds.
 
 
 class Beliefs(NamedTuple):
@@ -27,6 +27,12 @@ class Beliefs(NamedTuple):
     labels: Int[np.ndarray, " decisions"]
     owners: Int[np.ndarray, " decisions"]  # Each one's question.
     single: dict[str, Float[np.ndarray, " questions"]]  # The loss of one response, by decoding.
+    # What a reader should know of where they come from:
+    origin: str
+    skipped: int
+    warnings: list[str]
+    unread: dict[str, int] = {}  # By decoding, the responses that the task cannot read.
+    responses: list[Line] = []
 
     def lines(self, abstains: bool) -> list[Line]:
         """As predictions. Of a question with several decisions, the ids are `ID/0`, `ID/1`, ..."""
@@ -46,36 +52,6 @@ class Beliefs(NamedTuple):
         ]
 
 
-@in_double_precision()
-def from_votes(ids: Sequence[Any], votes: Sequence[Votes]) -> Beliefs:
-    counts = np.array([row for each in votes for row in each.counts])
-    if not counts.any():
-        raise UserError(
-            "No sample could be read, so there are no beliefs. Reword the task's prompt, raise "
-            "`max_new_tokens`, or use a stronger model."
-        )
-    return Beliefs(
-        ids,
-        np.asarray(decisions.beliefs_from_counts(jnp.asarray(counts))),
-        np.array([label for each in votes for label in each.labels]),
-        np.repeat(np.arange(len(votes)), [len(each.labels) for each in votes]),
-        {name: np.array([each.losses[name] for each in votes], float) for name in votes[0].losses},
-    )
-
-
-def from_probabilities(
-    ids: Sequence[Any],
-    probs: Float[np.ndarray, "n classes"],
-    labels: Int[np.ndarray, " n"],
-    costs: Float[np.ndarray, "classes classes"],
-    *,
-    abstains: bool,
-) -> Beliefs:
-    """A greedy response names the likeliest class, and never abstains."""
-    greedy = {"greedy": costs[labels, 1 if abstains else probs.argmax(axis=1)]}
-    return Beliefs(ids, np.maximum(probs, LEAST_BELIEF), labels, np.arange(len(labels)), greedy)
-
-
 def of_predictions(
     rows: Predictions, abstains: bool
 ) -> tuple[Float[Array, "n classes"], Int[np.ndarray, " n"]]:
@@ -85,3 +61,31 @@ def of_predictions(
     confidence, correct, *_ = rows.outcomes()
     labels = np.nan_to_num(correct, nan=NO_LABEL).astype(int)
     return jnp.exp(as_logits(jnp.asarray(confidence))), labels
+
+
+def with_task_error(
+    summary: Summary,
+    logits: Float[Array, "n classes"],
+    labels: Int[np.ndarray, " n"],
+    costs: Float[Array, "classes actions"],
+    with_interval: bool,
+    groups: Int[np.ndarray, " n"] | None = None,
+) -> Summary:
+    """The summary with TCE and its interval. With `groups`, TCE is a sum over each group."""
+    if len(labels) < LEAST_ROWS or logits.shape[1] > MAX_MATRIX_CLASSES:
+        reason = f"it needs {LEAST_ROWS} labelled rows, of at most {MAX_MATRIX_CLASSES} classes"
+        return with_undefined(summary, {"tce": reason})
+    found = decisions.task_calibration_error(
+        jax.random.key(0),
+        logits=logits,
+        labels=jnp.asarray(labels),
+        costs=costs,
+        groups=None if groups is None else jnp.asarray(groups),
+        resamples=int(with_interval),
+    )
+    scale = 1 if groups is None else len(groups) / (int(groups.max()) + 1)
+    summary = summary | {"tce": float(found.estimate) * scale}
+    if with_interval:
+        ends = (found.interval * scale).tolist()
+        summary["intervals"] = summary.get("intervals", {}) | {"tce": ends}
+    return summary

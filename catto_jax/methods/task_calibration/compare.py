@@ -1,20 +1,19 @@
 """`compare`: one task's beliefs, decided in every way that task calibration is compared against."""
 
-import contextlib
 import dataclasses
-import logging
-from pathlib import Path
+from collections.abc import Iterator
 
 from matplotlib.figure import Figure
 
+from catto_jax.methods import output
 from catto_jax.methods.task_calibration import sources
-from catto_jax.methods.task_calibration.deciders import Deciders, compare_deciders
+from catto_jax.methods.task_calibration.deciders import compare_deciders
 from catto_jax.methods.task_calibration.settings import CompareSettings
 from catto_jax.predictions import chance
 from catto_jax.predictions.returned import Line
-from catto_jax.reports import page, plots, sections
+from catto_jax.reports import plots, sections
 from catto_jax.reports.summary import Summary, figures
-from catto_jax.runtime import files, flag_files, folders
+from catto_jax.runtime import files
 from catto_jax.runtime.settings import takes
 from catto_jax.store import Store
 from catto_jax.tasks.catalogue import find_task
@@ -36,8 +35,6 @@ _METHOD = (
     "constant decision is the best one in hindsight."
 )
 _BELIEFS = "beliefs.jsonl"
-
-_log = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -76,55 +73,43 @@ def compare(settings: CompareSettings) -> Comparison:
     # The input is checked before any folder is made.
     predicted = sources.predicted(task, settings) if settings.predictions else None
     questions = [] if predicted else sources.read_questions(task, settings)
-    place = settings.output_dir
-    with folders.claimed(place, "compare") if place else contextlib.nullcontext() as folder:
+    with output.output_folder(settings.output_dir, "compare") as folder:
         if folder:
             files.output_file(str(folder / _BELIEFS), settings.predictions)
         ask = sources.exact if settings.beliefs == "exact" else sources.sampled
-        source = predicted or ask(task, questions, settings, Store(folder))
+        beliefs = predicted or ask(task, questions, settings, Store(folder))
 
-        beliefs, abstains = source.beliefs, isinstance(task, AnswerOrAbstain)
+        abstains = isinstance(task, AnswerOrAbstain)
         found = compare_deciders(beliefs, task.costs(), with_bas=abstains)
         if isinstance(task, Classification):
             at_chance = chance.of_choices(beliefs.probs.argmax(axis=1), beliefs.labels)
         else:
             at_chance = chance.of_answers(beliefs.labels)
+        warnings = output.warn([*beliefs.warnings, *at_chance])
+
+        lines, responses = beliefs.lines(abstains), [*beliefs.responses]
+        output.save(folder, {_BELIEFS: lines, "responses.jsonl": responses or None})
+        title, notes = f"Deciding on {settings.task}", [f"{beliefs.origin} {_METHOD}", *warnings]
         summary: Summary = {
-            "report": folder and str(folder / "report.html"),
+            "report": output.report(folder, settings, title, notes, _sections(found)),
             "n": len(beliefs.ids),
-            "skipped": source.skipped,
-            "unread": dict(source.unread),
+            "skipped": beliefs.skipped,
+            "unread": dict(beliefs.unread),
             "unread_charge": task.unread_charge(),
-            "methods": found.losses,
-            **found.task_error,
-            "beliefs": {name: figures(each) for name, each in found.summaries.items()},
-            "warnings": [*source.warnings, *at_chance],
+            **found,
+            "beliefs": {name: figures(each) for name, each in found["beliefs"].items()},
+            "warnings": warnings,
         }
-        for warning in summary["warnings"]:
-            _log.warning("%s", warning)
-        comparison = Comparison(summary, beliefs.lines(abstains), list(source.responses))
-        if folder:
-            _write_results(folder, comparison)
-            notes = [f"{source.origin} {_METHOD}", *summary["warnings"]]
-            _write_report(folder / "report.html", settings, found, notes)
-    return comparison
+        output.save(folder, {"results.json": summary})
+    return Comparison(summary, lines, responses)
 
 
 def _by_title(losses: dict[str, Summary]) -> dict[str, Summary]:
     return {_NAMES[name]: summary for name, summary in losses.items()}
 
 
-def _write_results(folder: Path, comparison: Comparison) -> None:
-    files.write_jsonl(folder / _BELIEFS, comparison.beliefs)
-    if comparison.responses:
-        files.write_jsonl(folder / "responses.jsonl", comparison.responses)
-    else:
-        files.remove(folder / "responses.jsonl")  # An earlier call's, of other beliefs.
-    files.write_json(folder / "results.json", {"format_version": 1} | comparison.summary)
-
-
-def _write_report(path: Path, settings: CompareSettings, found: Deciders, notes: list[str]) -> None:
-    losses = _by_title(found.losses)
+def _sections(found: Summary) -> Iterator[sections.Section]:
+    losses = _by_title(found["methods"])
     headings = {
         "loss": "Mean loss",
         "against_constant": "Loss minus the best constant's",
@@ -136,16 +121,9 @@ def _write_report(path: Path, settings: CompareSettings, found: Deciders, notes:
         "Lower is better. Small figures are 95% intervals over questions; those of the "
         "differences are paired.",
         {"Mean loss": plots.intervals(losses, "loss")},
-        sections.table({"raw beliefs": found.task_error}, {"tce": "Task calibration error"}),
+        sections.table({"raw beliefs": found}, {"tce": "Task calibration error"}),
         "TCE estimates how much loss calibration can save. The last row's difference from raw MBR "
         "is what it did save.",
     ]
-    page.write_report(
-        path,
-        title=f"Deciding on {settings.task}",
-        notes=notes,
-        evaluations={},
-        runs={},
-        more=[("Decisions", blocks), sections.evaluation_section("beliefs", found.summaries)],
-        flags=flag_files.render(dataclasses.replace(settings, base_url="")),
-    )
+    yield "Decisions", blocks
+    yield sections.evaluation_section("beliefs", found["beliefs"])

@@ -1,6 +1,7 @@
 """`decide`: predictions to the decisions of least expected loss."""
 
 import logging
+from collections.abc import Iterator
 
 import jax.numpy as jnp
 import numpy as np
@@ -8,16 +9,14 @@ from jaxtyping import Array, Bool, Float
 
 from catto_jax import decisions
 from catto_jax.data.readers.costs import read_costs
-from catto_jax.data.readers.rows import parse_columns
-from catto_jax.methods.task_calibration.beliefs import LEAST_BELIEF, of_predictions
+from catto_jax.methods.task_calibration.beliefs import LEAST_BELIEF, of_predictions, with_task_error
 from catto_jax.methods.task_calibration.settings import DecideSettings
-from catto_jax.methods.task_calibration.task_error import with_task_error
 from catto_jax.metrics.small_samples import mean_interval
 from catto_jax.predictions import calibrator_files
 from catto_jax.predictions.arrays import NO_LABEL, Predictions
 from catto_jax.predictions.lines import prediction_lines
 from catto_jax.predictions.reading import read_predictions
-from catto_jax.predictions.returned import Lines
+from catto_jax.predictions.returned import Line, Lines
 from catto_jax.reports.summary import Summary, with_undefined
 from catto_jax.runtime import files
 from catto_jax.runtime.doubles import in_double_precision
@@ -29,7 +28,6 @@ _log = logging.getLogger(__name__)
 
 
 @takes(DecideSettings)
-@in_double_precision()
 def decide(settings: DecideSettings) -> Lines:
     """For each prediction, the action of least expected loss (minimum Bayes risk).
 
@@ -41,6 +39,14 @@ def decide(settings: DecideSettings) -> Lines:
         A dict for each row, in order, with `decision`, `expected_loss` and the row's other fields.
         With labels, `.summary` has the mean loss and the task calibration error.
     """
+    lines = Lines()
+    lines.summary = write_decisions(settings, lines)
+    return lines
+
+
+@in_double_precision()
+def write_decisions(settings: DecideSettings, kept: list[Line] | None = None) -> Summary:
+    """The lines go to any `output` one by one, unless they are also to be `kept`."""
     inputs = settings.predictions, settings.calibrator, settings.task_loss
     output = files.output_file(settings.output, *inputs) if settings.output else None
     fitted = calibrator_files.load(settings.calibrator) if settings.calibrator else None
@@ -54,15 +60,18 @@ def decide(settings: DecideSettings) -> Lines:
     risks = np.asarray(decisions.expected_costs(beliefs=beliefs, costs=costs))
     risks = risks[np.arange(len(rows)), actions]
 
-    if fitted:
-        undecided = fitted.lines(whole, given.form, settings.columns)
-    else:
-        undecided = prediction_lines(whole, given.form, parse_columns(settings.columns))
-    lines = [line | {"decision": None, "expected_loss": None} for line in undecided]
-    for number, action, risk in zip(rows.numbers, actions.tolist(), risks.tolist(), strict=True):
-        lines[number] |= {"decision": action, "expected_loss": risk}
+    def lines() -> Iterator[Line]:
+        as_lines = fitted.lines if fitted else prediction_lines
+        chosen = zip(actions.tolist(), risks.tolist(), strict=True)
+        by_number = dict(zip(rows.numbers.tolist(), chosen, strict=True))
+        for number, line in enumerate(as_lines(whole, given.form, settings.columns)):
+            action, risk = by_number.get(number, (None, None))
+            yield line | {"decision": action, "expected_loss": risk}
+
+    if kept is not None:
+        kept += lines()
     if output:
-        files.write_jsonl(output, lines)
+        files.write_jsonl(output, kept or lines())
 
     summary: Summary = {"output": output and str(output), "n": len(rows)}
     summary["skipped"] = len(rows.skipped)
@@ -70,25 +79,17 @@ def decide(settings: DecideSettings) -> Lines:
         summary["no_confidence"] = len(whole) - len(rows)
     summary["expected_loss"] = float(risks.mean())
     if not (known := labels != NO_LABEL).any():
-        return Lines(lines, summary)
-    summary |= _losses(np.asarray(costs), labels[known], actions[known], settings.resamples > 0)
-    if allowed is not None and not allowed.all():
-        reason = "rows differ in their number of classes"
-        return Lines(lines, with_undefined(summary, {"tce": reason}))
-    logits = jnp.log(jnp.maximum(beliefs[known], LEAST_BELIEF))
-    summary = with_task_error(summary, logits, labels[known], costs, settings.resamples > 0)
-    return Lines(lines, summary)
-
-
-def _losses(
-    costs: np.ndarray, labels: np.ndarray, actions: np.ndarray, with_interval: bool
-) -> Summary:
-    losses = costs[labels, actions]
-    summary: Summary = {"labelled": len(labels), "loss": float(losses.mean())}
-    summary["best_constant_loss"] = float(costs[labels].mean(axis=0).min())
+        return summary
+    matrix, with_interval = np.asarray(costs), settings.resamples > 0
+    losses = matrix[labels[known], actions[known]]
+    summary |= {"labelled": len(losses), "loss": float(losses.mean())}
+    summary["best_constant_loss"] = float(matrix[labels[known]].mean(axis=0).min())
     if with_interval:
-        summary["intervals"] = {"loss": mean_interval(losses, (costs.min(), costs.max()))}
-    return summary
+        summary["intervals"] = {"loss": mean_interval(losses, (matrix.min(), matrix.max()))}
+    if allowed is not None and not allowed.all():
+        return with_undefined(summary, {"tce": "rows differ in their number of classes"})
+    logits = jnp.log(jnp.maximum(beliefs[known], LEAST_BELIEF))
+    return with_task_error(summary, logits, labels[known], costs, with_interval)
 
 
 def _costs(

@@ -1,14 +1,11 @@
 """The loss of each way to decide, on given beliefs."""
 
-from typing import NamedTuple
-
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
 from catto_jax import calibrators, decisions
-from catto_jax.methods.task_calibration.beliefs import Beliefs
-from catto_jax.methods.task_calibration.task_error import with_task_error
+from catto_jax.methods.task_calibration.beliefs import Beliefs, with_task_error
 from catto_jax.metrics.small_samples import TAIL, Bounds, mean_interval
 from catto_jax.predictions.arrays import outcomes_of
 from catto_jax.reports.summary import Summary, summarize
@@ -17,15 +14,12 @@ from catto_jax.runtime.doubles import in_double_precision
 _FOLDS = 5
 
 
-class Deciders(NamedTuple):
-    losses: dict[str, Summary]  # By way to decide: the mean loss of a question.
-    task_error: Summary
-    summaries: dict[str, Summary]  # Of the beliefs, raw and calibrated.
-
-
 @in_double_precision()
-def compare_deciders(given: Beliefs, costs: np.ndarray, *, with_bas: bool) -> Deciders:
-    """A calibrator is never fitted on the question that it decides."""
+def compare_deciders(given: Beliefs, costs: np.ndarray, *, with_bas: bool) -> Summary:
+    """Each of the "methods" with its mean loss of a question, TCE, and the "beliefs" summarised.
+
+    A calibrator is never fitted on the question that it decides.
+    """
     count, labels, owners = len(given.ids), given.labels, given.owners
     raw, matrix = jnp.asarray(given.probs), jnp.asarray(costs)
     folds = np.random.RandomState(0).permutation(count)[owners] % _FOLDS
@@ -54,10 +48,10 @@ def compare_deciders(given: Beliefs, costs: np.ndarray, *, with_bas: bool) -> De
                 confidence=beliefs[:, 1], correct=jnp.asarray(labels)
             )
             summaries[name]["bas"] = float(score.mean())
-    task_error = with_task_error({}, jnp.log(raw), labels, matrix, True, owners)
-    return Deciders(
-        _with_intervals(losses, costs, np.bincount(owners).max()), task_error, summaries
-    )
+    found = {"methods": _with_intervals(losses, costs, np.bincount(owners).max())}
+    return with_task_error(found, jnp.log(raw), labels, matrix, True, owners) | {
+        "beliefs": summaries
+    }
 
 
 def _held_out(

@@ -1,10 +1,12 @@
 """Where `compare` gets its beliefs: from samples, from exact probabilities, or from predictions."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 
+from catto_jax import decisions
 from catto_jax.data.readers.open_questions import read_open_questions, require_answers, some_of
 from catto_jax.data.readers.storage import Source
 from catto_jax.data.records import OpenQuestion, Question
@@ -15,13 +17,15 @@ from catto_jax.inference.language_model import LanguageModel
 from catto_jax.inference.load import local_model, local_or_hosted
 from catto_jax.inference.local_scoring import Scorer
 from catto_jax.inference.responses import Responses, respond, sampling, without_skipped
-from catto_jax.methods.task_calibration import beliefs
-from catto_jax.methods.task_calibration.beliefs import Beliefs
+from catto_jax.methods.task_calibration.beliefs import (
+    LEAST_BELIEF,
+    LEAST_ROWS,
+    Beliefs,
+    of_predictions,
+)
 from catto_jax.methods.task_calibration.settings import CompareSettings
-from catto_jax.methods.task_calibration.task_error import LEAST_ROWS
 from catto_jax.predictions.arrays import NO_LABEL, log_softmax
 from catto_jax.predictions.reading import read_predictions
-from catto_jax.predictions.returned import Line
 from catto_jax.runtime.doubles import in_double_precision
 from catto_jax.runtime.errors import UserError, first_line
 from catto_jax.store import Store
@@ -29,17 +33,6 @@ from catto_jax.tasks.kinds import AnswerOrAbstain, Classification, Task, Votes
 
 _SHOWN = 5  # Responses that could not be read.
 _LEAST_MASS = 0.5  # Of the classes' replies together, below which the model would write another.
-
-
-class BeliefSource(NamedTuple):
-    """Beliefs, with what a reader should know of where they come from."""
-
-    beliefs: Beliefs
-    origin: str
-    skipped: int
-    warnings: list[str]
-    unread: dict[str, int] = {}  # By decoding, the responses that the task cannot read.
-    responses: list[Line] = []
 
 
 def read_questions(task: Task, settings: CompareSettings) -> list[OpenQuestion]:
@@ -63,7 +56,7 @@ def read_questions(task: Task, settings: CompareSettings) -> list[OpenQuestion]:
 
 def sampled(
     task: Task, questions: Sequence[OpenQuestion], settings: CompareSettings, store: Store
-) -> BeliefSource:
+) -> Beliefs:
     """One pass over a prompt serves all four decodings, where `generate` would make one for each.
 
     The store keeps the responses and not the votes, so another map or loss draws no new samples.
@@ -85,7 +78,14 @@ def sampled(
     ids, texts = [q.id for q, _ in answered], [_texts(each) for _, each in answered]
     votes = [_vote(task, q, each) for (q, _), each in zip(answered, texts, strict=True)]
     _require_rows(sum(bool(each.labels) for each in votes), settings.data)
-    found = beliefs.from_votes(ids, votes)
+    counts = np.array([row for each in votes for row in each.counts])
+    if not counts.any():
+        raise UserError(
+            "No sample could be read, so there are no beliefs. Reword the task's prompt, raise "
+            "`max_new_tokens`, or use a stronger model."
+        )
+    with in_double_precision():
+        probs = np.asarray(decisions.beliefs_from_counts(jnp.asarray(counts)))
 
     unread = {
         name: [text for each in texts for text in each[name] if not task.can_read(text)]
@@ -96,15 +96,23 @@ def sampled(
         notes.insert(0, "An endpoint offers no beam search and no contrastive decoding.")
     if cut := sum(sample.cut for _, own in answered for sample in own.samples["samples"]):
         notes.append(f"{cut:,} samples were cut at {settings.max_new_tokens} tokens, and read so.")
-    origin = f"{_asked(settings, len(ids))}, with {settings.num_samples} samples each."
-    counts = {name: len(each) for name, each in unread.items()}
-    lines = [{"id": id_, **each} for id_, each in zip(ids, texts, strict=True)]
-    return BeliefSource(found, origin, len(questions) - len(ids), notes, counts, lines)
+    return Beliefs(
+        ids,
+        probs,
+        np.array([label for each in votes for label in each.labels]),
+        np.repeat(np.arange(len(votes)), [len(each.labels) for each in votes]),
+        {name: np.array([each.losses[name] for each in votes], float) for name in votes[0].losses},
+        origin=f"{_asked(settings, len(ids))}, with {settings.num_samples} samples each.",
+        skipped=len(questions) - len(ids),
+        warnings=notes,
+        unread={name: len(each) for name, each in unread.items()},
+        responses=[{"id": id_, **each} for id_, each in zip(ids, texts, strict=True)],
+    )
 
 
 def exact(
     task: Task, questions: Sequence[OpenQuestion], settings: CompareSettings, store: Store
-) -> BeliefSource:
+) -> Beliefs:
     """Each class's probability is that of its reply, as a share of all the classes' replies."""
     assert isinstance(task, Classification)
     replies = tuple(task.replies or task.classes)
@@ -116,7 +124,6 @@ def exact(
     logits = np.array([each.logits for each in scores if each.logits])
     labels = np.array([_vote(task, each, {"samples": []}).labels[0] for each in kept])
     ids, probs = [question.id for question in kept], np.exp(log_softmax(logits))
-    found = beliefs.from_probabilities(ids, probs, labels, task.costs(), abstains=False)
 
     skipped = [f"{question.where}: {each.skipped}" for question, each in both if each.skipped]
     notes = [f"{len(skipped)} question(s) were skipped (first: {x})." for x in skipped[:1]]
@@ -126,11 +133,11 @@ def exact(
             "often begin otherwise. Reword the task's prompt, or use `beliefs='samples'`."
         )
     origin = f"{_asked(settings, len(kept))}, from the probability of each class's reply."
-    return BeliefSource(found, origin, len(questions) - len(kept), notes)
+    return _one_each(task, ids, probs, labels, origin, len(questions) - len(kept), notes)
 
 
 @in_double_precision()
-def predicted(task: Task, settings: CompareSettings) -> BeliefSource:
+def predicted(task: Task, settings: CompareSettings) -> Beliefs:
     given, costs = read_predictions(settings.predictions, settings.columns), task.costs()
     rows = given.take(~given.ungraded).with_confidence()
     unusable = len(given) - len(rows)
@@ -145,13 +152,22 @@ def predicted(task: Task, settings: CompareSettings) -> BeliefSource:
         )
     rows = rows.take(np.array(some_of(range(len(rows)), settings.max_rows, settings.seed)))
     _require_rows(len(rows), settings.predictions)
-    probs, labels = beliefs.of_predictions(rows, abstains)
+    probs, labels = of_predictions(rows, abstains)
     ids = [int(n) if id_ is None else id_ for n, id_ in zip(rows.numbers, rows.ids, strict=True)]
-    found = beliefs.from_probabilities(ids, np.asarray(probs), labels, costs, abstains=abstains)
     notes = [f"{len(rows.skipped):,} row(s) were never scored."] if rows.skipped else []
     notes += [f"{unusable:,} row(s) have no confidence or could not be graded."] if unusable else []
     origin = f"{len(rows):,} rows of {settings.predictions}."
-    return BeliefSource(found, origin, len(rows.skipped) + unusable, notes)
+    skipped = len(rows.skipped) + unusable
+    return _one_each(task, ids, np.asarray(probs), labels, origin, skipped, notes)
+
+
+def _one_each(
+    task: Task, ids: Sequence[Any], probs: np.ndarray, labels: np.ndarray, *about: Any
+) -> Beliefs:
+    """A greedy response names the likeliest class, and never abstains."""
+    picks = 1 if isinstance(task, AnswerOrAbstain) else probs.argmax(axis=1)
+    greedy, owners = {"greedy": task.costs()[labels, picks]}, np.arange(len(labels))
+    return Beliefs(ids, np.maximum(probs, LEAST_BELIEF), labels, owners, greedy, *about)
 
 
 def _asked(settings: CompareSettings, count: int) -> str:
