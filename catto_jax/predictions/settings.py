@@ -24,9 +24,8 @@ AUTO = "auto"
 
 
 def _methods() -> tuple[str, ...]:
-    from catto_jax.calibrators import (
-        METHODS,  # It imports JAX, which other commands' help does not.
-    )
+    """The table imports JAX, which other commands' help does not."""
+    from catto_jax.calibrators import METHODS
 
     return AUTO, *METHODS
 

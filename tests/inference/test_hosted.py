@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from catto_jax.data.records import OpenQuestion
-from catto_jax.methods.litcab import judge
+from catto_jax.methods.litcab.claims import extract_claims, judge_claims
 from catto_jax.methods.litcab.settings import ClaimsSettings
 from catto_jax.predictions.claims import Claim, LongAnswer, find_span
 from catto_jax.store import Store
@@ -194,7 +194,7 @@ def test_the_judges_thoughts_are_neither_claims_nor_verdicts(server, tmp_path):
     options = ClaimsSettings(
         model="m", data="d", output_dir="o", base_url=server.url, judge_model="j"
     )
-    for step in (judge.extract, judge.judge):
+    for step in (extract_claims, judge_claims):
         step([long], options, Store(tmp_path))
     assert long.claims == [Claim("Ada wrote.", "Ada wrote", True)]
     assert find_span(text, long.claims[0])[0] == text.rindex("Ada")

@@ -1,4 +1,5 @@
 import json
+import tracemalloc
 
 import numpy as np
 import pandas
@@ -78,6 +79,22 @@ def test_a_matrix_of_the_wrong_shape(catto, file, tmp_path, text, named):
     (tmp_path / "costs.csv").write_text(text)
     flags = {"predictions": file(ROWS), "output": tmp_path / "d.jsonl"}
     assert named in catto.refusal("decide", **flags, task_loss=tmp_path / "costs.csv")
+
+
+@pytest.mark.parametrize("command", ["apply", "decide"])
+def test_a_command_never_holds_all_its_lines(catto, file, tmp_path, command):
+    stored = {"format_version": 1, "method": "temperature", "params": {"temperature": 2}}
+    (tmp_path / "c.json").write_text(json.dumps(stored))
+    rows = file([{"probs": [0.2, 0.8], "note": "x" * 20_000}] * 2000)  # 40 MB.
+    flags = {"predictions": rows, "calibrator": tmp_path / "c.json", "output": tmp_path / "o.jsonl"}
+    catto(command, **flags)  # It imports and compiles.
+    tracemalloc.start()
+    try:
+        catto(command, **flags)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < 20e6 and flags["output"].stat().st_size > 40e6
 
 
 @pytest.fixture

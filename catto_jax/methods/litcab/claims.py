@@ -6,22 +6,35 @@ from collections.abc import Iterator, Sequence
 
 from catto_jax.data.records import Sample
 from catto_jax.inference.decoding import Decoding
-from catto_jax.inference.language_model import LanguageModel
+from catto_jax.inference.judge import Judge
+from catto_jax.inference.language_model import HostedModel, LanguageModel
 from catto_jax.inference.load import local_model
 from catto_jax.inference.rescoring import Rescorer
 from catto_jax.inference.responses import respond
+from catto_jax.inference.settings import HostedSettings
 from catto_jax.methods import output
-from catto_jax.methods.litcab import judge
 from catto_jax.methods.litcab.settings import ClaimsSettings
 from catto_jax.predictions.arrays import outcomes_of_answers
-from catto_jax.predictions.claims import LongAnswer, find_span, read_long_answers
+from catto_jax.predictions.claims import (
+    Claim,
+    LongAnswer,
+    find_span,
+    read_long_answers,
+    without_numbering,
+)
 from catto_jax.predictions.returned import Line, Lines
+from catto_jax.predictions.thoughts import without_thoughts
 from catto_jax.reports import sections
 from catto_jax.reports.summary import Summary, figures, summarize, with_auroc
 from catto_jax.runtime.errors import UserError
 from catto_jax.runtime.settings import takes
 from catto_jax.store import Store
 
+_EXTRACT = (
+    "Split the text into single factual claims, one a line. Write each line as: the claim, then "
+    "' | ', then the exact words of the text that make it. Write nothing else.\n\nText: {text}"
+)
+_JUDGE = "{evidence}Claim: {claim}\nIs the claim true? Answer Yes or No."
 _SHOWN = 500  # Answers in the report.
 _VERDICTS = {True: "true", False: "false", None: "not judged"}
 
@@ -52,8 +65,8 @@ def claims(settings: ClaimsSettings) -> Lines:
         _write_answers(model, unwritten, settings.max_new_tokens, store)
         written = [answer for answer in answers if answer.text]
         if settings.base_url:
-            judge.extract([answer for answer in unsplit if answer.text], settings, store)
-            judge.judge(written, settings, store)
+            extract_claims([answer for answer in unsplit if answer.text], settings, store)
+            judge_claims(written, settings, store)
         texts = [str(answer.text).strip() for answer in written]
         samples = rescorer.texts([answer.question for answer in written], texts)
         found = [list(_lines(*each)) for each in zip(written, samples, strict=True)]
@@ -91,6 +104,39 @@ def _write_answers(
             _log.warning("%s was skipped: %s.", answer.question.where, responses.skipped)
         else:
             answer.text = responses.samples[""][0].text.strip()
+
+
+def extract_claims(answers: Sequence[LongAnswer], settings: ClaimsSettings, store: Store) -> None:
+    """Fills in the claims. An answer whose request is refused keeps none."""
+    asked = [_EXTRACT.format(text=without_thoughts(answer.text or "")) for answer in answers]
+    replies = _judge(settings).ask(asked, store, may_fail=False) if asked else []
+    for answer, reply in zip(answers, replies, strict=True):
+        lines = reply.splitlines() if isinstance(reply, str) else []
+        parts = (without_numbering(line).partition("|") for line in lines)
+        claims = [Claim(text.strip(), quote.strip()) for text, _, quote in parts]
+        answer.claims = [claim for claim in claims if claim.text and not claim.text.endswith(":")]
+
+
+def judge_claims(answers: Sequence[LongAnswer], settings: ClaimsSettings, store: Store) -> None:
+    """Fills in the missing verdicts. A failure, or a reply that cannot be read, leaves one."""
+    waiting = [(a, claim) for a in answers for claim in a.claims or () if claim.correct is None]
+    asked = [
+        _JUDGE.format(evidence=a.evidence and f"Evidence: {a.evidence}\n\n", claim=claim.text)
+        for a, claim in waiting
+    ]
+    verdicts = _judge(settings).yes_or_no(asked, store) if asked else []
+    for (_, claim), verdict in zip(waiting, verdicts, strict=True):
+        if isinstance(verdict, str):
+            claim.ungraded = verdict
+        else:
+            claim.correct = verdict
+
+
+def _judge(settings: ClaimsSettings) -> Judge:
+    if not settings.judge_model:
+        raise UserError("`base_url` needs `judge_model`, the name of a model that it serves.")
+    model = HostedModel(settings.judge_model, settings.part(HostedSettings))
+    return Judge(model, settings.judge_temperature)
 
 
 def _lines(answer: LongAnswer, sample: Sample | None) -> Iterator[Line]:

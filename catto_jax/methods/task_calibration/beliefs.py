@@ -28,9 +28,9 @@ class Beliefs(NamedTuple):
     owners: Int[np.ndarray, " decisions"]  # Each one's question.
     single: dict[str, Float[np.ndarray, " questions"]]  # The loss of one response, by decoding.
     # What a reader should know of where they come from:
-    origin: str
-    skipped: int
-    warnings: list[str]
+    origin: str = ""
+    skipped: int = 0
+    warnings: list[str] = []
     unread: dict[str, int] = {}  # By decoding, the responses that the task cannot read.
     responses: list[Line] = []
 

@@ -133,7 +133,8 @@ def exact(
             "often begin otherwise. Reword the task's prompt, or use `beliefs='samples'`."
         )
     origin = f"{_asked(settings, len(kept))}, from the probability of each class's reply."
-    return _one_each(task, ids, probs, labels, origin, len(questions) - len(kept), notes)
+    found = _one_each(task, ids, probs, labels)
+    return found._replace(origin=origin, skipped=len(questions) - len(kept), warnings=notes)
 
 
 @in_double_precision()
@@ -157,17 +158,15 @@ def predicted(task: Task, settings: CompareSettings) -> Beliefs:
     notes = [f"{len(rows.skipped):,} row(s) were never scored."] if rows.skipped else []
     notes += [f"{unusable:,} row(s) have no confidence or could not be graded."] if unusable else []
     origin = f"{len(rows):,} rows of {settings.predictions}."
-    skipped = len(rows.skipped) + unusable
-    return _one_each(task, ids, np.asarray(probs), labels, origin, skipped, notes)
+    found = _one_each(task, ids, np.asarray(probs), labels)
+    return found._replace(origin=origin, skipped=len(rows.skipped) + unusable, warnings=notes)
 
 
-def _one_each(
-    task: Task, ids: Sequence[Any], probs: np.ndarray, labels: np.ndarray, *about: Any
-) -> Beliefs:
+def _one_each(task: Task, ids: Sequence[Any], probs: np.ndarray, labels: np.ndarray) -> Beliefs:
     """A greedy response names the likeliest class, and never abstains."""
     picks = 1 if isinstance(task, AnswerOrAbstain) else probs.argmax(axis=1)
     greedy, owners = {"greedy": task.costs()[labels, picks]}, np.arange(len(labels))
-    return Beliefs(ids, np.maximum(probs, LEAST_BELIEF), labels, owners, greedy, *about)
+    return Beliefs(ids, np.maximum(probs, LEAST_BELIEF), labels, owners, greedy)
 
 
 def _asked(settings: CompareSettings, count: int) -> str:
