@@ -85,7 +85,8 @@ def test_a_matrix_of_the_wrong_shape(catto, file, tmp_path, text, named):
 def test_a_command_never_holds_all_its_lines(catto, file, tmp_path, command):
     stored = {"format_version": 1, "method": "temperature", "params": {"temperature": 2}}
     (tmp_path / "c.json").write_text(json.dumps(stored))
-    rows = file([{"probs": [0.2, 0.8], "note": "x" * 20_000}] * 2000)  # 40 MB.
+    # An empty list takes 4 bytes as text and over 60 once it is read: 2 MB, or over 30.
+    rows = file([{"probs": [0.2, 0.8], "note": [[]] * 500}] * 1000)
     flags = {"predictions": rows, "calibrator": tmp_path / "c.json", "output": tmp_path / "o.jsonl"}
     catto(command, **flags)  # It imports and compiles.
     tracemalloc.start()
@@ -94,7 +95,7 @@ def test_a_command_never_holds_all_its_lines(catto, file, tmp_path, command):
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert peak < 20e6 and flags["output"].stat().st_size > 40e6
+    assert peak < 15e6 and flags["output"].stat().st_size > 2e6
 
 
 @pytest.fixture
