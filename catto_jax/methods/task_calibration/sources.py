@@ -13,7 +13,6 @@ from catto_jax.data.records import OpenQuestion, Question
 from catto_jax.data.settings import QuestionSettings
 from catto_jax.grading.statements import final_part
 from catto_jax.inference.decoding import Decoding
-from catto_jax.inference.language_model import LanguageModel
 from catto_jax.inference.load import local_model, local_or_hosted
 from catto_jax.inference.local_scoring import Scorer
 from catto_jax.inference.responses import Responses, respond, sampling, without_skipped
@@ -61,18 +60,15 @@ def sampled(
 
     The store keeps the responses and not the votes, so another map or loss draws no new samples.
     """
-    model, amateur = local_or_hosted(settings), None
-    if settings.amateur_model and isinstance(model, LanguageModel):
-        amateur = model.partner(settings.amateur_model, "amateur_model")
     responses = respond(
-        model,
+        local_or_hosted(settings),
         questions,
         _decodings(settings),
         store / "samples",
         seed=settings.seed,
         one_line=settings.one_line,
         batch_size=settings.batch_size,
-        amateur=amateur,
+        amateur=settings.amateur_model,
     )
     answered, skipped = without_skipped(questions, responses)
     ids, texts = [q.id for q, _ in answered], [_texts(each) for _, each in answered]
