@@ -35,7 +35,8 @@ def frame_of(cells: Iterable[Mapping[str, Any]], swept: Sequence[str] = ()) -> p
     first = ["name", *swept, "set", "status", *_FIRST]
     frame = frame.reindex(columns=[*dict.fromkeys([*first, *frame.columns, *_PLOTTED])])
     empty = [name for name in frame.columns if name != "error" and frame[name].isna().all()]
-    return frame.astype(dict.fromkeys(empty, float))[sorted(frame.columns, key="error".__eq__)]
+    frame = frame.astype(dict.fromkeys(empty, float))[sorted(frame.columns, key="error".__eq__)]
+    return frame.copy()  # In one block, or pandas warns when a column is added.
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -46,14 +47,12 @@ class Comparison:
         summary: What the command prints.
         tables: By title, as the report shows them.
         drawings: By the name that `plot` takes, which is also that of its file.
-        note: What holds for all the tables.
     """
 
     _cells: pd.DataFrame
     summary: dict[str, Any]
     tables: Mapping[str, Table]
     drawings: Mapping[str, Drawing]
-    note: str = ""
 
     @property
     def frame(self) -> pd.DataFrame:
@@ -66,12 +65,12 @@ class Comparison:
 
     @property
     def markdown(self) -> str:
-        return tables.as_markdown(self.tables, self.note)
+        return tables.as_markdown(self.tables)
 
     @property
     def latex(self) -> str:
         """It needs the booktabs package."""
-        return tables.as_latex(self.tables, self.note)
+        return tables.as_latex(self.tables)
 
     def plot(self, name: str = "") -> Figure:
         """The figure of that name among the `drawings`, or else the first."""
@@ -100,7 +99,7 @@ def write_tables(
 ) -> None:
     """`sheets` has the rows of each CSV file, by its stem."""
     for stem, rows in sheets.items():
-        files.write_text(folder / f"{stem}.csv", tables.as_csv(rows, last="error"))
+        files.write_text(folder / f"{stem}.csv", tables.as_csv(rows))
     files.write_text(folder / "results.md", result.markdown)
     files.write_text(folder / "results.tex", result.latex)
 

@@ -12,7 +12,6 @@ from catto_jax.predictions import calibrator_files
 from catto_jax.predictions.arrays import NO_LABEL, Predictions
 from catto_jax.predictions.calibrator_files import FittedCalibrator
 from catto_jax.predictions.reading import read_matched, read_predictions
-from catto_jax.reports.abstention import with_abstention
 from catto_jax.reports.assessment import assess, breakdown
 from catto_jax.reports.intervals import intervals
 from catto_jax.reports.settings import EvaluateSettings
@@ -26,14 +25,6 @@ if TYPE_CHECKING:
 
 Bins = dict[str, list[float]]
 
-_COUNTED = {
-    "skipped": "were never scored, and are left out",
-    "unlabelled": "have no label, and are left out",
-    "ungraded": "could not be graded, and are left out",
-    "no_confidence": "have no confidence: they count in accuracy, and in no other figure",
-    "missing_options": "lack an option's probability, and hold an upper bound in its place",
-}
-
 _log = logging.getLogger(__name__)
 
 
@@ -41,18 +32,15 @@ class Evaluation(dict[str, Any]):
     """The metrics by name. `reliability` has each bin's `counts`, `confidence` and `accuracy`."""
 
     reliability: Bins | None = None  # None without labels.
-    _baseline_reliability: Bins | None = None
+    _by_label: dict[str, Bins]  # Also any baseline's.
 
     def plot(self) -> "Figure":
         """Accuracy against confidence, bin by bin, beside any baseline's."""
-        from catto_jax.reports import overlays, plots  # Matplotlib is slow to import.
+        from catto_jax.reports import overlays  # Matplotlib is slow to import.
 
         if not self.reliability:
             raise UserError("These predictions have no labels, so there is no accuracy to plot.")
-        if not self._baseline_reliability:
-            return plots.reliability_diagram(self.reliability)
-        both = {"baseline": self._baseline_reliability, "predictions": self.reliability}
-        return overlays.reliability({"": both})
+        return overlays.reliability({"": self._by_label})
 
 
 @takes(EvaluateSettings)
@@ -77,7 +65,7 @@ def evaluate(settings: EvaluateSettings) -> Evaluation:
     resampled = settings.resamples and (last.labels != NO_LABEL).any()
     with ThreadPoolExecutor(1) as beside:  # Each half is mostly compiling, which takes one core.
         found = beside.submit(intervals, [*sets.values()][::-1], settings) if resampled else None
-        summaries = {label: _summary(each, settings) for label, each in sets.items()}
+        summaries = {label: assess(each, settings) for label, each in sets.items()}
 
     *baselines, main = summaries.values()
     difference = _difference(main, baselines[0]) if baselines else {}
@@ -98,7 +86,7 @@ def evaluate(settings: EvaluateSettings) -> Evaluation:
         result["warnings"] = warnings
     evaluation = Evaluation(result)
     evaluation.reliability = main.get("reliability")
-    evaluation._baseline_reliability = baselines[0].get("reliability") if baselines else None
+    evaluation._by_label = {k: each.get("reliability", {}) for k, each in summaries.items()}
     return evaluation
 
 
@@ -150,14 +138,6 @@ def _warnings(fitted: FittedCalibrator, rows: Predictions, settings: EvaluateSet
     return found
 
 
-def _summary(predictions: Predictions, settings: EvaluateSettings) -> Summary:
-    summary = with_abstention(assess(predictions, settings), predictions, settings)
-    if ungraded := int(predictions.ungraded.sum()):
-        unlabelled = summary.pop("unlabelled", ungraded) - ungraded
-        summary |= {"ungraded": ungraded} | ({"unlabelled": unlabelled} if unlabelled else {})
-    return summary
-
-
 def _difference(main: Summary, baseline: Summary) -> Summary:
     both = [key for key in main if all(isinstance(s.get(key), float) for s in (main, baseline))]
     return {key: main[key] - baseline[key] for key in both if key != "ece_noise_floor"}
@@ -182,15 +162,14 @@ def _draw(
         page.write_report(
             files.local_path(settings.report),
             title="Calibration report",
-            notes=[*warnings, *_notes(settings, summaries)],
+            notes=[*warnings, *_notes(settings, [*summaries][-1])],
             evaluations={str(settings.predictions): summaries},
             runs={},
             more=more,
         )
 
 
-def _notes(settings: EvaluateSettings, summaries: Mapping[str, Summary]) -> Iterator[str]:
-    *_, (label, main) = summaries.items()
+def _notes(settings: EvaluateSettings, label: str) -> Iterator[str]:
     if settings.calibrator:
         yield f"“{label}” is calibrated by {settings.calibrator}."
     if settings.compare_to:
@@ -202,4 +181,3 @@ def _notes(settings: EvaluateSettings, summaries: Mapping[str, Summary]) -> Iter
         )
     if settings.bin_midpoints:
         yield "ECE takes each bin's middle as its confidence."
-    yield from (f"{main[key]:,} row(s) {what}." for key, what in _COUNTED.items() if key in main)

@@ -13,6 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, NullLocator
 
+from catto_jax.metrics.small_samples import wilson_interval
 from catto_jax.reports.labels import short_values
 from catto_jax.reports.plots import COLOURS, History, plain
 
@@ -25,6 +26,7 @@ _MARKERS = "os^"
 _MOST_NAMED = len(COLOURS) * len(_MARKERS)  # Of more, all look alike and none is in the legend.
 _DASHES = ("-", "--", ":")
 _BASELINE_DASHES = ((0, (5, 2)), (0, (5, 2, 1, 2)), (0, (8, 2)), (0, (5, 2, 1, 2, 1, 2)))
+_MOST_COUNTS = 15  # Of bins, that fit over a reliability diagram.
 _GREY = "#888888"
 _LOG_RATIO = 50  # Of the largest value to the smallest, from which an axis is logarithmic.
 _WIDTH = 4.6  # In inches. Shrunk to a column of 3.3, text of 10 points has 7.
@@ -91,17 +93,22 @@ def reliability(
     panels: Mapping[str, Mapping[str, Bins]],
     starts: Mapping[str, Bins] = {},
     labels: Sequence[str] = (),
+    width: float = _WIDTH,
 ) -> Figure:
     """By title, then by label. A dot's area grows with its bin's share of the rows."""
     labels = labels or _distinct(label for lines in panels.values() for label in lines)
     columns = min(len(panels), 2)
-    figure, grid = _panels(len(panels), columns, height=4.2 / columns)
+    figure, grid = _panels(len(panels), columns, 0.9 * width / columns, width)
     for i, (axes, (title, lines)) in enumerate(zip(grid, panels.items(), strict=True)):
         axes.plot([0, 1], [0, 1], color=_GREY, lw=1, ls=":", label="Perfect calibration")
         for label, bins in lines.items():
-            _draw_bins(axes, bins, _style(label, labels), 140 / columns)
+            if len(panels) == len(lines) == 1 and not starts:
+                _draw_uncertainty(axes, bins, _style(label, labels)["color"])
+            _draw_bins(axes, bins, _style(label, labels), 30 * width / columns)
         for number, (label, bins) in enumerate(starts.items()):
-            _draw_bins(axes, bins, _start_style(label, number) | {"marker": "D"}, 140 / columns)
+            _draw_bins(
+                axes, bins, _start_style(label, number) | {"marker": "D"}, 30 * width / columns
+            )
         axes.set(xlim=(0, 1), ylim=(0, 1), xlabel="Confidence")
         axes.set_ylabel("" if i % columns else "Accuracy")
         axes.set_title(_literal(title, _CHARACTERS // columns), fontsize="medium")
@@ -125,6 +132,16 @@ def curves(
         axes.set_title(_literal(name, _CHARACTERS // 2), fontsize="medium")
         axes.xaxis.set_major_locator(MaxNLocator(4, integer=True, min_n_ticks=1))
     return _with_legend(figure, labels)
+
+
+def risk_coverage(lines: Mapping[str, Curve]) -> Figure:
+    """The error rate among the most confident answers, against their share."""
+    figure, (axes,) = _panels(1, 1, height=2.6)
+    for label, line in lines.items():
+        style: dict[str, Any] = _style(label, [*lines]) | {"marker": ""}
+        axes.plot(line["coverage"], line["risk"], lw=1.3, **style)
+    axes.set(xlim=(0, 1), ylim=(0, None), xlabel="Coverage", ylabel="Risk (error rate)")
+    return _with_legend(figure, [*lines])
 
 
 def curve_of(history: History, key: str, most_points: int = 500) -> Curve:
@@ -177,15 +194,27 @@ def _start_style(label: str, index: int) -> dict[str, Any]:
 
 
 def _draw_bins(axes: Axes, bins: Bins, style: Mapping[str, Any], most_area: float) -> None:
-    counts, confidence, accuracy = (np.array(bins[k]) for k in ("counts", "confidence", "accuracy"))
-    filled = counts > 0
-    points, area = (
-        (confidence[filled], accuracy[filled]),
-        6 + most_area * counts[filled] / counts.sum(),
-    )
-    axes.plot(*points, lw=1, ms=3, clip_on=False, **style)
+    counts, confidence, accuracy = _filled(bins)
+    axes.plot(confidence, accuracy, lw=1, ms=3, clip_on=False, **style)
+    area = 6 + most_area * counts / counts.sum()
     dots = {key: style[key] for key in ("color", "marker")}
-    axes.scatter(*points, area, alpha=0.6, lw=0, zorder=3, clip_on=False, **dots)
+    axes.scatter(confidence, accuracy, area, alpha=0.6, lw=0, zorder=3, clip_on=False, **dots)
+
+
+def _draw_uncertainty(axes: Axes, bins: Bins, colour: str) -> None:
+    """Each bin's 95% interval and its count, for which a single line leaves room."""
+    counts, confidence, accuracy = _filled(bins)
+    axes.vlines(confidence, *wilson_interval(accuracy, counts), color=colour, lw=1, alpha=0.7)
+    if (size := len(bins["counts"])) <= _MOST_COUNTS:
+        texts = [f"{n:.0f}" if n < 10_000 else f"{n / 1000:.0f}k" for n in bins["counts"]]
+        top = axes.secondary_xaxis("top", xlabel="Rows in each bin")
+        top.set_xticks((np.arange(size) + 0.5) / size, texts, fontsize=65 / max(size, 10))
+
+
+def _filled(bins: Bins) -> np.ndarray:
+    """The counts, confidences and accuracies of the bins that hold a row."""
+    table = np.array([bins[key] for key in ("counts", "confidence", "accuracy")])
+    return table[:, table[0] > 0]
 
 
 def _to_scale(axes: Axes, values: Sequence[float]) -> None:

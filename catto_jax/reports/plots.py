@@ -12,38 +12,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from catto_jax.metrics.small_samples import wilson_interval
 from catto_jax.runtime import files
 
 History = Sequence[Mapping[str, Any]]  # The lines of a metrics.jsonl.
 
 # Okabe and Ito's colours and Tol's wine, which stay apart under colour blindness.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#882255")
-_MOST_LABELS = 15
-
-
-def reliability_diagram(bins: Mapping[str, Sequence[float]]) -> Figure:
-    """Each bin's accuracy, with its 95% interval, against its mean confidence; and its count."""
-    counts, confidence, accuracy = (np.array(bins[k]) for k in ("counts", "confidence", "accuracy"))
-    width, filled = 1 / len(counts), counts > 0
-    centres = (np.arange(len(counts)) + 0.5) * width
-
-    figure = Figure(figsize=(3.1, 3.7), layout="constrained")
-    top, bottom = map(plain, figure.subplots(2, sharex=True, height_ratios=(3.2, 1)))
-    top.plot([0, 1], [0, 1], color="#888888", lw=1, ls="--")
-    low, high = wilson_interval(accuracy[filled], counts[filled])
-    top.vlines(confidence[filled], low, high, color=COLOURS[0], lw=1, alpha=0.7)
-    area = 8 + 60 * counts[filled] / counts.sum()
-    top.scatter(confidence[filled], accuracy[filled], area, COLOURS[0], zorder=3, clip_on=False)
-    top.set(xlim=(0, 1), ylim=(0, 1), ylabel="accuracy")
-    bars = bottom.bar(centres, counts, 0.9 * width, color="#9db8cc")
-    if len(counts) <= _MOST_LABELS:
-        labels = [_short(count) if count else "" for count in counts]
-        bottom.bar_label(bars, labels, fontsize=60 / max(len(counts), 10), padding=1)
-        bottom.margins(y=0.25)
-    bottom.set(xlabel="confidence", ylabel="count")
-    bottom.yaxis.set_major_locator(MaxNLocator(2, integer=True))
-    return figure
 
 
 def confidence_histogram(counts: Mapping[str, Sequence[int]]) -> Figure:
@@ -58,20 +32,6 @@ def confidence_histogram(counts: Mapping[str, Sequence[int]]) -> Figure:
     axes.set(xlim=(0, 1), ylim=(0, 1.05 * below.max()), xlabel="confidence", ylabel="count")
     axes.yaxis.set_major_locator(MaxNLocator(4, integer=True))
     figure.legend(loc="outside upper center", ncols=2, frameon=False, fontsize="small")
-    return figure
-
-
-def risk_coverage(curves: Mapping[str, Mapping[str, Sequence[float]]]) -> Figure:
-    """The error rate among the most confident answers, against their share."""
-    figure = Figure(figsize=(4.2, 2.6), layout="constrained")
-    axes = plain(figure.subplots())
-    for i, (name, line) in enumerate(curves.items()):
-        colour, style = COLOURS[i % len(COLOURS)], ("-", "--")[i % 2]
-        axes.plot(line["coverage"], line["risk"], style, color=colour, lw=1.3, label=name)
-    axes.set(xlim=(0, 1), xlabel="coverage", ylabel="risk (error rate)")
-    axes.set_ylim(bottom=0)
-    if len(curves) > 1:
-        axes.legend(frameon=False, fontsize="small")
     return figure
 
 
@@ -125,10 +85,6 @@ def data_uri(figure: Figure) -> str:
     svg = io.BytesIO()
     figure.savefig(svg, format="svg", dpi=200, metadata={"Date": None, "Creator": None})
     return f"data:image/svg+xml;base64,{base64.b64encode(svg.getvalue()).decode()}"
-
-
-def _short(count: int) -> str:
-    return str(count) if count < 10_000 else f"{count / 1000:.0f}k"
 
 
 def plain(axes: Axes) -> Axes:

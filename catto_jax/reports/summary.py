@@ -11,6 +11,7 @@ from catto_jax.predictions.arrays import Outcomes
 from catto_jax.runtime.doubles import in_double_precision
 
 Summary = dict[str, Any]
+Figures = dict[str, float | None]  # An interval's ends are NAME_low and NAME_high.
 
 PLOTTED = ("reliability", "histogram", "risk_coverage")  # Entries that only the figures use.
 NO_LABELS = "no row has a 'label' beside its logits or probs, or a 'correct' beside its confidence"
@@ -98,3 +99,14 @@ def with_undefined(summary: Summary, reasons: dict[str, str]) -> Summary:
 def figures(summary: Summary) -> Summary:
     """A summary without the data of its plots."""
     return {name: value for name, value in summary.items() if name not in PLOTTED}
+
+
+def flat(summary: Summary, suffix: str = "") -> Figures:
+    """Each number, followed by its interval if it has one. An undefined one is None."""
+    figures: Figures = {}
+    for key, value in summary.items():
+        if value is None or isinstance(value, int | float):
+            figures[key + suffix] = value
+            ends = summary.get("intervals", {}).get(key, ())
+            figures |= zip((f"{key}{suffix}_low", f"{key}{suffix}_high"), ends, strict=False)
+    return figures

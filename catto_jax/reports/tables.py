@@ -2,13 +2,10 @@
 
 import csv
 import io
-import itertools
 import math
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
-
-ABSENT = "–"  # In place of a figure.
 
 _GREEK = {
     "α": "alpha", "β": "beta", "γ": "gamma", "δ": "delta", "ε": "varepsilon", "η": "eta",
@@ -51,19 +48,6 @@ class Table(NamedTuple):
     note: str = ""
     rules: Sequence[int] = ()  # The rows that begin a group.
 
-    @classmethod
-    def of_groups(
-        cls,
-        header: Sequence[str | Cell],
-        groups: Sequence[Sequence[Sequence[str | Cell]]],
-        labels: int,
-        notes: Iterable[str],
-    ) -> "Table":
-        """With a rule between groups of rows. Empty groups and notes are left out."""
-        rules = list(itertools.accumulate(map(len, filter(None, groups))))[:-1]
-        rows = [row for group in groups for row in group]
-        return cls(header, rows, labels, " ".join(filter(None, notes)), rules)
-
     def side_by_side(self) -> Iterator[list[list[Cell]]]:
         """The header and the rows, in as few parts as fit a page. Each part repeats the labels."""
         lines = [list(map(_as_cell, line)) for line in (self.header, *self.rows)]
@@ -74,13 +58,11 @@ class Table(NamedTuple):
             yield [line[: self.labels] + line[start : start + width] for line in lines]
 
 
-def number(value: float, signed: bool = False) -> str:
-    """To three decimals, with a true minus sign. What rounds to zero is not negative."""
-    return f"{value:{'+' if signed else ''}z.3f}".replace("-", "−")
+def as_csv(rows: Sequence[Mapping[str, Any]]) -> str:
+    """An apostrophe goes before any text that a spreadsheet would run as a formula.
 
-
-def as_csv(rows: Sequence[Mapping[str, Any]], last: str = "") -> str:
-    """An apostrophe goes before any text that a spreadsheet would run as a formula."""
+    Any `error` is the last column.
+    """
 
     def cell(value: Any) -> Any:
         if isinstance(value, str):
@@ -89,14 +71,14 @@ def as_csv(rows: Sequence[Mapping[str, Any]], last: str = "") -> str:
             return str(value).lower()
         return None if isinstance(value, float) and math.isnan(value) else value
 
-    names = sorted(dict.fromkeys(name for row in rows for name in row), key=last.__eq__)
+    names = sorted(dict.fromkeys(name for row in rows for name in row), key="error".__eq__)
     text = io.StringIO()
     lines: list[list[Any]] = [names, *([row.get(name) for name in names] for row in rows)]
     csv.writer(text, lineterminator="\n").writerows(map(cell, line) for line in lines)
     return text.getvalue()
 
 
-def as_markdown(tables: Mapping[str, Table], note: str) -> str:
+def as_markdown(tables: Mapping[str, Table]) -> str:
     def escaped(text: str) -> str:
         return re.sub(r"[\\`*\[\]<>|&~$]|\b_|_\b", r"\\\g<0>", " ".join(text.split()))
 
@@ -109,11 +91,11 @@ def as_markdown(tables: Mapping[str, Table], note: str) -> str:
         rule = "|" + "---|" * table.labels + "---:|" * (len(table.header) - table.labels)
         body = "\n".join([line(table.header), rule, *map(line, table.rows)])
         parts += [f"## {escaped(title)}", body, escaped(table.note)]
-    return "\n\n".join(filter(None, [*parts, escaped(note)])) + "\n"
+    return "\n\n".join(filter(None, parts)) + "\n"
 
 
-def as_latex(tables: Mapping[str, Table], note: str) -> str:
-    """Table environments for the booktabs package. Each caption ends with the `note`."""
+def as_latex(tables: Mapping[str, Table]) -> str:
+    """Table environments for the booktabs package."""
 
     def escaped(text: str) -> str:
         return " ".join(text.split()).translate(str.maketrans(_LATEX))  # type: ignore[arg-type]
@@ -130,7 +112,7 @@ def as_latex(tables: Mapping[str, Table], note: str) -> str:
     lines = [*_LATEX_OPENING]
     for title, table in tables.items():
         columns = "l" * table.labels + "r" * (len(table.header) - table.labels)
-        caption = escaped(f"{title}. {table.note} {note}")
+        caption = escaped(f"{title}. {table.note}")
         lines += [r"\begin{table}", r"\centering", rf"\caption{{{caption}}}", r"\fittable{%"]
         lines += [rf"\begin{{tabular}}{{{columns}}}", r"\toprule", *lines_of(table.header)]
         for index, row in enumerate(table.rows):

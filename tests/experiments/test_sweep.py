@@ -188,8 +188,8 @@ def test_text_stays_text_in_tables():
     assert tables.as_csv([{"a": "=1+1", "b": -1.5, "c": " @x"}]) == "a,b,c\n'=1+1,-1.5,' @x\n"
     cells = {"t": tables.Table(["a_b"], [["[\\input{x} 5% | <b>\n$"]], 1)}
     wanted = r"{[}\textbackslash{}input\{x\} 5\% \textbar{} \textless{}b\textgreater{} \$ \\"
-    assert wanted in tables.as_latex(cells, "") and r"a\_b \\" in tables.as_latex(cells, "")
-    assert r"| \[\\input{x} 5% \| \<b\> \$ |" in tables.as_markdown(cells, "")
+    assert wanted in tables.as_latex(cells) and r"a\_b \\" in tables.as_latex(cells)
+    assert r"| \[\\input{x} 5% \| \<b\> \$ |" in tables.as_markdown(cells)
 
 
 def test_a_finished_run_is_known_by_its_flags_whatever_is_left_of_it(catto, run_flags, file):

@@ -35,8 +35,8 @@ def test_a_released_sweep_gets_its_baselines_from_the_run_folders(catto, release
     baselines, shown = tabled(catto)
     assert float(baselines["start"]["questions/accuracy"]) == accuracy
     assert float(baselines["even"]["questions/accuracy"]) == pytest.approx(chance)
-    assert f"| Starting model |  | 12 | {accuracy:.3f} |" in shown
-    assert f"| Even guessing |  |  | {chance:.3f} |" in shown
+    assert f"| Starting model | 12 | {accuracy:.3f} |" in shown
+    assert f"| Even guessing | – | {chance:.3f} |" in shown
     assert 'href="seed%3D0/report.html"' in Path("sweep/report.html").read_text()
 
     measures = json.loads(Path("sweep/outcomes/seed=0.json").read_text())["measures"]
@@ -49,5 +49,5 @@ def test_without_them_it_says_what_is_unknown(catto, released):
     shutil.rmtree(RUN)
     baselines, shown = tabled(catto)
     assert not baselines and "starting model's figures are unknown" in shown
-    assert "| Trained | 1 | 12 | 0.583 |" in shown
+    assert "| Trained | 12 | 0.583 |" in shown
     assert "seed%3D0" not in Path("sweep/report.html").read_text()

@@ -10,11 +10,12 @@ from scipy.special import softmax
 
 import catto_jax
 from catto_jax.experiments.table import run as cells
+from catto_jax.experiments.table.averages import Averages
 from catto_jax.experiments.table.models import named_models
+from catto_jax.experiments.table.results import AVERAGE, compared
 from catto_jax.inference.sets import EvaluationSet
 from catto_jax.models import weights
 from catto_jax.reports import plots
-from catto_jax.reports.by_measure import ByMeasure
 from catto_jax.reports.comparison import frame_of
 from catto_jax.reports.measures import Measured
 
@@ -84,15 +85,22 @@ def test_cells_hold_what_each_models_scores_give(catto, flags):
     own = [accuracy["second", name] for name in "ab"]
     assert float(average["average"]) == pytest.approx(np.mean(own))
     assert float(average["difference"]) == pytest.approx(np.mean(gains))
-    shown = [f"{value:.3f}" for value in (*own, np.mean(own))]
-    assert f"| second | {' | '.join(shown)} |" in Path("table/results.md").read_text()
-    assert rf"second & {' & '.join(shown)} \\" in Path("table/results.tex").read_text()
+    markdown = Path("table/results.md").read_text().split("## ")[1:]
+    latex = Path("table/results.tex").read_text().split(r"\caption{")[1:]
+    leads = {"a": f"24 | {own[0]:.3f}", "b": f"24 | {own[1]:.3f}", AVERAGE: f"{np.mean(own):.3f}"}
+    for (title, lead), md, tex in zip(leads.items(), markdown, latex, strict=True):
+        assert md.startswith(title) and f"| second | {lead} |" in md
+        assert tex.startswith(title) and f"second & {lead.replace('|', '&')} &" in tex
+    assert (
+        f'<a href="{rows["second", "a"]["predictions"]}">' in Path("table/report.html").read_text()
+    )
     assert "Confidence@2" in Path("table/report.html").read_text()
 
 
 def test_a_cell_is_known_by_its_content(catto, flags, calls, file, monkeypatch):
     # Measuring would take most of the time.
-    monkeypatch.setattr(cells, "measure", lambda *_, **__: Measured({"n": 24}, {}, None))
+    measured = Measured({"n": 24, "skipped": 0}, {}, None)
+    monkeypatch.setattr(cells, "measure", lambda *_, **__: measured)
     catto("table", **flags | {"eval_data": "a.jsonl"})
     assert calls() == (2, 2)
     catto("table", **flags)
@@ -128,7 +136,7 @@ def test_a_model_that_fails_is_marked_and_tried_again(catto, flags, calls):
     assert result["finished"] == 1 and [*result["failed"]] == ["second on a"]
     row = table()["second", "a"]
     assert row["status"] == "failed" and "model.safetensors" in row["error"] and not row["ece"]
-    assert "| second | failed | – |" in Path("table/results.md").read_text()
+    assert "| second | 1 failed | – |" in Path("table/results.md").read_text()
     assert "Every cell failed" in catto.refusal("table", **flags | {"models": "./absent/"})
     Path("kept").rename("second/model.safetensors")
     calls()
@@ -183,17 +191,21 @@ def test_an_average_is_over_the_same_sets_for_every_model():
         cell("broken", "options", 0.9, 0.1),
         {"name": "broken", "set": "open", "status": "failed"},
     ]
-    view = ByMeasure(frame_of(rows), "whole", [])
+    cells = frame_of(row | {"skipped": 0, "predictions": None} for row in rows)
+    averages = Averages(cells, [])
     found = {
         (row["model"], row["measure"]): [row[f"average{end}"] for end in ("", "_low", "_high")]
-        for row in view.averages()
+        for row in averages.rows()
     }
     below, above = (0.03 + 0.045) / 2 / math.sqrt(2), 0.06 / math.sqrt(2)  # Half-widths of 0.045.
     assert found["whole", "accuracy"] == pytest.approx([0.4, 0.4 - below, 0.4 + above])
     assert found["whole", "ece"] == pytest.approx([0.4, 0, 0.4])
     assert np.isnan(found["broken", "accuracy"]).all() and found["broken", "brier"][0] == 0.1
-    assert "gets no average: broken." in view.tables()["Accuracy"].note
-    assert "The average leaves out open" in view.tables()["Brier score"].note
+    shown = compared(cells, averages, "whole", {}, {}).tables[AVERAGE]
+    assert "gets no average: broken." in shown.note
+    assert "The average leaves out open for Brier score" in shown.note
+    assert shown.rows[0][1][:2] == ("0.400", f"{0.4 - below:.3f} to {0.4 + above:.3f}")
+    assert shown.rows[1][1] == "–"
 
 
 def test_loaded_models_are_compared_with_a_named_baseline_and_nothing_is_written(flags):

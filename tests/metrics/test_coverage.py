@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from catto_jax import metrics
+from catto_jax.experiments.table.averages import joint_interval
 from catto_jax.metrics import small_samples
-from catto_jax.reports.by_measure import joint_interval
 
 BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
 

@@ -39,11 +39,11 @@ def result_of(*runs):
 def test_a_sweep_that_its_starting_model_beats_says_so():
     runs = [({"w": w}, outcome(ece)) for w, ece in ((0.0, 0.4), (0.5, 0.3), (2.0, 0.2))]
     (table,) = (result := result_of(*runs)).tables.values()
-    assert table.header == ["w", "Runs", "n", "Skipped", "Accuracy", "ECE"]
+    assert table.header == ["w", "n", "Skipped", "Accuracy", "ECE"]
     assert table.rows[:3] == [
-        ["Starting model", "", "4", "", "0.750", "0.100"],
-        ["Even guessing", "", "", "", "0.250", "0.000"],
-        ["0.0", "1", "4", "2", "0.500", "0.400"],
+        ["Starting model", "4", "–", "0.750", "0.100"],
+        ["Even guessing", "–", "–", "0.250", "0.000"],
+        [tables.Cell("0.0"), "4", "2", "0.500", "0.400"],
     ]
     assert "No setting has a lower ECE than the starting model." in table.note
     ece, accuracy = result.plot("s_w").axes
@@ -70,7 +70,7 @@ def test_each_swept_model_has_its_own_starting_row():
         ("Starting model (a)", "0.100"),
         ("Starting model (b)", "0.300"),
         ("Even guessing", "0.000"),
-        ("0", "0.200"),
+        (tables.Cell("0"), "0.200"),
     ]
     assert "starting model (a)." in table.note and "(b)" not in table.note
 
@@ -156,7 +156,7 @@ def test_a_wide_table_is_split_for_the_page_and_loses_no_column():
 @pytest.mark.parametrize("packages", ["booktabs", "booktabs,graphicx"])
 def test_latex_compiles(tmp_path, packages):
     rows = [["[λ=0.5 − β]", *[tables.Cell("−0.100", "*0.1 to 5%")] * 12], ["*", *["–"] * 12]]
-    text = tables.as_latex({"a_b #1": tables.Table(["$", *"&" * 12], rows, 1, "“~”", [1])}, "±")
+    text = tables.as_latex({"a_b #1": tables.Table(["$", *"&" * 12], rows, 1, "“~” ±", [1])})
     opening = rf"\documentclass{{article}}\usepackage{{{packages}}}\begin{{document}}"
     (tmp_path / "paper.tex").write_text(f"{opening}\n{text}\\end{{document}}\n")
     command = ["pdflatex", "-interaction=nonstopmode", "paper.tex"]

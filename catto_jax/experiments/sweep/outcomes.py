@@ -3,20 +3,20 @@
 import logging
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 
 from catto_jax import calibrators
-from catto_jax.data.readers.storage import InMemory, Source
+from catto_jax.data.readers.storage import InMemory
 from catto_jax.predictions.arrays import outcomes_of
 from catto_jax.predictions.reading import read_predictions
-from catto_jax.reports.measures import Figures, Measured, flat, measure
+from catto_jax.reports.columns import PREFERENCE, terms
+from catto_jax.reports.measures import Measured, measure
 from catto_jax.reports.overlays import Curve, curve_of
 from catto_jax.reports.plots import History
-from catto_jax.reports.sections import term_headings
-from catto_jax.reports.summary import Summary, summarize
+from catto_jax.reports.summary import Figures, Summary, flat, summarize
 from catto_jax.runtime import files
 from catto_jax.runtime.doubles import in_double_precision
 from catto_jax.runtime.errors import UserError
@@ -27,20 +27,13 @@ from catto_jax.training.run import Run
 FORMAT_VERSION = 2  # Of the folder, and of an outcome. Version 1 had no `contents`.
 
 Outcome = dict[str, Any]
+Evaluated = InMemory | Summary  # A set's predictions. A set of pairs has only its summary.
 PENDING: Outcome = {"status": "pending"}
 
-_PREFERENCE = "rewards/accuracies"
 _SCALED = ("mean_confidence", "ece", "brier", "nll")
 _CURVE_POINTS = 100
 
 _log = logging.getLogger(__name__)
-
-
-class Evaluated(NamedTuple):
-    """One set, before or after training."""
-
-    summary: Summary
-    predictions: Source  # Empty for a set of pairs, which has only its summary.
 
 
 def path_of(folder: Path, name: str) -> Path:
@@ -70,14 +63,14 @@ def stored_sets(folder: RunFolder, step: int, names: Iterable[str]) -> dict[str,
     for name in names:
         if (path := folder.evaluations / name / f"{step}.json").exists():
             lines = stored_predictions(folder.evaluations, name, step)
-            found[name] = Evaluated(files.read_json(path)["metrics"], _as_rows(name, lines))
+            found[name] = InMemory(name, lines) if lines else files.read_json(path)["metrics"]
     return found
 
 
 def of_run(run: Run, fit_on: str) -> Outcome:
     before, after = (
         {
-            name: Evaluated(both[when], _as_rows(name, run.predictions(name, when)))
+            name: InMemory(name, lines) if (lines := run.predictions(name, when)) else both[when]
             for name, both in run.evaluations.items()
         }
         for when in ("before", "after")
@@ -85,10 +78,6 @@ def of_run(run: Run, fit_on: str) -> Outcome:
     found = measured(before, after, run.history, fit_on)
     losses = {key: value for key, value in run.summary.items() if key.endswith("loss")}
     return found | {"measures": {"step": run.summary["step"] or 0, **losses, **found["measures"]}}
-
-
-def _as_rows(name: str, lines: list[dict[str, Any]]) -> Source:
-    return InMemory(name, lines) if lines else ""
 
 
 def measured(
@@ -127,23 +116,24 @@ def _of_sets(
 ) -> dict[str, Measured]:
     """What is of no one set has the name ""."""
     found, scaler = {}, None
-    if fit_on in sets:
-        held = read_predictions(sets[fit_on].predictions, "")
+    if isinstance(predictions := sets.get(fit_on), InMemory):
+        held = read_predictions(predictions, "")
         logits, labels = jnp.asarray(held.values), jnp.asarray(held.labels)
         scaler = calibrators.fit("temperature", logits, labels=labels)
         found[""] = Measured({"temperature": float(scaler.params["temperature"])}, {}, None)
-    for name, (summary, predictions) in sets.items():
-        if not predictions:
-            even = {_PREFERENCE: 0.5} if _PREFERENCE in summary else {}
-            found[name] = Measured(flat(summary), even, summary["reliability"])
+    for name, own in sets.items():
+        if not isinstance(own, InMemory):
+            even = {PREFERENCE: 0.5} if PREFERENCE in own else {}
+            found[name] = Measured(flat(own), even, own["reliability"])
             continue
-        found[name] = measure(predictions, baselines[name].predictions if name in baselines else "")
+        baseline = baselines.get(name)
+        found[name] = measure(own, baseline if isinstance(baseline, InMemory) else "")
         if scaler and name != fit_on:
-            found[name].figures.update(_scaled(predictions, scaler))
+            found[name].figures.update(_scaled(own, scaler))
     return found
 
 
-def _scaled(predictions: Source, scaler: calibrators.Calibrator) -> Figures:
+def _scaled(predictions: InMemory, scaler: calibrators.Calibrator) -> Figures:
     if (rows := read_predictions(predictions, "")).form == "confidence":
         return {}
     scaled = np.asarray(calibrators.apply(scaler, jnp.asarray(rows.values)))
@@ -153,6 +143,5 @@ def _scaled(predictions: Source, scaler: calibrators.Calibrator) -> Figures:
 
 def _curves(history: History) -> dict[str, Curve]:
     """The loss, each term and the rewards."""
-    terms = term_headings(key for line in history for key in line)
-    keys = ("loss", *terms, "rewards/margins", _PREFERENCE)
+    keys = ("loss", *terms(key for line in history for key in line), "rewards/margins", PREFERENCE)
     return {key: curve for key in keys if (curve := curve_of(history, key, _CURVE_POINTS))}

@@ -9,15 +9,16 @@ from typing import Any, NamedTuple
 
 from catto_jax.data.readers.storage import InMemory, Source
 from catto_jax.experiments.failures import reason_of
+from catto_jax.experiments.table import results
+from catto_jax.experiments.table.averages import Averages
 from catto_jax.experiments.table.models import model_source, named_models
-from catto_jax.experiments.table.sets import about, question_sets
+from catto_jax.experiments.table.sets import notes_on, question_sets
 from catto_jax.experiments.table.settings import TableSettings
 from catto_jax.inference.language_model import LanguageModel
 from catto_jax.inference.load import local_model
 from catto_jax.inference.sets import EvaluationSet
 from catto_jax.inference.settings import ModelSettings
 from catto_jax.reports import comparison
-from catto_jax.reports.by_measure import ByMeasure
 from catto_jax.reports.comparison import Comparison
 from catto_jax.reports.measures import measure
 from catto_jax.runtime import files, flag_files, folders, hosts
@@ -68,19 +69,15 @@ def table(settings: TableSettings) -> Comparison:
         _log.info("Measuring.")
         cells = hosts.on_leader(lambda: _measure_all(answers, baseline, settings))
         failed = {f"{c['name']} on {c['set']}": c["error"] for c in cells if c["error"]}
-        summary = {**comparison.paths_in(folder), "finished": len(cells) - len(failed)}
-        view = ByMeasure(frame := comparison.frame_of(cells), baseline, settings.ks)
-        result = Comparison(
-            frame,
-            summary | {"failed": failed},
-            view.tables(about(sets)),
-            view.drawings(),
-            view.note(),
-        )
+        summary = comparison.paths_in(folder) | {
+            "finished": len(cells) - len(failed),
+            "failed": failed,
+        }
+        averages = Averages(frame := comparison.frame_of(cells), settings.ks)
+        result = results.compared(frame, averages, baseline, notes_on(sets), summary)
         if folder:
-            hosts.on_leader(
-                lambda: _write(result, cells, view, folder, flag_files.render(settings))
-            )
+            flag_file = flag_files.render(settings)
+            hosts.on_leader(lambda: results.write(result, cells, averages, folder, flag_file))
     if len(failed) == len(cells):
         raise UserError(f"Every cell failed. {': '.join(next(iter(failed.items())))}")
     return result
@@ -145,17 +142,3 @@ def _measure_all(
         return named | figures | {"reliability": reliability, "predictions": file, "error": None}
 
     return [cell(model, name) for model, own in answers.items() for name in own]
-
-
-def _write(
-    result: Comparison, cells: list[dict[str, Any]], view: ByMeasure, folder: Path, flag_file: str
-) -> None:
-    """The rows come from the `cells`, since a frame's counts turn to floats beside a gap."""
-    frame = result.frame
-    rows = [{"model": each["name"]} | {k: each.get(k) for k in frame.columns[1:]} for each in cells]
-    comparison.write_tables(result, folder, {"results": rows, "averages": view.averages()})
-    for name in ("sets", "reliability"):  # An earlier command's would stay, if none is drawn now.
-        for kind in ("pdf", "png"):
-            files.remove(folder / "figures" / f"{name}.{kind}")
-    sizes = f"{frame['name'].nunique()} model(s) on {frame['set'].nunique()} set(s)."
-    comparison.write_page(result, folder, "table", flag_file, [f"{sizes} {result.note}"])

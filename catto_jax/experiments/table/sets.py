@@ -38,14 +38,13 @@ def question_sets(settings: TableSettings) -> dict[str, EvaluationSet]:
     }
 
 
-def about(sets: Mapping[str, EvaluationSet]) -> str:
+def notes_on(sets: Mapping[str, EvaluationSet]) -> dict[str, str]:
     """Which answer is graded, in the sets where that is not the likeliest option."""
-    asked = ((name, each.settings) for name, each in sets.items())
-    return " ".join(
-        f"In {name} the answer is {_graded_answer(how)}."
-        for name, how in asked
-        if isinstance(how, GenerateSettings)
-    )
+    return {
+        name: f"The answer is {_graded_answer(each.settings)}."
+        for name, each in sets.items()
+        if isinstance(each.settings, GenerateSettings)
+    }
 
 
 def _graded_answer(how: GenerateSettings) -> str:

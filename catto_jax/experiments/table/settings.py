@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Union
 from catto_jax.data.settings import DataSettings
 from catto_jax.inference.set_names import Sets, as_sets
 from catto_jax.inference.settings import AnyModel, DeviceSettings, as_model
+from catto_jax.predictions.settings import bins_setting
 from catto_jax.runtime.errors import UserError
 from catto_jax.runtime.settings import Converted, Names, Place, argument, setting
 
@@ -76,7 +77,7 @@ class TableSettings(DataSettings, DeviceSettings):
     max_new_tokens: int = setting(
         0, "The most tokens in a generated answer; 0 leaves each set's own.", at_least=0
     )
-    bins: int = setting(10, "The number of confidence bins.", at_least=1, below=1001)
+    bins: int = bins_setting()
     resamples: int = setting(
         1000, "Draws for ECE's 95% intervals; 0 gives no intervals.", at_least=0, below=100_001
     )
