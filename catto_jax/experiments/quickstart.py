@@ -11,6 +11,7 @@ from catto_jax.experiments.settings import QuickstartSettings
 from catto_jax.inference.load import load
 from catto_jax.methods.stages import REMEDY
 from catto_jax.reports.page import write_report
+from catto_jax.reports.sections import evaluation_section, training_section
 from catto_jax.reports.summary import figures
 from catto_jax.runtime import files, folders
 from catto_jax.runtime.errors import Changed
@@ -99,8 +100,10 @@ def _train_and_report(settings: QuickstartSettings, folder: Path) -> dict[str, A
             "settings in its flags.cfg. CATTO's formula comes from summaries of the paper. This is "
             f"one seed and {_HELD_OUT_ROWS} held-out reviews: a demonstration, not a study.",
         ],
-        evaluations={"held-out reviews": summaries},
-        runs={label: run.history for label, run in runs.items()},
+        sections=[
+            evaluation_section("held-out reviews", summaries),
+            training_section({label: run.history for label, run in runs.items()}),
+        ],
     )
     _log.info("%s", _TO_SEE)
     results = {label: figures(summary) for label, summary in summaries.items()}

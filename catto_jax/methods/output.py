@@ -55,5 +55,5 @@ def report(
     if isinstance(settings, HostedSettings):
         settings = dataclasses.replace(settings, base_url="")
     path, flags = folder / "report.html", flag_files.render(settings)
-    page.write_report(path, title=title, notes=notes, more=[*sections], flags=flags)
+    page.write_report(path, title=title, notes=notes, sections=[*sections], flags=flags)
     return str(path)

@@ -125,6 +125,6 @@ def write_page(
         folder / "report.html",
         title=f"{command.capitalize()}: {folder.resolve().name}",
         notes=[*notes, *failures],
-        more=[*sections.items(), *ending],
+        sections=[*sections.items(), *ending],
         flags=flag_file,
     )

@@ -156,16 +156,14 @@ def _draw(
         for label, figure in by_label.items():
             plots.save(figure, files.local_path(settings.figures) / f"{kind}_{label}".rstrip("_"))
     if settings.report:
-        more = [sections.breakdown_section(settings.by, groups)] if groups else []
+        shown = [sections.evaluation_section(str(settings.predictions), summaries)]
         if difference:
-            more.insert(0, sections.difference_section(" − ".join([*summaries][::-1]), difference))
+            shown.append(sections.difference_section(" − ".join([*summaries][::-1]), difference))
+        if groups:
+            shown.append(sections.breakdown_section(settings.by, groups))
+        path, notes = files.local_path(settings.report), _notes(settings, [*summaries][-1])
         page.write_report(
-            files.local_path(settings.report),
-            title="Calibration report",
-            notes=[*warnings, *_notes(settings, [*summaries][-1])],
-            evaluations={str(settings.predictions): summaries},
-            runs={},
-            more=more,
+            path, title="Calibration report", notes=[*warnings, *notes], sections=shown
         )
 
 

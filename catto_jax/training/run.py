@@ -16,7 +16,7 @@ from catto_jax.models.attention.choice import checked_attention
 from catto_jax.models.decoder import Model
 from catto_jax.models.hub import open_files
 from catto_jax.models.sharding import describe_mesh
-from catto_jax.reports import overlays
+from catto_jax.reports import overlays, sections
 from catto_jax.reports.page import write_report
 from catto_jax.reports.summary import Summary, figures
 from catto_jax.runtime import files, flag_files, hosts
@@ -149,8 +149,10 @@ def _run(job: Job) -> Run:
             folder.report,
             title=f"Training run: {folder.path.resolve().name}",
             notes=[*notes, *job.schedule.monitor.warnings(run.history).values()],
-            evaluations=run.evaluations,
-            runs={"run": run.history} if run.history else {},
+            sections=[
+                *(sections.evaluation_section(*each) for each in run.evaluations.items()),
+                *([sections.training_section({"run": run.history})] if run.history else []),
+            ],
             flags=flag_files.render(job.record.settings),
         )
     )
