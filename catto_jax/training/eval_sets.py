@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from catto_jax.data import examples as prepare
+from catto_jax.data.examples import LONG_PROMPT, Tally, usable_pairs
 from catto_jax.data.packing import Example, fingerprint
 from catto_jax.data.readers.slices import shuffled
 from catto_jax.data.readers.sources import Records, check_ids
@@ -37,7 +37,7 @@ class EvalSet(EvaluationSet):
     # The usable pairs; or one for each asking or open question, and None where that is too long.
     tokens: Sequence[Example | None]
     limit: int  # On a prompt with one response.
-    tally: prepare.Tally
+    tally: Tally
 
     @property
     def examples(self) -> list[Example]:
@@ -69,7 +69,7 @@ def _has_nested_options(question: Example) -> bool:
 def prepare_set(each: EvaluationSet, model: LanguageModel, run_limit: int, store: Store) -> EvalSet:
     """The run's length limit is for pairs alone. Questions have the model's context."""
     content, source = each.content, str(each.data)
-    tally = prepare.Tally(source, len(content.records))
+    tally = Tally(source, len(content.records))
     tokens: Sequence[Example | None]
     with naming_set(each.name):
         if isinstance(content, QuestionsToAnswer):
@@ -80,7 +80,7 @@ def prepare_set(each: EvaluationSet, model: LanguageModel, run_limit: int, store
             places = [question.where for question in content.records]
         elif content.holds_pairs:
             limit = model.limited_to(content.settings.max_length or run_limit).max_length
-            tokens, tally = prepare.usable_pairs(
+            tokens, tally = usable_pairs(
                 source, content.records, model.encoder, limit, store, seed=0
             )
             return EvalSet(**vars(each), tokens=tokens, limit=limit, tally=tally)
@@ -91,7 +91,7 @@ def prepare_set(each: EvaluationSet, model: LanguageModel, run_limit: int, store
             places = [question.where for question in asked]
         too_long = (where for where, own in zip(places, tokens, strict=True) if not own)
         for where in dict.fromkeys(too_long):
-            tally.note(prepare.LONG_PROMPT, where)
+            tally.note(LONG_PROMPT, where)
         if not tally.used:
             raise UserError(
                 f"{tally} The limit is {limit} tokens. Shorten the prompts, or change the set's "

@@ -163,7 +163,7 @@ class Evaluations:
                 with_rejected=objective.reads_rejected,
                 answer_tokens_only=answers_only,
                 reference=reference,
-                mean_counts=of_whole_set,
+                means=of_whole_set,
             )
             stats = [forward(*model, batch) for batch in batches]
             values = require_finite(list(map(stacked, stats)))

@@ -52,7 +52,7 @@ class Reference:
             return table
         firsts = {pair.key: i for i, pair in reversed([*enumerate(pairs)])}
         origins = np.array([-1 if p.key in self._values else firsts[p.key] for p in pairs])
-        spec, weights = self._loaded()
+        spec, weights = self._model = self._model or self._load()
         table, sides = on_every_device(table, spec.mesh), len(pairs[0].responses)
         for batch in batches:
             logps = target_logps(spec, weights, batch)
@@ -84,10 +84,6 @@ class Reference:
     def release(self) -> None:
         """Frees the model's memory."""
         self._model = None
-
-    def _loaded(self) -> Model:
-        self._model = self._model or self._load()
-        return self._model
 
     def _fetch(self) -> None:
         if not self._on_devices:

@@ -115,7 +115,7 @@ def _of_schedule(folder: RunFolder, old: Record, new: Record, recipe: Recipe) ->
     def differs(step: int) -> bool:
         if then.standard_weights(step) != now.standard_weights(step):
             return True
-        has_rates = not new.optimizer and not now.has_own_rate
+        has_rates = not new.optimizer and not now.rate
         return has_rates and then.learning_rate(step) != now.learning_rate(step)
 
     if new.settings.max_steps < done or any(map(differs, range(1, done + 1))):

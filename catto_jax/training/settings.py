@@ -6,18 +6,9 @@ import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self, Union
 
-from catto_jax.data.settings import (
-    DataSettings,
-    Rows,
-    as_rows,
-)
+from catto_jax.data.settings import DataSettings, Rows, as_rows
 from catto_jax.inference.set_names import Sets, as_sets
-from catto_jax.inference.settings import (
-    ModelSetting,
-    ModelSettings,
-    as_model,
-    export_dtype_setting,
-)
+from catto_jax.inference.settings import ModelSetting, ModelSettings, as_model, export_dtype_setting
 from catto_jax.runtime.errors import BadKeyword, UserError
 from catto_jax.runtime.settings import (
     Converted,

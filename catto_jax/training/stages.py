@@ -67,7 +67,7 @@ class Schedule:
         rate: Rate | None = None,
     ) -> None:
         self.stages, self.own_terms, self.monitor = stages, own, monitor
-        self._settings, self._spare, self._rate = settings, spare, rate
+        self._settings, self._spare, self.rate = settings, spare, rate
         taken = {term.name for stage in self.stages for term in stage.terms if term.is_used}
         for term in own:
             if term.name in taken:
@@ -103,10 +103,6 @@ class Schedule:
         return any(objective.reads_rejected for objective in self.objectives.values())
 
     @property
-    def has_own_rate(self) -> bool:
-        return self._rate is not None
-
-    @property
     def warmup_steps(self) -> int:
         """Unless the settings give it, every stage reaches the full rate within its first tenth."""
         if self._settings.warmup_steps != AUTO_WARMUP:
@@ -123,8 +119,8 @@ class Schedule:
         raise IndexError(step)
 
     def learning_rate(self, step: int) -> float:
-        if self._rate:
-            return float(self._rate(step - 1))
+        if self.rate:
+            return float(self.rate(step - 1))
         settings, (stage, done) = self._settings, self.locate(step)
         share = share_after(settings.lr_scheduler_type, self.warmup_steps, stage.steps, done)
         return float(settings.learning_rate * share)

@@ -38,13 +38,7 @@ from catto_jax.training.recipe import Group, Packed, Recipe, check_records, for_
 from catto_jax.training.reference import Reference
 from catto_jax.training.settings import TrainerSettings
 from catto_jax.training.stages import StageContext
-from catto_jax.training.step import (
-    TrainState,
-    Update,
-    UpdateInputs,
-    global_norm,
-    state_shapes,
-)
+from catto_jax.training.step import TrainState, Update, UpdateInputs, global_norm, state_shapes
 from catto_jax.training.throughput import Meter
 from catto_jax.training.trained import trained_model
 from catto_jax.training.unpacking import PairTable, mean_counts, packed_sides, tabulate
@@ -58,6 +52,9 @@ class Trainer:
     It takes `train`'s keywords for the loss, the optimiser, adapters, memory and the reading of
     rows. `model` is the reference in every update, unless `reference_model` names another. Every
     pass has room for a pair of `max_length`, so keep that small.
+
+    A loop of your own needs `step`, `model`, `history`, `plot`, `save` and `restore`. The rest is
+    for `train`, and may change.
 
     Attributes:
         history: The line of each update so far.
@@ -258,16 +255,14 @@ class Trainer:
         batches = list(map(self.trunk, group.batches))
         stage, done = recipe.schedule.locate(packed.step)
         logps = functools.partial(response_logps, self.current, with_states=self.trunk)
-        folder, reads_reference = (
-            recipe.folder.path if recipe.folder else None,
-            objective.reads_reference,
-        )
+        folder = recipe.folder.path if recipe.folder else None
+        reads_reference = objective.reads_reference
         table = tabulate(
             group.pairs,
             recipe.shape,
             with_rejected=objective.reads_rejected,
             answer_tokens_only=recipe.settings.answer_tokens_only,
-            mean_counts=mean_counts(packed.pairs, recipe.settings.answer_tokens_only),
+            means=mean_counts(packed.pairs, recipe.settings.answer_tokens_only),
             reference=self.reference.table(group.examples, batches) if reads_reference else None,
             inputs=stage.inputs(StageContext(packed.step, done, group.pairs, logps, folder)),
         )

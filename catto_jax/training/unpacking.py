@@ -63,25 +63,21 @@ def tabulate(
     *,
     with_rejected: bool,
     answer_tokens_only: bool,
-    mean_counts: Float[np.ndarray, " 2"] | None = None,
+    means: Float[np.ndarray, " 2"] | None = None,
     reference: Table | None = None,
     inputs: StageInputs = NO_INPUTS,
 ) -> PairTable:
-    """`mean_counts` are those of the whole update or set, if these pairs are only a part of it."""
+    """`means` are the `mean_counts` of the whole update or set, if these pairs are part of it."""
     table = as_rows([()] * len(pairs), shape.targets) if reference is None else reference
     answers = _token_spans(pairs, answers_only=True)
     counted = answers if answer_tokens_only else _token_spans(pairs, answers_only=False)
-    means = _mean_lengths(counted) if mean_counts is None else mean_counts
+    means = mean_counts(pairs, answer_tokens_only) if means is None else means
     return PairTable(1 + with_rejected, table, counted, means, answers[:, 0], inputs)
 
 
 def mean_counts(pairs: Sequence[Example], answer_tokens_only: bool) -> Float[np.ndarray, " 2"]:
     """How many tokens count in a chosen response, and in a rejected one, on average."""
-    return _mean_lengths(_token_spans(pairs, answer_tokens_only))
-
-
-def _mean_lengths(spans: Int[np.ndarray, "pairs 2 2"]) -> Float[np.ndarray, " 2"]:
-    return np.diff(spans).mean(axis=(0, 2), dtype=np.float32)
+    return np.diff(_token_spans(pairs, answer_tokens_only)).mean(axis=(0, 2), dtype=np.float32)
 
 
 def _token_spans(pairs: Sequence[Example], answers_only: bool) -> Int[np.ndarray, "pairs 2 2"]:

@@ -28,7 +28,9 @@ _log = logging.getLogger(__name__)
 def check(settings: CheckSettings) -> dict[str, Any]:
     """Writes the result, and then raises if a test failed."""
     with hosts.sharing_errors():
-        output, spec = files.output_file(settings.output), _spec(settings)
+        output = files.output_file(settings.output)
+        arch = architecture_of(settings.model) if settings.model else _llama()
+        spec = spec_on_devices(arch, settings)
     tests = _tests(_first_layers(spec))
     failed = [name for name, each in tests.items() if not each["passed"]]
     result: dict[str, Any] = {
@@ -61,11 +63,6 @@ def check(settings: CheckSettings) -> dict[str, Any]:
     result["sampling"] = speed.of_sampling(spec)
     save()
     return result
-
-
-def _spec(settings: CheckSettings) -> ModelSpec:
-    arch = architecture_of(settings.model) if settings.model else _llama()
-    return spec_on_devices(arch, settings)
 
 
 def _llama() -> Architecture:

@@ -2,7 +2,7 @@
 
 import importlib.util
 import os
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 from jax.experimental import topologies
@@ -14,23 +14,17 @@ _MOST_SIMULATED = 2048
 _CUDA_PLUGINS = ("jax_cuda12_plugin", "jax_cuda13_plugin")
 
 
-class Devices(NamedTuple):
-    devices: list[Any]  # They are CPUs where they only stand for a TPU's.
-    platform: str  # Of the real ones.
-    slices: int  # Groups with a slower network between them. To JAX a GPU node is one.
-
-
-def compile_only(wanted: Topology, num_slices: int) -> Devices:
-    """No accelerator is opened, and no cloud is asked what it has."""
+def compile_only(wanted: Topology, num_slices: int) -> list[Any]:
+    """No accelerator is opened, and no cloud is asked. Without libtpu, CPUs stand for TPUs."""
     os.environ["JAX_PLATFORMS"] = "cpu"
     jax.config.update("jax_platforms", "cpu")
     if isinstance(kind := wanted.kind, Gpu):
         if num_slices > 1:
             raise UserError("`num_slices` is for TPUs. Count all the GPUs in `topology`.")
-        return Devices(_gpus(wanted, kind), "gpu", wanted.grid[0])
+        return _gpus(wanted, kind)
     if importlib.util.find_spec("libtpu"):
-        return Devices(_tpus(wanted, kind, num_slices), "tpu", num_slices)
-    return Devices(_simulated(wanted.chips * kind.devices * num_slices), "tpu", num_slices)
+        return _tpus(wanted, kind, num_slices)
+    return _simulated(wanted.chips * kind.devices * num_slices)
 
 
 def _gpus(wanted: Topology, kind: Gpu) -> list[Any]:

@@ -11,7 +11,7 @@ import numpy as np
 
 from catto_jax.data.packing import Example, Shape, assign_rows
 from catto_jax.experiments.plan import update
-from catto_jax.experiments.plan.devices import Devices, compile_only
+from catto_jax.experiments.plan.devices import compile_only
 from catto_jax.experiments.plan.topologies import GIB, Gpu, Topology, find_topology
 from catto_jax.experiments.settings import PlanSettings
 from catto_jax.models.attention.choice import with_attention
@@ -35,13 +35,13 @@ _log = logging.getLogger(__name__)
 def plan(settings: PlanSettings) -> dict[str, Any]:
     """Of the run's first stage."""
     wanted = find_topology(settings.topology)
-    base = _base_spec(compile_only(wanted, settings.num_slices), settings)
+    base = _base_spec(wanted, settings)
     spec = with_lora(base, settings)
     shape = _largest_shape(spec, settings.row_length or 2 * spec.max_length)
-    short = needs_remat(spec, shape, wanted.device_bytes)
-    spec = dataclasses.replace(
-        spec, remat={"auto": short, "always": True}.get(settings.remat, False)
-    )
+    remat = settings.remat == "always"
+    if settings.remat == "auto":
+        remat = needs_remat(spec, shape, wanted.device_bytes)
+    spec = dataclasses.replace(spec, remat=remat)
     stored = {  # Frozen weights keep their files' type, which for published models is bfloat16.
         path: like.update(dtype=jnp.bfloat16) for path, like in Decoder(base).shapes().items()
     }
@@ -74,14 +74,17 @@ def plan(settings: PlanSettings) -> dict[str, Any]:
     }
 
 
-def _base_spec(found: Devices, settings: PlanSettings) -> ModelSpec:
+def _base_spec(wanted: Topology, settings: PlanSettings) -> ModelSpec:
+    devices = compile_only(wanted, settings.num_slices)
+    # Slices have a slower network between them. To JAX a GPU node is one.
+    slices = wanted.grid[0] if isinstance(wanted.kind, Gpu) else settings.num_slices
     arch = architecture_of(str(settings.model))
     spec = ModelSpec(
         arch,
-        make_mesh(settings.mesh, arch, found.devices, found.slices),
+        make_mesh(settings.mesh, arch, devices, slices),
         "bfloat16" if settings.dtype == "auto" else settings.dtype,
         max_length=min(settings.max_length, arch.context_length),
-        stands_in=found.devices[0].platform != found.platform,
+        stands_in=devices[0].platform == "cpu",
     )
     return spec if spec.stands_in else with_attention(spec, settings.attention)
 

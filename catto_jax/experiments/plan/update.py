@@ -1,7 +1,7 @@
 """The real update, compiled from shapes alone."""
 
 import re
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -22,13 +22,6 @@ from catto_jax.training.step import compiled_gradients, compiled_optimizer, stat
 from catto_jax.training.unpacking import tabulate
 
 _USED = re.compile(r"Used ([\d.]+)([KMGT]) of [\d.]+G hbm|hbm requirement >= ([\d.]+)([KMGT])")
-
-
-class Needs(NamedTuple):
-    """Bytes, for one device."""
-
-    scratch: float  # Beside the arguments.
-    sent_a_pass: float | None  # None if the compiler gave up for lack of memory.
 
 
 def planned_objective(settings: TrainSettings) -> Objective:
@@ -57,7 +50,10 @@ def abstract_arguments(
     return objective.programs, weights, weights, frozen, batch, table, coefficients
 
 
-def needs(spec: ModelSpec, shape: Shape, frozen: dict[str, Any], settings: TrainSettings) -> Needs:
+def needs(
+    spec: ModelSpec, shape: Shape, frozen: dict[str, Any], settings: TrainSettings
+) -> tuple[float, float | None]:
+    """A device's bytes of scratch, and those sent in a pass: None if memory ran out first."""
     state, apply = state_shapes(spec, AdamW()), compiled_optimizer(spec, AdamW()).apply
     arguments = abstract_arguments(spec, shape, frozen, settings)
     values = StepValues.of(settings, settings.learning_rate)
@@ -76,7 +72,7 @@ def needs(spec: ModelSpec, shape: Shape, frozen: dict[str, Any], settings: Train
                 f"It does not fit: {str(error)[:300]} Lower `row_length`, or name more chips."
             ) from None
         size, unit = filter(None, used.groups())
-        return Needs(max(float(size) * 1024 ** (1 + "KMGT".index(unit)) - held, 0), None)
+        return max(float(size) * 1024 ** (1 + "KMGT".index(unit)) - held, 0), None
     sizes = [program.memory_analysis() for program in programs]
     scratch = max(
         each.temp_size_in_bytes + each.output_size_in_bytes - each.alias_size_in_bytes
@@ -84,4 +80,4 @@ def needs(spec: ModelSpec, shape: Shape, frozen: dict[str, Any], settings: Train
     )
     code = sum(each.generated_code_size_in_bytes for each in sizes)
     chunks = max(shape.targets // spec.head_chunk, 1)
-    return Needs(scratch + code, bytes_sent(programs[0].as_text(), spec.mesh.size, chunks))
+    return scratch + code, bytes_sent(programs[0].as_text(), spec.mesh.size, chunks)
