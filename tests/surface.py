@@ -10,7 +10,7 @@ PACKAGES = ("losses", "metrics", "calibrators", "decisions", "tasks")
 
 
 def parse_flags(command, flags):
-    return parse(COMMANDS[command], flags).settings
+    return COMMANDS[command].settings.of(parse(COMMANDS[command], flags)[0])
 
 
 def flags():

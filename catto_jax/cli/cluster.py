@@ -6,11 +6,11 @@ from typing import Any
 import jax
 
 from catto_jax.cli import process
-from catto_jax.cli.commands import Command
+from catto_jax.cli.commands import Command, Keywords
 from catto_jax.cli.settings import ClusterSettings
 from catto_jax.runtime import hosts
 from catto_jax.runtime.errors import LostProcess, UserError, first_line
-from catto_jax.runtime.settings import Settings
+from catto_jax.runtime.settings import declared
 
 
 class NotJoined(UserError):
@@ -19,7 +19,7 @@ class NotJoined(UserError):
     exit_code = LostProcess.exit_code
 
 
-def run_together(command: Command, settings: Settings, cluster: ClusterSettings) -> dict[str, Any]:
+def run_together(command: Command, keywords: Keywords, cluster: ClusterSettings) -> dict[str, Any]:
     """Joins the other processes, all with the same flags. Only the leader gets the result."""
     process.return_compiler_memory()
     if cluster.detect_cluster or cluster.num_processes > 1:
@@ -27,9 +27,10 @@ def run_together(command: Command, settings: Settings, cluster: ClusterSettings)
     if not hosts.is_leader():
         logging.getLogger("catto_jax").setLevel(logging.WARNING)
     try:
-        flags = settings.recorded() | cluster.recorded() | {"process_id": None}
+        defaults = {name: each.default for name, each in declared(command.settings).items()}
+        flags = defaults | keywords | cluster.recorded() | {"process_id": None}
         hosts.require_alike({f"--{name}": value for name, value in flags.items()})
-        result = command.run(settings)
+        result = command.run(keywords)
     except (RuntimeError, ValueError, TimeoutError) as error:
         if not hosts.means_lost(error):
             raise

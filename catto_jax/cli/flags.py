@@ -3,11 +3,11 @@
 import re
 import shlex
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from absl import flags
 
-from catto_jax.cli.commands import COMMANDS, Command
+from catto_jax.cli.commands import COMMANDS, Command, Keywords
 from catto_jax.cli.settings import ClusterSettings
 from catto_jax.runtime import flag_files
 from catto_jax.runtime.errors import UserError
@@ -24,18 +24,13 @@ _DEFINE: dict[type, Any] = {
 _NAME = r"--?([\w-]+)"
 
 
-class Parsed(NamedTuple):
-    settings: Any  # Of the command's class.
-    cluster: ClusterSettings
-
-
 def flags_of(command: Command) -> dict[str, Setting]:
     """`plan` takes a launch's flags too, so that it reads the flag files of `train`."""
     has_launch = command.many_hosts or issubclass(command.settings, TrainSettings)
     return declared(command.settings) | (declared(ClusterSettings) if has_launch else {})
 
 
-def parse(command: Command, argv: Sequence[str]) -> Parsed:
+def parse(command: Command, argv: Sequence[str]) -> tuple[Keywords, ClusterSettings]:
     """Reads flags and flag files in order; a later value replaces an earlier one."""
     known, arguments, values = flags_of(command), [*_expand(argv)], flags.FlagValues()
     for name, each in known.items():
@@ -62,9 +57,7 @@ def parse(command: Command, argv: Sequence[str]) -> Parsed:
         if name in given and isinstance(each.default, tuple):
             given[name] = split_list(given[name], each.rules.with_commas)
     launch = {name: given.pop(name) for name in declared(ClusterSettings) if name in given}
-    return Parsed(
-        command.settings.of(given), ClusterSettings(**launch if command.many_hosts else {})
-    )
+    return given, ClusterSettings(**launch if command.many_hosts else {})
 
 
 def describe(command: Command) -> str:

@@ -20,7 +20,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if name == "--version":
         print(__version__)
     elif name in _HELP:
-        listing = "\n".join(f"  {name:<12}{command.about}" for name, command in COMMANDS.items())
+        listing = "\n".join(f"  {name:<12}{each.run.__doc__}" for name, each in COMMANDS.items())
         print(
             f"catto COMMAND --flag=value ...\n\n{listing}\n\ncatto COMMAND --help lists its flags."
         )
@@ -28,7 +28,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _fail(f"Unknown command {name!r}. Choose from {', '.join(COMMANDS)}.")
     elif _HELP & set(arguments):
         command = COMMANDS[name]
-        print(f"{command.about}\n\n  catto {name} {command.example}\n\n{flags.describe(command)}")
+        print(f"{command.run.__doc__}\n\n  catto {name} {command.example}\n")
+        print(flags.describe(command))
     else:
         if argv is None:
             process.restart_with_tuned_malloc()
@@ -40,13 +41,13 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _run(command: Command, arguments: Sequence[str], owns_process: bool) -> int:
     try:
-        settings, cluster = flags.parse(command, arguments)
+        keywords, cluster = flags.parse(command, arguments)
         if owns_process:
             process.keep_compiled_code(cluster)
         process.set_up_logs()
         from catto_jax.cli.cluster import run_together  # JAX reads the variables as it is imported.
 
-        result = _with_flags(run_together(command, settings, cluster))
+        result = _with_flags(run_together(command, keywords, cluster))
     except UserError as error:
         _fail(str(error))
         if isinstance(error, LostProcess):

@@ -21,7 +21,8 @@ FILE = "litcab.safetensors"
 
 _STAMP = {"format": "catto litcab layer", "format_version": "1"}
 
-# `weight` and `bias`; of low rank, `W` is `weight @ down`. A `temperature` divides the result.
+# `weight` and `bias`; of low rank, `W` is `weight @ down`.
+# The baselines add a `temperature`, which divides the result.
 Layer = dict[str, Array]
 
 

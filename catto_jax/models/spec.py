@@ -13,12 +13,15 @@ class ModelSpec:
     mesh: Mesh
     dtype: str = "float32"  # Of the operands of matrix products.
     lora_rank: int = 0
-    lora_alpha: float = 0.0
+    lora_alpha: float = 0.0  # With no rank there is none.
     trunk_layers: int = 0  # The first layers, which have no adapters and are computed apart.
     remat: bool = False  # Keep only each layer's input for the backward pass.
     attention: str = "blocked"  # A module of `models.attention`.
     max_length: int = 0  # That no sequence passes, if it is known.
     stands_in: bool = False  # The mesh's CPUs stand for accelerators, whose tiles they take.
+
+    def __post_init__(self) -> None:
+        assert self.lora_alpha or not self.lora_rank, "Adapters with no alpha would do nothing."
 
     @property
     def platform(self) -> str:

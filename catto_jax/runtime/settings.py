@@ -187,10 +187,7 @@ def declared(kind: type[Settings]) -> dict[str, Setting]:
 
 
 def takes(kind: Callable[P, S]) -> Callable[[Callable[[S], R]], Callable[P, R]]:
-    """Gives a function of settings the signature of their class, for callers and their editors.
-
-    A caller that holds the settings, as a command does, finds the function as `.of_settings`.
-    """
+    """Gives a function of settings the signature of their class, for callers and their editors."""
     return functools.partial(_with_signature, kind, 0)
 
 
@@ -228,7 +225,6 @@ def _with_signature(kind: Any, skipped: int, function: Callable[..., R]) -> Call
     call.__signature__ = own.replace(parameters=[*[*own.parameters.values()][:skipped], *shown])  # type: ignore[attr-defined]
     described = (f for f in fields if f.metadata)
     lines = (f"    {f.name}: {f.metadata['rules'].help}" for f in described)
-    call.of_settings = function  # type: ignore[attr-defined]
     call.__doc__ = "\n".join([inspect.getdoc(function) or "", "", "Settings:", *lines])
     return call
 

@@ -63,7 +63,8 @@ class Objective:
     ) -> None:
         by_program = {program_of(term, inputs): term for term in terms if term.is_used}
         self.terms, self.used = tuple(by_program.values()), tuple(by_program)
-        # In one order whatever is spare, so that sums round alike.
+        # In one order whatever is spare, so that sums round alike. Of two equal programs the set
+        # keeps the first, which has this run's settings.
         self.programs: Programs = tuple(
             sorted({*self.used, *spare}, key=lambda each: (each.name, each.digest))
         )
@@ -77,11 +78,11 @@ class Objective:
 
     def coefficients(self, weights: Mapping[str, float]) -> Coefficients:
         """A term that `weights` does not name is skipped."""
-        own = {program: program for program in self.used if program.name in weights}
+        own = {program for program in self.used if program.name in weights}
         return Coefficients(
             used=tuple(each in own for each in self.programs),
             weights=tuple(weights[each.name] if each in own else 0.0 for each in self.programs),
-            settings=tuple(own.get(each, each).settings for each in self.programs),
+            settings=tuple(each.settings for each in self.programs),
             figures=self._monitor.figures(self.terms),
         )
 

@@ -54,7 +54,7 @@ class Answerer:
         """
         settings, rescorer = self.settings, Rescorer(self.model)
         decoding = sampling(settings.max_new_tokens, settings.num_samples, settings.temperature)
-        found = self._judged(questions, samples=decoding)
+        found = self._judged(questions, decoding)
         wanted = [each for each in found if not settings.greedy_right_only or self._is_right(*each)]
         if not wanted:
             raise UserError(
@@ -82,8 +82,9 @@ class Answerer:
         counts |= {"greedy_wrong": len(found) - len(wanted)} if settings.greedy_right_only else {}
         return greedy, groups, counts
 
-    def _judged(self, questions: Sequence[OpenQuestion], **more: Decoding) -> Found:
-        """Of those that fit the context: a greedy answer and any more, all judged at once."""
+    def _judged(self, questions: Sequence[OpenQuestion], sampled: Decoding | None = None) -> Found:
+        """Of those that fit the context: a greedy answer and any samples, judged at once."""
+        more = {"samples": sampled} if sampled else {}
         responses = self.respond(questions, greedy=Decoding(self.settings.max_new_tokens), **more)
         found, notes = without_skipped(questions, responses)
         self.notes.extend(notes)

@@ -97,8 +97,8 @@ class Head(NamedTuple):
         A tied layer starts from the given one's `down` alone.
         """
         if settings.tied:
-            embed, rank = self.matrix.shape[1], layer["weight"].shape[1]
-            layer = layer | {"weight": jnp.zeros((embed, rank)), "bias": jnp.zeros(embed)}
+            embed, width = self.matrix.shape[1], layer["weight"].shape[1]
+            layer = layer | {"weight": jnp.zeros((embed, width)), "bias": jnp.zeros(embed)}
         state, draw = optax.adam(settings.learning_rate).init(layer), np.random.RandomState(seed)
         starts = range(0, len(groups), settings.batch_size)
         for _ in range(settings.num_train_epochs):

@@ -91,6 +91,7 @@ def litcab(settings: LitcabSettings) -> LitcabResult:
         validation, test = answerer.greedy(to_validate), answerer.greedy(held_out)
 
         platt = _platt(answerer, training, validation) if settings.platt else None
+        # Only these settings are in the layer's key, so another baseline does not fit it again.
         fitting, store = settings.part(FitSettings), Store(folder) / "layer"
         layer, scores = fit_layer(model, groups, validation, platt, fitting, settings.seed, store)
         # Saved before the baselines, which take longer. No result of another layer stays beside it.
