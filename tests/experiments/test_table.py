@@ -12,7 +12,7 @@ import catto_jax
 from catto_jax.experiments.table import run as cells
 from catto_jax.experiments.table.averages import Averages
 from catto_jax.experiments.table.models import named_models
-from catto_jax.experiments.table.results import AVERAGE, compared
+from catto_jax.experiments.table.results import compared
 from catto_jax.inference.sets import EvaluationSet
 from catto_jax.models import weights
 from catto_jax.reports import plots
@@ -85,12 +85,13 @@ def test_cells_hold_what_each_models_scores_give(catto, flags):
     own = [accuracy["second", name] for name in "ab"]
     assert float(average["average"]) == pytest.approx(np.mean(own))
     assert float(average["difference"]) == pytest.approx(np.mean(gains))
-    markdown = Path("table/results.md").read_text().split("## ")[1:]
-    latex = Path("table/results.tex").read_text().split(r"\caption{")[1:]
-    leads = {"a": f"24 | {own[0]:.3f}", "b": f"24 | {own[1]:.3f}", AVERAGE: f"{np.mean(own):.3f}"}
-    for (title, lead), md, tex in zip(leads.items(), markdown, latex, strict=True):
-        assert md.startswith(title) and f"| second | {lead} |" in md
-        assert tex.startswith(title) and f"second & {lead.replace('|', '&')} &" in tex
+    markdown, latex = (Path(f"table/results.{kind}").read_text() for kind in ("md", "tex"))
+    shown = [f"{value:.3f}" for value in (*own, np.mean(own))]
+    assert f"| second | {' | '.join(shown)} |" in markdown
+    assert rf"second & {' & '.join(shown)} \\" in latex
+    signed = [f"{value:+z.3f}".replace("-", "−") for value in (*gains, np.mean(gains))]
+    assert f"| second − first | {' | '.join(signed)} |" in markdown
+    assert f"| second | 24 | {own[0]:.3f} |" in markdown.partition("## a\n")[2]
     assert (
         f'<a href="{rows["second", "a"]["predictions"]}">' in Path("table/report.html").read_text()
     )
@@ -201,11 +202,12 @@ def test_an_average_is_over_the_same_sets_for_every_model():
     assert found["whole", "accuracy"] == pytest.approx([0.4, 0.4 - below, 0.4 + above])
     assert found["whole", "ece"] == pytest.approx([0.4, 0, 0.4])
     assert np.isnan(found["broken", "accuracy"]).all() and found["broken", "brier"][0] == 0.1
-    shown = compared(cells, averages, "whole", {}, {}).tables[AVERAGE]
+    tables = compared(cells, averages, "whole", {}, {}).tables
+    shown = tables["Accuracy, by set"]
     assert "gets no average: broken." in shown.note
-    assert "The average leaves out open for Brier score" in shown.note
-    assert shown.rows[0][1][:2] == ("0.400", f"{0.4 - below:.3f} to {0.4 + above:.3f}")
-    assert shown.rows[1][1] == "–"
+    assert "The average leaves out open" in tables["Brier score, by set"].note
+    assert shown.rows[0][-1][:2] == ("0.400", f"{0.4 - below:.3f} to {0.4 + above:.3f}")
+    assert shown.rows[1][-1] == "–"
 
 
 def test_loaded_models_are_compared_with_a_named_baseline_and_nothing_is_written(flags):

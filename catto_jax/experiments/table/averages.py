@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
-from catto_jax.reports.columns import OTHER_PICKS, heading
+from catto_jax.reports.columns import OTHER_PICKS
 
 _AVERAGED = ("accuracy", "mean_confidence", "ece", "ece_noise_floor", "brier", "top_brier", "nll")
 _ENDS = ("", "_low", "_high")
@@ -41,12 +41,14 @@ class Averages:
             for key, sets in self._sets.items()
         ]
 
-    def caveats(self) -> Iterator[str]:
-        for name in self._cells["set"].unique():
-            if keys := ", ".join(heading(k) for k, sets in self._sets.items() if name not in sets):
-                yield f"The average leaves out {name} for {keys}, which no model has there."
-        gaps = self.figures[list(self._sets)].isna().any(axis="columns")
-        if lacking := ", ".join(gaps.index[gaps]):
+    @property
+    def measures(self) -> list[str]:
+        return list(self._sets)
+
+    def caveats(self, key: str) -> Iterator[str]:
+        if absent := [name for name in self._cells["set"].unique() if name not in self._sets[key]]:
+            yield f"The average leaves out {', '.join(absent)}, where no model has this figure."
+        if lacking := ", ".join(self.figures.index[self.figures[key].isna()]):
             yield f"A model that lacks one of the averaged sets gets no average: {lacking}."
         for name, most in self._cells.groupby("set", sort=False)["skipped"].max().items():
             if most > 0:

@@ -10,12 +10,13 @@ import pandas as pd
 from catto_jax.experiments.table.averages import Averages
 from catto_jax.reports import comparison, overlays
 from catto_jax.reports.by_set import SetResults
-from catto_jax.reports.columns import heading
+from catto_jax.reports.columns import Row, heading, table
 from catto_jax.reports.comparison import Comparison, Drawing
 from catto_jax.reports.overlays import Panel, Point
+from catto_jax.reports.tables import Table
 from catto_jax.runtime import files
 
-AVERAGE = "Average over the sets"  # No set's name has a space.
+_ENDS = ("", "_low", "_high")
 
 
 def compared(
@@ -25,7 +26,7 @@ def compared(
     notes: Mapping[str, str],
     summary: dict[str, Any],
 ) -> Comparison:
-    """A table for each set, with its one of the `notes`, and a table of the averages."""
+    """Tables of models by sets, and then one for each set, with its one of the `notes`."""
     models = pd.DataFrame({"Model": averages.figures.index}, averages.figures.index)
     tables, lines = {}, {}
     for name, own in cells.groupby("set", sort=False):
@@ -35,8 +36,11 @@ def compared(
         if bins := on_set.reliability():
             lines[name] = bins
     if len(tables) > 1:
-        means = averages.figures.reset_index(names="recipe").assign(status="finished")
-        tables[AVERAGE] = SetResults(means, models).table(averages.caveats(), baseline)
+        grids = {
+            f"{heading(key)}, by set": _by_set(key, cells, averages, baseline)
+            for key in averages.measures
+        }
+        tables = grids | tables
 
     panels, drawings = {}, {}
     for key in ("ece", "accuracy", "brier"):
@@ -51,6 +55,26 @@ def compared(
         draw = functools.partial(overlays.reliability, lines, labels=list(models.index))
         drawings["reliability"] = Drawing("Figures", "Reliability", draw, overlays.DOTS)
     return Comparison(cells, summary, tables, drawings)
+
+
+def _by_set(key: str, cells: pd.DataFrame, averages: Averages, baseline: str) -> Table:
+    """One measure, with a row for each model and a column for each set, as papers show it."""
+    on = {f"on {name}": own.set_index("name") for name, own in cells.groupby("set", sort=False)}
+    headings = {column: column.removeprefix("on ") for column in on} | {"average": "Average"}
+
+    def figures(model: str, name: str) -> dict[str, Any]:
+        places = (on | {"average": averages.figures}).items()
+        return {at + end: own.loc[model].get(name + end) for at, own in places for end in _ENDS}
+
+    models = averages.figures.index
+    rows = [Row([model], figures(model, key)) for model in models]
+    differences = [
+        Row([f"{model} − {baseline}"], figures(model, f"{key}_difference"), signed=True)
+        for model in models.drop(baseline)
+        if f"{key}_difference" in cells
+    ]
+    notes = ["Ranges are 95% intervals, and differences are paired.", *averages.caveats(key)]
+    return table(["Model"], [rows, differences], headings, notes)
 
 
 def write(
