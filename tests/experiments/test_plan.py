@@ -129,7 +129,8 @@ def test_llama_3_8b_compiles_for_eight_h100s_with_little_scratch():
 LOWERING = """
 import sys
 import jax
-from catto_jax.runtime import flag_files
+from catto_jax.cli import flags
+from catto_jax.cli.commands import COMMANDS
 from catto_jax.data.packing import Shape
 from catto_jax.models import hub, sharding
 from catto_jax.models.spec import ModelSpec
@@ -139,7 +140,8 @@ from catto_jax.training import step
 
 ModelSpec.platform = "tpu"
 for config in sys.argv[1:]:
-    options = parse_flags("plan", [f"--flagfile={config}", "--topology=v6e-16"])
+    given, _ = flags.parse(COMMANDS["plan"], [f"--flagfile={config}", "--topology=v6e-16"])
+    options = PlanSettings.of(given)
     arch = hub.architecture_of(options.model)
     mesh = sharding.make_mesh(options.mesh, arch)
     spec = ModelSpec(arch, mesh, "bfloat16", remat=True, attention="splash", max_length=1024)
