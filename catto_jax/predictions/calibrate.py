@@ -163,8 +163,8 @@ def _fit_to_reference(
             )
         _refuse_masked_labels(rows, logits)
         notes["labelled"] = labelled
-    given = {"labels": jnp.asarray(rows.labels), "reference": targets} | _keywords(settings)
-    calibrator = calibrators.fit(method, logits, **given)
+    labels, keywords = jnp.asarray(rows.labels), _keywords(settings)
+    calibrator = calibrators.fit(method, logits, labels=labels, reference=targets, **keywords)
     if not kind.needs_labels:
         warnings += _signs_of_harm(calibrator, logits, rows.labels)
     return calibrator, rows, notes
