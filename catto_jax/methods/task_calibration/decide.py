@@ -62,10 +62,10 @@ def write_decisions(settings: DecideSettings, kept: list[Line] | None = None) ->
 
     def lines() -> Iterator[Line]:
         as_lines = fitted.lines if fitted else prediction_lines
-        chosen = zip(actions.tolist(), risks.tolist(), strict=True)
-        by_number = dict(zip(rows.numbers.tolist(), chosen, strict=True))
-        for number, line in enumerate(as_lines(whole, given.form, settings.columns)):
-            action, risk = by_number.get(number, (None, None))
+        places = np.full(len(given) + len(given.skipped), -1)  # Of each line, among `rows`.
+        places[rows.numbers] = np.arange(len(rows))
+        for i, line in zip(places, as_lines(whole, given.form, settings.columns), strict=True):
+            action, risk = (None, None) if i < 0 else (actions.item(i), risks.item(i))
             yield line | {"decision": action, "expected_loss": risk}
 
     if kept is not None:
