@@ -73,12 +73,14 @@ _MODULES = {
 }
 
 
-def __getattr__(name: str) -> Any:
-    if name in _MODULES:
-        return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
-    if name in __all__:
-        return importlib.import_module(f"{__name__}.{name}")
-    raise AttributeError(f"catto_jax has no {name!r}. It has {', '.join(__all__)}.")
+if not TYPE_CHECKING:  # A type checker would take any name to exist.
+
+    def __getattr__(name: str) -> Any:
+        if name in _MODULES:
+            return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
+        if name in __all__:
+            return importlib.import_module(f"{__name__}.{name}")
+        raise AttributeError(f"catto_jax has no {name!r}. It has {', '.join(__all__)}.")
 
 
 def __dir__() -> list[str]:

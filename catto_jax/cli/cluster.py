@@ -28,7 +28,8 @@ def run_together(command: Command, keywords: Keywords, cluster: ClusterSettings)
         logging.getLogger("catto_jax").setLevel(logging.WARNING)
     try:
         defaults = {name: each.default for name, each in declared(command.settings).items()}
-        flags = defaults | keywords | cluster.recorded() | {"process_id": None}
+        # An endpoint's address may hold a password, so no message shows it.
+        flags = defaults | keywords | cluster.recorded() | {"process_id": None, "base_url": None}
         hosts.require_alike({f"--{name}": value for name, value in flags.items()})
         result = command.run(keywords)
     except (RuntimeError, ValueError, TimeoutError) as error:

@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from absl import flags
@@ -11,7 +11,7 @@ from catto_jax.cli.commands import COMMANDS, Command, Keywords
 from catto_jax.cli.settings import ClusterSettings
 from catto_jax.runtime import flag_files
 from catto_jax.runtime.errors import UserError
-from catto_jax.runtime.settings import Setting, declared, nearest, split_list
+from catto_jax.runtime.settings import FOUND_NAMES, Setting, declared, nearest, split_list
 from catto_jax.training.settings import TrainSettings
 
 _DEFINE: dict[type, Any] = {
@@ -21,7 +21,6 @@ _DEFINE: dict[type, Any] = {
     str: flags.DEFINE_string,
     tuple: flags.DEFINE_multi_string,
 }
-_NAME = r"--?([\w-]+)"
 
 
 def flags_of(command: Command) -> dict[str, Setting]:
@@ -36,9 +35,8 @@ def parse(command: Command, argv: Sequence[str]) -> tuple[Keywords, ClusterSetti
     for name, each in known.items():
         _DEFINE[type(each.default)](name, each.default, each.rules.help, flag_values=values)
     if "terms" in known and any(re.fullmatch("--?terms(=.+)?", each) for each in arguments):
-        for name in _names(arguments):  # Any other is a term's. Reading the terms checks that.
-            if name not in values and name.removeprefix("no") not in values and "_" in name:
-                flags.DEFINE_float(name, None, "Of a term.", flag_values=values)
+        for name in _given_numbers(arguments) - {*values}:  # Reading the terms checks the name.
+            flags.DEFINE_float(name, None, "Of a term.", flag_values=values)
     try:
         _, *extra = values(["catto", *arguments])
     except flags.UnrecognizedFlagError as error:
@@ -74,21 +72,28 @@ def describe(command: Command) -> str:
 def spelled(message: str) -> str:
     """With each setting that it names in backticks, such as `remat='always'`, as a flag."""
     known = {name for command in COMMANDS.values() for name in flags_of(command)}
+    known |= {*FOUND_NAMES, flag_files.INCLUDE, "NAME_weight", "NAME_SETTING"}
 
     def as_flag(match: re.Match[str]) -> str:
         name, value = match.groups()
-        if name not in (*known, flag_files.INCLUDE) and not re.fullmatch(r"[^\W_]\w*_\w+", name):
-            return match[0]  # Nor is it a term's.
+        if name not in known:
+            return match[0]
         if value in (None, "True", "False"):
             return f"--{'no' if value == 'False' else ''}{name}"
         text = re.fullmatch(r"'([^']*)'", value)
         return f"--{name}={shlex.quote(text[1]) if text else value}"
 
-    return re.sub(r"`(\w+)(?:=([^`]*))?`", as_flag, message)
+    # What stands in quotes is the user's own text.
+    return re.sub(r"(?<!\w)'[^'\n]*'(?!\w)|`(\w+)(?:=([^`]*))?`", as_flag, message)
 
 
-def _names(arguments: Iterable[str]) -> set[str]:
-    return {match[1] for each in arguments if (match := re.match(_NAME, each))}
+def _given_numbers(arguments: Sequence[str]) -> set[str]:
+    """The flags whose value is one."""
+    return {
+        *re.findall(
+            r"^--?(\w+)[=\n][-+]?(?:\.?\d[\d.e+-]*|inf)$", "\n".join(arguments), re.M | re.I
+        )
+    }
 
 
 def _expand(argv: Sequence[str]) -> Iterator[str]:

@@ -45,9 +45,12 @@ def _run(command: Command, arguments: Sequence[str], owns_process: bool) -> int:
         if owns_process:
             process.keep_compiled_code(cluster)
         process.set_up_logs()
-        from catto_jax.cli.cluster import run_together  # JAX reads the variables as it is imported.
+        if command.many_hosts:
+            from catto_jax.cli.cluster import run_together  # JAX reads the variables on import.
 
-        result = _with_flags(run_together(command, keywords, cluster))
+            result = run_together(command, keywords, cluster)
+        else:
+            result = command.run(keywords)
     except UserError as error:
         _fail(str(error))
         if isinstance(error, LostProcess):
@@ -68,6 +71,7 @@ def _run(command: Command, arguments: Sequence[str], owns_process: bool) -> int:
             raise
         return _fail(OUT_OF_MEMORY)
     if result:  # Of several processes, only the first has one.
+        result = _with_flags(result)
         print("\n".join(_table(result)) if sys.stdout.isatty() else json.dumps(result))
     return 0
 

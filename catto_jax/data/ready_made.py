@@ -1,5 +1,6 @@
 """Public sets by name, such as @mmlu: found, worded and asked as lm-evaluation-harness does it."""
 
+import os
 import re
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
@@ -52,7 +53,7 @@ def with_ready_made_settings(kind: type[Settings], given: Mapping[str, Any]) -> 
     """The settings that were given, over those of the ready-made set that their `data` names."""
     given = {name: value for name, value in given.items() if value is not None}
     taken, data = declared(kind), given.get("data")
-    address = Address.of(data if isinstance(data, str) else "")
+    address = Address.of(os.fspath(data) if isinstance(data, str | os.PathLike) else "")
     if not address.ready_made or "plain" not in taken:
         return given
     defaults = dict(_named_by(address).settings)

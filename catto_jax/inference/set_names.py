@@ -3,7 +3,7 @@
 import dataclasses
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -43,9 +43,12 @@ def as_sets(given: Any, name: str) -> tuple[NamedSet, ...]:
         )
     if isinstance(given, str | os.PathLike):
         given = split_list([given]) if isinstance(given, str) else [given]
-    if isinstance(given, list | tuple):
+    if isinstance(given, list | tuple | Iterator):
+        given = [*given]
         if all(isinstance(each, NamedSet) for each in given):
-            return tuple(given)
+            if len(by_name := {each.name: each for each in given}) < len(given):
+                _named_entries([*map(str, given)])  # Refuses two of one name that differ.
+            return tuple(by_name.values())
         if all(isinstance(each, str | os.PathLike) for each in given):
             return tuple(
                 NamedSet(*each) for each in _named_entries([*map(os.fspath, given)]).items()
@@ -87,7 +90,12 @@ def _definition(title: str, given: Any) -> Definition:
     }
     if len(given) > 1 and len(lengths) == 1 and -1 not in lengths:
         return as_source(given, title)
-    return {**given, "data": as_source(given["data"], title)}
+    shots = (
+        {"shot_data": as_source(own, "shot_data")}
+        if isinstance(own := given.get("shot_data"), Iterator)
+        else {}
+    )
+    return {**given, "data": as_source(given["data"], title), **shots}
 
 
 def _same_place(a: str, b: str) -> bool:

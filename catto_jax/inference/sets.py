@@ -100,7 +100,7 @@ class EvaluationSet:
     def predict(self, model: LanguageModel, output: PathName | None = None) -> Lines:
         """`score` or `generate`, with its settings."""
         keywords = self.settings.keywords(type(self.settings))
-        keywords.update(model=model, output=output)
+        keywords.update(model.settings.keywords(ModelSettings), model=model, output=output)
         return generate(**keywords) if self.generates else score(**keywords)
 
 

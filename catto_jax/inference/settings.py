@@ -1,5 +1,6 @@
 """The settings of `load`, `score` and `generate`."""
 
+import dataclasses
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -18,6 +19,7 @@ from catto_jax.runtime.settings import (
     Place,
     Settings,
     argument,
+    declared,
     path_or_value,
     setting,
 )
@@ -88,6 +90,16 @@ class ModelSettings(DeviceSettings):
     tokenizer: Place = setting(
         "", "Where the tokenizer and chat template come from, if not the model.", may_change=True
     )
+
+    @classmethod
+    def of(cls, keywords: Mapping[str, Any]) -> Self:
+        """A loaded model takes each of these that is given, even at its default."""
+        own = super().of(keywords)
+        if isinstance(own.model, str):
+            return own
+        given = (name for name in declared(ModelSettings) if keywords.get(name) is not None)
+        changes = {name: getattr(own, name) for name in given if name != "model"}
+        return dataclasses.replace(own, model=own.model.with_settings(**changes))
 
 
 class HostedSettings(Settings):

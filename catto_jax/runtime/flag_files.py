@@ -47,8 +47,9 @@ def keywords(given: Iterable[Entry], kinds: Sequence[type[Settings]]) -> dict[st
     found: dict[str, Any] = {}
     lists: dict[str, list[str]] = {}
     for name, text in given:
-        if text is None and name not in known and name.removeprefix("no") in known:
-            name, text = name.removeprefix("no"), "false"
+        negated = known.get(name[2:]) if name.startswith("no") and text is None else None
+        if negated and isinstance(negated.default, bool):
+            name, text = negated.name, "false"
         if name not in known:
             try:
                 found[name] = float(str(text) if "terms" in known else "")

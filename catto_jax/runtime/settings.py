@@ -38,6 +38,8 @@ Held = TypeVar("Held")
 
 FUNCTION = "function:"  # With its name, what a record holds in place of a function.
 
+FOUND_NAMES: set[str] = set()  # Of settings that no class declares, such as a term's.
+
 _KINDS: dict[type, tuple[Any, str]] = {
     bool: (bool | np.bool_, "True or False"),
     int: (numbers.Integral, "a whole number"),
@@ -102,9 +104,10 @@ class Setting:
         if self.rules.convert:
             return self.rules.convert(value, self.name)
         if isinstance(self.default, tuple):
-            if isinstance(value, str) or not isinstance(value, Iterable):
-                return split_list([str(value)], self.rules.with_commas)
-            return tuple(dict.fromkeys(map(str, value)))
+            if isinstance(value, tuple):  # As it is held, where an item may have a comma.
+                return tuple(dict.fromkeys(map(str, value)))
+            is_one = isinstance(value, str) or not isinstance(value, Iterable)
+            return split_list(map(str, [value] if is_one else value), self.rules.with_commas)
         value = of_type(type(self.default), value, self.name)
         value = value.lower() if self.rules.one_of else value
         if wanted := self._broken_rule(value):
@@ -241,7 +244,7 @@ def of_type(kind: type[T], value: Any, name: str) -> T:
 
 def path_or_value(given: Any, name: str) -> Any:
     """A `convert` for a setting that is a file or what the file holds. Its user checks which."""
-    return os.fspath(given) if isinstance(given, os.PathLike) else given
+    return of_type(str, given, name) if isinstance(given, os.PathLike) or not given else given
 
 
 def split_list(values: Iterable[str], with_commas: bool = False) -> tuple[str, ...]:
@@ -259,6 +262,7 @@ def nearest(name: str, known: Iterable[str]) -> str | None:
 
 
 def unknown_keyword(name: str, known: Iterable[str]) -> BadKeyword:
+    FOUND_NAMES.add(name)
     hint = f"Did you mean `{near}`?" if (near := nearest(name, known)) else "The help lists all."
     return BadKeyword(f"Unknown setting `{name}`. {hint}")
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from catto_jax.runtime import files
 from catto_jax.runtime.errors import UserError
-from catto_jax.runtime.settings import declared, of_type, unknown_keyword
+from catto_jax.runtime.settings import FOUND_NAMES, declared, of_type, unknown_keyword
 from catto_jax.training.settings import ObjectiveSettings, TrainSettings
 from catto_jax.training.terms import Term
 
@@ -83,6 +83,7 @@ class OwnTerms:
         for term, name in self._settings:
             if (keyword := _keyword(term, name)) not in declared(TrainSettings):
                 found.setdefault(keyword, (term, name))
+        FOUND_NAMES.update(found)
         return found
 
     def _with_values(self, values: Mapping[str, Any]) -> "OwnTerms":

@@ -173,7 +173,11 @@ def resolved(settings: TrainSettings) -> TrainSettings:
     )
     if settings.optimizer and (unused := [f"`{name}`" for name in changed]):
         _log.warning("Not used, since the optimizer has its own: %s.", ", ".join(unused))
-    return dataclasses.replace(settings, **changes, terms=own, term_settings=own.values)
+    # A setting that was not given is not recorded, so that an edited file of terms can change it.
+    values = {
+        k: v for k, v in own.values.items() if k.endswith("_weight") or k in settings.term_settings
+    }
+    return dataclasses.replace(settings, **changes, terms=own, term_settings=values)
 
 
 def check_terms(settings: TrainSettings, schedule: Schedule) -> dict[str, list[float]]:

@@ -204,6 +204,8 @@ class ObjectiveSettings(Settings):
 
     def check_combinations(self) -> None:
         super().check_combinations()
+        if not isinstance(self.term_settings, Mapping):
+            raise BadKeyword("`term_settings` is a dict, such as {'certainty_weight': 2}.")
         if self.label_smoothing and self.loss_type not in ("robust", "simpo"):
             raise UserError(
                 f"`loss_type={self.loss_type!r}` has no `label_smoothing`, here as in TRL. Use "
@@ -307,6 +309,8 @@ class TrainSettings(_StepSettings, TuningSettings):
 
     def check_combinations(self) -> None:
         super().check_combinations()
+        if not isinstance(self.stages, Sequence):
+            raise BadKeyword("`stages` is a list of a method's stages. For a loss, give `terms`.")
         if self.rcft_steps > self.max_steps > 0:
             raise UserError(
                 f"`rcft_steps={self.rcft_steps}` is more than the run's {self.max_steps} updates. "

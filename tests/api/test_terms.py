@@ -285,7 +285,10 @@ def test_a_terms_setting_is_a_keyword_and_a_flag(catto, run_flags, tmp_path):
     assert catto("train", **flags, certainty_power=0)["certainty_loss"] == pytest.approx(1)
     saved = f"--flagfile={run_flags['output_dir'] / 'flags.cfg'}"
     assert catto("train", saved)["certainty_loss"] == pytest.approx(1)
-    assert "--certainty_power was 0.0 and is now 2.0" in catto.refusal("train", **flags)
+    assert "--certainty_power was 0.0 and is now 2.0" in catto.refusal(
+        "train", **flags, certainty_power=2
+    )
+    assert "Did you mean --eval_data?" in catto.refusal("train", **flags, eval_dta="q.jsonl")
     assert "Did you mean --certainty_power?" in catto.refusal("train", **flags, certainty_powr=1)
 
 

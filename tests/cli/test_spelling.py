@@ -24,7 +24,8 @@ SOURCE = Path(catto_jax.__file__).parent
             "`columns='ignore=price($)'`, `columns='a=b'`",
             "--columns='ignore=price($)', --columns=a=b",
         ),
-        ("Did you mean `certainty_power`?", "Did you mean --certainty_power?"),
+        ("The model's `beta`, and the rows' `seed`.", "The model's --beta, and the rows' --seed."),
+        ("The answer 'call it with `data`' is bad. Use the `repo_type` argument.", None),
         ("Fit one with `catto calibrate`, not `score`.", None),
     ],
 )

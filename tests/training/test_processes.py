@@ -101,8 +101,8 @@ def test_two_processes_give_the_run_of_one_through_every_stop(
     assert codes == [0, 0] and "Update" not in logs[1] and "{" not in printed[1], logs
     after = json.loads(printed[0].splitlines()[-1])["eval"]["questions"]["after"]
     assert after == pytest.approx(wanted["eval"]["questions"]["after"], abs=1e-4)
-    assert "process_id=0" in (run / "flags.cfg").read_text()
-    assert "num_processes=1" in (run / "flags.cfg").read_text()
+    assert "--process_id" not in (run / "flags.cfg").read_text()
+    assert "--num_processes" not in (run / "flags.cfg").read_text()
 
     assert np.ptp(tiny.logged(one)) > 0.01
     for other in (run, alone):

@@ -17,7 +17,7 @@ from catto_jax.inference.set_names import as_sets
 from catto_jax.runtime import files, flag_files
 from catto_jax.runtime.errors import UserError
 from catto_jax.runtime.flag_files import INCLUDE, as_text
-from catto_jax.runtime.settings import declared
+from catto_jax.runtime.settings import declared, of_type
 from catto_jax.training.folder import OF_A_LAUNCH
 from catto_jax.training.own_terms import OwnTerms
 from catto_jax.training.resuming import CONTENTS
@@ -42,7 +42,7 @@ class GridRun(NamedTuple):
 
     @property
     def recorded(self) -> dict[str, Any]:
-        return self.settings.recorded() | dict(self.labels)
+        return self.settings.recorded() | OwnTerms.of(self.settings).values | dict(self.labels)
 
     @property
     def deciding(self) -> dict[str, str]:
@@ -137,7 +137,8 @@ def _run(
     values = {name: value for name, (_, value) in point.items()}
     try:
         file = values.pop(INCLUDE, None)
-        base = sweep.keywords(TrainSettings) | (_from_file(file, sweep) if file else {})
+        base = {k: v for k, v in sweep.keywords(TrainSettings).items() if v != _DEFAULTS.get(k)}
+        base |= _from_file(of_type(str, file, INCLUDE), sweep) if file else {}
         texts = [(name, value) for name, value in values.items() if isinstance(value, str)]
         values |= flag_files.keywords(texts, [TrainSettings])
         settings = TrainSettings.of(base | values)
@@ -145,13 +146,13 @@ def _run(
             raise UserError("`model` and `train_data` are required, here or beside the grid.")
         if isinstance(settings.terms, str):
             settings = dataclasses.replace(settings, terms=read_terms(settings.terms))
-        settings = dataclasses.replace(settings, term_settings=OwnTerms.of(settings).values)
+        recorded = settings.recorded() | OwnTerms.of(settings).values
     except UserError as error:
         where = " ".join(f"`{name}={label or value}`" for name, (label, value) in point.items())
         error.args = (f"In the grid's run {where[:300]}: {error}",)
         raise
     # A set is shown as it was typed, without the absolute path that a record gives it.
-    recorded = settings.recorded() | {"eval_data": values.get("eval_data") or ""}
+    recorded |= {"eval_data": values.get("eval_data") or ""}
     recorded |= {INCLUDE: Path(file or "").stem} | labels
     swept = {name: recorded.get(name, "") for name in sorted(point)}
     objects = {k: label for k, label in labels.items() if not isinstance(point[k][1], PLAIN)}
@@ -163,8 +164,7 @@ def _from_file(name: str, sweep: SweepSettings) -> dict[str, Any]:
     entries = [entry for entry in flag_files.entries(name) if entry[0] not in _SHARED]
     found = flag_files.keywords(entries, [TrainSettings])
     if "eval_data" in found and ("eval_data", "") not in entries:
-        both = (*sweep.eval_data, *as_sets(found["eval_data"], "eval_data"))
-        found["eval_data"] = list({each.name: each for each in both}.values())
+        found["eval_data"] = (*sweep.eval_data, *as_sets(found["eval_data"], "eval_data"))
     return found
 
 

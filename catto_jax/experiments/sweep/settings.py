@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from catto_jax.data.settings import Rows, as_rows
@@ -36,12 +36,19 @@ def _as_grid(given: Any, name: str) -> tuple[str | Axes, ...]:
     def listed(values: Any) -> list[tuple[str, Any]]:
         if isinstance(values, Mapping):
             return [(str(key), plain(value)) for key, value in values.items()]
-        is_one = isinstance(values, str) or not isinstance(values, Iterable)
+        # An optimiser is a named tuple.
+        is_one = (
+            isinstance(values, str)
+            or hasattr(values, "_fields")
+            or not isinstance(values, Iterable)
+        )
         return [("", plain(value)) for value in ([values] if is_one else values)]
 
     def plain(value: Any) -> Any:
         if isinstance(value, os.PathLike):
             return os.fspath(value)
+        if isinstance(value, Iterator):  # Every run that has it needs all of it.
+            return [*value]
         return value.item() if getattr(value, "shape", None) == () else value
 
     parts = [*given] if isinstance(given, list | tuple) else [given]
@@ -50,7 +57,7 @@ def _as_grid(given: Any, name: str) -> tuple[str | Axes, ...]:
             f"`{name}` is {given!r:.80}. Give a dict such as {{'beta': [0.1, 1]}}, or several."
         )
     return tuple(
-        Axes({key: listed(values) for key, values in part.items()})
+        Axes({str(key): listed(values) for key, values in part.items()})
         if isinstance(part, Mapping)
         else part
         for part in parts

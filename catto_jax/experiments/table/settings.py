@@ -43,7 +43,12 @@ def _as_models(given: Any, name: str) -> tuple[str | NamedModel, ...]:
 
     if isinstance(given, Mapping):
         return tuple(NamedModel(str(key), model(entry)) for key, entry in given.items())
-    return tuple(map(unnamed, given if isinstance(given, list | tuple) else [given]))
+    return tuple(
+        map(
+            unnamed,
+            given if isinstance(given, Iterable) and not isinstance(given, str) else [given],
+        )
+    )
 
 
 class TableSettings(DataSettings, DeviceSettings):
