@@ -1,4 +1,5 @@
 import functools
+import gc
 import importlib.metadata
 import json
 import os
@@ -27,6 +28,7 @@ PYTHON_PATHS = [str(Path(network_guard.__file__).parent), os.environ.get("PYTHON
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, PYTHON_PATHS))
 
 import huggingface_hub
+import jax
 import pytest
 
 from catto_jax.cli.main import main
@@ -43,6 +45,15 @@ def pytest_runtest_protocol(item):
         return (yield)
     with network_guard.downloading():
         return (yield)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _room_for_compiled_code():
+    """Linux allows a process 65,530 mappings, and XLA crashes when its programs have taken all."""
+    maps = Path("/proc/self/maps")
+    if maps.exists() and maps.read_bytes().count(b"\n") > 40_000:
+        jax.clear_caches()
+        gc.collect()
 
 
 @pytest.fixture(autouse=True)

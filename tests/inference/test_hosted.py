@@ -1,4 +1,5 @@
 import math
+import re
 import threading
 
 import numpy as np
@@ -65,7 +66,14 @@ def test_a_missing_option_is_bounded_counted_and_shown(catto, server, flags, tmp
     assert none["logits"] is None and "no option" in none["skipped"]
     result = catto("evaluate", predictions=flags["output"], report=tmp_path / "r.html", resamples=0)
     assert (result["n"], result["missing_options"], result["skipped"]) == (5, 2, 1)
-    assert "2 row(s) lack an option" in (tmp_path / "r.html").read_text()
+    page = (tmp_path / "r.html").read_text()
+    shown = dict(
+        zip(
+            *(re.findall(rf"<{tag}\b[^>]*>(.*?)</{tag}>", page)[:4] for tag in ("th", "td")),
+            strict=True,
+        )
+    )
+    assert shown["Options missing"] == "2" and "hold an upper bound in its place" in page
 
 
 def test_passing_failures_are_retried(catto, server, flags):
