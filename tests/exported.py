@@ -8,10 +8,14 @@ from pathlib import Path
 
 from tokenizers import Tokenizer, decoders, models, normalizers, processors
 
+import catto_jax
 from catto_jax.models import adapters, weights
+from catto_jax.training.export import export
+from catto_jax.training.settings import ExportSettings
 
 import tiny
 
+TEMPERATURE = 1.7
 YARN = {"rope_type": "yarn", "factor": 2.0, "original_max_position_embeddings": 64}
 LIKE_GEMMA_3 = {
     "tokenizer_class": "GemmaTokenizer",
@@ -54,6 +58,18 @@ def write_adapter(model, folder):
     with tempfile.TemporaryDirectory() as scratch:
         weights.save_description(model.source, model.encoder.tokenizer, Path(scratch))
         adapters.export({}, spec, adapters.Base.of(model.source), Path(scratch), folder, "float32")
+
+
+def write_folded(start, folder):
+    """The model and its adapter with `TEMPERATURE` folded in, from a run that changes nothing."""
+    quick = {"lora_rank": 2, "max_steps": 1, "batch_size": 4, "dtype": "float32"}
+    catto_jax.train(start, tiny.PAIRS, output_dir=folder / "run", learning_rate=0, **quick)
+    stored = {"format_version": 1, "method": "temperature", "params": {"temperature": TEMPERATURE}}
+    (folder / "temperature.json").write_text(json.dumps(stored))
+    folding = {"run_dir": folder / "run", "calibrator": folder / "temperature.json", "fold": True}
+    for name in ("whole", "adapter"):
+        export(ExportSettings(**folding, output=folder / name, adapter=name == "adapter"))
+    return folder / "whole", folder / "adapter"
 
 
 def settings(folder):

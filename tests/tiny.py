@@ -149,6 +149,12 @@ def golden_logits(family):
     return np.frombuffer(base64.b64decode(FAMILIES[family]["logits"]), "<f4").reshape(-1, VOCAB)
 
 
+def sketch(tensor):
+    """Its norm, and its length along two random directions, each of about that size."""
+    directions = np.random.RandomState(0).randn(2, tensor.size)
+    return [float(f"{x:.7g}") for x in (np.linalg.norm(tensor), *directions @ tensor.ravel())]
+
+
 def _shapes(config, layout):
     size = config.get("head_dim", HIDDEN // HEADS)
     q, kv = HEADS * size, config["num_key_value_heads"] * size

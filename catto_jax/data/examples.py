@@ -140,7 +140,7 @@ def usable_pairs(
         is_tie = isinstance(record, Pair) and record.tied
         example, note = cut_pair(exchange, TIED if is_tie else whole, max_length)
         if example:
-            usable.append(example)
+            usable.append(dataclasses.replace(example, numbers=record.numbers))
         if note:
             tally.note(note, exchange.where)
     if not usable:

@@ -19,6 +19,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+from catto_jax.data.records import Numbers
+
 Tokens = Int[np.ndarray, " length"]
 _Room = tuple[int, int, int]  # Slots, targets and spread.
 
@@ -35,6 +37,7 @@ class Example:
     # For each response, which tokens are targets; the others, a tool's turns, are only context.
     # Empty where every token is a target.
     target_masks: tuple[Bool[np.ndarray, " length"], ...] = ()
+    numbers: Numbers = ()
 
     @property
     def tokens(self) -> int:
@@ -85,6 +88,7 @@ class Batch(NamedTuple):
     targets: Int[Any, "rows targets"]
     owners: Int[Any, "rows targets"]  # The response, counted over all examples; -1 for padding.
     states: Float[Any, "rows slots embed"] | None = None  # After a frozen trunk, if there is one.
+    reference: Any = None  # A `models.head.ReferenceHead`, if the exact KL is wanted.
 
 
 class Shape(NamedTuple):
@@ -95,8 +99,9 @@ class Shape(NamedTuple):
 
 
 def fingerprint(examples: Sequence[Example]) -> str:
-    """Changes with any token, and with the order."""
-    return hashlib.sha256(b"".join(example.key for example in examples)).hexdigest()[:32]
+    """Changes with any token or number, and with the order."""
+    parts = (each.key + (repr(each.numbers).encode() if each.numbers else b"") for each in examples)
+    return hashlib.sha256(b"".join(parts)).hexdigest()[:32]
 
 
 def longest_example(max_length: int, responses: int) -> Example:

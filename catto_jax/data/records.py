@@ -38,6 +38,7 @@ class Request:
 
 Prompt = str | Messages | Request  # A plain string is continued as it stands.
 Response = str | Messages
+Numbers = tuple[tuple[str, float], ...]  # The numeric fields that a run's terms read, by name.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,6 +50,7 @@ class Pair:
     rejected: Response | None  # None in data for supervised fine-tuning.
     template_args: dict[str, Any] = dataclasses.field(default_factory=dict)  # Such as `tools`.
     tied: bool = dataclasses.field(default=False, repr=False)  # Its label prefers neither.
+    numbers: Numbers = dataclasses.field(default=(), repr=False)
 
     @property
     def responses(self) -> tuple[Response, ...]:
@@ -65,6 +67,7 @@ class Question:
     replies: tuple[str, ...]
     answer: int | None
     rotated: tuple[Prompt, ...] = ()  # For CAPE: the list begins at option 1, at option 2, ...
+    numbers: Numbers = dataclasses.field(default=(), repr=False)
 
     @property
     def right_reply(self) -> str | None:

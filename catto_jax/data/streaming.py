@@ -1,9 +1,10 @@
 """Pairs that are too many to hold: checked once, then read and tokenised as they are needed."""
 
+import dataclasses
 import functools
 import hashlib
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -13,6 +14,7 @@ from jaxtyping import UInt64
 from catto_jax.data import examples
 from catto_jax.data.packing import Example, longest_example
 from catto_jax.data.readers import pairs
+from catto_jax.data.readers.numbers import fields_of, with_numbers
 from catto_jax.data.readers.on_disk import OnDisk, on_disk
 from catto_jax.data.readers.rows import Row, check_columns, named_rows, parse_columns
 from catto_jax.data.readers.slices import row_numbers
@@ -40,19 +42,26 @@ _log = logging.getLogger(__name__)
 class StreamedRecords(Sequence[Pair]):
     """The first rows decide whether there are rejected responses, and how winners count."""
 
-    def __init__(self, source: Source, stored: OnDisk, settings: DataSettings) -> None:
+    def __init__(
+        self, source: Source, stored: OnDisk, settings: DataSettings, numeric: Collection[str] = ()
+    ) -> None:
         self.source, self._stored, self._settings = str(source), stored, settings
-        self._columns = parse_columns(settings.columns)
-        check_columns(self._columns, known_fields(settings))
+        self._columns, self._numeric = parse_columns(settings.columns), sorted(numeric)
+        check_columns(self._columns, known_fields(settings) | fields_of(numeric))
         self._numbers = np.array(row_numbers(source, stored.rows))
         self._hashes: Arrays = {}
 
     @classmethod
-    def of(cls, source: Source, settings: DataSettings, least: int) -> "StreamedRecords | None":
-        """None unless the source has at least so many pairs, in a form that is read by number."""
+    def of(
+        cls, source: Source, settings: DataSettings, least: int, numeric: Collection[str] = ()
+    ) -> "StreamedRecords | None":
+        """None unless the source has at least so many pairs, in a form that is read by number.
+
+        `numeric` names the fields that each pair's `numbers` are to hold.
+        """
         if not (stored := on_disk(source)) or stored.rows < max(least, 1):
             return None
-        records = cls(source, stored, settings)
+        records = cls(source, stored, settings, numeric)
         is_pairs = holds_responses(next(records._rows(0, 1)), settings)
         return records if is_pairs and len(records) >= least else None
 
@@ -61,7 +70,7 @@ class StreamedRecords(Sequence[Pair]):
 
     def __getitem__(self, index: Any) -> Any:
         place = range(len(self))[index]
-        return self._reader.read(next(self._rows(place, place + 1)))
+        return self._pair(next(self._rows(place, place + 1)))
 
     def __repr__(self) -> str:
         """Changes with the files and with how they are read, so it serves for a hash."""
@@ -85,7 +94,7 @@ class StreamedRecords(Sequence[Pair]):
     def _key(self) -> str:
         hashes = list(map(files.sha256, self._stored.files))
         taken = hashlib.sha256(self._numbers.astype("<i8").tobytes()).hexdigest()
-        reading = self._settings.columns, self._settings.as_chat
+        reading = self._settings.columns, self._settings.as_chat, *self._numeric
         return key_of(_RECORDS_VERSION, hashes, taken, reading)
 
     def _hash_all(self) -> Arrays:
@@ -103,10 +112,14 @@ class StreamedRecords(Sequence[Pair]):
             for first in range(start, stop, _CHUNK):
                 last = min(first + _CHUNK, stop)
                 for i, row in enumerate(self._rows(first, last), first - start):
-                    pair = self._reader.read(row)
-                    hashes[i] = _hash(prompt_identity(pair)), _hash(repr(pair))
+                    pair = self._pair(row)
+                    whole = "".join(map(repr, (pair, *pair.numbers)))
+                    hashes[i] = _hash(prompt_identity(pair)), _hash(whole)
                 advance(last - first)
         return hashes
+
+    def _pair(self, row: Row) -> Pair:
+        return with_numbers(self._reader.read(row), row, self._numeric)
 
     def _rows(self, start: int, stop: int) -> Iterator[Row]:
         raw = self._stored.take(self._numbers[start:stop].tolist())
@@ -171,7 +184,7 @@ class StreamedExamples(Sequence[Example]):
                 _log.warning("%s: %s. More such rows are counted.", exchange.where, note)
             if note:
                 self.tally.note(note, exchange.where)
-        return example
+        return example and dataclasses.replace(example, numbers=pair.numbers)
 
 
 def _hash(text: str) -> int:

@@ -11,9 +11,9 @@ from jaxtyping import Array, Float, Int
 from catto_jax.data.packing import Batch, Example, Shape, fingerprint
 from catto_jax.inference.batching import choose_shape, device_batches
 from catto_jax.models.decoder import Decoder, Model, Weights
-from catto_jax.models.head import TokenStats
 from catto_jax.models.sharding import shard_count
 from catto_jax.models.spec import ModelSpec
+from catto_jax.models.statistics import TokenStats
 from catto_jax.runtime import hosts
 from catto_jax.runtime.errors import UserError
 from catto_jax.runtime.progress import progress
@@ -40,7 +40,9 @@ def target_logps(
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _states(spec: ModelSpec, weights: Weights, batch: Batch) -> Float[Array, "rows targets embed"]:
+def target_states(
+    spec: ModelSpec, weights: Weights, batch: Batch
+) -> Float[Array, "rows targets embed"]:
     return Decoder(spec).bind(weights).target_states(batch)
 
 
@@ -73,7 +75,7 @@ def token_states(
     model: Model, examples: Sequence[Example], title: str
 ) -> Iterator[list[Float[np.ndarray, "tokens embed"]]]:
     """For each example in order, the hidden states that predict each response's tokens."""
-    return _per_token(model, examples, title, lambda b: hosts.to_numpy(_states(*model, b)))
+    return _per_token(model, examples, title, lambda b: hosts.to_numpy(target_states(*model, b)))
 
 
 def _per_token(

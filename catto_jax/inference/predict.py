@@ -1,5 +1,6 @@
 """`score` and `generate`: the same steps round two ways of asking a model."""
 
+import logging
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
@@ -17,6 +18,8 @@ from catto_jax.predictions.arrays import outcomes_of_answers
 from catto_jax.predictions.reading import SEEN_FIELD
 from catto_jax.predictions.returned import Line, Lines
 from catto_jax.predictions.samples import accuracy_of_picks
+from catto_jax.reports import drift
+from catto_jax.reports.columns import AGREED
 from catto_jax.reports.summary import figures, summarize
 from catto_jax.runtime import files, hosts
 from catto_jax.runtime.errors import UserError
@@ -24,6 +27,8 @@ from catto_jax.runtime.settings import takes
 from catto_jax.store import Store
 
 _Rows = TypeVar("_Rows", RowsToScore, QuestionsToAnswer)
+
+_log = logging.getLogger(__name__)
 
 
 @takes(ScoreSettings)
@@ -35,14 +40,26 @@ def score(settings: ScoreSettings) -> Lines:
     `calibrate` returned. With `output` the lines are also written there, and the same call resumes.
 
     Returns:
-        A dict for each row, in order. Those of questions are what `evaluate` takes.
+        A dict for each row, in order. Those of questions are what `evaluate` takes. For pairs,
+        `.summary["agreed"]` is the share whose chosen response the model already prefers.
     """
     rows, lines = _predict(settings, lambda: RowsToScore.read(settings).without_ties())
     for note, what in NOTES.items():
         lines.summary[note] = count_noted(rows.records, lines, note, f"of {len(lines)} rows {what}")
     count_noted(rows.records, lines, "empty", f"of {len(lines)} rows have an empty response")
     lines.summary |= {"ties": rows.ties} if rows.ties else {}
+    if rows.holds_pairs and (leads := [*filter(None, map(_lead, lines))]):
+        lines.summary[AGREED] = share = sum(lead > 0 for lead in leads) / len(leads)
+        _log.info("%s", drift.agreement(share, "This model"))
     return lines
+
+
+def _lead(line: Line) -> float:
+    """Of the chosen response's mean log-probability; 0 where the two cannot be told apart."""
+    if line["rejected_logp"] is None:
+        return 0.0
+    chosen, rejected = (line[f"{x}_logp"] / line[f"{x}_tokens"] for x in ("chosen", "rejected"))
+    return float(chosen - rejected)
 
 
 @takes(GenerateSettings)

@@ -3,12 +3,13 @@
 import dataclasses
 import itertools
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from catto_jax.data.readers.cells import field_name
+from catto_jax.data.readers.numbers import fields_of, with_numbers
 from catto_jax.data.readers.questions import as_plain_text, with_shots
 from catto_jax.data.readers.rotations import rotated
 from catto_jax.data.readers.rows import IGNORE, Row
@@ -45,15 +46,19 @@ class RowsToScore(NamedTuple):
     ties: int = 0  # The rows that were left out as such.
 
     @classmethod
-    def read(cls, settings: ScoreSettings) -> "RowsToScore":
+    def read(cls, settings: ScoreSettings, numbers: Collection[str] = ()) -> "RowsToScore":
+        """`numbers` names the numeric fields that each pair is to hold."""
         source, keep = settings.data, [field_name(name) for name in settings.keep]
-        rows = source_rows(source, settings, keep)
+        rows = source_rows(source, settings, {*keep, *fields_of(numbers)})
         records = sliced(source, to_records(rows, settings, settings.cape))
         _check_settings(settings, pairs=isinstance(records[0], Pair))
         if isinstance(records[0], Question):
             check_ids(records)
             if settings.shots:
                 records = [*_with_shots(cast(list[Question], records), settings)]
+        else:
+            both = zip(records, sliced(source, rows), strict=True)
+            records = [with_numbers(record, row, numbers) for record, row in both]
         return cls(settings, records, sliced(source, _kept(rows, keep)))
 
     @property

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import logging
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from catto_jax.data.examples import answer_of
@@ -104,10 +104,16 @@ class EvaluationSet:
         return generate(**keywords) if self.generates else score(**keywords)
 
 
-def read_set(name: str, definition: Definition, defaults: Mapping[str, Any] = {}) -> EvaluationSet:
+def read_set(
+    name: str,
+    definition: Definition,
+    defaults: Mapping[str, Any] = {},
+    numbers: Collection[str] = (),
+) -> EvaluationSet:
     """Reads and checks a set. No model is needed.
 
     `defaults` are for a plain source. A flag file, a mapping or a ready-made set has only its own.
+    `numbers` names the numeric fields that a set of pairs must have.
     """
     with naming_set(name):
         given = _own_settings(definition)
@@ -128,7 +134,7 @@ def read_set(name: str, definition: Definition, defaults: Mapping[str, Any] = {}
             content = QuestionsToAnswer.read(GenerateSettings.of(keywords))
             _check_open_questions(content, is_ready_made or bool(given.keys() - _OF_SCORE))
         else:
-            content = RowsToScore.read(ScoreSettings.of(keywords))
+            content = RowsToScore.read(ScoreSettings.of(keywords), numbers)
             for question in content.questions:
                 answer_of(question)
     return EvaluationSet(name, content, tuple(key for key in keywords if key != "data"))

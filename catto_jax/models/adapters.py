@@ -5,6 +5,8 @@ import shutil
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from jaxtyping import Array, Float
+
 from catto_jax.models import portable
 from catto_jax.models.decoder import Weights
 from catto_jax.models.families import FAMILIES
@@ -34,9 +36,18 @@ class Base(NamedTuple):
 
 
 def export(
-    adapters: Weights, spec: ModelSpec, base: Base, description: Path, folder: Path, dtype: str
+    adapters: Weights,
+    spec: ModelSpec,
+    base: Base,
+    description: Path,
+    folder: Path,
+    dtype: str,
+    norm: Float[Array, " embed"] | None = None,
 ) -> None:
-    """Copies the files in `description` too, but for those that would make it a whole model's."""
+    """Copies the files in `description` too, but for those that would make it a whole model's.
+
+    `norm` takes the place of the base model's last norm, to hold a temperature.
+    """
     layers = list(range(spec.trunk_layers, spec.architecture.layers))
     stack = "model.language_model.layers" if base.is_multimodal else "model.layers"
     tensors, modules = {}, set()
@@ -55,6 +66,9 @@ def export(
     if base.is_multimodal:  # The vision tower has projections of the same names.
         numbers, names = "|".join(map(str, layers)), "|".join(map(re.escape, sorted(modules)))
         targets = {"target_modules": rf"{re.escape(stack)}\.({numbers})\.({names})"}
+    if norm is not None:
+        targets["modules_to_save"] = [name := stack.removesuffix("layers") + "norm"]
+        tensors[f"base_model.model.{name}.weight"] = hosts.to_numpy(norm.astype(dtype))
     config = {
         "peft_type": "LORA",
         "task_type": "CAUSAL_LM",

@@ -11,10 +11,11 @@ from jaxtyping import Array, Float, Int
 
 from catto_jax.data.packing import Batch
 from catto_jax.models.attention import NO_WINDOW, attend, lay_out
-from catto_jax.models.head import TokenStats, head_stats
+from catto_jax.models.head import head_stats
 from catto_jax.models.layers import Block, Hidden, KeysValues, RMSNorm, Slots, at_slots, declare
 from catto_jax.models.sharding import constrain
 from catto_jax.models.spec import ModelSpec
+from catto_jax.models.statistics import TokenStats
 
 Weights = dict[str, Array]  # By path, such as "layers.mlp.up_proj.weight".
 
@@ -65,8 +66,8 @@ class Decoder(nnx.Module):
     def stats(
         self, hidden: Float[Array, "rows targets embed"], batch: Batch, layer: Weights | None = None
     ) -> TokenStats:
-        head = (self.output_matrix(), layer or {})
-        return head_stats(self.spec, hidden, head, batch.targets, batch.owners >= 0)
+        head, wanted = (self.output_matrix(), layer or {}), batch.owners >= 0
+        return head_stats(self.spec, hidden, head, batch.targets, wanted, batch.reference)
 
     def target_states(self, batch: Batch) -> Float[Array, "rows targets embed"]:
         """The last hidden state that predicts each target. A spec with a trunk starts after it."""
@@ -154,3 +155,8 @@ class Decoder(nnx.Module):
 
     def output_matrix(self) -> Float[Array, "vocab embed"]:
         return (self.lm_head or self.embed_tokens).weight[...]
+
+
+def output_path(spec: ModelSpec) -> str:
+    """Of `Decoder.output_matrix` among the weights."""
+    return "embed_tokens.weight" if spec.architecture.tied_embeddings else "lm_head.weight"

@@ -1,82 +1,32 @@
 """The chunked head: a few numbers for each response token, and never all their logits at once."""
 
+import dataclasses
 import functools
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import optax
+from jax.custom_derivatives import SymbolicZero, custom_vjp_primal_tree_values
 from jaxtyping import Array, Bool, Float, Int
 
-from catto_jax.models import litcab
+from catto_jax.models import litcab, statistics
 from catto_jax.models.precision import product, project, projection_gradients, soft_cap
 from catto_jax.models.sharding import constrain, shard_count
 from catto_jax.models.spec import ModelSpec
+from catto_jax.models.statistics import Softmax, TokenStats
 
 Matrix = Float[Array, "vocab embed"]
 
 
-class TokenStats(NamedTuple):
-    """All that the losses need of the distribution over each next token."""
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class ReferenceHead:
+    """What gives another model's logits for the same targets. It gets no gradient."""
 
-    target_logp: Float[Array, "*tokens"]
-    rival_logp: Float[Array, "*tokens"]  # Of the likeliest token other than the target.
-    sum_squared_probs: Float[Array, "*tokens"]
-    mean_logp: Float[Array, "*tokens"]  # Over the vocabulary, for label smoothing.
-
-
-class _Softmax(NamedTuple):
-    """What the backward pass needs beside the logits."""
-
-    log_total: Float[Array, "*tokens"]
-    rival: Int[Array, "*tokens"]
-    squares: Float[Array, "*tokens"]
-
-
-def _summarize(
-    logits: Float[Array, "*tokens vocab"], targets: Int[Array, "*tokens"]
-) -> tuple[TokenStats, _Softmax]:
-    ids = jax.lax.broadcasted_iota(jnp.int32, logits.shape, logits.ndim - 1)
-    target = jnp.take_along_axis(logits, targets[..., None], axis=-1)[..., 0]
-    others = jnp.where(ids == targets[..., None], -jnp.inf, logits)
-    rival = others.max(axis=-1)
-    # An argmax, written as the kind of reduction that every device does quickly.
-    rival_id = jnp.where(others == rival[..., None], ids.astype(jnp.float32), 0).max(axis=-1)
-    top = jnp.maximum(target, rival)
-    weights = _exp(others - top[..., None])
-    own = jnp.exp(target - top)
-    total = weights.sum(axis=-1) + own
-    squares = (jnp.square(weights).sum(axis=-1) + jnp.square(own)) / jnp.square(total)
-    target, rival, mean = (x - top - jnp.log(total) for x in (target, rival, logits.mean(axis=-1)))
-    stats = TokenStats(target, rival, squares, mean)
-    return stats, _Softmax(top + jnp.log(total), rival_id.astype(jnp.int32), squares)
-
-
-def _pull_back(
-    logits: Float[Array, "*tokens vocab"],
-    targets: Int[Array, "*tokens"],
-    softmax: _Softmax,
-    d: TokenStats,
-) -> Float[Array, "*tokens vocab"]:
-    """The gradient of the logits, in one pass over them.
-
-    d log p_k / d logit_v = 1[v = k] - p_v, and d Σp² / d logit_v = 2 p_v (p_v - Σp²).
-    """
-    targets, softmax, d = jax.tree.map(lambda x: x[..., None], (targets, softmax, d))
-    ids = jax.lax.broadcasted_iota(jnp.int32, logits.shape, logits.ndim - 1)
-    probs = _exp(logits - softmax.log_total)
-    of_logps = d.target_logp + d.rival_logp + d.mean_logp
-    return (
-        probs * (2 * d.sum_squared_probs * (probs - softmax.squares) - of_logps)
-        + d.mean_logp / logits.shape[-1]
-        + jnp.where(ids == targets, d.target_logp, 0)
-        + jnp.where(ids == softmax.rival, d.rival_logp, 0)
-    )
-
-
-def _exp(x: Array) -> Array:
-    """Zero where no float32 sum could notice: subnormal numbers are slow on a CPU."""
-    return jnp.where(x > -40, jnp.exp(x), 0)
+    hidden: Float[Any, "*chunks rows targets embed"]
+    matrix: Float[Any, "vocab embed"]
+    cap: float | None = dataclasses.field(metadata={"static": True})
 
 
 def logits(
@@ -97,6 +47,7 @@ def head_stats(
     head: tuple[Matrix, litcab.Layer],
     targets: Int[Array, "rows targets"],
     wanted: Bool[Array, "rows targets"],
+    reference: ReferenceHead | None = None,
 ) -> TokenStats:
     """`head` is the output matrix, and a LitCab layer or none. Wanted targets come first."""
     rows, capacity = targets.shape
@@ -106,8 +57,23 @@ def head_stats(
         return x.reshape(rows, -1, size, *x.shape[2:]).swapaxes(0, 1)
 
     used = chunks(wanted).any(axis=(1, 2)).sum()
-    stats = _chunked_stats(spec, chunks(hidden), *head, chunks(targets), used)
+    if reference:
+        whole = _gathered(spec, reference.matrix)
+        reference = ReferenceHead(chunks(reference.hidden), whole, reference.cap)
+    stats = _chunked_stats(spec, chunks(hidden), *head, chunks(targets), used, reference)
     return jax.tree.map(lambda x: x.swapaxes(0, 1).reshape(rows, capacity), stats)
+
+
+def _gathered(spec: ModelSpec, matrix: Matrix) -> Matrix:
+    rounded = constrain(matrix.astype(spec.dtype), spec.mesh, "vocab", "embed")
+    return constrain(rounded, spec.mesh, "vocab", None)
+
+
+def _reference_logits(spec: ModelSpec, reference: ReferenceHead | None, i: Array) -> Array | None:
+    if not reference:
+        return None
+    raw = project(reference.hidden[i], reference.matrix, spec.dtype)
+    return soft_cap(constrain(raw, spec.mesh, "rows", None, "vocab"), reference.cap)
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
@@ -118,42 +84,54 @@ def _chunked_stats(
     layer: litcab.Layer,
     targets: Int[Array, "chunks rows chunk"],
     used: Int[Array, ""],
+    reference: ReferenceHead | None,
 ) -> TokenStats:
     """The statistics of the first `used` chunks; zeros for the rest, which cost nothing.
 
     The backward pass computes each chunk's logits again. Neither loop sends the matrix or its
     gradient between chips: the one is rounded and gathered before, and the other is summed after.
     """
-    return _forward(spec, hidden, matrix, layer, targets, used)[0]
+    return _summaries(spec, hidden, _gathered(spec, matrix), layer, targets, used, reference)[0]
 
 
-def _forward(
-    spec: ModelSpec, hidden: Array, matrix: Array, layer: litcab.Layer, targets: Array, used: Array
-) -> tuple[TokenStats, tuple]:
-    rounded = constrain(matrix.astype(spec.dtype), spec.mesh, "vocab", "embed")
-    whole = constrain(rounded, spec.mesh, "vocab", None)
-
-    def fill(i: Array, filled: tuple[TokenStats, _Softmax]) -> tuple[TokenStats, _Softmax]:
-        raw = project(hidden[i], whole, spec.dtype)
-        chunk = _summarize(_finish(spec, raw, hidden[i], layer), targets[i])
+def _summaries(
+    spec: ModelSpec,
+    hidden: Array,
+    whole: Array,
+    layer: litcab.Layer,
+    targets: Array,
+    used: Array,
+    reference: ReferenceHead | None,
+) -> tuple[TokenStats, Softmax]:
+    def fill(i: Array, filled: tuple[TokenStats, Softmax]) -> tuple[TokenStats, Softmax]:
+        own = _finish(spec, project(hidden[i], whole, spec.dtype), hidden[i], layer)
+        chunk = statistics.summarize(own, targets[i], _reference_logits(spec, reference, i))
         return jax.tree.map(lambda every, part: every.at[i].set(part), filled, chunk)
 
     zero = jnp.zeros(targets.shape)
-    start = TokenStats(zero, zero, zero, zero), _Softmax(zero, jnp.zeros_like(targets), zero)
-    stats, softmax = jax.lax.fori_loop(0, used, fill, start)
-    return stats, (hidden, matrix, whole, layer, targets, used, softmax)
+    stats = TokenStats(*[zero] * len(TokenStats._fields))
+    return jax.lax.fori_loop(0, used, fill, (stats, Softmax(zero, jnp.zeros_like(targets), zero)))
+
+
+def _forward(spec: ModelSpec, *given: Any) -> tuple[TokenStats, tuple]:
+    hidden, matrix, *others = custom_vjp_primal_tree_values(given)
+    whole = _gathered(spec, matrix)
+    summary = _summaries(spec, hidden, whole, *others)
+    return summary[0], (hidden, matrix, whole, *others, summary)
 
 
 def _backward(spec: ModelSpec, saved: tuple, d_stats: TokenStats) -> tuple[Any, ...]:
-    hidden, matrix, whole, layer, targets, used, softmax = saved
+    hidden, matrix, whole, layer, targets, used, reference, summary = saved
     rows, dtype, mesh = hidden.shape[1], spec.dtype, spec.mesh
     apart = rows > 1 and rows == shard_count(spec.mesh, "rows")  # Each chip sums its own row's.
+    slopes = {name: d for name, d in d_stats._asdict().items() if not isinstance(d, SymbolicZero)}
 
     def add(i: Array, sums: tuple[Array, Array, Any]) -> tuple[Array, Array, Any]:
-        x, each = hidden[i], jax.tree.map(lambda x: x[i], (targets, softmax, d_stats))
+        x, each = hidden[i], jax.tree.map(lambda x: x[i], (targets, summary, slopes))
         raw = project(x, whole, dtype)
         chunk, pull_back = jax.vjp(functools.partial(_finish, spec), raw, x, layer)
-        d_raw, through_layer, d_layer = pull_back(_pull_back(chunk, *each))
+        d_logits = statistics.pull_back(chunk, _reference_logits(spec, reference, i), *each)
+        d_raw, through_layer, d_layer = pull_back(d_logits)
         dx, d_matrix = projection_gradients(x, whole, d_raw, dtype)
         if apart:
             d_matrix = constrain(
@@ -169,7 +147,7 @@ def _backward(spec: ModelSpec, saved: tuple, d_stats: TokenStats) -> tuple[Any, 
     start = jnp.zeros_like(hidden), d_matrix, optax.tree.zeros_like(layer)
     d_hidden, d_matrix, d_layer = jax.lax.fori_loop(0, used, add, start)
     d_matrix = constrain(d_matrix.sum(axis=0).T if apart else d_matrix, mesh, "vocab", "embed")
-    return d_hidden, d_matrix.astype(matrix.dtype), d_layer, None, None
+    return d_hidden, d_matrix.astype(matrix.dtype), d_layer, None, None, None
 
 
-_chunked_stats.defvjp(_forward, _backward)
+_chunked_stats.defvjp(_forward, _backward, symbolic_zeros=True)

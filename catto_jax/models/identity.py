@@ -22,6 +22,11 @@ def of_trained(model: Model) -> str:
     return of_weights({path: model.weights[path] for path in trainable_shapes(model.spec)})
 
 
+def with_temperature(known_as: str, temperature: float) -> str:
+    """Of that model, once the temperature is in its weights."""
+    return known_as if temperature == 1 else files.digest(known_as, temperature)
+
+
 @jax.jit
 def _checksums(weights: Weights) -> UInt32[Array, " tensors"]:
     """Sums of whole numbers are exact in any order, so the devices and the mesh cannot matter."""

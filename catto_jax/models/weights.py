@@ -21,6 +21,7 @@ from catto_jax.models.hub import GENERATION_FILE, INDEX_FILE, NOTE_FILE, ModelFi
 from catto_jax.models.lora import merged_weight
 from catto_jax.models.spec import ModelSpec
 from catto_jax.models.stored import DTYPES, StoredTensor, tensors_in
+from catto_jax.models.temperature import with_temperature
 from catto_jax.runtime import files, hosts
 from catto_jax.runtime.errors import UserError, first_line
 
@@ -104,14 +105,21 @@ def save_description(source: ModelFiles, tokenizer: Any, folder: Path) -> None:
 
 
 def export(
-    model: Model, description: ModelFiles, folder: Path, dtype: str, model_identity: str = ""
+    model: Model,
+    description: ModelFiles,
+    folder: Path,
+    dtype: str,
+    model_identity: str = "",
+    temperature: float = 1,
 ) -> None:
     """Writes the model with LoRA merged, holding one file's tensors in memory at a time.
 
     All files of the `description` are copied. `model_identity` is needed if it is not
-    that of its trained weights.
+    that of its trained weights. The `temperature` goes into the weights, and changes it.
     """
     model_identity = model_identity or identity.of_trained(model)
+    model_identity = identity.with_temperature(model_identity, temperature)
+    model = with_temperature(model, temperature)
     shards: list[list[tuple[str, str, int | None]]] = []
     total = room = 0
     for name, path, layer, shape in _tensors(model.spec):

@@ -4,7 +4,6 @@ import array
 import dataclasses
 import itertools
 import re
-import unicodedata
 from collections.abc import Iterator
 from typing import Any
 
@@ -92,7 +91,7 @@ def _read(source: Source, mapping: Columns, by: str) -> Predictions:
         try:
             flat.fromlist(values)
         except (TypeError, OverflowError):
-            flat.fromlist([_number(row, form, value) for value in values])
+            flat.fromlist([row.number(form, value) for value in values])
         if form == "confidence":
             labels.append(read_outcome(row))
         else:
@@ -217,18 +216,6 @@ def _values(row: Row, mapped: list[str]) -> tuple[str, list[Any]]:
         f"{', '.join(row.fields)[:300]}). Score questions, not pairs, or name your fields, as in "
         "`columns='probs=cat+dog,label=gold'`."
     )
-
-
-def _number(row: Row, name: str, value: Any) -> float:
-    try:
-        if isinstance(value, str):
-            return float(unicodedata.normalize("NFKC", value).replace(",", ".").replace("−", "-"))
-        return float(value)
-    except (TypeError, ValueError, OverflowError):
-        hint = ", not a percentage" if "%" in str(value) else ""
-        raise row.fault(
-            f"{name!r} holds {str(value)[:40]!r}. Write a plain number such as 0.75{hint}."
-        ) from None
 
 
 def _group(row: Row, by: str) -> str:

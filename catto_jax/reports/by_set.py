@@ -10,7 +10,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from catto_jax.reports import columns, labels, overlays
-from catto_jax.reports.columns import COUNTS, PREFERENCE, Row
+from catto_jax.reports.columns import COUNTS, DISAGREED, PREFERENCE, Row
 from catto_jax.reports.overlays import Bins, Panel, Point
 from catto_jax.reports.tables import Cell, Table
 from catto_jax.runtime.flag_files import as_text
@@ -50,7 +50,14 @@ class SetResults:
         known = self.figures.dropna(axis="columns", how="all")
         self._picks = [key for key in known if key.removeprefix("confidence_at_").isdigit()]
         keys = [*(key for key in COUNTS if key in known and known[key].any()), *_MAIN, *self._picks]
-        keys += [*columns.OTHER_PICKS, PREFERENCE, "loss", *columns.terms(known)]
+        keys += [
+            *columns.OTHER_PICKS,
+            PREFERENCE,
+            DISAGREED,
+            "entropy",
+            "loss",
+            *columns.terms(known),
+        ]
         self._keys = [key for key in keys if key in known]
 
     def table(

@@ -9,6 +9,7 @@ import pandas as pd
 from catto_jax.reports.tables import Cell, Table
 
 PREFERENCE = "rewards/accuracies"
+AGREED, DISAGREED = "agreed", "rewards/disagreed_accuracies"
 COUNTS = {
     "pairs": "Pairs",
     "n": "n",
@@ -31,6 +32,11 @@ MAIN = {
     "nll": "NLL",
     "bas": "BAS",
     PREFERENCE: "Preference accuracy",
+}
+OF_PAIRS = {
+    "entropy": "Entropy",
+    AGREED: "Agreed pairs",
+    DISAGREED: "Preference accuracy on the others",
 }
 FURTHER = {
     "rms_ce": "RMS calibration error",
@@ -60,12 +66,14 @@ _OTHERS = {
     "calibration_loss": "Calibration term",
     "sft_loss": "SFT term",
     "kl_loss": "KL term",
+    "exact_kl_loss": "Exact KL",
+    "held_entropy_loss": "Entropy term",
     "rcft_loss": "RCFT term",
     "rewards/margins": "Reward margin",
     "logps/chosen": "Log-probability of the chosen response",
     "grad_norm": "Gradient norm",
 }
-_HEADINGS = COUNTS | MAIN | FURTHER | OTHER_PICKS | SCALED | _OTHERS
+_HEADINGS = COUNTS | MAIN | OF_PAIRS | FURTHER | OTHER_PICKS | SCALED | _OTHERS
 # Each goes under any table that shows its figure.
 _NOTES = {
     "pairs": "This set holds pairs. Accuracy, confidence, ECE, Brier and NLL are those of the "
@@ -86,6 +94,9 @@ _NOTES = {
     "scaled_ece": "Scaling is by a temperature, fitted for each model on another set.",
     PREFERENCE: "Preference accuracy is the share of pairs with a positive reward margin; while "
     "the model equals its reference, every margin is zero.",
+    AGREED: "A pair is agreed if the reference gives its chosen response the higher mean "
+    "log-probability. Sharpening alone wins those.",
+    DISAGREED: "The others are the pairs whose rejected response the reference prefers.",
     "accuracy_low": "Ranges are 95% intervals.",
     "ece_low": "ECE is biased upwards, so its interval reaches lower.",
 }

@@ -6,14 +6,21 @@ from typing import NamedTuple
 from matplotlib.figure import Figure
 
 from catto_jax.reports import columns, overlays, plots
-from catto_jax.reports.columns import COUNTS, FURTHER, MAIN, Row, heading
+from catto_jax.reports.columns import COUNTS, FURTHER, MAIN, OF_PAIRS, Row, heading
 from catto_jax.reports.overlays import curve_of
 from catto_jax.reports.plots import History
 from catto_jax.reports.summary import Summary, flat
 from catto_jax.reports.tables import Table
 
 _CURVES = ("rewards/margins", "logps/chosen", "grad_norm")
-_TOKEN_FIGURES = {"confidence": "confidence", "token_accuracy": "accuracy", "z": "z"}
+_TOKEN_FIGURES = {
+    "confidence": "confidence",
+    "ref_confidence": "reference's confidence",
+    "token_accuracy": "accuracy",
+    "ref_token_accuracy": "reference's accuracy",
+    "z": "z",
+}
+_ENTROPIES = {"entropy": "entropy", "ref_entropy": "reference's entropy"}
 
 
 class Shaded(NamedTuple):
@@ -61,7 +68,7 @@ def _training(runs: Mapping[str, History]) -> Iterator[Block]:
     yield {heading(key): of_runs(key) for key in keys if key in logged}
     yield "Each term is shown before its weight."
     if tokens := of_each_run("Confidence and accuracy", _TOKEN_FIGURES):
-        yield tokens
+        yield tokens | of_each_run("Entropy", _ENTROPIES)
         yield (
             "Means over the chosen answers' tokens, before each update. A calibrated model's "
             "confidence follows its accuracy. CATTO's term pulls confidence towards z instead."
@@ -113,8 +120,9 @@ def _evaluation(summaries: Mapping[str, Summary]) -> Iterator[Block]:
     has_brier = all(each.get("brier") is not None for each in summaries.values())
     lesser = "top_brier" if has_brier else "brier"
     yield table(summaries, [key for key in COUNTS | MAIN if key != lesser])
-    if terms := columns.terms(key for each in summaries.values() for key in each):
-        yield table(summaries, terms)
+    terms = columns.terms(key for each in summaries.values() for key in each)
+    if (of_training := table(summaries, [*OF_PAIRS, *terms])).header[1:]:
+        yield of_training
     further = [lesser, *FURTHER, *(key for key in first if "@" in key)]
     if "auroc" in first and (more := table(summaries, further)).header[1:]:
         yield more

@@ -4,13 +4,14 @@ import dataclasses
 import functools
 import itertools
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import jax
 import numpy as np
+from jaxtyping import Float
 
-from catto_jax.data.packing import Batch
+from catto_jax.data.packing import Batch, Example, Shape, fingerprint
 from catto_jax.inference.answering import QuestionsToAnswer, count_faults
 from catto_jax.inference.batching import device_batches
 from catto_jax.inference.forward import (
@@ -27,13 +28,15 @@ from catto_jax.inference.scoring import RowsToScore
 from catto_jax.inference.trunk import Trunk
 from catto_jax.models import identity
 from catto_jax.models.decoder import Model
-from catto_jax.models.head import TokenStats
+from catto_jax.models.statistics import TokenStats
+from catto_jax.models.temperature import with_temperature
 from catto_jax.predictions import origins
 from catto_jax.predictions.arrays import Outcomes, outcomes_of_answers, outcomes_of_options
 from catto_jax.predictions.returned import Line
+from catto_jax.reports import drift
 from catto_jax.reports.summary import Summary, summarize, with_undefined
 from catto_jax.runtime import files, hosts
-from catto_jax.store import key_of
+from catto_jax.store import Arrays, key_of
 from catto_jax.training.eval_sets import EvalSet
 from catto_jax.training.job import Job
 from catto_jax.training.objective import Coefficients, Metrics, Programs, pair_metrics
@@ -46,12 +49,14 @@ Predictions = dict[tuple[str, int], list[Line]]  # By set and step.
 
 
 def stored_results(folder: Path, job: Job, last_step: int) -> Results:
-    """Those of a set whose content has changed are left out."""
+    """Those are left out whose set has changed, or whose temperature the run no longer has."""
     results: Results = {}
+    matched_at = job.settings.max_steps if job.settings.match_confidence else None
     for each in job.eval_sets:
         data = each.fingerprint
         for stored in map(files.read_json, (folder / each.name).glob("[0-9]*.json")):
-            if (step := stored["step"]) <= last_step and stored["data"] == data:
+            is_alike = ("temperature" in stored) == ((step := stored["step"]) == matched_at)
+            if step <= last_step and stored["data"] == data and is_alike:
                 results.setdefault(step, {})[each.name] = job.with_ties(stored["metrics"], step)
     return results
 
@@ -68,7 +73,7 @@ class Evaluations:
     """With a folder, each result is computed once and kept in `NAME/STEP.json`.
 
     It takes up the folder's results of these same sets, as far as the checkpoint at `start`.
-    The starting model's answers to questions are also kept in the store, for other runs.
+    The starting model's predictions are also kept in the store, for other runs.
     """
 
     def __init__(self, job: Job, start: int, reference: Reference, trunk: Trunk) -> None:
@@ -82,22 +87,26 @@ class Evaluations:
     def lacking(self, step: int) -> list[EvalSet]:
         return [each for each in self._job.eval_sets if each.name not in self.results.get(step, ())]
 
-    def run(self, model: Model, step: int) -> dict[str, Summary]:
+    def run(
+        self, trained: Model, step: int, temperature: float | None = None
+    ) -> dict[str, Summary]:
         """Returns the results that are new."""
-        new = {}
+        new, model = {}, with_temperature(trained, temperature or 1)
         for each in self.lacking(step):
             lines: list[Line] = []
             if isinstance(each.content, QuestionsToAnswer):
                 lines, summary = self._measure_answers(model, each.content)
             elif each.holds_pairs:
-                summary = self._job.with_ties(self._measure_pairs(model, each), step)
+                summary = self._job.with_ties(self._measure_pairs(model, each, step), step)
             else:
                 lines, summary = self._measure_options(model, each, each.content, step)
             if lines:
-                known_as = identity.of_trained(model) if step else self._job.start.identity
+                known_as = identity.of_trained(trained) if step else self._job.start.identity
+                known_as = identity.with_temperature(known_as, temperature or 1)
                 lines = origins.stamped(lines, each.content.origins(known_as))
             if self._folder:
-                hosts.on_leader(functools.partial(_store, self._folder, each, step, summary, lines))
+                at = {"step": step} | ({"temperature": temperature} if temperature else {})
+                hosts.on_leader(functools.partial(_store, self._folder, each, at, summary, lines))
             elif step in (0, self._job.settings.max_steps):
                 self.predictions[each.name, step] = lines
             self.results.setdefault(step, {})[each.name] = new[each.name] = summary
@@ -145,7 +154,7 @@ class Evaluations:
         key = key_of(self._job.start, questions.fingerprint)
         return (self._job.store / "start").cached(key, compute)
 
-    def _measure_pairs(self, model: Model, held_out: EvalSet) -> Summary:
+    def _measure_pairs(self, model: Model, held_out: EvalSet, step: int) -> Summary:
         """The run's terms, and the calibration of the chosen responses' next-token predictions."""
         objective, count = self._job.schedule.held_out_objective, len(held_out.examples)
         coefficients = objective.coefficients(objective.weights_at(0))
@@ -155,35 +164,58 @@ class Evaluations:
         answers_only, shares, chosen = self._job.settings.answer_tokens_only, [], []
         of_whole_set = mean_counts(held_out.examples, answers_only)
         for group, shape in in_groups(model.spec, packed, held_out.name):
-            batches = list(map(trunk, device_batches(model.spec, group, shape)))
-            reference = self._reference.table(group, batches) if objective.reads_reference else None
+            batches = device_batches(model.spec, group, shape)
+            values = self._pair_stats(model, trunk, group, shape, step)
             table = tabulate(
                 list(itertools.islice(whole, len(group))),
                 shape,
                 with_rejected=objective.reads_rejected,
                 answer_tokens_only=answers_only,
-                reference=reference,
+                reference=self._reference.table(group, batches),
                 means=of_whole_set,
             )
-            stats = [forward(*model, batch) for batch in batches]
-            values = require_finite(list(map(stacked, stats)))
             chosen += [responses[0] for responses in by_response(group, batches, values)]
-            for own, batch in zip(stats, batches, strict=True):
-                share = _pair_metrics(objective.programs, coefficients, own, batch, table)
+            for own, batch in zip(values, batches, strict=True):
+                stats = TokenStats(*np.moveaxis(own, -1, 0))
+                share = _pair_metrics(objective.programs, coefficients, stats, batch, table)
                 shares.append({k: hosts.to_numpy(v) * len(group) for k, v in share.items()})
         self._reference.flush()
 
-        target, rival, squares, _ = np.concatenate(chosen, dtype=float).T
+        target, rival, squares, _, entropy, _ = np.concatenate(chosen, dtype=float).T
         tokens = Outcomes(
             np.exp(np.maximum(target, rival)), 1.0 * (target > rival), target, squares
         )
-        means = objective.named({k: sum(each[k] for each in shares) / count for k in shares[0]})
-        means = {k: v for k, v in means.items() if k.endswith(("_loss", "accuracies", "margins"))}
+        means = {k: sum(each[k] for each in shares) / count for k in shares[0]}
+        means = objective.named(means, held_out=True)
+        reference = drift.token_figures(drift.chosen(packed, self._reference.values(packed)))
+        means |= {"entropy": float(entropy.mean())} | drift.of_reference(reference)
         undefined = {k: "it is not finite on some pair" for k in means if not np.isfinite(means[k])}
         counts = {"pairs": count}
         if skipped := held_out.tally.rows - count:
             counts["skipped"] = skipped
         return with_undefined(summarize(tokens) | counts | means, undefined)
+
+    def _pair_stats(
+        self, model: Model, trunk: Trunk, group: Sequence[Example], shape: Shape, step: int
+    ) -> Float[np.ndarray, "batches rows targets stats"]:
+        """Afterwards the reference's values for these pairs are known too."""
+        job, reference = self._job, self._reference
+        plain = device_batches(model.spec, group, shape)
+
+        def compute(batches: Iterable[Batch]) -> Arrays:
+            return {"stats": require_finite([stacked(forward(*model, each)) for each in batches])}
+
+        if step or not job.drifts_from_start:
+            batches = list(map(trunk, plain))
+            if job.schedule.held_out_objective.reads_kl:
+                batches = list(map(reference.with_head, batches))
+            reference.table(group, batches)
+            return compute(batches)["stats"]
+        key = key_of(job.start, fingerprint(group), shape) if job.store.keeps else ""
+        values = (job.store / "start").cached(key, lambda: compute(map(trunk, plain)))["stats"]
+        for pair, own in zip(group, by_response(group, plain, values), strict=True):
+            reference.learn(pair, TokenStats(*np.concatenate(own).T))
+        return values
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -198,9 +230,11 @@ def _pair_metrics(
 
 
 def _store(
-    folder: Path, held_out: EvalSet, step: int, summary: Summary, lines: Sequence[Line]
+    folder: Path, held_out: EvalSet, at: dict[str, float], summary: Summary, lines: Sequence[Line]
 ) -> None:
+    """`at` is the step, and any temperature."""
+    step = at["step"]
     if lines:
         files.write_jsonl(folder / held_out.name / f"{step}.jsonl", lines)
-    stored = {"format_version": 1, "step": step, "data": held_out.fingerprint, "metrics": summary}
+    stored = {"format_version": 1, **at, "data": held_out.fingerprint, "metrics": summary}
     files.write_json(folder / held_out.name / f"{step}.json", stored)

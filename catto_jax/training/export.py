@@ -1,11 +1,15 @@
-"""Exporting one of a run's checkpoints: whole or as an adapter, and with its calibrator."""
+"""Exporting one of a run's checkpoints: whole or as an adapter, with or in its calibrator."""
 
 import logging
 import tempfile
 from pathlib import Path
 from typing import Any
 
-from catto_jax.models import adapters, identity, portable, weights
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from catto_jax.calibrators.scaling import Temperature
+from catto_jax.models import adapters, identity, portable, temperature, weights
 from catto_jax.models.decoder import Model, Weights
 from catto_jax.models.hub import NOTE_FILE, ModelFiles, open_files
 from catto_jax.models.sharding import make_mesh
@@ -16,6 +20,7 @@ from catto_jax.runtime.errors import UserError
 from catto_jax.training import card
 from catto_jax.training.checkpoints import restore_weights, saved_steps
 from catto_jax.training.folder import Record, RunFolder
+from catto_jax.training.probe import stored_probe, temperature_of
 from catto_jax.training.recipe import with_lora
 from catto_jax.training.settings import ExportSettings
 
@@ -37,34 +42,78 @@ def export(settings: ExportSettings) -> dict[str, Any]:
         )
     output = files.new_folder(settings.output)
     fitted = calibrator_files.load(settings.calibrator) if settings.calibrator else None
-    if fitted:
+    folded = _temperature_to_fold(fitted) if fitted and settings.fold else 1.0
+    if fitted and not settings.fold:
         card.check_can_ship(fitted)
+    own = _own_temperature(folder, record, step)
 
     with tempfile.TemporaryDirectory() as scratch:
         beside = Path(scratch, "description")  # All that goes beside the weights.
         files.copy(folder.description, beside)
         description = open_files(str(beside))
         architecture = description.architecture
+        if settings.fold:
+            temperature.check_can_fold(architecture, str(record.settings.model), "fold")
         spec = with_lora(ModelSpec(architecture, make_mesh("", architecture)), record.settings)
         trained = restore_weights(folder.checkpoints, step, spec)
         known_as = _identity(folder, record, step, trained)
         if fitted:
-            fitted.check_model(f"step {step} of {folder.path}", fitted.asked | {"model": known_as})
+            origin = fitted.asked | {"model": identity.with_temperature(known_as, own)}
+            fitted.check_model(f"step {step} of {folder.path}", origin)
         start = _starting_model(record, settings.model) if spec.lora_rank else None
         base = adapters.Base.of(start) if start and settings.adapter else None
-        if fitted:
+        if fitted and not settings.fold:
             _add_calibrator(fitted, description, base, record, settings)
-        if base:
-            adapters.export(trained, spec, base, beside, output, settings.export_dtype)
+        dtype, whole = settings.export_dtype, own * folded
+        if start and base:
+            norm = _folded_norm(start, spec, whole) if whole != 1 else None
+            adapters.export(trained, spec, base, beside, output, dtype, norm)
         else:
             model = Model(spec, (weights.load_weights(start, spec) if start else {}) | trained)
-            weights.export(model, description, output, settings.export_dtype, known_as)
+            weights.export(model, description, output, dtype, known_as, whole)
     result = {"model": str(output), "step": step, "dtype": settings.export_dtype}
     if base:
         result["base_model"] = base.name
     if fitted:
-        result |= {"calibrator": fitted.method, "card": str(output / "README.md")}
-    return result
+        result["calibrator"] = fitted.method
+    if fitted and not settings.fold:
+        result["card"] = str(output / "README.md")
+    return result | ({"temperature": whole} if whole != 1 else {})
+
+
+def _own_temperature(folder: RunFolder, record: Record, step: int) -> float:
+    """That of `match_confidence`, which belongs to the last step alone."""
+    if not record.settings.match_confidence:
+        return 1.0
+    if step == record.settings.max_steps and (probe := stored_probe(folder, record.settings)):
+        return temperature_of(probe)
+    _log.warning("Step %d has no temperature: `match_confidence` fits one when a run ends.", step)
+    return 1.0
+
+
+def _temperature_to_fold(fitted: calibrator_files.FittedCalibrator) -> float:
+    """Refuses a calibrator that would not give, on each token, what it gives on predictions."""
+    kind, asked = fitted.calibrator.kind, fitted.asked
+    if kind.is_identity:
+        return 1.0
+    reasons = {
+        f"its method, {fitted.method}, is not a temperature": not isinstance(kind, Temperature),
+        "it was fitted on whole answers' confidences": fitted.fitted_on.get("form") == "confidence",
+        "it was fitted on sums over the options' tokens": asked.get("answer_by") == "text",
+        "it was fitted on means over the options' orders": asked.get("cape"),
+        "it was fitted on a LitCab layer's predictions": asked.get("litcab"),
+    }
+    for reason in filter(reasons.get, reasons):
+        raise UserError(
+            f"{fitted.name} cannot be folded into the weights: {reason}. Fit "
+            "`method='temperature'` on what `score` gives for letters, or leave out `fold`."
+        )
+    return float(fitted.calibrator.params["temperature"])
+
+
+def _folded_norm(start: ModelFiles, spec: ModelSpec, value: float) -> Array:
+    stored = weights.check_weights(start, spec)[temperature.NORM, None].read((slice(None),))
+    return temperature.folded_norm(spec.architecture, jnp.asarray(stored), value)
 
 
 def _identity(folder: RunFolder, record: Record, step: int, trained: Weights) -> str:

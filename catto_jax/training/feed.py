@@ -16,12 +16,13 @@ from catto_jax.runtime.errors import UserError
 from catto_jax.store import Store
 from catto_jax.training.folder import Record
 from catto_jax.training.settings import TrainSettings
+from catto_jax.training.stages import Schedule
 
 _STREAMED = "streamed:"  # Opens the fingerprint of such a run's tokens.
 _MOST_SLOTS = 4096  # That `auto` gives a row for a pair which the data may not hold.
 
 
-def training_records(settings: TrainSettings, has_stages: bool, old: Record | None) -> Records:
+def training_records(settings: TrainSettings, schedule: Schedule, old: Record | None) -> Records:
     """A run that has begun is read as it was, since the two ways give other updates."""
     source, way = settings.train_data, settings.stream
     if old:
@@ -34,16 +35,17 @@ def training_records(settings: TrainSettings, has_stages: bool, old: Record | No
             f"Streamed rows must fit any pair within `max_length`, which takes {slots} slots. "
             "Raise `row_length`, or leave it out."
         )
-    needs_all = settings.held_out_share or settings.cache_states or has_stages
+    needs_all = settings.held_out_share or settings.cache_states or len(schedule.stages) > 1
     least = MANY if way == "auto" else 1
-    if way != "never" and not needs_all and (found := StreamedRecords.of(source, settings, least)):
+    can_stream = way != "never" and not needs_all
+    if can_stream and (found := StreamedRecords.of(source, settings, least, schedule.columns)):
         return found
     if way == "always":
         raise UserError(
             f"{source} cannot be streamed. That takes pairs in one JSON Lines, Parquet or Arrow "
             "file or in a data set, and no `held_out_share`, `cache_states` or `rcft_steps`."
         )
-    return read_records(source, settings)
+    return read_records(source, settings, numbers=schedule.columns)
 
 
 class Feed:

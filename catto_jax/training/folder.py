@@ -20,7 +20,8 @@ from catto_jax.training.settings import TrainSettings
 
 # Version 1 had no `terms` and no `optimizer`, and version 2 no `programs` and no `sft_mean`. Until
 # version 4 the weights of the user's terms were a list, `term_weights`, and their settings absent.
-FORMAT_VERSION = 4
+# Until version 5 no run had a temperature, which an older reader would leave out of an export.
+FORMAT_VERSION = 5
 # What runs were given by default until version 3. Such a run, or its sweep, goes on with these.
 FORMER_DEFAULTS: dict[str, Any] = {"warmup_steps": 150, "sft_mean": "responses"}
 # Until version 4 a run also kept these, which belong to a launch.
@@ -80,6 +81,7 @@ class RunFolder:
         self.flags = self.path / "flags.cfg"
         self.metrics = self.path / "metrics.jsonl"
         self.model = self.path / "model"
+        self.probe = self.path / "probe.json"
         self.profile = self.path / "profile"
         self.report = self.path / "report.html"
         self.sets = self.path / "sets"  # The settings of held-out sets that have their own.

@@ -15,6 +15,7 @@ from catto_jax.data.settings import DataSettings
 from catto_jax.inference.load import local_model
 from catto_jax.inference.sets import EvaluationSet, naming_set, read_set
 from catto_jax.inference.state_cache import require_one_process
+from catto_jax.models import temperature
 from catto_jax.models.attention.choice import checked_attention
 from catto_jax.runtime import hosts
 from catto_jax.runtime.errors import UserError
@@ -91,6 +92,8 @@ class Job(Recipe):
         signatures = check_terms(settings, schedule)
         records, sets = _read_rows(settings, schedule, like)
         model = local_model(settings).open()
+        if settings.match_confidence:
+            temperature.check_can_fold(model.spec.architecture, model.name, "match_confidence")
         if like and like.verbatim_chats:
             model = model.with_encoder(model.verbatim_encoder())
         super().__init__(settings, for_records(model, records, settings), schedule)
@@ -133,7 +136,7 @@ class Job(Recipe):
         settings, spec, schedule = self.settings, self.spec, self.schedule
         programs = [each for objective in schedule.objectives.values() for each in objective.used]
         steps, pairs = range(1, settings.max_steps + 1), self.feed.order.examples
-        skips_tokens = settings.answer_tokens_only and any(each.reads_counted for each in programs)
+        skips_tokens = settings.answer_tokens_only and any("counted" in x.fields for x in programs)
         skips_tokens, tokens = skips_tokens and len(pairs[0].responses) > 1, self.feed.fingerprint
         reads_all = self.feed.streams or schedule.reads_rejected or schedule.stages[1:]
         if not reads_all and not skips_tokens:  # A seed may draw other rejected responses.
@@ -146,6 +149,7 @@ class Job(Recipe):
             [(stage.steps, stage.identity) for stage in schedule.objectives],
             [(each.name, each.digest, each.settings) for each in programs],
             [(schedule.learning_rate(step), schedule.weights(step)) for step in steps],
+            *["match_confidence"] * settings.match_confidence,
         )
 
 
@@ -163,12 +167,15 @@ def _read_rows(
     settings: TrainSettings, schedule: Schedule, like: Record | None
 ) -> tuple[Records, dict[str, EvaluationSet]]:
     """Those that are left to train on, and the held-out sets."""
-    records = training_records(settings, len(schedule.stages) > 1, like)
+    records = training_records(settings, schedule, like)
     for stage, objective in schedule.objectives.items():
         stage.check(records)
         check_records(records, objective)
     reading = settings.keywords(DataSettings)
-    sets = {each.name: read_set(each.name, each.definition, reading) for each in settings.eval_data}
+    sets = {
+        each.name: read_set(each.name, each.definition, reading, schedule.columns)
+        for each in settings.eval_data
+    }
     if settings.held_out_share:
         if SHARE_NAME in sets:
             raise UserError(

@@ -72,6 +72,8 @@ class Logs:
         status += f"{line['tokens_per_second']:,.0f} tokens/s, {line['padding']:.0%} padding"
         if line["utilisation"]:
             status += f", {line['utilisation']:.0%} utilisation"
+        if "ref_confidence" in line:
+            status += f", confidence {line['confidence'] - line['ref_confidence']:+.3f}"
         self._bar.set_postfix_str(status, refresh=False)
         self._bar.update()
         if line["step"] % _STEPS_BETWEEN_WARNINGS == 0 or line["step"] == self._steps:

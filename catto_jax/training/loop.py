@@ -17,16 +17,18 @@ from catto_jax.training.diagnostics import Line, require_finite
 from catto_jax.training.evaluation import Evaluations
 from catto_jax.training.job import Job
 from catto_jax.training.logs import Logs
+from catto_jax.training.probe import Probe, final_probe
 from catto_jax.training.step import global_norm
 from catto_jax.training.trainer import Trainer
 
 _log = logging.getLogger(__name__)
 
 
-def make_updates(job: Job) -> tuple[Model, list[Line], Evaluations]:
+def make_updates(job: Job) -> tuple[Model, list[Line], Evaluations, Probe | None]:
     """From the job's latest checkpoint to its last update. Without a folder it saves none.
 
-    What it returns does not hold the optimiser's state, which an export has no room for.
+    What it returns does not hold the optimiser's state, which an export has no room for. The model
+    is without the probe's temperature.
     """
     settings, folder, order = job.settings, job.folder, job.feed.order
     trainer, start = (
@@ -34,7 +36,7 @@ def make_updates(job: Job) -> tuple[Model, list[Line], Evaluations]:
         hosts.on_leader(lambda: folder.saved_step) if folder else 0,
     )
     evaluations = _begin(job, trainer, start)
-    if settings.precompute_ref_log_probs:
+    if settings.precompute_ref_log_probs and not job.schedule.reads_kl:
         _precompute_reference(job, trainer, start)
 
     with contextlib.ExitStack() as held, contextlib.ExitStack() as profiler:
@@ -44,7 +46,9 @@ def make_updates(job: Job) -> tuple[Model, list[Line], Evaluations]:
             saver = Saver(folder.checkpoints, settings.save_total_limit)
             held.callback(saver.close)
         logs = Logs(job, start, evaluations.results, held)
-        if _due(start, settings.eval_steps):  # A pre-emption skips it.
+        if start < settings.max_steps and _due(
+            start, settings.eval_steps
+        ):  # A pre-emption skips it.
             logs.evaluation(start, evaluations.run(trainer.current, start))
 
         # The host reads an update's metrics and signals while the devices make the next one.
@@ -65,7 +69,7 @@ def make_updates(job: Job) -> tuple[Model, list[Line], Evaluations]:
             _profile(job, profiler, step - start)
             preempted = ask()
             stop = preempted() if waits else None
-            if last or step >= order.steps_to_see_all:
+            if (last or step >= order.steps_to_see_all) and not job.schedule.reads_kl:
                 trainer.reference.release()
             if not last and not stop and _due(step, settings.eval_steps):
                 logs.evaluation(step, evaluations.run(trainer.current, step))
@@ -82,13 +86,13 @@ def make_updates(job: Job) -> tuple[Model, list[Line], Evaluations]:
         if saver:
             saver.wait()  # So that the save's copy of the state is gone before more work.
         if not ask()():
-            logs.evaluation(
-                settings.max_steps, evaluations.run(trainer.current, settings.max_steps)
-            )
+            probe, end = final_probe(job, trainer), settings.max_steps
+            temperature = probe.temperature if probe else None
+            logs.evaluation(end, evaluations.run(trainer.current, end, temperature))
         if cause := ask()():
             raise Preempted(cause, int(trainer.state.step))
     trainer.reference.release()
-    return trainer.current, logs.history, evaluations
+    return trainer.current, logs.history, evaluations, probe
 
 
 def _begin(job: Job, trainer: Trainer, start: int) -> Evaluations:

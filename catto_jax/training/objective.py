@@ -30,6 +30,9 @@ class Monitor(Protocol):
     def logged(self, objective: "Objective", means: Mapping[str, float]) -> dict[str, float]:
         """Of the means of the terms and of those figures, the ones that mean something here."""
 
+    def held_out(self, objective: "Objective", means: Mapping[str, float]) -> dict[str, float]:
+        """Likewise for a held-out set, whose reference values are always known."""
+
     def at_reference(self, figures: dict[str, Any]) -> dict[str, Any]:
         """As they are, but for rounding, while the model equals its reference."""
 
@@ -63,12 +66,15 @@ class Objective:
     ) -> None:
         by_program = {program_of(term, inputs): term for term in terms if term.is_used}
         self.terms, self.used = tuple(by_program.values()), tuple(by_program)
+        self.columns = frozenset(name for each in self.used for name in each.columns)
+        spare = (each for each in spare if self.columns.issuperset(each.columns))
         # In one order whatever is spare, so that sums round alike. Of two equal programs the set
         # keeps the first, which has this run's settings.
         self.programs: Programs = tuple(
             sorted({*self.used, *spare}, key=lambda each: (each.name, each.digest))
         )
         self.reads_reference = any(each.reads_reference for each in self.used)
+        self.reads_kl = any("kl" in each.fields for each in self.used)
         self.rejected_readers = [each.name for each in self.used if each.reads_rejected]
         self.reads_rejected = bool(self.rejected_readers)
         self._monitor = monitor
@@ -86,14 +92,15 @@ class Objective:
             figures=self._monitor.figures(self.terms),
         )
 
-    def named(self, metrics: Mapping[str, Any]) -> dict[str, float]:
+    def named(self, metrics: Mapping[str, Any], held_out: bool = False) -> dict[str, float]:
         """Of `pair_metrics`' values, those that mean something in this run, as they are logged."""
         means = {
             f"{each.name}_loss": float(metrics["terms"][self.programs.index(each)])
             for each in self.used
         }
         figures = {name: float(value) for name, value in metrics.items() if name != "terms"}
-        return means | self._monitor.logged(self, figures | means)
+        pick = self._monitor.held_out if held_out else self._monitor.logged
+        return means | pick(self, figures | means)
 
 
 def pair_metrics(

@@ -25,7 +25,11 @@ class Responses:
     rival_logp: PerToken  # Of the likeliest token other than the response's own.
     sum_squared_probs: PerToken  # Over the vocabulary.
     mean_logp: PerToken  # Over the vocabulary.
-    ref_token_logp: PerToken  # `token_logp` under the reference model.
+    entropy: PerToken  # In nats.
+    kl: PerToken  # KL(model ‖ reference), over the vocabulary.
+    ref_token_logp: PerToken  # Each `ref_` value is the reference model's.
+    ref_rival_logp: PerToken
+    ref_entropy: PerToken
     token_ids: Int[Array, "pairs tokens"]
     mask: Bool[Array, "pairs tokens"]  # False for padding.
     counted: Bool[Array, "pairs tokens"]  # `mask`, less what `answer_tokens_only` skips.
@@ -56,6 +60,16 @@ class Responses:
         """1 where the response's token is the top one, and otherwise 0. It has no gradient."""
         return (self.token_logp > self.rival_logp).astype(jnp.float32)
 
+    @property
+    def ref_confidence(self) -> PerToken:
+        """`confidence` under the reference model."""
+        return jnp.exp(jnp.maximum(self.ref_token_logp, self.ref_rival_logp))
+
+    @property
+    def ref_correct(self) -> PerToken:
+        """`correct` under the reference model."""
+        return (self.ref_token_logp > self.ref_rival_logp).astype(jnp.float32)
+
     def sum(self, values: ArrayLike) -> PerPair:
         """From a value for each token to each response's sum."""
         if jnp.shape(values) not in ((), self.mask.shape):
@@ -77,6 +91,10 @@ class Responses:
         return self.sum(values) / self.mean_count
 
 
+class UnreadColumn(BaseException):
+    """Tracing a term finds its columns by this. No `except Exception` in a term may stop it."""
+
+
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Pairs:
@@ -88,3 +106,12 @@ class Pairs:
     option_probs: Float[Array, "pairs options"] | None = None  # At one chosen token.
     option_mask: Bool[Array, "pairs options"] | None = None
     extra: dict[str, Any] = dataclasses.field(default_factory=dict)
+    columns: dict[str, PerPair] = dataclasses.field(default_factory=dict)
+
+    def column(self, name: str) -> PerPair:
+        """A numeric field of each pair's row. `outer.inner` names one inside another."""
+        if not isinstance(name, str) or not name.strip():
+            raise TypeError(f"column() takes the name of a field, and not {name!r:.40}")
+        if name not in self.columns:
+            raise UnreadColumn(name)
+        return self.columns[name]

@@ -2,7 +2,8 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Mapping
+import zlib
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import jax
@@ -12,13 +13,16 @@ from jaxtyping import Array
 
 from catto_jax.runtime import files
 from catto_jax.runtime.errors import first_line
-from catto_jax.training.pairs import Pairs, PerPair, Responses
+from catto_jax.training.pairs import Pairs, PerPair, Responses, UnreadColumn
 from catto_jax.training.terms import Term
 from catto_jax.training.unpacking import NO_INPUTS, StageInputs
 
 _PAIRS, _TOKENS, _VOCAB = 12, 19, 23  # Unequal, so that a wrong axis shows in the shape.
 _LONG = 4099  # Tokens in a program's pairs, so that a slice such as [:, :100] is part of it.
-LEARNED = ("token_logp", "rival_logp", "sum_squared_probs", "mean_logp")
+_MOST_COLUMNS = 256  # Of one term.
+# Runs store a term's slopes along these. Along the rest of `LEARNED`, only if it reads them.
+_ALWAYS_SLOPED = ("token_logp", "rival_logp", "sum_squared_probs", "mean_logp")
+LEARNED = (*_ALWAYS_SLOPED, "entropy", "kl")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,21 +37,26 @@ class Program:
     digest: str
     function: Callable[..., PerPair] = dataclasses.field(compare=False)
     settings: Mapping[str, float] = dataclasses.field(compare=False)  # Of any run that uses it.
-    reads_reference: bool = dataclasses.field(compare=False)
+    fields: frozenset[str] = dataclasses.field(compare=False)  # Of `Responses`, that it reads.
     reads_rejected: bool = dataclasses.field(compare=False)
-    reads_counted: bool = dataclasses.field(compare=False)  # So `answer_tokens_only` acts on it.
+    columns: tuple[str, ...] = dataclasses.field(compare=False)
+
+    @property
+    def reads_reference(self) -> bool:
+        return any(name == "kl" or name.startswith("ref_") for name in self.fields)
 
 
 def program_of(term: Term, inputs: StageInputs = NO_INPUTS) -> Program:
     """Traces the term and compiles nothing. Refuses one that fails or gives the wrong shape."""
-    pairs = made_up_pairs(0, inputs=inputs)
     settings = {name: float(value) for name, value in term.settings.items()}
     try:
-        traced, result = jax.make_jaxpr(
-            lambda pairs, settings: term.function(pairs, **settings), return_shape=True
-        )(pairs, settings)
+        pairs, program, result = _traced(term, settings, inputs)
+        outputs = (*program.outvars, *(v for step in program.eqns for v in step.invars))
+        used, paths = set(map(id, outputs)), jax.tree.leaves_with_path(pairs)
+        read = [path for (path, _), v in zip(paths, program.invars, strict=False) if id(v) in used]
+        fields = frozenset(path[1].name for path in read if path[0].name in ("chosen", "rejected"))
         if (shape := getattr(result, "shape", None)) == (_PAIRS,):
-            long = with_gradient(term).trace(_lengthened(pairs), settings)
+            long = with_gradient(term, fields).trace(_lengthened(pairs), settings)
             lowered = long.lower(lowering_platforms=("cpu",))
     except Exception as error:  # The user's code may raise anything.
         raise term.fault(
@@ -60,19 +69,34 @@ def program_of(term: Term, inputs: StageInputs = NO_INPUTS) -> Program:
             f"returns {given} for {_PAIRS} pairs of up to {_TOKENS} tokens. Return one value for "
             "each pair: pairs.chosen.mean(x) and .sum(x) go from tokens to pairs."
         )
-    program = traced.jaxpr
-    used = {id(v) for v in (*program.outvars, *(v for step in program.eqns for v in step.invars))}
-    paths = (jax.tree_util.keystr(path) for path, _ in jax.tree.leaves_with_path(pairs))
-    read = [path for path, v in zip(paths, program.invars, strict=False) if id(v) in used]
+    columns = tuple(sorted(pairs.columns))
+    # The text does not say which of several alike inputs it takes, so the digest names them.
+    named = [*columns, *sorted(map(jax.tree_util.keystr, read))]
     return Program(
         term.name,
-        files.digest(lowered.as_text(), sorted(settings)),
+        files.digest(lowered.as_text(), sorted(settings), named),
         term.function,
         settings,
-        reads_reference=any(path.endswith(".ref_token_logp") for path in read),
-        reads_rejected=any(path.startswith(".rejected") for path in read),
-        reads_counted=any(path.endswith(".counted") for path in read),
+        fields,
+        reads_rejected=any(path[0].name == "rejected" for path in read),
+        columns=columns,
     )
+
+
+def _traced(term: Term, settings: dict[str, float], inputs: StageInputs) -> tuple[Pairs, Any, Any]:
+    """Pairs with the columns that the term asks for, its jaxpr, and the shape of its result."""
+    columns: list[str] = []
+    while len(columns) <= _MOST_COLUMNS:
+        pairs = made_up_pairs(0, inputs=inputs, columns=columns)
+        try:
+            traced, result = jax.make_jaxpr(
+                lambda pairs, settings: term.function(pairs, **settings), return_shape=True
+            )(pairs, settings)
+        except UnreadColumn as unread:
+            columns += unread.args
+        else:
+            return pairs, traced.jaxpr, result
+    raise ValueError(f"it reads more than {_MOST_COLUMNS} columns")
 
 
 def _lengthened(pairs: Pairs) -> Pairs:
@@ -103,8 +127,9 @@ def _tracer(*config: object) -> str:
     return files.digest(jax.__version__, config, program_of(Term("all", uses_all)).digest)
 
 
-def with_gradient(term: Term) -> jax.stages.Wrapped:
+def with_gradient(term: Term, fields: frozenset[str]) -> jax.stages.Wrapped:
     """A new function each time, since JAX would answer an old one from its caches."""
+    names = [name for name in LEARNED if name in _ALWAYS_SLOPED or name in fields]
 
     def both(pairs: Pairs, settings: dict[str, Array]) -> tuple[PerPair, Any]:
         def values(learned: list[dict[str, Array]]) -> PerPair:
@@ -116,14 +141,18 @@ def with_gradient(term: Term) -> jax.stages.Wrapped:
             return term.function(changed, **settings).astype(jnp.float32)
 
         sides = (pairs.chosen, pairs.rejected)
-        found, pull_back = jax.vjp(values, [{n: getattr(s, n) for n in LEARNED} for s in sides])
+        found, pull_back = jax.vjp(values, [{n: getattr(s, n) for n in names} for s in sides])
         return found, pull_back(jnp.ones_like(found))
 
     return jax.jit(both)
 
 
 def made_up_pairs(
-    seed: int, spread: float = 1.5, drift: float = 0.3, inputs: StageInputs = NO_INPUTS
+    seed: int,
+    spread: float = 1.5,
+    drift: float = 0.3,
+    inputs: StageInputs = NO_INPUTS,
+    columns: Iterable[str] = (),
 ) -> Pairs:
     """From random logits of that `spread`. The reference's are `drift` away from them.
 
@@ -150,6 +179,10 @@ def made_up_pairs(
             sum_squared_probs=padded(np.exp(2 * logps).sum(axis=-1)),
             mean_logp=padded(logps.mean(axis=-1)),
             ref_token_logp=padded(reference.sum(axis=-1, where=own)),
+            ref_rival_logp=padded(np.where(own, -np.inf, reference).max(axis=-1)),
+            entropy=padded(-(np.exp(logps) * logps).sum(axis=-1)),
+            ref_entropy=padded(-(np.exp(reference) * reference).sum(axis=-1)),
+            kl=padded((np.exp(logps) * (logps - reference)).sum(axis=-1)),
             token_ids=padded(ids, np.int32),
             mask=mask,
             counted=mask,
@@ -161,4 +194,6 @@ def made_up_pairs(
         mask = np.ones((_PAIRS, inputs.options.shape[1]), bool)
         of_options = (mask / mask.shape[1]).astype(np.float32), mask
     own = {name: np.repeat(each[:1], _PAIRS, axis=0) for name, each in inputs.per_pair.items()}
-    return Pairs(responses(), responses(), *of_options, inputs.extra | own)
+    draws = {name: np.random.RandomState([seed, zlib.crc32(name.encode())]) for name in columns}
+    numbers: Any = {k: v.uniform(0.1, 0.9, _PAIRS).astype(np.float32) for k, v in draws.items()}
+    return Pairs(responses(), responses(), *of_options, inputs.extra | own, numbers)

@@ -123,6 +123,11 @@ class Recipe:
         hashes = self.record.fingerprints  # Both are None if the two are one model, unhashed.
         return self.reference is not None and hashes["model"] == hashes["reference"]
 
+    @property
+    def drifts_from_start(self) -> bool:
+        """Where no term reads a reference, drift is measured from the starting model."""
+        return not self.reference or self.starts_as_reference
+
     def with_ties(self, figures: dict[str, Any], done: int) -> dict[str, Any]:
         """Until an update moves the model from its reference, the monitor knows some figures."""
         has_rates = isinstance(self.optimizer, AdamW)
@@ -142,8 +147,7 @@ class Recipe:
 
     def load_reference(self, frozen: Weights) -> Model:
         """The starting weights or another model's, never a checkpoint's."""
-        reference, is_start = self.reference, self.starts_as_reference
-        assert reference
+        reference, is_start = self.reference or self.start, self.drifts_from_start
         spec = dataclasses.replace(
             reference.spec,
             max_length=self.longest_pair,

@@ -1,4 +1,4 @@
-"""The reference model's log-probabilities, computed on first use and cached by content."""
+"""The reference model's statistics of each token, computed on first use and cached by content."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -9,17 +9,19 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from catto_jax.data.packing import Batch, Example
-from catto_jax.inference.forward import target_logps
-from catto_jax.models.decoder import Model
+from catto_jax.inference.forward import target_states
+from catto_jax.models.decoder import Decoder, Model, Weights, output_path
+from catto_jax.models.head import ReferenceHead
 from catto_jax.models.sharding import constrain, on_every_device
 from catto_jax.models.spec import ModelSpec
+from catto_jax.models.statistics import TokenStats
 from catto_jax.runtime import hosts
 from catto_jax.store import Arrays, Store, key_of
-from catto_jax.training.unpacking import Table, as_rows, spans
+from catto_jax.training.unpacking import OF_REFERENCE, Table, as_table, spans
 
-_CACHE_VERSION = 3  # Raise it whenever the same weights and tokens would give other values.
+_CACHE_VERSION = 4  # Raise it whenever the same weights and tokens would give other values.
 
-Value = Float[np.ndarray, " tokens"]  # Of each response's tokens, end to end.
+Value = Float[np.ndarray, "stats tokens"]  # `OF_REFERENCE`, of both responses end to end.
 Values = dict[bytes, Value]  # By `Example.key`.
 
 
@@ -45,22 +47,39 @@ class Reference:
         They stay on the devices, and are fetched only when the next pairs are asked for.
         """
         lacks = self.lacks(pairs)
-        table: Table = as_rows(
-            [self._values.get(pair.key, ()) for pair in pairs], batches[0].targets.shape[1]
-        )
+        table = as_table([self._values.get(x.key) for x in pairs], batches[0].targets.shape[1])
         if not lacks:
             return table
         firsts = {pair.key: i for i, pair in reversed([*enumerate(pairs)])}
         origins = np.array([-1 if p.key in self._values else firsts[p.key] for p in pairs])
-        spec, weights = self._model = self._model or self._load()
+        spec, weights = self._loaded()
         table, sides = on_every_device(table, spec.mesh), len(pairs[0].responses)
         for batch in batches:
-            logps = target_logps(spec, weights, batch)
-            table = _with_batch(spec, sides, table, logps, batch.owners, origins)
+            table = _with_batch(
+                spec, sides, table, values_of(spec, weights, batch), batch.owners, origins
+            )
             if spec.on_cpu:  # It allocates a call's scratch memory when the call is queued.
                 table.block_until_ready()
         self._on_devices = pairs, table
         return table
+
+    def with_head(self, batch: Batch) -> Batch:
+        """With what the exact KL needs. That is too large to cache, so the model runs each time."""
+        spec, weights = self._loaded()
+        hidden, matrix = target_states(spec, weights, batch), weights[output_path(spec)]
+        if spec.on_cpu:
+            hidden.block_until_ready()
+        return batch._replace(reference=ReferenceHead(hidden, matrix, spec.architecture.logit_cap))
+
+    def values(self, pairs: Sequence[Example]) -> list[Value]:
+        """Of pairs that it does not lack."""
+        self._fetch()
+        return [self._values[pair.key] for pair in pairs]
+
+    def learn(self, pair: Example, stats: TokenStats) -> None:
+        """From a model that equals the reference, which then need not run."""
+        self._fetch()
+        self._add(pair, np.stack([getattr(stats, name) for name in OF_REFERENCE]))
 
     def lacks(self, pairs: Sequence[Example]) -> bool:
         self._fetch()
@@ -85,45 +104,65 @@ class Reference:
         """Frees the model's memory."""
         self._model = None
 
+    def _loaded(self) -> Model:
+        self._model = self._model or self._load()
+        return self._model
+
+    def _add(self, pair: Example, value: Value) -> None:
+        if pair.key not in self._values:
+            self._values[pair.key] = value
+            self._unsaved.append(pair.key)
+
     def _fetch(self) -> None:
         if not self._on_devices:
             return
         (pairs, table), self._on_devices = self._on_devices, None
-        for pair, row in zip(pairs, hosts.to_numpy(table), strict=True):
-            if pair.key not in self._values:
-                self._values[pair.key] = row[: pair.targets].copy()
-                self._unsaved.append(pair.key)
+        for pair, row in zip(pairs, hosts.to_numpy(table).swapaxes(0, 1), strict=True):
+            self._add(pair, row[:, : pair.targets].copy())
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def values_of(
+    spec: ModelSpec, weights: Weights, batch: Batch
+) -> Float[Array, "stats rows targets"]:
+    decoder = Decoder(spec).bind(weights)
+    hidden = batch.reference.hidden if batch.reference else decoder.target_states(batch)
+    return kept_stats(decoder.stats(hidden, batch._replace(reference=None)))
+
+
+def kept_stats(stats: TokenStats) -> Float[Array, "stats rows targets"]:
+    return jnp.stack([getattr(stats, name) for name in OF_REFERENCE])
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
 def _with_batch(
     spec: ModelSpec,
     sides: int,
-    table: Float[Array, "pairs targets"],
-    logps: Float[Array, "rows targets"],
+    table: Table,
+    values: Float[Array, "stats rows targets"],
     owners: Int[Array, "rows targets"],
     origins: Int[Array, " pairs"],
-) -> Float[Array, "pairs targets"]:
+) -> Table:
     """Each pair takes the values of its origin, a pair, if the batch holds that. -1 takes none."""
-    logps, owners = (constrain(x, spec.mesh, None, None).ravel() for x in (logps, owners))
-    starts, lengths = spans(owners, len(table))
-    chosen, place = sides * origins[:, None], jnp.arange(table.shape[1])[None]
+    values = constrain(values, spec.mesh, None, None, None).reshape(len(values), -1)
+    starts, lengths = spans(constrain(owners, spec.mesh, None, None).ravel(), len(origins))
+    chosen, place = sides * origins[:, None], jnp.arange(table.shape[2])[None]
     last = chosen + sides - 1
     is_chosen = place < lengths[chosen]
     within = jnp.where(is_chosen, place, place - lengths[chosen])
     is_held = (chosen >= 0) & (is_chosen | ((sides > 1) & (within < lengths[last])))
-    found = logps[starts[jnp.where(is_chosen, chosen, last)] + within]
-    return constrain(jnp.where(is_held, found, table), spec.mesh, None, None)
+    found = values[:, starts[jnp.where(is_chosen, chosen, last)] + within]
+    return constrain(jnp.where(is_held[None], found, table), spec.mesh, None, None, None)
 
 
 def _as_arrays(values: Values) -> Arrays:
     return {
         "keys": np.frombuffer(b"".join(values), np.uint8).reshape(-1, 16),
-        "values": np.concatenate([*values.values()]),
-        "ends": np.cumsum([*map(len, values.values())], dtype=np.int64),
+        "values": np.concatenate([*values.values()], axis=1),
+        "ends": np.cumsum([each.shape[1] for each in values.values()], dtype=np.int64),
     }
 
 
 def _from_arrays(arrays: Arrays) -> Values:
-    values = np.split(arrays["values"], arrays["ends"])[:-1]
+    values = np.split(arrays["values"], arrays["ends"], axis=1)[:-1]
     return dict(zip(map(bytes, arrays["keys"]), values, strict=True))

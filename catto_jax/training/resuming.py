@@ -93,7 +93,8 @@ def _is_same_term(old: Record, new: Record, name: str) -> bool:
     then, now = old.programs.get(name), new.programs[name]
     if then and then["tracer"] == now["tracer"]:
         return then == now
-    same_values = np.allclose(old.terms[name], new.terms[name], rtol=1e-4, atol=1e-6)
+    before, after = old.terms[name], new.terms[name]
+    same_values = len(before) == len(after) and np.allclose(before, after, rtol=1e-4, atol=1e-6)
     return same_values and (not then or then["settings"] == now["settings"])
 
 

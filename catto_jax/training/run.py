@@ -16,7 +16,7 @@ from catto_jax.models.attention.choice import checked_attention
 from catto_jax.models.decoder import Model
 from catto_jax.models.hub import open_files
 from catto_jax.models.sharding import describe_mesh
-from catto_jax.reports import overlays, sections
+from catto_jax.reports import drift, overlays, sections
 from catto_jax.reports.page import write_report
 from catto_jax.reports.summary import Summary, figures
 from catto_jax.runtime import files, flag_files, hosts
@@ -28,6 +28,7 @@ from catto_jax.training.job import Job
 from catto_jax.training.loop import make_updates
 from catto_jax.training.optimizers import AdamW
 from catto_jax.training.own_terms import OwnTerms
+from catto_jax.training.probe import Probe, stored_probe, temperature_of
 from catto_jax.training.programs import Program
 from catto_jax.training.settings import TrainSettings
 from catto_jax.training.trained import trained_model
@@ -40,7 +41,7 @@ class Run:
     """What `catto.train` returns.
 
     Attributes:
-        model: The trained model, with any LoRA adapters merged in.
+        model: The trained model, with any LoRA adapters and any temperature merged in.
         history: A dict for each update: the lines of `metrics.jsonl`.
         evaluations: For each held-out set, its figures "before" and "after".
         summary: What `catto train` prints.
@@ -115,6 +116,7 @@ def _is_finished(job: Job) -> bool:
         return False
     new, was, saved = job.settings, old.settings, folder.saved_step
     trained = new.max_steps == was.max_steps and saved in (0, new.max_steps)
+    trained &= new.match_confidence == was.match_confidence
     exported = was.save_model and was.export_dtype == new.export_dtype and folder.model.exists()
     results = stored_results(folder.evaluations, job, new.max_steps)
     measured = all(len(results.get(n, ())) == len(job.eval_sets) for n in (0, new.max_steps))
@@ -133,16 +135,18 @@ def _run(job: Job) -> Run:
         hosts.on_leader(lambda: _begin(job, folder))
     job.spec = checked_attention(job.spec)
     settings, notes, tally = job.settings, _log_notes(job), job.feed.tally
-    model, history, evaluations = make_updates(job)
+    model, history, evaluations, probe = make_updates(job)
     if job.feed.streams:
         notes.append(_logged(f"Read since this start, from {tally}", warns=bool(tally.places)))
     if not folder:
-        trained = trained_model(job, model)
-        return _result(job, trained, history, evaluations.results, evaluations.predictions)
+        run = _result(job, model, probe, history, evaluations.results, evaluations.predictions)
+        _drift_section(run, probe)
+        return run
 
     if settings.save_model:
         description = open_files(str(folder.description))
-        weights.export(model, description, folder.model, settings.export_dtype)
+        dtype, temperature = settings.export_dtype, temperature_of(probe)
+        weights.export(model, description, folder.model, dtype, temperature=temperature)
     run = _stored_run(job, folder, model)
     hosts.on_leader(
         lambda: write_report(
@@ -150,6 +154,7 @@ def _run(job: Job) -> Run:
             title=f"Training run: {folder.path.resolve().name}",
             notes=[*notes, *job.schedule.monitor.warnings(run.history).values()],
             sections=[
+                *_drift_section(run, probe),
                 *(sections.evaluation_section(*each) for each in run.evaluations.items()),
                 *([sections.training_section({"run": run.history})] if run.history else []),
             ],
@@ -159,12 +164,32 @@ def _run(job: Job) -> Run:
     return run
 
 
+def _drift_section(run: Run, probe: Probe | None) -> list[sections.Section]:
+    """Its sentences are logged too."""
+    if not (found := _drift(run.history, probe)):
+        return []
+    _logged(" ".join(drift.sentences(*found)))
+    return [drift.section(*found)]
+
+
+def _drift(
+    history: list[dict[str, Any]], probe: Probe | None
+) -> tuple[dict[str, float], str] | None:
+    """The log's figures come first, since a pair is measured there before it is learned."""
+    logged = drift.of_history(history)
+    if not probe:
+        return logged
+    figures, where = logged or (probe.figures, "of its first training pairs")
+    return figures | ({"temperature": probe.temperature} if probe.temperature else {}), where
+
+
 def _begin(job: Job, folder: RunFolder) -> None:
     """The run keeps its terms and each set's settings, so its flags outlive edits to those."""
     settings, is_local = job.record.settings, not files.is_remote(folder.path)
     files.remove(folder.report)
     if not job.begun:
         files.remove(folder.evaluations)
+        files.remove(folder.probe)
         folder.describe(job.start)
     if (text := OwnTerms.of(job.settings).text) is not None:
         files.write_text(folder.terms, text)
@@ -181,16 +206,17 @@ def _begin(job: Job, folder: RunFolder) -> None:
 
 
 def _stored_run(job: Job, folder: RunFolder, in_hand: Model | None) -> Run:
-    model, steps = trained_model(job, in_hand), job.settings.max_steps
+    steps, probe = job.settings.max_steps, stored_probe(folder, job.settings)
     if not hosts.is_leader():
-        return _result(job, model, [], {}, {})
+        return _result(job, in_hand, probe, [], {}, {})
     results = stored_results(folder.evaluations, job, steps)
-    return _result(job, model, folder.history(steps), results, {})
+    return _result(job, in_hand, probe, folder.history(steps), results, {})
 
 
 def _result(
     job: Job,
-    model: LanguageModel,
+    in_hand: Model | None,
+    probe: Probe | None,
     history: list[dict[str, Any]],
     results: Results,
     predictions: Predictions,
@@ -209,11 +235,13 @@ def _result(
         "dpo_loss": None,
         "calibration_loss": 0.0 if settings.calibration == "none" else None,
         **{name: value for name, value in last.items() if name.endswith("_loss")},
+        "drift": found[0] if (found := _drift(history, probe)) else None,
         "eval": {
             name: {when: _printed(summary) for when, summary in both.items()}
             for name, both in evaluations.items()
         },
     }
+    model = trained_model(job, in_hand, temperature_of(probe))
     return Run(model, history, evaluations, summary, folder, predictions)
 
 

@@ -174,6 +174,12 @@ class ObjectiveSettings(Settings):
         one_of=("auto", "tokens", "responses"),
     )
     kl_weight: float = setting(0.0, "The weight of a KL-like penalty on chosen tokens.", at_least=0)
+    exact_kl_weight: float = setting(
+        0.0, "The weight of the KL to the reference, over the whole vocabulary.", at_least=0
+    )
+    held_entropy_weight: float = setting(
+        0.0, "The weight of a term that holds entropy at the reference's.", at_least=0
+    )
     # A resumed run compares the terms themselves, not the file's name.
     terms: Converted[
         Union[PathName, Iterable["Term"], "OwnTerms", None], Union["OwnTerms", str]
@@ -294,6 +300,11 @@ class TrainSettings(_StepSettings, TuningSettings):
     eval_steps: int = setting(
         0, "Updates between evaluations; 0 is before and after only.", at_least=0, may_change=True
     )
+    match_confidence: bool = setting(
+        False,
+        "At the end, soften the model by the temperature that makes it as sure as its reference.",
+        may_change=True,
+    )
     save_model: bool = setting(True, "Export the model when the run ends.", may_change=True)
     export_dtype: str = export_dtype_setting()
 
@@ -327,4 +338,9 @@ class ExportSettings(Settings):
     calibrator: Place = setting(
         "", "A file from `catto calibrate`, to ship with a model card that shows its use."
     )
+    fold: bool = setting(False, "Put the calibrator, a temperature, into the weights instead.")
     export_dtype: str = export_dtype_setting()
+
+    def check_combinations(self) -> None:
+        if self.fold and not self.calibrator:
+            raise UserError("`fold` puts a calibrator into the weights. Name it with `calibrator`.")

@@ -103,6 +103,14 @@ class Schedule:
         return any(objective.reads_rejected for objective in self.objectives.values())
 
     @property
+    def reads_kl(self) -> bool:
+        return any(objective.reads_kl for objective in self.objectives.values())
+
+    @property
+    def columns(self) -> frozenset[str]:
+        return frozenset().union(*(objective.columns for objective in self.objectives.values()))
+
+    @property
     def warmup_steps(self) -> int:
         """Unless the settings give it, every stage reaches the full rate within its first tenth."""
         if self._settings.warmup_steps != AUTO_WARMUP:

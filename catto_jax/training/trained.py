@@ -14,12 +14,13 @@ from catto_jax.models import identity
 from catto_jax.models.decoder import Model, Weights
 from catto_jax.models.hub import open_files
 from catto_jax.models.lora import is_adapter, merged_weight, trainable_shapes
+from catto_jax.models.temperature import with_temperature
 from catto_jax.runtime import files, hosts
 from catto_jax.training.checkpoints import restore_weights
 from catto_jax.training.recipe import Recipe
 
 
-def trained_model(job: Recipe, in_hand: Model | None) -> LanguageModel:
+def trained_model(job: Recipe, in_hand: Model | None, temperature: float = 1) -> LanguageModel:
     """From the weights `in_hand`, or else from the finished run's folder when they are needed.
 
     Its values, and its fingerprint, are those of the run's export in float32. So what was made
@@ -50,14 +51,16 @@ def trained_model(job: Recipe, in_hand: Model | None) -> LanguageModel:
         hashes = {
             k: hashlib.sha256(hosts.to_numpy(v).data).hexdigest() for k, v in trained().items()
         }
-        return files.digest(of_start(), spec.lora_alpha, hashes)
+        untempered = files.digest(of_start(), spec.lora_alpha, hashes)
+        return identity.with_temperature(untempered, temperature)
 
     def known_as() -> str:
-        return identity.of_weights(trained())
+        return identity.with_temperature(identity.of_weights(trained()), temperature)
 
     def read() -> Weights:
         frozen = start.borrowed_weights() if spec.lora_rank and not in_hand else {}
-        return merged_weights(in_hand or Model(spec, frozen | trained()))
+        model = in_hand or Model(spec, frozen | trained())
+        return merged_weights(with_temperature(model, temperature))
 
     if export and is_exact:
         other = OtherWeights(str(export), read, _while_unchanged(export, of_weights), known_as)

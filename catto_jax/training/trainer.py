@@ -77,9 +77,10 @@ class Trainer:
     def _set_up(self, recipe: Recipe) -> None:
         self._recipe, start = recipe, recipe.start
         self._frozen = start.borrowed_weights() if recipe.spec.lora_rank else {}
-        known_as = recipe.record.fingerprints["reference"], recipe.spec.dtype
+        hashes = recipe.record.fingerprints
+        known_as = hashes["reference"] or hashes["model"], recipe.spec.dtype
         load = functools.partial(recipe.load_reference, self._frozen)
-        self.reference = Reference(load, recipe.store if recipe.reference else NO_STORE, known_as)
+        self.reference = Reference(load, recipe.store, known_as)
         self.frozen_states = None
         if recipe.settings.cache_states and recipe.spec.trunk_layers:
             self.frozen_states = StateCache(recipe.store, self.model_with({}), start.fingerprint)
@@ -110,7 +111,7 @@ class Trainer:
         """
         recipe, step = self._recipe, len(self.history) + 1
         settings, source = recipe.settings, as_source(rows, "rows")
-        records = read_records(source, settings)
+        records = read_records(source, settings, numbers=recipe.schedule.columns)
         check_records(records, recipe.schedule.held_out_objective)
         start = for_records(recipe.start, records, settings)
         seed = settings.seed + step - 1  # For the wrong options of questions.
@@ -221,7 +222,7 @@ class Trainer:
         settings, weights = recipe.settings, recipe.schedule.weights(step)
         values = StepValues.of(settings, recipe.schedule.learning_rate(step))
         lacking = (self.reference.lacks(group.examples) for group in groups)
-        runs_reference = objective.reads_reference and any(lacking)
+        runs_reference = objective.reads_kl or (objective.reads_reference and any(lacking))
         passes = [each for group in groups for each in self._passes(packed, group)]
         work, gradients = UpdateInputs(objective, self._frozen, passes), {}
         if settings.gradient_steps and step % settings.gradient_steps == 0:
@@ -253,6 +254,8 @@ class Trainer:
     def _passes(self, packed: Packed, group: Group) -> list[tuple[Batch, PairTable]]:
         recipe, objective = self._recipe, packed.objective
         batches = list(map(self.trunk, group.batches))
+        if objective.reads_kl:
+            batches = list(map(self.reference.with_head, batches))
         stage, done = recipe.schedule.locate(packed.step)
         logps = functools.partial(response_logps, self.current, with_states=self.trunk)
         folder = recipe.folder.path if recipe.folder else None

@@ -1,5 +1,6 @@
 """From a packed batch's statistics to the `Pairs` that terms see."""
 
+import dataclasses
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -10,12 +11,18 @@ from jaxtyping import Array, Bool, Float, Int
 
 from catto_jax.data.packing import Batch, Example, Shape, common_prefix
 from catto_jax.models.decoder import Decoder
-from catto_jax.models.head import TokenStats
 from catto_jax.models.precision import product, soft_cap
 from catto_jax.models.sharding import constrain
+from catto_jax.models.statistics import TokenStats
 from catto_jax.training.pairs import Pairs, Responses
 
-Table = Float[Any, "pairs targets"]  # Of each chosen token, then of each rejected one.
+# What is kept of the reference's `TokenStats`, and the fields of `Responses` that they fill.
+OF_REFERENCE = {
+    "target_logp": "ref_token_logp",
+    "rival_logp": "ref_rival_logp",
+    "entropy": "ref_entropy",
+}
+Table = Float[Any, "stats pairs targets"]  # Those, of each chosen token and then each rejected one.
 
 
 class StageInputs(NamedTuple):
@@ -39,6 +46,7 @@ class PairTable(NamedTuple):
     mean_counts: Float[Any, " 2"]  # `Responses.mean_count`, of the chosen and the rejected.
     answers: Int[Any, "pairs 2"]  # The span of the chosen response in which the two differ.
     inputs: StageInputs
+    columns: dict[str, Float[Any, " pairs"]]
     rows_per_pair: float = 1.0  # Its rows over the update's pairs, where those are not as many.
 
 
@@ -46,14 +54,18 @@ def packed_sides(pairs: Sequence[Example], with_rejected: bool) -> list[Example]
     """The pairs as they are packed. A rejected response that no term reads takes no slots."""
     if with_rejected:
         return list(pairs)
-    return [Example(pair.prompt, pair.responses[:1], pair.target_masks[:1]) for pair in pairs]
+    return [
+        dataclasses.replace(pair, responses=pair.responses[:1], target_masks=pair.target_masks[:1])
+        for pair in pairs
+    ]
 
 
-def as_rows(values: Sequence[Any], width: int) -> Float[np.ndarray, "pairs width"]:
-    """Each pair's values, and then zeros."""
-    table = np.zeros((len(values), width), np.float32)
-    for row, own in zip(table, values, strict=True):
-        row[: len(own)] = own
+def as_table(values: Sequence[Float[np.ndarray, "stats tokens"] | None], width: int) -> Table:
+    """Each pair's values, if it has any, and then zeros."""
+    table = np.zeros((len(OF_REFERENCE), len(values), width), np.float32)
+    for i, own in enumerate(values):
+        if own is not None:
+            table[:, i, : own.shape[1]] = own
     return table
 
 
@@ -68,11 +80,13 @@ def tabulate(
     inputs: StageInputs = NO_INPUTS,
 ) -> PairTable:
     """`means` are the `mean_counts` of the whole update or set, if these pairs are part of it."""
-    table = as_rows([()] * len(pairs), shape.targets) if reference is None else reference
+    table = as_table([None] * len(pairs), shape.targets) if reference is None else reference
     answers = _token_spans(pairs, answers_only=True)
     counted = answers if answer_tokens_only else _token_spans(pairs, answers_only=False)
     means = mean_counts(pairs, answer_tokens_only) if means is None else means
-    return PairTable(1 + with_rejected, table, counted, means, answers[:, 0], inputs)
+    numbers = [dict(pair.numbers) for pair in pairs]
+    columns = {name: np.array([own[name] for own in numbers], np.float32) for name in numbers[0]}
+    return PairTable(1 + with_rejected, table, counted, means, answers[:, 0], inputs, columns)
 
 
 def mean_counts(pairs: Sequence[Example], answer_tokens_only: bool) -> Float[np.ndarray, " 2"]:
@@ -133,7 +147,7 @@ def unpack(
     The row of a pair that is in another batch repeats one that is here. Its value is not used, and
     being that of a real pair it cannot put a NaN into the gradient.
     """
-    count, width = table.reference.shape
+    _, count, width = table.reference.shape
     starts, lengths = spans(batch.owners.ravel(), count)
     present = lengths[table.sides * jnp.arange(count)] > 0
     pair = jnp.where(present, jnp.arange(count), present.argmax())
@@ -150,7 +164,12 @@ def unpack(
             rival_logp=own.rival_logp,
             sum_squared_probs=own.sum_squared_probs,
             mean_logp=own.mean_logp,
-            ref_token_logp=_windows(table.reference, reference_starts, mask),
+            entropy=own.entropy,
+            kl=own.kl,
+            **{
+                name: _windows(table.reference[i], reference_starts, mask)
+                for i, name in enumerate(OF_REFERENCE.values())
+            },
             token_ids=_windows(batch.targets, starts[owner], mask),
             mask=mask,
             counted=mask & (first <= place) & (place < last),
@@ -160,8 +179,11 @@ def unpack(
     of_options: tuple[Any, Any] = (None, None)
     if option_probs is not None:
         of_options = option_probs[pair], jnp.asarray(table.inputs.options)[pair] >= 0
-    own = {name: jnp.asarray(each)[pair] for name, each in table.inputs.per_pair.items()}
-    return Pairs(responses(0), responses(1), *of_options, table.inputs.extra | own), present
+    own, columns = jax.tree.map(
+        lambda each: jnp.asarray(each)[pair], (table.inputs.per_pair, table.columns)
+    )
+    extra = table.inputs.extra | own
+    return Pairs(responses(0), responses(1), *of_options, extra, columns), present
 
 
 def spans(owners: Int[Array, " targets"], pairs: int) -> tuple[Array, Array]:

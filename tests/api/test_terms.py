@@ -13,7 +13,7 @@ import pytest
 import catto_jax
 from catto_jax import Term, UserError
 from catto_jax.data.packing import Example, Shape, pack
-from catto_jax.models.head import TokenStats
+from catto_jax.models.statistics import TokenStats
 from catto_jax.training import programs, reference, run, unpacking
 from catto_jax.training.builtin.schedule import schedule_of
 from catto_jax.training.settings import TrainSettings
@@ -84,11 +84,11 @@ def test_packing_never_shows():
         shape,
         with_rejected=True,
         answer_tokens_only=False,
-        reference=unpacking.as_rows(reference_values, shape.targets),
+        reference=unpacking.as_table([np.stack([x, x, -x]) for x in reference_values], 16),
     )
     met = []
     for batch in pack(pairs, shape):
-        stats = TokenStats(*[np.float32(batch.targets)] * 4)
+        stats = TokenStats(*[np.float32(batch.targets)] * 6)
         found, present = jax.jit(unpacking.unpack)(stats, batch, table)
         assert found.chosen.length.min() > 0 and found.rejected.token_logp.min() > 0
         for i in np.flatnonzero(present):
@@ -96,6 +96,7 @@ def test_packing_never_shows():
             for side, own in zip((found.chosen, found.rejected), pairs[i].responses, strict=True):
                 assert side.token_ids[i][side.mask[i]].tolist() == own.tolist()
                 assert (side.logp[i], side.ref_logp[i]) == (own.sum(), -own.sum())
+                assert side.sum(side.ref_entropy)[i] == side.sum(side.kl)[i] == own.sum()
                 assert side.mean(side.token_logp)[i] == pytest.approx(own.mean())
     assert sorted(met) == [0, 1, 2] and len(pack(pairs, shape)) > 1
 
@@ -131,7 +132,8 @@ def test_a_term_of_weight_0_cannot_stop_a_run(loaded, quick):
 
 
 def test_sft_needs_no_reference_and_no_rejected_response(loaded, quick, monkeypatch, tmp_path):
-    monkeypatch.setattr(reference, "target_logps", None)
+    """Held-out pairs get the reference's figures from the model as it starts."""
+    monkeypatch.setattr(reference, "values_of", None)
     alone = [{"prompt": row["prompt"], "completion": row["chosen"]} for row in PAIRS]
     keywords = quick | SFT | {"batch_size": 20, "max_steps": 2}
     result = catto_jax.train(loaded, alone, eval_data=alone, **keywords, output_dir=tmp_path / "r")
@@ -143,6 +145,7 @@ def test_sft_needs_no_reference_and_no_rejected_response(loaded, quick, monkeypa
     assert "SFT term" in page and "DPO loss" not in page and result.summary["dpo_loss"] is None
     assert result.summary["eval"]["eval"]["after"]["rewards/accuracies"] is None
 
+    monkeypatch.undo()  # With no held-out pairs, the starting model runs once, for the drift.
     of_pairs = catto_jax.train(loaded, PAIRS, **keywords, reference_model="never/opened")
     assert logged(of_pairs) == logged(result)
     assert logged(of_pairs, "tokens") == logged(result, "tokens")

@@ -67,8 +67,8 @@ def test_a_killed_sweep_resumes_and_its_runs_equal_those_started_alone(catto, ru
 
 
 def test_runs_share_the_compiled_update_and_the_reference(catto, run_flags, monkeypatch):
-    compiled, passes, forward = [], [], reference.target_logps
-    monkeypatch.setattr(reference, "target_logps", lambda *args: passes.append(1) or forward(*args))
+    compiled, passes, forward = [], [], reference.values_of
+    monkeypatch.setattr(reference, "values_of", lambda *args: passes.append(1) or forward(*args))
 
     def note(event, seconds, **details):
         compiled.append(event.endswith("backend_compile_duration") and details["fun_name"])

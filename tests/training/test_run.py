@@ -130,8 +130,8 @@ def test_after_a_resume_the_reference_is_still_the_starting_model(catto, run_fla
 
 
 def test_reference_values_are_cached_by_content(catto, run_flags, tmp_path, monkeypatch):
-    passes, forward = [], reference.target_logps
-    monkeypatch.setattr(reference, "target_logps", lambda *args: passes.append(1) or forward(*args))
+    passes, forward = [], reference.values_of
+    monkeypatch.setattr(reference, "values_of", lambda *args: passes.append(1) or forward(*args))
     base = tiny.write_model(tmp_path / "base", "llama3")
 
     def computes(name, **changes):

@@ -19,7 +19,7 @@ from catto_jax.models.weights import load_weights
 from catto_jax.training.builtin.schedule import schedule_of
 from catto_jax.training.settings import TrainSettings
 from catto_jax.training.step import add_gradients
-from catto_jax.training.unpacking import as_rows, packed_sides, tabulate
+from catto_jax.training.unpacking import as_table, packed_sides, tabulate
 
 import naive
 import tiny
@@ -59,7 +59,7 @@ def fast_gradient(spec, weights, frozen, pairs, reference, options):
         shape,
         with_rejected=both,
         answer_tokens_only=options.answer_tokens_only,
-        reference=as_rows(reference, shape.targets) if len(reference) else None,
+        reference=as_table([np.stack([each] * 3) for each in reference], shape.targets),
     )
     coefficients = objective.coefficients(objective.weights_at(0))
     step = jax.jit(functools.partial(add_gradients, spec, objective.programs))

@@ -5,6 +5,7 @@ import functools
 import itertools
 import re
 import string
+import unicodedata
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
@@ -106,6 +107,19 @@ class Row:
                 f"{name!r} is {given[:40]!r}. Write true or false, correct or wrong, or 1 or 0."
             )
         return _TRUTH.get(given)
+
+    def number(self, name: str, value: Any) -> float:
+        """A value of the field `name`, also as a spreadsheet writes it."""
+        try:
+            if isinstance(value, str):
+                value = unicodedata.normalize("NFKC", value)
+                return float(value.replace(",", ".").replace("−", "-"))
+            return float(value)
+        except (TypeError, ValueError, OverflowError):
+            hint = ", not a percentage" if "%" in str(value) else ""
+            raise self.fault(
+                f"{name!r} holds {str(value)[:40]!r}. Write a plain number such as 0.75{hint}."
+            ) from None
 
     def missing(self, name: str) -> UserError:
         present = ", ".join(self.fields)[:300]

@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Iterable, Sequence
 
 from catto_jax.data.readers import choices, pairs, winners
+from catto_jax.data.readers.numbers import fields_of, with_numbers
 from catto_jax.data.readers.questions import QuestionReader
 from catto_jax.data.readers.rows import Row, parse_columns, read_id, read_rows
 from catto_jax.data.readers.slices import sliced
@@ -16,8 +17,16 @@ from catto_jax.runtime.errors import UserError
 Records = Sequence[Pair | Question]  # All of one kind.
 
 
-def read_records(source: Source, settings: DataSettings, kept: Collection[str] = ()) -> Records:
-    return sliced(source, to_records(source_rows(source, settings, kept), settings))
+def read_records(
+    source: Source,
+    settings: DataSettings,
+    kept: Collection[str] = (),
+    numbers: Collection[str] = (),
+) -> Records:
+    """`numbers` names the numeric fields that each record is to hold."""
+    rows = source_rows(source, settings, {*kept, *fields_of(numbers)})
+    both = zip(sliced(source, to_records(rows, settings)), sliced(source, rows), strict=True)
+    return [with_numbers(record, row, numbers) for record, row in both]
 
 
 def source_rows(source: Source, settings: DataSettings, kept: Collection[str] = ()) -> list[Row]:

@@ -19,7 +19,7 @@ from catto_jax.inference.decoding import Decoding
 from catto_jax.inference.sampler import Sampler
 from catto_jax.models import attention
 from catto_jax.models.decoder import Model, Weights
-from catto_jax.models.head import head_stats
+from catto_jax.models.head import ReferenceHead, head_stats
 from catto_jax.models.sharding import shard_count
 from catto_jax.models.spec import ModelSpec
 from catto_jax.runtime import hosts
@@ -59,11 +59,14 @@ def of_head(spec: ModelSpec) -> float:
         def of(stats: Any) -> Array:
             return jnp.stack(stats._replace(rival_logp=jax.lax.stop_gradient(stats.rival_logp)))
 
+        matrix = _normal(1, arch.vocab_size, arch.hidden_size) * arch.hidden_size**-0.5
+        other = _normal(3, *shape, arch.hidden_size), matrix
+        reference = ReferenceHead(*other, arch.logit_cap)
         return _with_gradients(
-            lambda x, matrix: of(head_stats(spec, x, (matrix, {}), targets, targets >= 0)),
-            lambda x, matrix: of(plain.head(spec, x, matrix, targets)),
+            lambda x, w: of(head_stats(spec, x, (w, {}), targets, targets >= 0, reference)),
+            lambda x, w: of(plain.head(spec, x, w, targets, other)),
             _normal(0, *shape, arch.hidden_size),
-            _normal(1, arch.vocab_size, arch.hidden_size) * arch.hidden_size**-0.5,
+            matrix,
         )
 
     return float(jax.jit(gap)())

@@ -7,10 +7,11 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from catto_jax.models.decoder import Decoder, Weights
-from catto_jax.models.head import TokenStats, logits
+from catto_jax.models.head import logits
 from catto_jax.models.layers import Heads
 from catto_jax.models.precision import product, soft_cap
 from catto_jax.models.spec import ModelSpec
+from catto_jax.models.statistics import TokenStats
 
 
 def attend(spec: ModelSpec, window: Int[Array, ""], q: Heads, k: Heads, v: Heads) -> Heads:
@@ -27,14 +28,19 @@ def head(
     hidden: Float[Array, "rows tokens embed"],
     matrix: Float[Array, "vocab embed"],
     targets: Int[Array, "rows tokens"],
+    reference: tuple[Array, Array] | None = None,
 ) -> TokenStats:
+    """`reference` is another model's hidden states and matrix."""
     logps = jax.nn.log_softmax(logits(_exact(spec), hidden, matrix))
+    others = jax.nn.log_softmax(logits(_exact(spec), *reference)) if reference else logps
     is_target = jax.nn.one_hot(targets, len(matrix), dtype=bool)
     return TokenStats(
         target_logp=logps.sum(axis=-1, where=is_target),
         rival_logp=logps.max(axis=-1, where=~is_target, initial=-jnp.inf),
         sum_squared_probs=jnp.exp(2 * logps).sum(axis=-1),
         mean_logp=logps.mean(axis=-1),
+        entropy=-(jnp.exp(logps) * logps).sum(axis=-1),
+        kl=(jnp.exp(logps) * (logps - others)).sum(axis=-1),
     )
 
 

@@ -45,13 +45,14 @@ def plan(settings: PlanSettings) -> dict[str, Any]:
     stored = {  # Frozen weights keep their files' type, which for published models is bfloat16.
         path: like.update(dtype=jnp.bfloat16) for path, like in Decoder(base).shapes().items()
     }
-    memory = _held(spec, bytes_on_a_device(stored), settings)
+    passes, empty = _passes_and_empty_share(spec, shape, settings.batch_size)
+    states = passes * bytes_on_a_device(update.states_of(spec, shape.targets))
+    memory = _held(spec, bytes_on_a_device(stored), states, settings)
     _log.info("Compiling the update for %s. This can take minutes.", wanted.name)
     scratch, sent = update.needs(spec, shape, stored if spec.lora_rank else {}, settings)
     total = sum(memory.values()) + scratch
     memory |= {"scratch": scratch, "total": total, "available": wanted.device_bytes}
     fits = total <= wanted.device_bytes and sent is not None
-    passes, empty = _passes_and_empty_share(spec, shape, settings.batch_size)
     return {
         "topology": wanted.name,
         "compiled_for": spec.platform,
@@ -68,7 +69,7 @@ def plan(settings: PlanSettings) -> dict[str, Any]:
         "gib_sent_per_chip": sent and passes * sent / GIB,
         "advice": [
             *[_ESTIMATE] * spec.on_cpu,
-            *([] if fits else _remedies(spec, shape, wanted, memory)),
+            *([] if fits else _remedies(spec, shape, wanted, memory, settings)),
             *_waste(shape, passes, empty, settings),
         ],
     }
@@ -96,17 +97,21 @@ def _largest_shape(spec: ModelSpec, slots: int) -> Shape:
     return Shape(shard_count(spec.mesh, "rows"), slots, math.ceil(slots / chunk) * chunk)
 
 
-def _held(spec: ModelSpec, stored: int, settings: PlanSettings) -> dict[str, float]:
-    """What stays on a device between passes. `stored` is its share of the starting model."""
+def _held(spec: ModelSpec, stored: int, states: int, settings: PlanSettings) -> dict[str, float]:
+    """What stays on a device between passes.
+
+    `stored` is its share of the starting model, and `states` of an update's last hidden states.
+    """
     trainable = bytes_on_a_device(trainable_shapes(spec))
     is_another = not spec.lora_rank or settings.reference_model not in ("", settings.model)
-    in_loop = update.planned_objective(settings).reads_reference
-    in_loop &= not settings.precompute_ref_log_probs
+    objective = update.planned_objective(settings)
+    is_cached = settings.precompute_ref_log_probs and not objective.reads_kl
+    in_loop = objective.reads_reference and not is_cached
     return {
         "weights": trainable + stored * bool(spec.lora_rank),
         "gradients": trainable,
         "optimizer": 2 * trainable,
-        "reference": stored * (in_loop and is_another),
+        "reference": stored * (in_loop and is_another) + states * objective.reads_kl,
     }
 
 
@@ -121,7 +126,11 @@ def _passes_and_empty_share(spec: ModelSpec, shape: Shape, batch_size: int) -> t
 
 
 def _remedies(
-    spec: ModelSpec, shape: Shape, wanted: Topology, memory: dict[str, float]
+    spec: ModelSpec,
+    shape: Shape,
+    wanted: Topology,
+    memory: dict[str, float],
+    settings: PlanSettings,
 ) -> Iterator[str]:
     """The least drastic first."""
     state, room = memory["total"] - memory["scratch"], memory["available"]
@@ -129,7 +138,7 @@ def _remedies(
         yield "Set XLA_CLIENT_MEM_FRACTION=0.9: JAX takes only 75% of a GPU by default."
     if spec.mesh.shape["data"] > 1:
         yield "Move `mesh`'s data to fsdp, which splits the weights where data copies them."
-    if memory["reference"]:
+    if memory["reference"] and not update.planned_objective(settings).reads_kl:
         yield f"`precompute_ref_log_probs` frees {memory['reference'] / GIB:.1f} GiB a chip."
     if state < room:
         if not spec.remat:

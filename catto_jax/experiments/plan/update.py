@@ -9,8 +9,10 @@ import numpy as np
 
 from catto_jax.data.packing import Batch, Example, Shape
 from catto_jax.experiments.plan.traffic import bytes_sent
+from catto_jax.models.decoder import Decoder, output_path
+from catto_jax.models.head import ReferenceHead
 from catto_jax.models.lora import trainable_shapes
-from catto_jax.models.sharding import sharding_for
+from catto_jax.models.sharding import shard_count, sharding_for
 from catto_jax.models.spec import ModelSpec
 from catto_jax.runtime.errors import UserError
 from catto_jax.training.builtin.schedule import schedule_of
@@ -28,6 +30,13 @@ def planned_objective(settings: TrainSettings) -> Objective:
     return next(iter(schedule_of(settings).objectives.values()))
 
 
+def states_of(spec: ModelSpec, width: int) -> jax.ShapeDtypeStruct:
+    """Hidden states, for so many tokens of each row."""
+    size = (shard_count(spec.mesh, "rows"), width, spec.architecture.hidden_size)
+    layout = sharding_for(spec.mesh, size, ("rows", None, None))
+    return jax.ShapeDtypeStruct(size, jnp.float32, sharding=layout)
+
+
 def abstract_arguments(
     spec: ModelSpec, shape: Shape, frozen: dict[str, Any], settings: TrainSettings
 ) -> tuple[Any, ...]:
@@ -40,11 +49,13 @@ def abstract_arguments(
     weights, objective = trainable_shapes(spec), planned_objective(settings)
     batch = Batch(*map(of_rows, [shape.slots] * 3 + [shape.targets] * 3))
     if spec.trunk_layers:
-        size = (shape.rows, shape.slots, spec.architecture.hidden_size)
-        layout = sharding_for(spec.mesh, size, ("rows", None, None))
-        batch = batch._replace(states=jax.ShapeDtypeStruct(size, jnp.float32, sharding=layout))
-    token, count = np.zeros(1, np.int32), settings.batch_size
-    pairs = [Example(token, (token, token))] * count
+        batch = batch._replace(states=states_of(spec, shape.slots))
+    if objective.reads_kl:
+        like = Decoder(spec).shapes()[output_path(spec)].update(dtype=jnp.bfloat16)
+        head = ReferenceHead(states_of(spec, shape.targets), like, spec.architecture.logit_cap)
+        batch = batch._replace(reference=head)
+    token, numbers = np.zeros(1, np.int32), tuple((name, 0.0) for name in objective.columns)
+    pairs = [Example(token, (token, token), numbers=numbers)] * settings.batch_size
     table = tabulate(pairs, shape, with_rejected=True, answer_tokens_only=False)
     coefficients = objective.coefficients(objective.weights_at(0))
     return objective.programs, weights, weights, frozen, batch, table, coefficients

@@ -27,7 +27,8 @@ MOST_RUNS = 10_000
 # Settings that name a model or data, which `train` checks by content.
 NAMING = tuple(name for _, names in CONTENTS.values() for name in names)
 
-_DECIDING = {*NAMING, "max_steps", "num_train_epochs"}  # Though a resumed run may change them.
+# These decide a run's result, though a resumed run may change them.
+_DECIDING = {*NAMING, "max_steps", "num_train_epochs", "match_confidence"}
 _DEFAULTS = {name: each.default for name, each in declared(TrainSettings).items()}
 _LONGEST_NAME = 200
 _SHARED = {"output_dir", "cache_dir", *OF_A_LAUNCH}

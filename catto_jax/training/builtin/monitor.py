@@ -1,4 +1,4 @@
-"""What a run of preference tuning logs: rewards, and confidence beside accuracy."""
+"""What a run of preference tuning logs: rewards, and its confidence beside the reference's."""
 
 import dataclasses
 from collections.abc import Mapping, Sequence
@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool
 
 from catto_jax import losses
+from catto_jax.reports.columns import AGREED, DISAGREED, PREFERENCE
 from catto_jax.training.builtin.symptoms import symptoms
 from catto_jax.training.builtin.terms import Scalar, preference_name, simpo
 from catto_jax.training.objective import Objective
@@ -16,9 +17,10 @@ from catto_jax.training.pairs import Pairs, PerPair, PerToken
 from catto_jax.training.settings import TrainSettings
 from catto_jax.training.terms import Term
 
-_REWARDS = ("rewards/chosen", "rewards/rejected", "rewards/margins", "rewards/accuracies")
+_REWARDS = ("rewards/chosen", "rewards/rejected", "rewards/margins", PREFERENCE)
 _SIDES = ("calibration_chosen_loss", "calibration_rejected_loss")
-_OF_TOKENS = ("confidence", "token_accuracy", "z")
+_OF_TOKENS = ("confidence", "token_accuracy", "entropy", "z")
+_OF_REFERENCE = ("ref_confidence", "ref_token_accuracy", "ref_entropy")
 
 
 def pair_figures(
@@ -48,11 +50,18 @@ def pair_figures(
         scale=margin_scale,
     )
     rewards = won, lost, won - lost, (1 + jnp.sign(won - lost)) / 2
+    of_tokens = chosen.confidence, chosen.correct, chosen.entropy, z
+    of_reference = chosen.ref_confidence, chosen.ref_correct, chosen.ref_entropy
+    agreed = chosen.ref_logp / chosen.length > pairs.rejected.ref_logp / pairs.rejected.length
     return {
         **dict(zip(_REWARDS, rewards, strict=True)),
         "logps/chosen": chosen.logp,
         "logps/rejected": pairs.rejected.logp,
-        **dict(zip(_OF_TOKENS, map(mean, (chosen.confidence, chosen.correct, z)), strict=True)),
+        **dict(zip(_OF_TOKENS, map(mean, of_tokens), strict=True)),
+        **dict(zip(_OF_REFERENCE, map(mean, of_reference), strict=True)),
+        AGREED: agreed,
+        "disagreed": ~agreed,
+        "disagreed_wins": ~agreed * rewards[-1],
     }
 
 
@@ -81,15 +90,25 @@ class PreferenceMonitor:
         names += (
             ["logps/chosen", "logps/rejected"] if objective.reads_rejected else ["logps/chosen"]
         )
+        names += _OF_TOKENS
+        if objective.reads_reference:
+            names += [*_OF_REFERENCE, *[AGREED] * objective.reads_rejected]
         total = {"calibration_loss": sum(sides)} if sides else {}
-        return total | {name: means[name] for name in (*names, *_OF_TOKENS)}
+        return total | {name: means[name] for name in names}
+
+    def held_out(self, objective: Objective, means: Mapping[str, float]) -> dict[str, float]:
+        """Sharpening alone wins the agreed pairs, so the others get a figure of their own."""
+        logged = self.logged(objective, means)
+        found = {k: v for k, v in logged.items() if k.endswith(("_loss", "accuracies", "margins"))}
+        if PREFERENCE in found and means["disagreed"]:
+            found[DISAGREED] = means["disagreed_wins"] / means["disagreed"]
+        return found | ({AGREED: means[AGREED]} if objective.reads_rejected else {})
 
     def at_reference(self, figures: dict[str, Any]) -> dict[str, Any]:
         """Every pair is a tie. The two are computed by different programs, which round apart."""
         is_reference_free = self.settings.loss_type == "simpo" and self.settings.dpo_weight
-        if "rewards/accuracies" not in figures or is_reference_free:
-            return figures
-        return figures | {"rewards/accuracies": 0.5}
+        tied = () if is_reference_free else (PREFERENCE, DISAGREED)
+        return figures | {name: 0.5 for name in tied if name in figures}
 
     def label(self, term: str) -> str:
         return f"{term} ({self.settings.calibration})" if f"{term}_loss" in _SIDES else term

@@ -34,11 +34,14 @@ def _values(lines: History, key: str) -> np.ndarray:
 
 def _runaway(window: History, settings: TrainSettings) -> str:
     confidence, accuracy = _values(window, "confidence"), _values(window, "token_accuracy")
-    if len(gaps := confidence - accuracy) < _LEAST_WINDOW:
+    if len(gaps := confidence - accuracy) < _LEAST_WINDOW or settings.match_confidence:
         return ""
     if gaps.mean() - 2 * gaps.std(ddof=1) / math.sqrt(len(gaps)) <= _GAP:
         return ""
-    remedy = "On questions, cross-entropy holds it: try `sft_weight=1` and `answer_tokens_only`."
+    remedy = (
+        "On questions, cross-entropy holds it: try `sft_weight=1` and `answer_tokens_only`. On "
+        "pairs, `match_confidence` undoes what training has added."
+    )
     if settings.sft_weight:
         can_fade = settings.dpo_weight and settings.dpo_scheduler_type == "constant"
         fade = " or try `dpo_scheduler_type='linear'`" if can_fade else ""

@@ -80,6 +80,18 @@ def kl(pairs: Pairs) -> PerPair:
     return chosen.mean(losses.kl_penalty(logp=chosen.token_logp, ref_logp=chosen.ref_token_logp))
 
 
+def exact_kl(pairs: Pairs) -> PerPair:
+    chosen, rejected = (side.mean(side.kl) for side in (pairs.chosen, pairs.rejected))
+    return (chosen + rejected) / 2
+
+
+def held_entropy(pairs: Pairs) -> PerPair:
+    chosen, rejected = (
+        side.mean((side.entropy - side.ref_entropy) ** 2) for side in (pairs.chosen, pairs.rejected)
+    )
+    return (chosen + rejected) / 2
+
+
 _PREFERENCES: dict[str, Callable[..., PerPair]] = {
     "sigmoid": functools.partial(_against_reference, losses.dpo_loss),
     "ipo": functools.partial(_per_token, losses.ipo_loss),
@@ -104,6 +116,8 @@ def standard_terms(settings: TrainSettings, ramp: Share, fade: Share) -> list[Te
         *_calibration_terms(settings, ramp),
         Term("sft", sft, settings.sft_weight, of_sft),
         Term("kl", kl, settings.kl_weight),
+        Term("exact_kl", exact_kl, settings.exact_kl_weight),
+        Term("held_entropy", held_entropy, settings.held_entropy_weight),
     ]
 
 
