@@ -44,14 +44,16 @@ def agreed_share(pairs: Sequence[Example], values: Sequence[Tokens]) -> float:
 def of_history(history: Sequence[Mapping[str, Any]]) -> tuple[dict[str, float], str] | None:
     """The means of the latest updates, and where they are from, if the log has the reference's."""
     latest = history[-min(-(-len(history) // _LATEST_SHARE), _MOST_UPDATES) :]
-    if not (latest := [line for line in latest if "ref_confidence" in line]):
+    if not latest or "ref_confidence" not in latest[-1]:
         return None
+    latest = [line for line in latest if "ref_confidence" in line]
     names = (*_HEADINGS, *of_reference(dict.fromkeys(_HEADINGS, 0.0)))
     figures = {name: float(np.mean([line[name] for line in latest])) for name in names}
     if agreed := [line[AGREED] for line in history if AGREED in line]:
         figures[AGREED] = float(np.mean(agreed))
     first, last = latest[0]["step"], latest[-1]["step"]
-    return figures, f"in updates {first} to {last}" if first < last else f"in update {last}"
+    span = f"updates {first} to {last}" if first < last else f"update {last}"
+    return figures, f"answers in {span}"
 
 
 def sentences(figures: Figures, where: str) -> list[str]:
@@ -63,11 +65,14 @@ def sentences(figures: Figures, where: str) -> list[str]:
     }
     found = [
         f"The model {verdict if abs(change) >= _NOTICED else 'has not sharpened'}: on the chosen "
-        f"answers {where}, its confidence is {beside['confidence']} for the reference, its token "
+        f"{where}, its confidence is {beside['confidence']} for the reference, its token "
         f"accuracy {beside['token_accuracy']}, and its entropy {beside['entropy']}."
     ]
     if (temperature := figures.get("temperature")) == 1:
-        found.append("It is no surer than the reference, so it was given no temperature.")
+        found.append(
+            "On its first training pairs it is no surer than the reference, so it was given no "
+            "temperature."
+        )
     elif temperature:
         found.append(
             f"A temperature of {temperature:.3f} makes it as sure as the reference, and is in the "

@@ -44,6 +44,8 @@ from catto_jax.training.reference import Reference
 from catto_jax.training.trained import merged_weights
 from catto_jax.training.unpacking import PairTable, mean_counts, packed_sides, tabulate, unpack
 
+_START_VERSION = 1  # Raise it whenever the same pairs would give other statistics, or other slots.
+
 Results = dict[int, dict[str, Summary]]  # By step and set.
 Predictions = dict[tuple[str, int], list[Line]]  # By set and step.
 
@@ -111,6 +113,13 @@ class Evaluations:
                 self.predictions[each.name, step] = lines
             self.results.setdefault(step, {})[each.name] = new[each.name] = summary
         return new
+
+    def fill_reference(self, model: Model) -> None:
+        """Of the sets of pairs. Only the model's spec counts."""
+        with_rejected = self._job.schedule.held_out_objective.reads_rejected
+        for each in (each for each in self._job.eval_sets if each.holds_pairs):
+            (spec, _), trunk = self._reaching(model, each)
+            self._reference.fill(spec, packed_sides(each.examples, with_rejected), trunk)
 
     def _measure_answers(
         self, model: Model, content: QuestionsToAnswer
@@ -207,11 +216,12 @@ class Evaluations:
 
         if step or not job.drifts_from_start:
             batches = list(map(trunk, plain))
-            if job.schedule.held_out_objective.reads_kl:
-                batches = list(map(reference.with_head, batches))
             reference.table(group, batches)
-            return compute(batches)["stats"]
-        key = key_of(job.start, fingerprint(group), shape) if job.store.keeps else ""
+            reads_kl = job.schedule.held_out_objective.reads_kl
+            return compute(map(reference.with_head, batches) if reads_kl else batches)["stats"]
+        key = (
+            key_of(_START_VERSION, job.start, fingerprint(group), shape) if job.store.keeps else ""
+        )
         values = (job.store / "start").cached(key, lambda: compute(map(trunk, plain)))["stats"]
         for pair, own in zip(group, by_response(group, plain, values), strict=True):
             reference.learn(pair, TokenStats(*np.concatenate(own).T))

@@ -65,6 +65,12 @@ def export(settings: ExportSettings) -> dict[str, Any]:
         if fitted and not settings.fold:
             _add_calibrator(fitted, description, base, record, settings)
         dtype, whole = settings.export_dtype, own * folded
+        if fitted and dtype != "float32":
+            _log.warning(
+                "Rounding to %s moves the probabilities. Unless the calibrator was fitted on an "
+                "export of that type, check it on this one.",
+                dtype,
+            )
         if start and base:
             norm = _folded_norm(start, spec, whole) if whole != 1 else None
             adapters.export(trained, spec, base, beside, output, dtype, norm)
@@ -148,12 +154,6 @@ def _add_calibrator(
     if not fitted.fitted_on.get("models"):
         asked = origins.asked_by(record.settings)
         _log.warning("The model card asks questions as the run did. Check its prompt.")
-    if settings.export_dtype != "float32":
-        _log.warning(
-            "Rounding to %s moves the probabilities. Unless the calibrator was fitted on an export "
-            "of that type, check it on this one.",
-            settings.export_dtype,
-        )
     folder = description.folder
     encoder = portable.saved_encoder(folder)
     ends = portable.end_tokens(description, encoder)

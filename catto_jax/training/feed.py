@@ -66,7 +66,8 @@ class Feed:
             self.tally, self.fingerprint = streamed.tally, _STREAMED + streamed.fingerprint
         else:
             if jax.process_count() > 1:  # Each tokenises a share, so all must hold the same text.
-                hosts.require_alike({"The training data's hash": files.digest(records)})
+                numbers = [record.numbers for record in records]
+                hosts.require_alike({"The training data's hash": files.digest(records, numbers)})
             pairs, self.tally = usable_pairs(
                 str(settings.train_data), records, model.encoder, limit, store, settings.seed
             )

@@ -105,6 +105,8 @@ def _begin(job: Job, trainer: Trainer, start: int) -> Evaluations:
     if start and job.folder:
         if evaluations.lacking(0):
             evaluations.run(trainer.model_with(job.starting_weights()), 0)
+        if not job.schedule.reads_reference:  # Later there may be no room for it.
+            evaluations.fill_reference(trainer.model_with({}))
         _log.info("Resuming after update %d.", start)
         trainer.load_checkpoint(job.folder, start)
     else:

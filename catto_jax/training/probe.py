@@ -22,7 +22,7 @@ from catto_jax.runtime import files, hosts
 from catto_jax.runtime.errors import UserError
 from catto_jax.training.folder import RunFolder
 from catto_jax.training.job import Job
-from catto_jax.training.reference import Value, kept_stats
+from catto_jax.training.reference import kept_stats
 from catto_jax.training.settings import TrainSettings
 from catto_jax.training.trainer import Trainer
 from catto_jax.training.unpacking import packed_sides
@@ -44,12 +44,22 @@ def temperature_of(probe: Probe | None) -> float:
 
 def stored_probe(folder: RunFolder, settings: TrainSettings) -> Probe | None:
     """That of a run with this length, which has a temperature if these settings ask for one."""
-    path = folder.probe
-    stored = hosts.on_leader(lambda: files.read_json(path) if path.exists() else {})
+    stored = files.read_json(folder.probe) if folder.probe.exists() else {}
     wanted = settings.max_steps, settings.match_confidence
     if (stored.get("step"), bool(stored.get("temperature"))) != wanted:
         return None
     return Probe(*(stored[name] for name in Probe._fields))
+
+
+def shared_probe(folder: RunFolder, settings: TrainSettings) -> Probe | None:
+    """`stored_probe`, as the first process finds it."""
+    found = hosts.on_leader(lambda: stored_probe(folder, settings))
+    return Probe(*found) if found else None
+
+
+def lacks_temperature(folder: RunFolder, settings: TrainSettings) -> bool:
+    """Whether a run that is to end with one has not fitted it yet."""
+    return settings.match_confidence and not stored_probe(folder, settings)
 
 
 def final_probe(job: Job, trainer: Trainer) -> Probe | None:
@@ -58,7 +68,7 @@ def final_probe(job: Job, trainer: Trainer) -> Probe | None:
     last_stage = job.schedule.locate(settings.max_steps)[0]
     if job.schedule.objectives[last_stage].reads_reference and not settings.match_confidence:
         return None
-    if folder and (stored := stored_probe(folder, settings)):
+    if folder and (stored := shared_probe(folder, settings)):
         return stored
     probe = _measure(job, trainer)
     if folder:
@@ -74,7 +84,8 @@ def _measure(job: Job, trainer: Trainer) -> Probe:
     count = min(_PAIRS, len(order.examples) if settings.match_confidence else settings.batch_size)
     first = itertools.islice(itertools.chain.from_iterable(updates), count)
     pairs = packed_sides(list(first), job.schedule.reads_rejected)
-    reference = _of_reference(job, trainer, pairs)
+    trainer.reference.fill(job.spec, pairs, trainer.trunk)
+    reference = trainer.reference.values(pairs)
     at = _at_temperature(trainer, packed_sides(pairs, with_rejected=False))
     figures = at(1.0) | drift.of_reference(drift.token_figures(drift.chosen(pairs, reference)))
     if job.schedule.reads_rejected:
@@ -83,15 +94,6 @@ def _measure(job: Job, trainer: Trainer) -> Probe:
         return Probe(settings.max_steps, figures, None)
     temperature = _root(lambda t: at(t)["confidence"] - figures["ref_confidence"])
     return Probe(settings.max_steps, figures, temperature)
-
-
-def _of_reference(job: Job, trainer: Trainer, pairs: Sequence[Example]) -> list[Value]:
-    reference = trainer.reference
-    if reference.lacks(pairs):
-        for group, shape in in_groups(job.spec, pairs, "reference"):
-            reference.table(group, list(map(trainer.trunk, device_batches(job.spec, group, shape))))
-        reference.flush()
-    return reference.values(pairs)
 
 
 def _at_temperature(

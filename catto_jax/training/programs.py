@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 import zlib
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.interpreters import partial_eval
 from jaxtyping import Array
 
 from catto_jax.runtime import files
@@ -51,9 +53,9 @@ def program_of(term: Term, inputs: StageInputs = NO_INPUTS) -> Program:
     settings = {name: float(value) for name, value in term.settings.items()}
     try:
         pairs, program, result = _traced(term, settings, inputs)
-        outputs = (*program.outvars, *(v for step in program.eqns for v in step.invars))
-        used, paths = set(map(id, outputs)), jax.tree.leaves_with_path(pairs)
-        read = [path for (path, _), v in zip(paths, program.invars, strict=False) if id(v) in used]
+        _, is_read = partial_eval.dce_jaxpr(program, [True] * len(program.outvars))
+        paths = (path for path, _ in jax.tree.leaves_with_path(pairs))
+        read = list(itertools.compress(paths, is_read))
         fields = frozenset(path[1].name for path in read if path[0].name in ("chosen", "rejected"))
         if (shape := getattr(result, "shape", None)) == (_PAIRS,):
             long = with_gradient(term, fields).trace(_lengthened(pairs), settings)

@@ -9,7 +9,9 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from catto_jax.data.packing import Batch, Example
-from catto_jax.inference.forward import target_states
+from catto_jax.inference.batching import device_batches
+from catto_jax.inference.forward import in_groups, target_states
+from catto_jax.inference.trunk import Trunk
 from catto_jax.models.decoder import Decoder, Model, Weights, output_path
 from catto_jax.models.head import ReferenceHead
 from catto_jax.models.sharding import constrain, on_every_device
@@ -62,6 +64,14 @@ class Reference:
                 table.block_until_ready()
         self._on_devices = pairs, table
         return table
+
+    def fill(self, spec: ModelSpec, pairs: Sequence[Example], trunk: Trunk) -> None:
+        """Computes and saves what it lacks of these pairs. A model read for that is freed again."""
+        model = self._model
+        for group, shape in in_groups(spec, pairs if self.lacks(pairs) else (), "reference"):
+            self.table(group, list(map(trunk, device_batches(spec, group, shape))))
+        self.flush()
+        self._model = model
 
     def with_head(self, batch: Batch) -> Batch:
         """With what the exact KL needs. That is too large to cache, so the model runs each time."""

@@ -28,7 +28,7 @@ from catto_jax.training.job import Job
 from catto_jax.training.loop import make_updates
 from catto_jax.training.optimizers import AdamW
 from catto_jax.training.own_terms import OwnTerms
-from catto_jax.training.probe import Probe, stored_probe, temperature_of
+from catto_jax.training.probe import Probe, lacks_temperature, shared_probe, temperature_of
 from catto_jax.training.programs import Program
 from catto_jax.training.settings import TrainSettings
 from catto_jax.training.trained import trained_model
@@ -116,7 +116,7 @@ def _is_finished(job: Job) -> bool:
         return False
     new, was, saved = job.settings, old.settings, folder.saved_step
     trained = new.max_steps == was.max_steps and saved in (0, new.max_steps)
-    trained &= new.match_confidence == was.match_confidence
+    trained &= new.match_confidence == was.match_confidence and not lacks_temperature(folder, new)
     exported = was.save_model and was.export_dtype == new.export_dtype and folder.model.exists()
     results = stored_results(folder.evaluations, job, new.max_steps)
     measured = all(len(results.get(n, ())) == len(job.eval_sets) for n in (0, new.max_steps))
@@ -179,7 +179,7 @@ def _drift(
     logged = drift.of_history(history)
     if not probe:
         return logged
-    figures, where = logged or (probe.figures, "of its first training pairs")
+    figures, where = logged or (probe.figures, "responses of its first training pairs")
     return figures | ({"temperature": probe.temperature} if probe.temperature else {}), where
 
 
@@ -206,7 +206,7 @@ def _begin(job: Job, folder: RunFolder) -> None:
 
 
 def _stored_run(job: Job, folder: RunFolder, in_hand: Model | None) -> Run:
-    steps, probe = job.settings.max_steps, stored_probe(folder, job.settings)
+    steps, probe = job.settings.max_steps, shared_probe(folder, job.settings)
     if not hosts.is_leader():
         return _result(job, in_hand, probe, [], {}, {})
     results = stored_results(folder.evaluations, job, steps)

@@ -13,6 +13,7 @@ from catto_jax.data.examples import as_pairs
 from catto_jax.data.readers.sources import read_records
 from catto_jax.data.settings import DataSettings
 from catto_jax.reports import drift
+from catto_jax.training.trainer import Trainer
 
 import naive
 import tiny
@@ -108,6 +109,7 @@ def test_one_sentence_says_how_far(change, words):
     history = [line | {"step": n, "confidence": 0.5 + change * (n > 6)} for n in range(1, 9)]
     (sentence,) = drift.sentences(*drift.of_history(history))
     assert sentence.startswith(f"The model has {words}") and "updates 7 to 8" in sentence
+    assert drift.of_history([*history, reference | {"step": 9}]) is None  # As after RCFT's stage.
 
 
 LORA = {"lora_rank": 2, "lora_layers": 2, "learning_rate": 0.05}
@@ -168,6 +170,28 @@ def test_from_python_the_model_has_it_and_a_longer_run_fits_it_again(flags, tmp_
             nll == pytest.approx(wanted, abs=1e-4) and run.model.identity == longer.model.identity
         )
     assert "temperature" not in json.loads((flags["output_dir"] / "eval/held/2.json").read_text())
+
+
+def test_a_run_that_was_stopped_before_its_temperature_is_not_finished(catto, flags, tmp_path):
+    flags |= {"match_confidence": True, "save_model": False}
+    result, table = catto("train", **flags), {"eval_data": tmp_path / "asked.jsonl"}
+    tiny.write_jsonl(table["eval_data"], tiny.questions(4))
+    (flags["output_dir"] / "probe.json").unlink()
+    table |= {"models": flags["output_dir"], "output_dir": tmp_path / "table"}
+    assert "has not finished" in catto.refusal("table", **table)
+    assert catto("train", **flags) == result
+
+
+def test_a_resumed_run_that_reads_no_reference_frees_it_before_training(catto, flags, monkeypatch):
+    flags |= {"loss_type": "simpo", "eval_steps": 1}
+    wanted = catto("train", **flags | {"max_steps": 1})["eval"]["held"]["after"]["ref_entropy"]
+    shutil.rmtree(flags["output_dir"] / "cache")
+    held, update = [], Trainer.update
+    monkeypatch.setattr(
+        Trainer, "update", lambda self, x: held.append(self.reference._model) or update(self, x)
+    )
+    found = catto("train", **flags)["eval"]["held"]["after"]["ref_entropy"]
+    assert held == [None] * 3 and found == pytest.approx(wanted, abs=1e-5)
 
 
 def test_a_model_that_has_softened_is_left_as_it_is(catto, flags, tmp_path):

@@ -148,3 +148,8 @@ def test_terms_that_read_alike_values_are_different_programs():
 
     names = ("ref_token_logp", "ref_entropy")
     assert len({digest(name, side) for name in names for side in ("chosen", "rejected")}) == 4
+
+
+def test_a_jitted_term_reads_only_what_it_uses():
+    program = programs.program_of(catto_jax.Term("own", jax.jit(lambda pairs: pairs.chosen.logp)))
+    assert program.fields == {"token_logp", "mask"} and not program.reads_rejected

@@ -16,6 +16,7 @@ from catto_jax.runtime import files
 from catto_jax.runtime.errors import UserError
 from catto_jax.training.export import export
 from catto_jax.training.folder import RunFolder
+from catto_jax.training.probe import lacks_temperature
 from catto_jax.training.settings import ExportSettings
 
 _MOST_COMMAS = 50  # In one folder's name.
@@ -54,7 +55,8 @@ def model_source(
     if exported and (folder.report.exists() or not saved):  # The report is written last.
         yield str(folder.model)
         return
-    if not record or saved != record.settings.max_steps:
+    is_trained = record and saved == record.settings.max_steps
+    if not record or not is_trained or lacks_temperature(folder, record.settings):
         raise UserError(
             f"{source} is a run that has not finished, or that kept neither its model nor its last "
             "checkpoint. Finish it, or name a folder from `catto export`."
