@@ -87,6 +87,8 @@ def test_a_pages_commands_run_in_order(catto, page, model, server, tmp_path, mon
                 tiny.write_jsonl(Path(name), rows)
         takes = surface.flags()[command]
         changes = {flag: value for flag, value in small.items() if flag in takes}
+        if "_pairs.cfg" in line:
+            changes["lora_layers"] = 1
         if "--base_url" in line:
             changes = {"base_url": server.url}
         elif command == "compare" and "--predictions" in line:

@@ -41,7 +41,7 @@ def command(
 
 @command(QuickstartSettings, "--output_dir=runs/quickstart")
 def quickstart(keywords: Keywords) -> Result:
-    """Compare DPO, CATTO and the recommended recipe on a small generated task."""
+    """Compare DPO, CATTO and the recommended recipe on a few generated pairs."""
     from catto_jax.experiments.quickstart import quickstart
 
     return quickstart(QuickstartSettings.of(keywords))

@@ -33,5 +33,5 @@ class QuickstartSettings(Settings):
     model: str = setting(
         "HuggingFaceTB/SmolLM2-135M-Instruct", "The model to train.", required=True
     )
-    max_steps: int = setting(48, "Updates in each run.", at_least=1)
-    seed: int = setting(0, "For the runs; the reviews stay the same.", at_least=0, below=2**31)
+    max_steps: int = setting(16, "Updates in each run.", at_least=1)
+    seed: int = setting(0, "For the runs; the pairs stay the same.", at_least=0, below=2**31)
