@@ -21,7 +21,7 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/shellcheck -x launch/*.sh study/run.sh .ci/run
+	$(BIN)/shellcheck -x launch/*.sh study/run.sh study/pairs/run.sh .ci/run
 
 # Each compiler gets an environment of its own: beside it, every JAX program would look for a device.
 COMPILER := $(if $(shell echo '$(ARGS)' | grep -Ei 'topology[= ][ah][0-9]'),cuda12,tpu)
@@ -59,11 +59,13 @@ benchmark-scoring: install $(PEERS)/installed
 check-exports: install $(PEERS)/installed
 	$(PEERS)/bin/pip install --quiet --upgrade --target $(PEERS)/transformers4 transformers==4.57.6
 	$(BIN)/python tests/golden/write_exports.py $(PEERS)/bin/python $(PEERS)/transformers4
+	$(BIN)/python tests/golden/check_folded.py $(PEERS)/bin/python
 
 # dirichletcal needs Python 3.12 or later, so it gets an environment of its own.
 golden: install $(PEERS)/installed
 	$(PEERS)/bin/python tests/golden/write.py
 	$(PEERS)/bin/python tests/golden/write_generation.py
+	$(PEERS)/bin/python tests/golden/write_statistics.py
 	$(PEERS)/bin/python tests/golden/write_calibration.py scikit-learn netcal relplot torchmetrics
 	$(BIN)/python tests/golden/write_shipping.py $(PEERS)/bin/python
 	$(PEERS)/bin/python tests/golden/write_lm_eval.py

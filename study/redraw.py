@@ -77,21 +77,26 @@ def mean(seeds: Sequence[Figures], key: str) -> float:
     return statistics.mean(each[key] for each in seeds)
 
 
+def cell(seeds: Sequence[Figures], key: str) -> str:
+    if key not in seeds[0]:
+        return "–"
+    spread = f" ± {statistics.stdev(each[key] for each in seeds):.3f}" if seeds[1:] else ""
+    return f"{mean(seeds, key):z.3f}{spread}".replace("-", "−")
+
+
+def markdown(header: Sequence[str], lines: Iterable[Sequence[str]]) -> str:
+    rule = ["---"] + ["---:"] * len(header[1:])
+    return "".join(f"| {' | '.join(line)} |\n" for line in (header, rule, *lines))
+
+
 def table(rows: Rows, name: str, against: str = "") -> str:
     """Of one set. `against` is the row of whose ECE the others' are given as a share."""
 
-    def cell(seeds: Sequence[Figures], key: str) -> str:
-        if key not in seeds[0]:
-            return "–"
-        spread = f" ± {statistics.stdev(each[key] for each in seeds):.3f}" if seeds[1:] else ""
-        return f"{mean(seeds, key):.3f}{spread}"
-
-    lines, ece = [["", *MEASURES.values(), *["of DPO's ECE"] * bool(against)]], f"{name}/ece"
-    lines.append(["---"] + ["---:"] * len(lines[0][1:]))
+    lines, ece = [], f"{name}/ece"
     for label, seeds in rows.items():
         share = [f"{mean(seeds, ece) / mean(rows[against], ece):.0%}"] if against else []
         lines.append([label, *(cell(seeds, f"{name}/{key}") for key in MEASURES), *share])
-    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+    return markdown(["", *MEASURES.values(), *["of DPO's ECE"] * bool(against)], lines)
 
 
 def lambdas(task: str) -> list[Run]:
@@ -99,7 +104,6 @@ def lambdas(task: str) -> list[Run]:
 
 
 def page() -> str:
-    """docs/study.md, with each table that follows a marker such as `<!-- test -->` made anew."""
     final, drift = by_recipe("arc"), by_flags(read("ultrafeedback", "drift"))
     tables = {
         **{
@@ -109,7 +113,12 @@ def page() -> str:
         **{name: table(final, name, "DPO") for name in ("test", "mmlu")},
         "drift_mmlu": table(drift, "mmlu"),
     }
-    text = files.read_text(DOCS / "study.md")
+    return with_tables(DOCS / "study.md", tables)
+
+
+def with_tables(path: Path, tables: Mapping[str, str]) -> str:
+    """The page, with each table that follows a marker such as `<!-- test -->` made anew."""
+    text = files.read_text(path)
     return re.sub(r"(<!-- (\w+) -->\n)(?:\|.*\n)*", lambda m: m[1] + tables[m[2]], text)
 
 

@@ -20,6 +20,8 @@ STAGES = sorted(ROOT.glob("study/results/*/*"))
 def test_each_run_of_a_stage_is_finished_with_its_flags(folder, monkeypatch):
     monkeypatch.chdir(ROOT)
     names = ("common", folder.parent.name, folder.name)
+    if folder.parent.name == "pairs":
+        names = ("pairs/common", f"pairs/{folder.name}")
     given = [f"--flagfile=configs/study/{name}.cfg" for name in names]
     runs = as_begun(runs_of(parse_flags("sweep", [*given, f"--output_dir={folder}"])), folder)
     assert [outcome_of(folder, run.name)["flags"] for run in runs] == [run.deciding for run in runs]
@@ -34,6 +36,24 @@ def test_the_manuals_tables_are_those_that_the_figures_give():
     redraw = runpy.run_path(str(ROOT / "study/redraw.py"))
     assert redraw["page"]() == (ROOT / "docs/study.md").read_text()
     assert len(redraw["picture"]().axes) == 6
+
+
+def test_so_are_those_of_the_study_on_pairs(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "study")
+    redraw = runpy.run_path(str(ROOT / "study/redraw_pairs.py"))
+    assert redraw["page"]() == (ROOT / "docs/study_pairs.md").read_text()
+    assert len(redraw["picture"]().axes) == 4
+
+
+def test_the_pairs_are_made_without_a_model_and_share_no_prompt(shared_data, monkeypatch):
+    monkeypatch.setattr("catto_jax.score", None)
+    monkeypatch.setattr("catto_jax.generate", None)
+    prepare = runpy.run_path(str(ROOT / "study/pairs/prepare.py"))
+    for name in ("polite", "strong_weak", "ultrafeedback"):
+        splits = prepare[name](shared_data)
+        trained = {row["prompt"] for k in splits if k.startswith("train") for row in splits[k]}
+        held_out = [row["prompt"] for k in splits if not k.startswith("train") for row in splits[k]]
+        assert len(set(held_out) - trained) == len(held_out) > 300
 
 
 @pytest.mark.slow

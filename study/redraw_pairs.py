@@ -1,0 +1,158 @@
+"""Writes the tables and the picture of docs/study_pairs.md, from study/results/pairs alone."""
+
+import collections
+from collections.abc import Mapping
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from redraw import DOCS, RESULTS, START, Figures, Rows, cell, markdown, mean, with_tables
+
+from catto_jax.reports.plots import COLOURS, plain
+from catto_jax.runtime import files
+
+PAGE = DOCS / "study_pairs.md"
+MEASURES = {
+    "agreed_won": "agreed pairs won",
+    "others_won": "others won",
+    "preference": "preference accuracy",
+    "accuracy": "token accuracy",
+    "mean_confidence": "confidence",
+    "ece": "ECE",
+    "brier": "Brier",
+    "drift": "drift",
+}
+# How a run is called, by its flags that differ from dpo_pairs.cfg. Those up to "" name its kind.
+NAMES = {
+    "held_entropy_weight": "entropy term {}",
+    "mean_entropy_weight": "mean entropy {}",
+    "exact_kl_weight": "exact KL {}",
+    "calibration": "CATTO, {}",
+    "sft_weight": "cross-entropy {}",
+    "weighted_dpo_weight": "agreement weights",
+    "loss_type": "SimPO",
+    "": "DPO",
+    "beta": "β {}",
+    "simpo_gamma": "γ {}",
+    "calibration_weight": "λ {}",
+    "learning_rate": "rate {}",
+    "max_steps": "{} updates",
+    "match_confidence": "temperature",
+}
+DPO, RECOMMENDED = "DPO", "entropy term 5, β 0.5, temperature"
+PLAIN = {"calibration": "none", "learning_rate": "0.0003"}
+AS_FILTERED = 0.9  # The agreed share of the polite pairs that are trained on.
+
+
+def label(flags: Mapping[str, str]) -> str:
+    own = {"calibration": "absolute"} | dict(flags)  # An outcome leaves out the defaults.
+    own = {k: v for k, v in own.items() if k in NAMES and v not in (PLAIN.get(k), "0.0")}
+    if "calibration" in own:
+        own.setdefault("calibration_weight", "0.5")
+    if "loss_type" in own:
+        own.setdefault("simpo_gamma", "0.5")
+    kinds = list(NAMES)[: list(NAMES).index("")]
+    own |= {} if own.keys() & kinds else {"": ""}
+    return ", ".join(
+        text.format(own[k].removesuffix(".0")) for k, text in NAMES.items() if k in own
+    )
+
+
+def rows(*stages: str, share: float | None = None) -> Rows:
+    """`share` weighs the agreed pairs in the preference accuracy. By default all count alike."""
+    start, seeds = {}, collections.defaultdict(list)
+    for path in (
+        p for stage in stages for p in (RESULTS / "pairs" / stage).glob("outcomes/*.json")
+    ):
+        outcome = files.read_json(path)
+        own, start = (
+            {key.removeprefix("held_out/"): value for key, value in each.items()}
+            for each in (outcome["measures"], outcome["context"]["start"])
+        )
+        agreed = own["won_agreed_loss"] / own["agreed"]
+        others, weight = own["won_others_loss"] / (1 - own["agreed"]), share or own["agreed"]
+        own |= {"agreed_won": agreed, "others_won": others, "drift": gap(own) - gap(start)}
+        own["preference"] = weight * agreed + (1 - weight) * others
+        seeds[label(outcome["flags"])].append(own)
+    return {START: [start]} | {name: seeds[name] for name in sorted(seeds, key=in_order)}
+
+
+def in_order(name: str) -> tuple[bool, list[str]]:
+    """DPO first, and numbers by their size."""
+    words = name.replace(",", "").split()
+    return words[0] != DPO, [f"{float(x):012.6f}" if x[0].isdigit() else x for x in words]
+
+
+def gap(figures: Figures) -> float:
+    return figures["mean_confidence"] - figures["accuracy"]
+
+
+def table(found: Rows, bold: str = RECOMMENDED) -> str:
+    lines = (
+        [f"**{name}**" if name == bold else name, *(cell(seeds, key) for key in MEASURES)]
+        for name, seeds in found.items()
+    )
+    return markdown(["", *MEASURES.values()], lines)
+
+
+def tests() -> dict[str, Rows]:
+    return {
+        "polite": rows("final", "final_matched", share=AS_FILTERED),
+        "strong_weak": rows("strong_weak"),
+        "ultrafeedback": rows("ultrafeedback"),
+    }
+
+
+def by_share() -> dict[int, list[Figures]]:
+    stages = {30: "share_30", 60: "share_60", 90: "final"}
+    return {share: rows(stage, share=share / 100)[DPO] for share, stage in stages.items()}
+
+
+def page() -> str:
+    screen = rows("screen", "screen_matched", share=AS_FILTERED)
+    shares = {f"{share}% agreed": seeds for share, seeds in by_share().items()}
+    tables = {"screen": table(screen), "shares": table({START: tests()["polite"][START]} | shares)}
+    return with_tables(PAGE, tables | {name: table(found) for name, found in tests().items()})
+
+
+def kind(name: str) -> str:
+    first = name.split(",")[0].rstrip("0123456789. ")
+    first = "DPO and its brakes" if first == DPO else first.replace("mean entropy", "entropy term")
+    return f"{first}, then the temperature" if name.endswith("temperature") else first
+
+
+def draw_learning(axes: Axes, found: Rows, title: str, kinds: list[str]) -> None:
+    for name, seeds in found.items():
+        if name != START:
+            turn, colour = divmod(kinds.index(kind(name)), len(COLOURS))
+            style = {"color": COLOURS[colour], "marker": "os"[turn], "label": kind(name)}
+            axes.scatter(*([x[key] for x in seeds] for key in ("others_won", "drift")), 22, **style)
+    axes.axhline(0, color="#bbbbbb", lw=1, zorder=0)
+    axes.set(xlabel="others won", ylabel="drift", title=title)
+
+
+def picture() -> Figure:
+    figure = Figure(figsize=(11, 6.4), layout="constrained")
+    first, *others = map(plain, figure.subplots(2, 2).ravel())
+    shares = by_share()
+    first.plot([*shares], [mean(x, "drift") for x in shares.values()], color=COLOURS[0])
+    for share, seeds in shares.items():
+        first.scatter([share] * len(seeds), [x["drift"] for x in seeds], 22, COLOURS[0])
+    first.set(xlabel="agreed training pairs, %", ylabel="drift", title="Plain DPO on polite pairs")
+    panels = {
+        "Polite pairs: the screen": rows("screen", "screen_matched"),
+        "Polite pairs: test": tests()["polite"],
+        "Strong against weak: test": tests()["strong_weak"],
+    }
+    names = (name for found in panels.values() for name in found if name != START)
+    kinds = list(dict.fromkeys(map(kind, names)))
+    for axes, (title, found) in zip(others, panels.items(), strict=True):
+        draw_learning(axes, found, title, kinds)
+    handles, texts = others[0].get_legend_handles_labels()
+    drawn = dict(zip(texts, handles, strict=True))
+    figure.legend(drawn.values(), drawn, loc="outside right center", frameon=False)
+    return figure
+
+
+if __name__ == "__main__":
+    files.write_text(PAGE, page())
+    picture().savefig(PAGE.with_suffix(".png"), dpi=130)
