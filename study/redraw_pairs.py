@@ -120,14 +120,14 @@ def kind(name: str) -> str:
     return f"{first}, then the temperature" if name.endswith("temperature") else first
 
 
-def draw_learning(axes: Axes, found: Rows, title: str, kinds: list[str]) -> None:
+def draw_learning(axes: Axes, found: Rows, learning: str, kinds: list[str]) -> None:
     for name, seeds in found.items():
         if name != START:
             turn, colour = divmod(kinds.index(kind(name)), len(COLOURS))
             style = {"color": COLOURS[colour], "marker": "os"[turn], "label": kind(name)}
-            axes.scatter(*([x[key] for x in seeds] for key in ("others_won", "drift")), 22, **style)
+            axes.scatter(*([x[key] for x in seeds] for key in (learning, "drift")), 22, **style)
     axes.axhline(0, color="#bbbbbb", lw=1, zorder=0)
-    axes.set(xlabel="others won", ylabel="drift", title=title)
+    axes.set(xlabel=MEASURES[learning], ylabel="drift")
 
 
 def picture() -> Figure:
@@ -146,7 +146,8 @@ def picture() -> Figure:
     names = (name for found in panels.values() for name in found if name != START)
     kinds = list(dict.fromkeys(map(kind, names)))
     for axes, (title, found) in zip(others, panels.items(), strict=True):
-        draw_learning(axes, found, title, kinds)
+        draw_learning(axes, found, "others_won" if "Polite" in title else "preference", kinds)
+        axes.set_title(title)
     handles, texts = others[0].get_legend_handles_labels()
     drawn = dict(zip(texts, handles, strict=True))
     figure.legend(drawn.values(), drawn, loc="outside right center", frameon=False)
