@@ -71,6 +71,7 @@ def rows(*stages: str, share: float | None = None) -> Rows:
         agreed = own["won_agreed_loss"] / own["agreed"]
         others, weight = own["won_others_loss"] / (1 - own["agreed"]), share or own["agreed"]
         own |= {"agreed_won": agreed, "others_won": others, "drift": gap(own) - gap(start)}
+        own["sharpening"] = own["mean_confidence"] - start["mean_confidence"]
         own["preference"] = weight * agreed + (1 - weight) * others
         seeds[label(outcome["flags"])].append(own)
     return {START: [start]} | {name: seeds[name] for name in sorted(seeds, key=in_order)}
@@ -130,14 +131,21 @@ def draw_learning(axes: Axes, found: Rows, learning: str, kinds: list[str]) -> N
     axes.set(xlabel=MEASURES[learning], ylabel="drift")
 
 
+def draw_shares(axes: Axes) -> None:
+    shares = by_share()
+    for key, name, colour in (("sharpening", "confidence", "grey"), ("drift", "drift", "black")):
+        axes.plot([*shares], [mean(x, key) for x in shares.values()], color=colour, label=name)
+        for share, seeds in shares.items():
+            axes.scatter([share] * len(seeds), [x[key] for x in seeds], 22, colour)
+    axes.axhline(0, color="#bbbbbb", lw=1, zorder=0)
+    axes.set(xlabel="agreed training pairs, %", ylabel="rise", title="Plain DPO on polite pairs")
+    axes.legend(frameon=False)
+
+
 def picture() -> Figure:
     figure = Figure(figsize=(11, 6.4), layout="constrained")
     first, *others = map(plain, figure.subplots(2, 2).ravel())
-    shares = by_share()
-    first.plot([*shares], [mean(x, "drift") for x in shares.values()], color=COLOURS[0])
-    for share, seeds in shares.items():
-        first.scatter([share] * len(seeds), [x["drift"] for x in seeds], 22, COLOURS[0])
-    first.set(xlabel="agreed training pairs, %", ylabel="drift", title="Plain DPO on polite pairs")
+    draw_shares(first)
     panels = {
         "Polite pairs: the screen": rows("screen", "screen_matched"),
         "Polite pairs: test": tests()["polite"],
