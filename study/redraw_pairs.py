@@ -126,7 +126,9 @@ def draw_learning(axes: Axes, found: Rows, learning: str, kinds: list[str]) -> N
         if name != START:
             turn, colour = divmod(kinds.index(kind(name)), len(COLOURS))
             style = {"color": COLOURS[colour], "marker": "os"[turn], "label": kind(name)}
-            axes.scatter(*([x[key] for x in seeds] for key in (learning, "drift")), 22, **style)
+            if name == RECOMMENDED:
+                style = {"color": "black", "marker": "*", "label": "recommended", "zorder": 3}
+            axes.scatter(*([x[key] for x in seeds] for key in (learning, "drift")), 30, **style)
     axes.axhline(0, color="#bbbbbb", lw=1, zorder=0)
     axes.set(xlabel=MEASURES[learning], ylabel="drift")
 
