@@ -219,9 +219,8 @@ class Evaluations:
             reference.table(group, batches)
             reads_kl = job.schedule.held_out_objective.reads_kl
             return compute(map(reference.with_head, batches) if reads_kl else batches)["stats"]
-        key = (
-            key_of(_START_VERSION, job.start, fingerprint(group), shape) if job.store.keeps else ""
-        )
+        start = job.start if job.store.keeps else None  # Hashing its weights takes time.
+        key = key_of(_START_VERSION, start, fingerprint(group), shape)
         values = (job.store / "start").cached(key, lambda: compute(map(trunk, plain)))["stats"]
         for pair, own in zip(group, by_response(group, plain, values), strict=True):
             reference.learn(pair, TokenStats(*np.concatenate(own).T))

@@ -46,9 +46,8 @@ def make_updates(job: Job) -> tuple[Model, list[Line], Evaluations, Probe | None
             saver = Saver(folder.checkpoints, settings.save_total_limit)
             held.callback(saver.close)
         logs = Logs(job, start, evaluations.results, held)
-        if start < settings.max_steps and _due(
-            start, settings.eval_steps
-        ):  # A pre-emption skips it.
+        # A pre-emption skips it. The last one comes after any temperature.
+        if start < settings.max_steps and _due(start, settings.eval_steps):
             logs.evaluation(start, evaluations.run(trainer.current, start))
 
         # The host reads an update's metrics and signals while the devices make the next one.

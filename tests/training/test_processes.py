@@ -111,6 +111,18 @@ def test_two_processes_give_the_run_of_one_through_every_stop(
         assert max(np.abs(ours[name] - theirs[name]).mean() for name in ours) < 1e-5
 
 
+@pytest.mark.slow
+def test_two_processes_fit_the_temperature_of_one(catto, two, run_flags, tmp_path):
+    flags = run_flags | {"sft_weight": 1, "exact_kl_weight": 0.1, "match_confidence": True}
+    flags |= {"eval_data": run_flags["train_data"], "learning_rate": 0.01, "max_steps": 6}
+    wanted = catto("train", **flags | {"output_dir": tmp_path / "one"})
+    codes, printed, logs = two(flags | {"mesh": "fsdp=2"})
+    assert codes == [0, 0] and wanted["drift"]["temperature"] > 1.01, logs
+    found = json.loads(printed[0].splitlines()[-1])
+    assert found["drift"] == pytest.approx(wanted["drift"], abs=5e-3)
+
+
+@pytest.mark.slow
 def test_processes_with_different_flags_all_stop_and_say_which(two, run_flags):
     codes, _, logs = two(run_flags, second={"beta": 0.2})
     assert codes == [1, 1]
