@@ -1,6 +1,5 @@
 """What `generate` does around the sampler: the questions as they are asked, and graded lines."""
 
-import dataclasses
 import functools
 import logging
 from collections.abc import Sequence
@@ -57,10 +56,10 @@ class QuestionsToAnswer(NamedTuple):
             store,
             seed=settings.seed,
             one_line=settings.one_line,
+            stop=settings.stop.replace(r"\n", "\n"),
             batch_size=settings.batch_size,
             amateur=settings.amateur_model,
         )
-        responses = [_before(each, settings.stop.replace(r"\n", "\n")) for each in responses]
         if rescorer:
             responses = rescorer.responses(questions, responses)
         lines = answer_lines([*zip(questions, responses, strict=True)], self.grader, store)
@@ -73,11 +72,6 @@ class QuestionsToAnswer(NamedTuple):
         """For each question's line, from the model's identity."""
         asked = origins.of_questions(model, self.settings, self.records)
         return [own | self.grader.origin(q) for q, own in zip(self.records, asked, strict=True)]
-
-
-def _before(responses: Responses, stop: str) -> Responses:
-    samples = {name: [x.before(stop) for x in each] for name, each in responses.samples.items()}
-    return dataclasses.replace(responses, samples=samples)
 
 
 def answer_lines(found: Found, grader: Grader, store: Store) -> list[Line]:

@@ -11,7 +11,7 @@ from catto_jax.models.spec import ModelSpec
 from catto_jax.runtime.errors import UserError
 
 # What one more pass costs beside its tokens, in slots: it reads every weight and every gradient.
-_PASS_COST = 64
+PASS_COST = 64
 TRIAL_GROUPS = 16
 
 
@@ -47,7 +47,7 @@ def choose_shape(
 
     def cost(slots: int) -> float:
         counts = [len(assign_rows(group, shape_of(slots), shared)) for group, shared in trials]
-        return sum(math.ceil(count / rows) for count in counts) * (slots + _PASS_COST)
+        return sum(math.ceil(count / rows) for count in counts) * (slots + PASS_COST)
 
     shortest = _round_up(row_length or longest, block)
     slots = min(range(shortest, max(shortest, 16 * block) + 1, block), key=cost)

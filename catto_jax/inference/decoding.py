@@ -1,4 +1,4 @@
-"""How the next token is picked from logits: greedily, by chance, by contrast or with beams."""
+"""How the next token is picked from logits: greedily, by chance or by contrast."""
 
 import dataclasses
 import functools
@@ -7,9 +7,11 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+import numpy as np
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from catto_jax.models.cache import LaneLogits
+from catto_jax.data.packing import Tokens
+from catto_jax.models.cache import LaneLogits, PerLane
 
 # Contrastive decoding, with the settings of O'Brien and Lewis (2023).
 PLAUSIBLE, AMATEUR_WEIGHT = 0.1, 0.5
@@ -30,61 +32,45 @@ class Decoding:
     beams: int = 1
     contrastive: bool = False
 
-    @property
-    def lanes(self) -> int:
-        return max(self.samples, self.beams)
+
+class Continuation(NamedTuple):
+    tokens: Tokens  # With the one that stopped it, if any did.
+    logps: Float[np.ndarray, " length"]  # The model's own, at temperature 1.
 
 
-class Paths(NamedTuple):
-    """What each lane has written. The log-probabilities are the model's own, at temperature 1."""
+class Rule(NamedTuple):
+    """What decodings must have in common to run side by side."""
 
-    tokens: Int[Array, "prompts lanes new"]
-    logps: Float[Array, "prompts lanes new"]
-    lengths: Int[Array, "prompts lanes"]
-    scores: Float[Array, "prompts lanes"]  # By which beams are ranked.
-
-
-class Search(NamedTuple):
-    running: Paths
-    finished: Paths  # With beams: the best so far, the best first.
-    open: Bool[Array, "prompts lanes"]  # Whether more tokens can change the result.
-    parents: Int[Array, "prompts lanes"]  # The lane that each continued in the last step.
-    latest: Int[Array, "prompts lanes"]
+    by_chance: bool
+    top_k: int
+    top_p: float
+    contrastive: bool
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def begin(decoding: Decoding, wanted: Bool[Array, " prompts"]) -> Search:
-    """`wanted` is false for the prompts that only pad the batch."""
-    zeros = jnp.zeros((len(wanted), decoding.lanes), jnp.int32)
-    tokens = jnp.zeros((*zeros.shape, decoding.max_new_tokens), jnp.int32)
-    empty = Paths(tokens, tokens.astype(jnp.float32), zeros, zeros.astype(jnp.float32) - jnp.inf)
-    # All beams begin alike, so only the first may branch.
-    running = empty._replace(scores=empty.scores.at[:, 0].set(0))
-    return Search(running, empty, jnp.broadcast_to(wanted[:, None], zeros.shape), zeros, zeros)
+class Draws(NamedTuple):
+    """A draw depends on the prompt's seed, the sample and the token's number, not on the batch."""
+
+    seeds: Int[np.ndarray, "prompts 2"]
+    samples: PerLane
+    made: PerLane
+    temperatures: Float[np.ndarray, "prompts lanes"]  # 0 is greedy.
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def advance(
-    decoding: Decoding,
-    search: Search,
-    logits: list[LaneLogits],
-    stops: Bool[Array, " vocab"],
-    seeds: Int[Array, "prompts 2"],
-    made: Int[Array, ""],
-) -> Search:
-    """Adds token number `made` to each lane. `logits` are the model's, and then any amateur's."""
-    if decoding.beams > 1:
-        return _advance_beams(decoding, search, logits[0], stops, made)
-    scores = contrast(*logits) if decoding.contrastive else logits[0]
-    if decoding.temperature:
-        scores = truncate(scores / decoding.temperature, decoding.top_k, decoding.top_p)
-        tokens = jax.vmap(jax.vmap(draw))(_keys(seeds, decoding.lanes, made), scores)
-    else:
-        tokens = scores.argmax(axis=-1)
+def pick(
+    rule: Rule, logits: list[LaneLogits], draws: Draws
+) -> tuple[Int[Array, "prompts lanes"], Float[Array, "prompts lanes"]]:
+    """Each lane's token and its log-probability. `logits` are the model's, then any amateur's."""
+    scores = contrast(*logits) if rule.contrastive else logits[0]
+    tokens = jnp.broadcast_to(scores.argmax(axis=-1), draws.made.shape)
+    if rule.by_chance:
+        is_drawn = draws.temperatures > 0
+        scores /= jnp.where(is_drawn, draws.temperatures, 1)[..., None]
+        keys = jax.vmap(jax.vmap(_key, (None, 0, 0)))(draws.seeds, draws.made, draws.samples)
+        drawn = jax.vmap(jax.vmap(draw))(keys, truncate(scores, rule.top_k, rule.top_p))
+        tokens = jnp.where(is_drawn, drawn, tokens)
     own = jnp.take_along_axis(logits[0], tokens[..., None], axis=-1)[..., 0]
-    grown = _grow(search.running, tokens, own - jax.nn.logsumexp(logits[0], axis=-1), made)
-    grown = grown._replace(lengths=search.running.lengths + search.open)
-    return Search(grown, grown, search.open & ~stops[tokens], search.parents, tokens)
+    return tokens, own - jax.nn.logsumexp(logits[0], axis=-1)
 
 
 def contrast(expert: LaneLogits, amateur: LaneLogits) -> LaneLogits:
@@ -122,49 +108,6 @@ def draw(key: PRNGKeyArray, logits: Float[Array, " vocab"]) -> Int[Array, ""]:
     return block * _BLOCK + jax.random.categorical(inner, blocks[block])
 
 
-def _keys(seeds: Int[Array, "prompts 2"], lanes: int, made: Int[Array, ""]) -> PRNGKeyArray:
-    """A key depends on the prompt's seed, the lane and the step, and not on the batch."""
-
-    def of_prompt(seed: Array) -> PRNGKeyArray:
-        key = jax.random.fold_in(jax.random.wrap_key_data(seed, impl="threefry2x32"), made)
-        return jax.vmap(jax.random.fold_in, (None, 0))(key, jnp.arange(lanes))
-
-    return jax.vmap(of_prompt)(seeds)
-
-
-def _advance_beams(
-    decoding: Decoding, search: Search, logits: LaneLogits, stops: Array, made: Array
-) -> Search:
-    """transformers' rules, with its default length penalty of 1 and no early stopping."""
-    count, beams, vocab = logits.shape
-    logps = jax.nn.log_softmax(logits)
-    totals = search.running.scores[..., None] + logps
-
-    def best(totals: LaneLogits) -> tuple[Paths, Array, Array]:
-        scores, flat = jax.lax.top_k(totals.reshape(count, -1), beams)
-        parents, tokens = jnp.divmod(flat, vocab)
-        own = jnp.take_along_axis(logps.reshape(count, -1), flat, axis=1)
-        grown = _grow(_take(search.running, parents), tokens, own, made)
-        return grown._replace(scores=scores), parents, tokens
-
-    leading, _, tokens = best(totals)
-    ends = (stops[tokens] | (made + 1 == decoding.max_new_tokens)) & search.open
-    ended = leading._replace(scores=jnp.where(ends, leading.scores / (made + 1), -jnp.inf))
-    both = jax.tree.map(lambda *each: jnp.concatenate(each, axis=1), search.finished, ended)
-    finished = _take(both, jax.lax.top_k(both.scores, beams)[1])
-
-    running, parents, tokens = best(jnp.where(stops[None, None], -jnp.inf, totals))
-    hopeful = running.scores[:, :1] / (made + 1) > finished.scores[:, -1:]
-    return Search(running, finished, search.open & hopeful, parents, tokens)
-
-
-def _grow(paths: Paths, tokens: Array, logps: Array, made: Array) -> Paths:
-    return paths._replace(
-        tokens=paths.tokens.at[:, :, made].set(tokens),
-        logps=paths.logps.at[:, :, made].set(logps),
-        lengths=paths.lengths + 1,
-    )
-
-
-def _take(paths: Paths, lanes: Int[Array, "prompts lanes"]) -> Paths:
-    return jax.tree.map(lambda x: jax.vmap(lambda own, chosen: own[chosen])(x, lanes), paths)
+def _key(seed: Int[Array, " 2"], made: Int[Array, ""], sample: Int[Array, ""]) -> PRNGKeyArray:
+    key = jax.random.wrap_key_data(seed, impl="threefry2x32")
+    return jax.random.fold_in(jax.random.fold_in(key, made), sample)

@@ -1,6 +1,7 @@
 """Responses to questions, from a model here or behind an endpoint."""
 
 import dataclasses
+import functools
 import logging
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -12,10 +13,10 @@ from catto_jax.data.packing import Example, Tokens
 from catto_jax.data.records import Messages, OpenQuestion, Request, Sample
 from catto_jax.data.thought_tags import ANY_TAG, opens_thought
 from catto_jax.data.tokens import Exchange
-from catto_jax.inference.decoding import Decoding
+from catto_jax.inference.decoding import Continuation, Decoding
 from catto_jax.inference.hosted.responses import hosted_samples
 from catto_jax.inference.language_model import HostedModel, LanguageModel
-from catto_jax.inference.sampler import Continuation, Sampler
+from catto_jax.inference.sampler import Sampler
 from catto_jax.predictions.thoughts import as_begun_in_thought
 from catto_jax.runtime import files
 from catto_jax.runtime.errors import UserError
@@ -52,6 +53,7 @@ def respond(
     *,
     seed: int = 0,
     one_line: bool = False,
+    stop: str = "",
     batch_size: int = 0,
     amateur: LanguageModel | str | None = None,
 ) -> list[Responses]:
@@ -62,7 +64,7 @@ def respond(
     else:
         amateur = model.open().partner(amateur, "amateur_model") if amateur else None
         results = local_samples(
-            model, questions, listed, store, seed, one_line, batch_size, amateur
+            model, questions, listed, store, seed, one_line, stop, batch_size, amateur
         )
     if all(isinstance(result, str) for result in results):
         raise UserError(
@@ -72,7 +74,7 @@ def respond(
     return [
         Responses({}, result)
         if isinstance(result, str)
-        else Responses(dict(zip(decodings, result, strict=True)))
+        else Responses({k: [x.before(stop) for x in result[i]] for i, k in enumerate(decodings)})
         for result in results
     ]
 
@@ -102,6 +104,7 @@ def local_samples(
     store: Store,
     seed: int = 0,
     one_line: bool = False,
+    stop: str = "",
     batch_size: int = 0,
     amateur: LanguageModel | None = None,
 ) -> list[list[list[Sample]] | str]:
@@ -115,13 +118,14 @@ def local_samples(
     # A row's samples depend on the seed, its id and its prompt, and on no other row.
     names = {i: files.digest(seed, questions[i].id, prompts[i].tolist()) for i in fitting}
     stops = stop_tokens(model, one_line)
-    how = key_of(models, decodings, one_line) if fitting and store.keeps else ""
+    how = key_of(models, decodings, one_line, stop) if fitting and store.keeps else ""
     keys = {i: key_of(how, name) for i, name in names.items()}
     results = store.get_many(keys.values())
     if waiting := [i for i in fitting if keys[i] not in results]:
         _log.info("Generating with %s in %s.", model.name, model.spec.dtype)
         sampling_amateur = amateur.for_sampling() if amateur else None
-        sampler = Sampler(model.for_sampling(), stops, sampling_amateur, batch_size)
+        is_over = functools.partial(_has_written, model, stop) if stop else None
+        sampler = Sampler(model.for_sampling(), stops, sampling_amateur, batch_size, is_over)
         seeds = np.stack([np.frombuffer(bytes.fromhex(names[i][:16]), "<u4") for i in waiting])
         with progress("generating", len(fitting), len(fitting) - len(waiting)) as advance:
             for batch in sampler.run([prompts[i] for i in waiting], seeds, decodings):
@@ -163,6 +167,14 @@ def stop_tokens(model: LanguageModel, one_line: bool) -> Bool[np.ndarray, " voca
         texts = tokenizer.batch_decode([[token] for token in range(min(size, len(tokenizer)))])
         ends += [token for token, text in enumerate(texts) if "\n" in text]
     return np.isin(np.arange(size), [token for token in ends if token is not None])
+
+
+def _has_written(model: LanguageModel, stop: str, tokens: Sequence[int]) -> bool:
+    """Whether the last token completes that text. Each token holds at least one byte."""
+    last = model.encoder.tokenizer.decode(tokens[-len(stop.encode()) - 1 :])
+    return (
+        stop in last and stop in model.encoder.spell(tokens, shown=_thought_tags(model, tokens))[0]
+    )
 
 
 def _thought_tags(model: LanguageModel, tokens: Sequence[int]) -> set[int]:

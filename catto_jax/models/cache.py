@@ -21,6 +21,8 @@ from catto_jax.models.spec import ModelSpec
 
 LaneLogits = Float[Array, "prompts lanes vocab"]
 LaneStates = Float[Array, "prompts lanes embed"]
+PerLane = Int[Array | np.ndarray, "prompts lanes"]
+Places = Int[np.ndarray, " count"]  # The row of each of some prompts.
 
 _LARGE_LAYER = 2**22  # Bytes. To copy a smaller one costs less than a call of its own.
 
@@ -37,46 +39,72 @@ class Lanes(NamedTuple):
     values: Float[Array, "layers prompts lanes kv_heads new head"]
 
 
-class Steps:
-    """A model's steps through one batch of lanes, with the past that they add to.
+class Rows:
+    """A model with the prompts that it is continuing. A finished row takes another prompt.
 
     XLA on a CPU copies each layer's weights and keys out of their stacks in every step, which
     takes about as long as its products. So there each layer is a call of its own, on views.
     """
 
-    def __init__(self, model: Model, prompts: Prompts, lanes: int, new: int) -> None:
-        self._model, self._parts = model, [(model, prompts)]
+    def __init__(self, model: Model, count: int, length: int) -> None:
+        self.model, self.prompts = model, empty_prompts(model.spec, count, length)
         spec, layers = model.spec, model.spec.architecture.layers
         size = sum(x.nbytes for path, x in model.weights.items() if path.startswith("layers."))
+        self.parts, self._views = [model], list[Prompts]()
         if spec.on_cpu and spec.mesh.size == 1 and size >= layers * _LARGE_LAYER:
-            self._parts = [_one_layer(model, prompts, i) for i in range(layers)]
-        count = len(prompts.lengths)
-        self._pasts = [empty_lanes(part.spec, count, lanes, new) for part, _ in self._parts]
+            self.parts = [_one_layer(model, i) for i in range(layers)]
 
-    def follow(self, parents: Int[Array, "prompts lanes"]) -> None:
+    def fill(self, batch: Batch, places: Places) -> None:
+        self._views = []  # They would keep the old keys from being overwritten.
+        self.prompts = jax.block_until_ready(prefill(*self.model, self.prompts, batch, places))
+
+    def of_part(self, i: int) -> Prompts:
+        whole = self.prompts
+        if len(self.parts) > 1 and not self._views:
+            self._views = [
+                whole._replace(keys=_view(whole.keys, n), values=_view(whole.values, n))
+                for n in range(len(self.parts))
+            ]
+        return self._views[i] if self._views else whole
+
+
+class Steps:
+    """A model's steps through the lanes of its rows, with the past that they add to.
+
+    Each lane's past is a ring, and all are written at one place. So a lane begins anew, at any
+    step, just by counting its tokens from 0.
+    """
+
+    def __init__(self, rows: Rows, lanes: int, new: int) -> None:
+        self._rows, self._taken, count = rows, 0, len(rows.prompts.lengths)
+        self._pasts = [empty_lanes(part.spec, count, lanes, new) for part in rows.parts]
+
+    def follow(self, parents: PerLane) -> None:
         self._pasts = [follow(past, parents) for past in self._pasts]
 
-    def next_logits(self, tokens: Int[Array, "prompts lanes"], made: int) -> LaneLogits:
-        """Feeds each lane its token, which follows the `made` that the lane already holds."""
-        x = embedded(*self._model, tokens)
-        for i, (part, prompts) in enumerate(self._parts):
-            x, self._pasts[i] = through_layers(*part, prompts, self._pasts[i], x, made)
-        return next_logits(*self._model, x)
+    def next_logits(self, tokens: PerLane, held: PerLane) -> LaneLogits:
+        """Feeds each lane its token, which follows the `held` that the lane was fed before."""
+        rows, x = self._rows, embedded(*self._rows.model, tokens)
+        for i, part in enumerate(rows.parts):
+            x, self._pasts[i] = through_layers(
+                *part, rows.of_part(i), self._pasts[i], x, held, self._taken
+            )
+        self._taken += 1
+        return next_logits(*rows.model, x)
 
 
-def _one_layer(model: Model, prompts: Prompts, i: int) -> tuple[Model, Prompts]:
+def _view(stack: Array, i: int) -> Array:
+    return jax.device_put(np.asarray(stack)[i : i + 1], stack.sharding, may_alias=True)
+
+
+def _one_layer(model: Model, i: int) -> Model:
     """A model of that layer alone. Its arrays share the memory of the whole model's."""
-
-    def view(stack: Array) -> Array:
-        return jax.device_put(np.asarray(stack)[i : i + 1], stack.sharding, may_alias=True)
-
     arch = model.spec.architecture
     arch = dataclasses.replace(
         arch, windows=(arch.windows[i],), rope_frequencies=(arch.rope_frequencies[i],)
     )
-    weights = {k: view(x) if k.startswith("layers.") else x for k, x in model.weights.items()}
-    own = prompts._replace(keys=view(prompts.keys), values=view(prompts.values))
-    return Model(dataclasses.replace(model.spec, architecture=arch), weights), own
+    weights = {k: _view(x, i) if k.startswith("layers.") else x for k, x in model.weights.items()}
+    return Model(dataclasses.replace(model.spec, architecture=arch), weights)
 
 
 def bytes_a_token(spec: ModelSpec) -> int:
@@ -100,15 +128,17 @@ def empty_lanes(spec: ModelSpec, count: int, lanes: int, new: int) -> Lanes:
 
 
 @functools.partial(jax.jit, static_argnums=0, donate_argnums=2)
-def prefill(spec: ModelSpec, weights: Weights, prompts: Prompts, batch: Batch) -> Prompts:
-    """Adds the prompts of a packed batch. Each has one target, whose owner is its number."""
+def prefill(
+    spec: ModelSpec, weights: Weights, prompts: Prompts, batch: Batch, places: Places
+) -> Prompts:
+    """Adds the prompts of a packed batch. Each has one target, whose owner indexes `places`."""
     decoder = Decoder(spec).bind(weights)
     hidden, (keys, values) = decoder.hidden_states(batch)
     slot, last = jnp.arange(batch.tokens.shape[1])[None, None], batch.sources[..., None]
     ancestors = (slot <= last) & (batch.ends[:, None] > last)
     first_slots = functools.partial(jnp.flatnonzero, size=prompts.keys.shape[3])
     paths, rows = jax.vmap(jax.vmap(first_slots))(ancestors), jnp.arange(len(hidden))[:, None]
-    owners = jnp.where(batch.owners < 0, len(prompts.lengths), batch.owners)
+    owners = jnp.where(batch.owners < 0, len(prompts.lengths), places[batch.owners])
 
     def stored(whole: Array, packed: Array) -> Array:
         # As whole numbers: to move bfloat16 values, a CPU would widen the whole cache to float32.
@@ -125,14 +155,15 @@ def prefill(spec: ModelSpec, weights: Weights, prompts: Prompts, batch: Batch) -
     return _placed(spec, filled)
 
 
-@functools.partial(jax.jit, static_argnums=(0, 3))
-def first_logits(spec: ModelSpec, weights: Weights, prompts: Prompts, lanes: int) -> LaneLogits:
-    matrix = Decoder(spec).bind(weights).output_matrix()
-    return jnp.repeat(logits(spec, prompts.last[:, None], matrix), lanes, axis=1)
+@functools.partial(jax.jit, static_argnums=0)
+def first_logits(
+    spec: ModelSpec, weights: Weights, prompts: Prompts, places: Places
+) -> Float[Array, "count 1 vocab"]:
+    return logits(spec, prompts.last[places, None], Decoder(spec).bind(weights).output_matrix())
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def embedded(spec: ModelSpec, weights: Weights, tokens: Int[Array, "prompts lanes"]) -> LaneStates:
+def embedded(spec: ModelSpec, weights: Weights, tokens: PerLane) -> LaneStates:
     return Decoder(spec).bind(weights).embed(tokens)
 
 
@@ -143,15 +174,16 @@ def through_layers(
     prompts: Prompts,
     lanes: Lanes,
     x: LaneStates,
-    made: Int[Array, ""],
+    held: PerLane,
+    step: int,
 ) -> tuple[LaneStates, Lanes]:
-    """Of each lane's new token, which follows the `made` that the lane already holds."""
-    decoder = Decoder(spec).bind(weights)
-    positions = jnp.broadcast_to(prompts.lengths[:, None] + made, x.shape[:2])
-    mix = functools.partial(_attend, spec, prompts.lengths, made)
+    """Of each lane's new token, which follows the `held` that the lane was fed before."""
+    decoder, at = Decoder(spec).bind(weights), step % lanes.keys.shape[4]
+    positions = prompts.lengths[:, None] + held
+    mix = functools.partial(_attend, spec, prompts.lengths, held, at)
     hidden, new = decoder.run_layers(x, positions, mix, (*prompts[:2], *lanes))
     grown = (
-        jax.lax.dynamic_update_index_in_dim(whole, part.astype(whole.dtype), made, axis=4)
+        jax.lax.dynamic_update_index_in_dim(whole, part.astype(whole.dtype), at, axis=4)
         for whole, part in zip(lanes, new, strict=True)
     )
     return hidden, _placed_lanes(spec, Lanes(*grown))
@@ -164,7 +196,7 @@ def next_logits(spec: ModelSpec, weights: Weights, hidden: LaneStates) -> LaneLo
 
 
 @jax.jit
-def follow(lanes: Lanes, parents: Int[Array, "prompts lanes"]) -> Lanes:
+def follow(lanes: Lanes, parents: PerLane) -> Lanes:
     """Each lane takes over its parent's past, as beams do."""
     take = jax.vmap(lambda past, chosen: past[:, chosen], in_axes=(1, 0), out_axes=1)
     return Lanes(*(take(whole, parents) for whole in lanes))
@@ -173,7 +205,8 @@ def follow(lanes: Lanes, parents: Int[Array, "prompts lanes"]) -> Lanes:
 def _attend(
     spec: ModelSpec,
     lengths: Int[Array, " prompts"],
-    made: Int[Array, ""],
+    held: PerLane,
+    at: int,
     window: Int[Array, ""],
     cached: tuple[Array, Array, Array, Array],
     q: Float[Array, "prompts lanes heads head"],
@@ -193,12 +226,12 @@ def _attend(
     scores = soft_cap(jnp.concatenate(parts, axis=-1), spec.architecture.attention_cap)
 
     length, new = prompt_keys.shape[2], lane_keys.shape[3]
-    before_end = lengths[:, None] - jnp.arange(length)[None]
-    back = made - jnp.arange(new)
-    of_lane = jnp.append((back > 0) & (back < window), True)
-    of_prompt = (before_end > 0) & (before_end + made < window)
-    visible = jnp.concatenate([of_prompt, jnp.tile(of_lane, (len(lengths), 1))], axis=1)
-    probs = jax.nn.softmax(jnp.where(visible[:, None, None, None], scores, -jnp.inf))
+    before_end, fed = lengths[:, None, None] - jnp.arange(length)[None, None], held[..., None]
+    back = 1 + (at - 1 - jnp.arange(new)[None, None]) % new
+    of_prompt = (before_end > 0) & (before_end + fed < window)
+    of_lane = (back <= fed) & (back < window)
+    visible = jnp.concatenate([of_prompt, of_lane, jnp.ones(fed.shape, bool)], axis=2)
+    probs = jax.nn.softmax(jnp.where(visible[:, :, None, None], scores, -jnp.inf))
 
     mixed = times("plhgk,phkd->plhgd", probs[..., :length], prompt_values)
     mixed += times("plhgk,plhkd->plhgd", probs[..., length:-1], lane_values)

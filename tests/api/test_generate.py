@@ -9,6 +9,7 @@ from transformers import AutoTokenizer
 import catto_jax
 from catto_jax.data.tokens import Exchange
 from catto_jax.inference import sampler
+from catto_jax.models import cache
 
 import tiny
 from endpoint import failure, written
@@ -27,6 +28,12 @@ def texts(flags):
     return {line["id"]: [each["text"] for each in line["samples"]] for line in lines}
 
 
+def rounded(path):
+    """The rows that share a step change a value's last digits."""
+    lines = path.read_text().split("\n")[:-1]
+    return [json.loads(line, parse_float=lambda x: f"{float(x):.3g}") for line in lines]
+
+
 def test_samples_depend_on_the_seed_and_not_on_other_rows(catto, flags, file):
     catto("generate", **flags)
     first = texts(flags)
@@ -40,7 +47,7 @@ def test_samples_depend_on_the_seed_and_not_on_other_rows(catto, flags, file):
 
 def test_an_interrupted_run_keeps_its_finished_rows(catto, flags, monkeypatch):
     catto("generate", **flags)
-    wanted, run, asked = flags["output"].read_text(), sampler.Sampler.run, []
+    wanted, run, asked = rounded(flags["output"]), sampler.Sampler.run, []
 
     def one_batch(self, prompts, *rest):
         asked.append(len(prompts))
@@ -52,7 +59,16 @@ def test_an_interrupted_run_keeps_its_finished_rows(catto, flags, monkeypatch):
     monkeypatch.setattr(sampler.Sampler, "run", one_batch)
     catto.refusal("generate", **flags)
     catto("generate", **flags)
-    assert asked == [4, 2] and flags["output"].read_text() == wanted
+    assert asked == [4, 2] and rounded(flags["output"]) == wanted
+
+
+def test_a_stop_text_ends_the_work_and_the_text(tmp_path, monkeypatch):
+    """The model writes "abcabc..." for ever."""
+    model = tiny.write_reciter(tmp_path, {"\n": "a", "a": "b", "b": "c", "c": "a"})
+    steps, step = [], cache.Steps.next_logits
+    monkeypatch.setattr(cache.Steps, "next_logits", lambda *x: steps.append(1) or step(*x))
+    (line,) = catto_jax.generate(model, ["Why?"], temperature=0, stop="cab", dtype="float32")
+    assert (line["text"], "cut" in line, len(steps)) == ("ab", False, 4)
 
 
 def test_a_prompt_past_the_context_is_skipped_and_named(catto, flags, file):

@@ -10,6 +10,7 @@ from catto_jax.data.packing import Example
 from catto_jax.inference import decoding
 from catto_jax.inference.decoding import Decoding
 from catto_jax.inference.forward import token_stats
+from catto_jax.inference.lanes import Lanes
 from catto_jax.inference.language_model import LanguageModel
 from catto_jax.inference.sampler import Sampler
 from catto_jax.inference.settings import ModelSettings
@@ -82,6 +83,46 @@ def test_samples_carry_the_models_own_probabilities_whatever_the_batch(model):
         for sample, scored in zip(samples, stats, strict=True):
             np.testing.assert_allclose(sample.logps, scored.target_logp, atol=1e-4)
             assert not sampler.stops[sample.tokens[:-1]].any()
+
+
+@pytest.mark.parametrize(("by_layer", "unchecked"), [(False, 1), (True, 3)])
+def test_a_sequence_is_the_same_in_a_lane_and_a_row_that_others_had(
+    model, monkeypatch, by_layer, unchecked
+):
+    """Accelerators take several steps between looks. One token in twelve ends a sequence."""
+    sampler = sampler_of(model("gemma3"), range(0, tiny.VOCAB, 12))
+    draw, advance = np.random.RandomState(0), Lanes.advance
+    prompts = [draw.randint(3, 200, draw.randint(1, 30)) for _ in range(40)]
+    kinds = Decoding(20, samples=6, temperature=1.0), Decoding(9)
+    monkeypatch.setattr(Lanes, "advance", lambda lanes, _: advance(lanes, unchecked))
+    monkeypatch.setattr(cache, "_LARGE_LAYER", 0 if by_layer else 2**40)
+    sampled, greedy = run(sampler, prompts, *kinds)
+
+    assert {len(x) for x in tokens(sampled)} == set(range(1, 21))
+    examples = [
+        Example(np.int32(prompt), tuple(x.tokens for x in (*a, *b)))
+        for prompt, a, b in zip(prompts, sampled, greedy, strict=True)
+    ]
+    for a, b, stats in zip(sampled, greedy, token_stats(sampler.model, examples, ""), strict=True):
+        assert (stats[-1].target_logp >= stats[-1].rival_logp).all() and len(b[0].tokens) <= 9
+        for sample, scored in zip([*a, *b], stats, strict=True):
+            np.testing.assert_allclose(sample.logps, scored.target_logp, atol=1e-4)
+            assert not sampler.stops[sample.tokens[:-1]].any()
+    assert tokens(run(sampler, prompts[:2], kinds[0])[0]) == tokens(sampled[:2])
+
+
+def test_few_lanes_stand_idle_while_others_wait(model, monkeypatch):
+    """Were each batch run to its longest sequence, about a quarter of the work would be of use."""
+    sampler, fed, step = sampler_of(model(), range(0, tiny.VOCAB, 8)), [], cache.Steps.next_logits
+
+    def counted(steps, latest, held):
+        fed.append(latest.size)
+        return step(steps, latest, held)
+
+    monkeypatch.setattr(cache.Steps, "next_logits", counted)
+    prompts = np.random.RandomState(0).randint(3, 200, (300, 6))
+    (found,) = run(sampler, prompts, Decoding(48, samples=8, temperature=1.0))
+    assert sum(len(x) - 1 for x in tokens(found)) > 0.5 * sum(fed)
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-4), ("bfloat16", 0.1)])
