@@ -52,13 +52,14 @@ def generated_lines(predictions: Predictions) -> list[Line]:
     return lines
 
 
-def count_replies(lines: Sequence[Line]) -> dict[str, int]:
-    """Over all samples, as `generate` counts them."""
+def count_replies(lines: Sequence[Line]) -> dict[str, float]:
+    """Over all samples, as `generate` counts them, with their mean length."""
     replies = [each for line in lines for each in line.get("samples", [line])]
     return {
         "replies": len(replies),
         "unread": sum(each["answer"] is None for each in replies),
         "cut": sum(bool(each.get("cut")) for each in replies),
+        "mean_words": sum(len(str(x.get("text") or "").split()) for x in replies) / len(replies),
     }
 
 
@@ -68,6 +69,7 @@ def _generated(row: Row) -> Line | None:
         return None
     answer, cut = row.raw["answer"], plain_label(row.fields.get("cut")) in ("true", "1")
     line = {"answer": None if answer == "" else answer, "cut": cut, "correct": row.truth("correct")}
+    line["text"] = row.raw["text"]
     samples, greedy = (parse_cell(row.fields.get(name)) for name in ("samples", "greedy"))
     if isinstance(samples, list) and samples and all(map(_is_sample, samples)):
         line["samples"] = samples

@@ -36,7 +36,7 @@ from catto_jax.predictions.returned import Line
 from catto_jax.reports import drift
 from catto_jax.reports.summary import Summary, summarize, with_undefined
 from catto_jax.runtime import files, hosts
-from catto_jax.store import Arrays, key_of
+from catto_jax.store import NO_STORE, Arrays, key_of
 from catto_jax.training.eval_sets import EvalSet
 from catto_jax.training.job import Job
 from catto_jax.training.objective import Coefficients, Metrics, Programs, pair_metrics
@@ -97,7 +97,7 @@ class Evaluations:
         for each in self.lacking(step):
             lines: list[Line] = []
             if isinstance(each.content, QuestionsToAnswer):
-                lines, summary = self._measure_answers(model, each.content)
+                lines, summary = self._measure_answers(model, each.content, step)
             elif each.holds_pairs:
                 summary = self._job.with_ties(self._measure_pairs(model, each, step), step)
             else:
@@ -122,12 +122,16 @@ class Evaluations:
             self._reference.fill(spec, packed_sides(each.examples, with_rejected), trunk)
 
     def _measure_answers(
-        self, model: Model, content: QuestionsToAnswer
+        self, model: Model, content: QuestionsToAnswer, step: int
     ) -> tuple[list[Line], Summary]:
         """Sampled from the weights that an export would now hold, as `generate` samples."""
         start = self._job.start
-        now = OtherWeights(start.name, lambda: merged_weights(model), fingerprint=str, identity=str)
-        lines = content.predict(start.with_weights(now))
+        # Only the starting model's answers are stored, so no other fingerprint is ever read.
+        now = OtherWeights(
+            start.name, lambda: merged_weights(model), lambda: start.fingerprint, str
+        )
+        store = NO_STORE if step else self._job.store / "start"
+        lines = content.predict(start.with_weights(now), store)
         graded = [line for line in lines if "correct" in line]
         return lines, summarize(outcomes_of_answers(graded)) | count_faults(content.records, lines)
 
