@@ -66,6 +66,8 @@ golden: install $(PEERS)/installed
 	$(PEERS)/bin/python tests/golden/write.py
 	$(PEERS)/bin/python tests/golden/write_generation.py
 	$(PEERS)/bin/python tests/golden/write_statistics.py
+	$(PEERS)/bin/pip install --quiet --no-deps lm-polygraph==0.7.0
+	$(PEERS)/bin/python tests/golden/write_confidence.py
 	$(PEERS)/bin/python tests/golden/write_calibration.py scikit-learn netcal relplot torchmetrics
 	$(BIN)/python tests/golden/write_shipping.py $(PEERS)/bin/python
 	$(PEERS)/bin/python tests/golden/write_lm_eval.py

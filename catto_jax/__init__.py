@@ -7,9 +7,11 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from catto_jax import calibrators, decisions, losses, metrics, tasks
+    from catto_jax import calibrators, confidence, decisions, losses, metrics, tasks
+    from catto_jax.confidence import Answers, Estimator
     from catto_jax.experiments.sweep.run import sweep
     from catto_jax.experiments.table.run import table
+    from catto_jax.inference.estimate import estimate
     from catto_jax.inference.load import load
     from catto_jax.inference.predict import generate, score
     from catto_jax.methods.dca.run import dca
@@ -32,6 +34,7 @@ __all__ = [
     "train",
     "score",
     "generate",
+    "estimate",
     "evaluate",
     "calibrate",
     "decide",
@@ -44,10 +47,13 @@ __all__ = [
     "Trainer",
     "Term",
     "Pairs",
+    "Estimator",
+    "Answers",
     "UserError",
     "losses",
     "metrics",
     "calibrators",
+    "confidence",
     "decisions",
     "tasks",
 ]
@@ -57,6 +63,7 @@ _MODULES = {
     "train": "training.run",
     "score": "inference.predict",
     "generate": "inference.predict",
+    "estimate": "inference.estimate",
     "evaluate": "reports.evaluate",
     "calibrate": "predictions.calibrate",
     "decide": "methods.task_calibration.decide",
@@ -69,6 +76,8 @@ _MODULES = {
     "Trainer": "training.trainer",
     "Term": "training.terms",
     "Pairs": "training.pairs",
+    "Estimator": "confidence",
+    "Answers": "confidence",
     "UserError": "runtime.errors",
 }
 

@@ -43,3 +43,14 @@ def pair(skill, reference_skill, shared_noise, count=20_000, seed=0):
         for s, noise in zip((skill, reference_skill), own, strict=True)
     )
     return 3 * ours, theirs, labels
+
+
+def answers(count=12, samples=7, seed=0):
+    """Each answer's tokens, and what its samples give. `supports[i, j, k]`: sample j implies k."""
+    rng = np.random.RandomState(seed)
+    return {
+        "token_logps": [-rng.exponential(size=rng.randint(1, 6)) for _ in range(count)],
+        "sample_logps": -rng.exponential(2, (count, samples)),
+        "similarities": rng.uniform(size=(count, samples)),
+        "supports": rng.uniform(size=(count, samples, samples)) < 0.6,
+    }

@@ -6,7 +6,7 @@ import inspect
 from catto_jax.cli.commands import COMMANDS
 from catto_jax.cli.flags import flags_of, parse
 
-PACKAGES = ("losses", "metrics", "calibrators", "decisions", "tasks")
+PACKAGES = ("losses", "metrics", "calibrators", "confidence", "decisions", "tasks")
 
 
 def parse_flags(command, flags):

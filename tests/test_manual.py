@@ -10,6 +10,8 @@ import matplotlib
 import numpy as np
 import pytest
 
+import catto_jax
+
 import endpoint
 import surface
 import tiny
@@ -55,6 +57,12 @@ def write_input(path):
         path.write_text("".join(f"__label__{stars + 1}\t{text}\n" for stars, text in ratings))
     elif path.stem == "biographies":
         tiny.write_jsonl(path, [{"prompt": "Bio:", "text": "Born in 1815.", "claims": ["1815"]}])
+    elif path.suffix == ".csv":  # An answer is right if its first sample repeats it.
+        rows = (
+            f"Why {i}?,x,{'xy'[i % 2]},{'xy'[i % 2 or i % 3 == 0]},{1 - i % 2}\n"
+            for i in range(200)
+        )
+        path.write_text("question,text,sample_1,sample_2,correct\n" + "".join(rows))
     elif path.stem == "pairs":
         tiny.write_jsonl(path, tiny.random_pairs(12))
     else:
@@ -98,6 +106,8 @@ def test_a_pages_commands_run_in_order(catto, page, model, server, tmp_path, mon
             changes = {"base_url": server.url, "num_samples": 2}
         elif "--judge_model" in line:
             changes["judge_model"] = model()
+        elif command == "estimate":
+            changes = {}
         elif command == "table":
             flags += ["--models=", f"--models=a={model()},b={model()}"]
         catto(command, *flags, **changes)
@@ -112,6 +122,16 @@ def test_the_librarys_example():
     exec(*blocks(ROOT / "docs/calibrating.md", "python"), names)
     np.testing.assert_allclose(np.exp(names["log_probs"]), [[0.2, 0.4, 0.4]], atol=1e-3)
     assert names["ece"] == pytest.approx(0.475)
+
+
+def test_the_python_of_estimating(run_python):
+    write_input(Path("labelled.csv"))
+    lines = catto_jax.estimate("labelled.csv")
+    catto_jax.calibrate(lines, target_accuracy=0.6, output="decider.json")
+    names = run_python("docs/estimating.md", "")
+    assert not names["line"]["abstain"] and names["lines"][0]["scores"] == {
+        "least_sure_token": -0.7
+    }
 
 
 def test_the_task_that_the_manual_defines():

@@ -1,6 +1,6 @@
 """Calibrators: `fit` one by name or `choose` one, `apply` it, and store it with `to_dict`."""
 
-from catto_jax.calibrators.calibrator import Calibrator, apply, from_dict, to_dict
+from catto_jax.calibrators.calibrator import Calibrator, apply, from_dict, prediction_sets, to_dict
 from catto_jax.calibrators.choosing import choose
 from catto_jax.calibrators.fitting import cross_validate, fit
 from catto_jax.calibrators.label_free import reference_warnings
@@ -17,6 +17,7 @@ __all__ = [
     "cross_validate",
     "fit",
     "from_dict",
+    "prediction_sets",
     "reference_warnings",
     "to_dict",
 ]

@@ -7,9 +7,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
-from catto_jax.calibrators import confidence
+from catto_jax.calibrators import confidence, conformal
 from catto_jax.calibrators.method import Method
 from catto_jax.calibrators.table import METHODS
 
@@ -57,6 +57,8 @@ def apply(calibrator: Calibrator, predictions: Predictions) -> Predictions:
     if (classes := calibrator.classes) and classes != values.shape[1]:
         raise ValueError(f"the calibrator is for {classes} classes, not {values.shape[1]}")
     mapped = kind.apply(values, params)
+    if kind.takes == "scores":
+        return mapped
     if kind.takes != "probability":
         return jnp.exp(mapped[:, 1]) if predictions.ndim == 1 else mapped
     if predictions.ndim == 1:
@@ -66,8 +68,20 @@ def apply(calibrator: Calibrator, predictions: Predictions) -> Predictions:
     return confidence.with_probability(predictions, positive, mapped)
 
 
+@jax.jit
+def prediction_sets(
+    calibrator: Calibrator, logits: Float[Array, "n classes"]
+) -> Bool[Array, "n classes"]:
+    """Of a `conformal` one: whether each class is in its row's set."""
+    if not calibrator.kind.makes_sets:
+        raise ValueError(f"{calibrator.method} makes no sets")
+    return conformal.sets(logits, calibrator.params)
+
+
 def taken_by(kind: Method, predictions: Predictions, positive_class: int | None) -> Array:
     """The predictions as the method `takes` them."""
+    if kind.takes == "scores":
+        return predictions.reshape(len(predictions), -1)
     if kind.takes != "probability":
         logits = confidence.as_logits(predictions) if predictions.ndim == 1 else predictions
         return jax.nn.log_softmax(logits) if kind.takes == "log_probs" else logits

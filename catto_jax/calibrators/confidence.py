@@ -26,6 +26,7 @@ def as_logits(confidence: Column) -> Float[Array, "n 2"]:
 
 class Platt(Method):
     ranks = {"slope": 0, "intercept": 0}
+    keeps_order = True
     takes = "probability"
     numpy_code = (
         "odds = max(raw, 1e-12) / max(1 - raw, 1e-12)",
@@ -84,15 +85,20 @@ def _are_probabilities(values: Array) -> bool:
     return bool(values.min() >= 0 and values.max() <= 1)
 
 
+def softened(correct: Column) -> Column:
+    """Platt's targets, which keep a fit finite where the rows are separable."""
+    right = correct.sum()
+    return jnp.where(correct > 0, (right + 1) / (right + 2), 1 / (len(correct) - right + 2))
+
+
 @jax.jit
 def _fit_platt(confidence: Column, correct: Column) -> Params:
-    """With Platt's softened targets, which keep the fit finite where the rows are separable.
+    """The slope is held at a small positive one, unless the rows show that it is negative.
 
     A falling line would reverse the order of the confidences, which few rows often suggest by
-    chance. So the slope is held at a small positive one, unless the rows show that it is negative.
+    chance.
     """
-    right, log_odds = correct.sum(), _log_odds(confidence)
-    targets = jnp.where(correct > 0, (right + 1) / (right + 2), 1 / (len(correct) - right + 2))
+    log_odds, targets = _log_odds(confidence), softened(correct)
 
     def loss(line: Array) -> Array:
         return optax.sigmoid_binary_cross_entropy(line[0] * log_odds + line[1], targets).mean()

@@ -24,12 +24,14 @@ def fit(
     bins: int = 10,
     penalty: float | None = None,
     positive_class: int | None = None,
+    coverage: float = 0.9,
 ) -> Calibrator:
     """Raises `ValueError` where the rows cannot give a calibrator.
 
     Args:
         method: One of `METHODS`.
-        predictions: Logits, with `-inf` for a class that a row lacks; or confidences.
+        predictions: Logits, with `-inf` for a class that a row lacks; or confidences. For
+            `logistic`, a column for each score.
         labels: The right classes. With confidences, 1 for a right answer and 0 for a wrong one.
             For `few_labels`, -1 where a row has none.
         reference: For the methods that use one, the base model's logits for the same rows.
@@ -38,6 +40,7 @@ def fit(
         positive_class: For a map of one probability, such as `platt`, the class whose probability
             is mapped. Of two classes it is class 1, which sets both probabilities. Of more, without
             it, the answer's confidence is mapped.
+        coverage: For `conformal`, the share of rows whose set is to hold the right class.
     """
     if method not in METHODS:
         raise ValueError(f"the method {method!r} is none of {', '.join(METHODS)}")
@@ -50,6 +53,8 @@ def fit(
         raise ValueError("the two models pick the same option in no row")
     if kind.needs_labels and labels is None:
         raise ValueError(f"{method} needs labels")
+    if kind.makes_sets and predictions.ndim != 2:
+        raise ValueError(f"{method} needs the probability of every option")
     labels = jnp.full(len(predictions), -1) if labels is None else jnp.asarray(labels, int)
 
     if kind.takes != "probability":
@@ -62,7 +67,8 @@ def fit(
         judged = predictions.argmax(axis=1) if positive_class is None else positive_class
         labels = jnp.where(labels < 0, labels, (labels == judged).astype(int))
     values = taken_by(kind, predictions, positive_class)
-    params = kind.fit(FitInputs(values, labels, jnp.asarray(reference, float), bins, penalty))
+    rows = FitInputs(values, labels, jnp.asarray(reference, float), bins, penalty, coverage)
+    params = kind.fit(rows)
     if not all(jnp.isfinite(value).all() for value in params.values()):
         raise ValueError("the fit is not finite")
     return Calibrator(method, params, positive_class)

@@ -26,6 +26,7 @@ class FitInputs(NamedTuple):
     reference: Logits  # The base model's. Without columns, unless the method needs them.
     bins: int
     penalty: float | None
+    coverage: float = 0.9
 
 
 class Method(abc.ABC):
@@ -35,6 +36,7 @@ class Method(abc.ABC):
         ranks: Each parameter's number of axes. The last two axes of all have one length.
         takes: What it maps. A confidence reaches a map of logits as two classes, wrong and right.
             Of logits, a map of one probability gets the answer's, or the positive class's.
+            A map of scores gets several for each answer, and gives one probability.
         needs_labels: It is fitted to labels: to the labelled rows, unless it also has a reference.
         needs_reference: It is fitted to a base model's logits for the same rows.
         needs_agreement: The two models must pick the same class in some row.
@@ -42,6 +44,8 @@ class Method(abc.ABC):
         sees_offset: A number added to all of a row's logits changes the result. Probabilities have
             lost that number, so they cannot stand in for logits.
         is_identity: It leaves predictions exactly as they are.
+        keeps_order: Of one confidence or one score, it keeps the order, or at most reverses it.
+        makes_sets: Its parameters are those of `conformal.sets`.
         max_classes: The most that `calibrate` fits it to.
         numpy_code: For a model card, the lines that return the calibrated value of one row. They
             read `params`, and `raw` (a probability) or `logits`. They may use `np`, `softmax` and,
@@ -49,13 +53,15 @@ class Method(abc.ABC):
     """
 
     ranks: Mapping[str, int]
-    takes: Literal["logits", "log_probs", "probability"] = "logits"
+    takes: Literal["logits", "log_probs", "probability", "scores"] = "logits"
     needs_labels = True
     needs_reference = False
     needs_agreement = False
     is_per_class = False
     sees_offset = False
     is_identity = False
+    keeps_order = False
+    makes_sets = False
     max_classes: float = math.inf
     numpy_code: tuple[str, ...] = ()
 
@@ -64,7 +70,7 @@ class Method(abc.ABC):
 
     @abc.abstractmethod
     def apply(self, values: Array, params: Params) -> Array:
-        """A probability to a probability, and all else to log-probabilities. It must jit."""
+        """A probability or scores to a probability, and all else to log-probabilities. It jits."""
 
     def in_range(self, params: Params) -> bool:
         """Whether a fit could have given these stored values, which are finite and fit `ranks`."""

@@ -60,6 +60,7 @@ class Scaling(Method):
 
 class Temperature(Scaling):
     ranks = {"temperature": 0}
+    keeps_order = True
     numpy_code = ('return softmax(logits / params["temperature"])',)
 
     def fit(self, rows: FitInputs) -> Params:

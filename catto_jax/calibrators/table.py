@@ -1,11 +1,13 @@
 """Every calibration method, by the name that settings and files give it."""
 
 from catto_jax.calibrators.confidence import Histogram, Isotonic, Platt
+from catto_jax.calibrators.conformal import Conformal
 from catto_jax.calibrators.decision import Decision
 from catto_jax.calibrators.few_labels import FewLabels
 from catto_jax.calibrators.label_free import LabelFree
 from catto_jax.calibrators.method import Method
 from catto_jax.calibrators.scaling import Dirichlet, Identity, Matrix, Temperature, Vector
+from catto_jax.calibrators.scores import Logistic
 
 METHODS: dict[str, Method] = {
     "temperature": Temperature(),
@@ -24,5 +26,7 @@ METHODS: dict[str, Method] = {
     "daca_matrix": Matrix("agreeing reference"),
     "label_free": LabelFree(),
     "few_labels": FewLabels(),
+    "logistic": Logistic(),
+    "conformal": Conformal(),
     "none": Identity(),
 }

@@ -7,7 +7,7 @@ import catto_jax
 from catto_jax.experiments.settings import CheckSettings, PlanSettings, QuickstartSettings
 from catto_jax.experiments.sweep.settings import SweepSettings
 from catto_jax.experiments.table.settings import TableSettings
-from catto_jax.inference.settings import GenerateSettings, ScoreSettings
+from catto_jax.inference.settings import EstimateSettings, GenerateSettings, ScoreSettings
 from catto_jax.methods.dca.settings import DcaSettings
 from catto_jax.methods.litcab.settings import ClaimsSettings, LitcabSettings
 from catto_jax.methods.task_calibration.settings import CompareSettings, DecideSettings
@@ -137,6 +137,12 @@ def apply(keywords: Keywords) -> Result:
 def generate(keywords: Keywords) -> Result:
     """Questions to answers with their confidence; of several samples, the surest."""
     return catto_jax.generate(**keywords).summary
+
+
+@command(EstimateSettings, "--data=answers.csv --output=estimates.jsonl")
+def estimate(keywords: Keywords) -> Result:
+    """Another system's answers to a confidence and, with a calibrator, a decision."""
+    return catto_jax.estimate(**keywords).summary
 
 
 @command(DecideSettings, "--predictions=beliefs.jsonl --task_loss=l1 --output=decisions.jsonl")

@@ -1,5 +1,6 @@
 """Grading a model's samples: each one's answer, that answer's confidence, and its verdict."""
 
+import copy
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, Protocol
 
@@ -97,6 +98,13 @@ class Grader:
         if question.answers or question.options:
             return rules.rule_for(question)
         return self._rule_without_answers
+
+    def for_unlabelled(self, rule: str = "") -> "Grader":
+        """It reads every question that has no options by one rule: that one, or as this does."""
+        blind, own = copy.copy(self), self.rule(OpenQuestion("", "", ""))
+        blind._named_rule, blind._custom = "auto", None
+        blind._rule_without_answers = "number" if (rule or own) == "number" else "contains"
+        return blind
 
     def origin(self, question: OpenQuestion) -> dict[str, str]:
         return {"grade": self.rule(question)} | ({"grader": c.name} if (c := self._custom) else {})

@@ -128,6 +128,11 @@ def normalize(text: str) -> str:
     return " ".join(words[len(words) > 1 and words[0] in ("a", "an", "the") :])
 
 
+def split_words(text: str) -> list[str]:
+    """Normalised, with each character apart in a script that has no spaces."""
+    return _UNSPACED.sub(r" \1 ", normalize(text)).split()
+
+
 def declines(text: str) -> bool:
     """It says that it has no answer and then makes no guess, or it states nothing but doubt."""
     clauses = [normalize(each) for each in _BETWEEN_CLAUSES.split(text)]

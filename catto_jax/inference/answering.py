@@ -9,12 +9,15 @@ from catto_jax.data.readers.open_questions import as_asked, read_open_questions
 from catto_jax.data.records import OpenQuestion, Pair, Question, Sample
 from catto_jax.grading.grader import Graded, Grader
 from catto_jax.inference.decoding import Decoding
+from catto_jax.inference.estimation import Estimation, as_the_calibrator_asks
+from catto_jax.inference.evidence import SAMPLES, Case
 from catto_jax.inference.judge import grader_for
 from catto_jax.inference.language_model import HostedModel, LanguageModel
 from catto_jax.inference.rescoring import Rescorer
 from catto_jax.inference.responses import Responses, prompt_as_read, respond, sampling
 from catto_jax.inference.settings import GenerateSettings
 from catto_jax.predictions import origins
+from catto_jax.predictions.calibrator_files import FittedCalibrator
 from catto_jax.predictions.returned import Line
 from catto_jax.predictions.samples import sureness
 from catto_jax.runtime.errors import UserError
@@ -32,21 +35,33 @@ class QuestionsToAnswer(NamedTuple):
     records: list[OpenQuestion]  # With their shots.
     grader: Grader
     decodings: dict[str, Decoding]
+    estimation: Estimation | None = None
 
     @classmethod
-    def read(cls, settings: GenerateSettings) -> "QuestionsToAnswer":
+    def read(
+        cls, settings: GenerateSettings, calibrator: FittedCalibrator | None = None
+    ) -> "QuestionsToAnswer":
+        settings, fitted = (
+            as_the_calibrator_asks(settings, calibrator),
+            calibrator and calibrator.asked,
+        )
         questions = as_asked(
             read_open_questions(settings.data, settings), settings, settings.shot_data
         )
         grader, decodings = grader_for(questions, settings), {"samples": _decoding(settings)}
-        if decodings["samples"].samples > 1 and any(map(grader.can_grade, questions)):
-            decodings["greedy"] = Decoding(settings.max_new_tokens)
-        return cls(settings, questions, grader, decodings)
+        estimation = Estimation.of(settings, grader, fitted or {}) if settings.estimator else None
+        reads_samples = estimation and estimation.wants(SAMPLES)
+        if decodings["samples"].samples > 1:
+            if reads_samples or any(map(grader.can_grade, questions)):
+                decodings["greedy"] = Decoding(settings.max_new_tokens)
+        elif estimation:
+            estimation.refuse_lacking({SAMPLES: "Draw some, as with `num_samples=10`."})
+        return cls(settings, questions, grader, decodings, estimation)
 
     def predict(self, model: LanguageModel | HostedModel, store: Store = NO_STORE) -> list[Line]:
         """A graded line for each question. What the store holds is not computed again."""
         settings, questions = self.settings, self.records
-        rescorer = None
+        rescorer, estimated = None, self.estimation and self.estimation.with_model(model, store)
         if isinstance(model, LanguageModel) and settings.litcab:
             rescorer = Rescorer(model, settings.litcab)
         responses = respond(
@@ -56,22 +71,42 @@ class QuestionsToAnswer(NamedTuple):
             store,
             seed=settings.seed,
             one_line=settings.one_line,
-            stop=settings.stop.replace(r"\n", "\n"),
+            stop=settings.stop_text,
             batch_size=settings.batch_size,
             amateur=settings.amateur_model,
         )
         if rescorer:
             responses = rescorer.responses(questions, responses)
         lines = answer_lines([*zip(questions, responses, strict=True)], self.grader, store)
+        if estimated:
+            cases = {i: self._case(i, lines, x) for i, x in enumerate(responses) if not x.skipped}
+            cases = {i: case for i, case in cases.items() if "no_confidence" not in lines[i]}
+            for i, fields in zip(cases, estimated([*cases.values()]), strict=True):
+                lines[i] |= fields
         return [
             {"id": each.id, "question": each.text, "prompt": prompt_as_read(model, each)} | line
             for each, line in zip(questions, lines, strict=True)
         ]
 
+    def _case(self, i: int, lines: list[Line], responses: Responses) -> Case:
+        """Where samples are to confirm the answer, line `i` becomes the greedy one's."""
+        question, samples, line = self.records[i], responses.samples["samples"], lines[i]
+        entries = line.get("samples", [line])
+        answer = samples[entries.index(max(entries, key=sureness))]
+        assert self.estimation
+        if self.estimation.wants(SAMPLES):
+            (answer,) = responses.samples["greedy"]
+            lines[i] = {"id": line["id"], **line["greedy"], "samples": entries}
+        reply, *others = (self.estimation.reply(question, each) for each in (answer, *samples))
+        return Case(question, reply, others)
+
     def origins(self, model: str) -> list[origins.Origin]:
         """For each question's line, from the model's identity."""
         asked = origins.of_questions(model, self.settings, self.records)
-        return [own | self.grader.origin(q) for q, own in zip(self.records, asked, strict=True)]
+        how = self.estimation.origin(self.settings.num_samples) if self.estimation else {}
+        return [
+            own | how | self.grader.origin(q) for q, own in zip(self.records, asked, strict=True)
+        ]
 
 
 def answer_lines(found: Found, grader: Grader, store: Store) -> list[Line]:

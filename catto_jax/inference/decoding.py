@@ -66,7 +66,7 @@ def pick(
     if rule.by_chance:
         is_drawn = draws.temperatures > 0
         scores /= jnp.where(is_drawn, draws.temperatures, 1)[..., None]
-        keys = jax.vmap(jax.vmap(_key, (None, 0, 0)))(draws.seeds, draws.made, draws.samples)
+        keys = jax.vmap(jax.vmap(_key, (None, 0, 0)))(*map(jnp.asarray, draws[:3]))
         drawn = jax.vmap(jax.vmap(draw))(keys, truncate(scores, rule.top_k, rule.top_p))
         tokens = jnp.where(is_drawn, drawn, tokens)
     own = jnp.take_along_axis(logits[0], tokens[..., None], axis=-1)[..., 0]
@@ -108,6 +108,6 @@ def draw(key: PRNGKeyArray, logits: Float[Array, " vocab"]) -> Int[Array, ""]:
     return block * _BLOCK + jax.random.categorical(inner, blocks[block])
 
 
-def _key(seed: Int[Array, " 2"], made: Int[Array, ""], sample: Int[Array, ""]) -> PRNGKeyArray:
+def _key(seed: Int[Array, " 2"], sample: Int[Array, ""], made: Int[Array, ""]) -> PRNGKeyArray:
     key = jax.random.wrap_key_data(seed, impl="threefry2x32")
     return jax.random.fold_in(jax.random.fold_in(key, made), sample)

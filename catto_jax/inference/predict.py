@@ -7,6 +7,7 @@ from typing import TypeVar
 import jax
 import numpy as np
 
+from catto_jax.data.readers.cells import field_name
 from catto_jax.data.records import Pair
 from catto_jax.inference.answering import QuestionsToAnswer, count_faults, count_noted
 from catto_jax.inference.language_model import HostedModel, LanguageModel
@@ -15,6 +16,7 @@ from catto_jax.inference.scoring import NOTES, RowsToScore
 from catto_jax.inference.settings import GenerateSettings, ScoreSettings
 from catto_jax.predictions import calibrator_files, origins
 from catto_jax.predictions.arrays import outcomes_of_answers
+from catto_jax.predictions.calibrator_files import FittedCalibrator
 from catto_jax.predictions.reading import SEEN_FIELD
 from catto_jax.predictions.returned import Line, Lines
 from catto_jax.predictions.samples import accuracy_of_picks
@@ -43,7 +45,7 @@ def score(settings: ScoreSettings) -> Lines:
         A dict for each row, in order. Those of questions are what `evaluate` takes. For pairs,
         `.summary["agreed"]` is the share whose chosen response the model already prefers.
     """
-    rows, lines = _predict(settings, lambda: RowsToScore.read(settings).without_ties())
+    rows, lines = _predict(settings, lambda _: RowsToScore.read(settings).without_ties())
     for note, what in NOTES.items():
         lines.summary[note] = count_noted(rows.records, lines, note, f"of {len(lines)} rows {what}")
     count_noted(rows.records, lines, "empty", f"of {len(lines)} rows have an empty response")
@@ -74,26 +76,26 @@ def generate(settings: GenerateSettings) -> Lines:
         Its `prompt` is the text that the model read, with any shots and chat template; for a chat
         endpoint, the messages that were sent. With two samples' `text` it makes a pair to train on.
     """
-    questions, lines = _predict(settings, lambda: QuestionsToAnswer.read(settings))
+    questions, lines = _predict(settings, lambda fitted: QuestionsToAnswer.read(settings, fitted))
     lines.summary |= count_faults(questions.records, lines)
     if graded := [line for line in lines if "correct" in line]:
         used = map(questions.grader.origin, questions.records)
         lines.summary["grade"] = ",".join(sorted({x.get("grader", x["grade"]) for x in used}))
         lines.summary |= figures(summarize(outcomes_of_answers(graded)))
-        if "greedy" in questions.decodings:
-            lines.summary["accuracy_of"] = accuracy_of_picks(graded)
+        if picks := accuracy_of_picks(graded):
+            lines.summary["accuracy_of"] = picks
     return lines
 
 
 def _predict(
-    settings: ScoreSettings | GenerateSettings, read: Callable[[], _Rows]
+    settings: ScoreSettings | GenerateSettings, read: Callable[[FittedCalibrator | None], _Rows]
 ) -> tuple[_Rows, Lines]:
     """All that can be checked is checked before the long work."""
     inputs = settings.data, settings.shot_data, settings.calibrator
     with hosts.sharing_errors():
         calibrator = calibrator_files.load(settings.calibrator) if settings.calibrator else None
         output = files.output_file(settings.output, *inputs) if settings.output else None
-        rows, model = read(), local_or_hosted(settings)
+        rows, model = read(calibrator), local_or_hosted(settings)
         _check_processes_agree(model, rows.records)
     if calibrator:
         form, counts = "confidence", [1] * len(rows.records)
@@ -108,7 +110,7 @@ def _predict(
         made_by = rows.origins(model.identity)
         lines = origins.stamped(lines, map(calibrator.marked, made_by) if calibrator else made_by)
     if calibrator:
-        lines = _calibrated(lines, calibrator, form)
+        lines = calibrated(lines, calibrator, form)
 
     if output:
         hosts.on_leader(lambda: files.write_jsonl(output, lines))
@@ -137,16 +139,19 @@ def _check_processes_agree(model: LanguageModel | HostedModel, records: object) 
     )
 
 
-def _calibrated(
-    lines: Sequence[Line], calibrator: calibrator_files.FittedCalibrator, field: str
-) -> list[Line]:
+def calibrated(lines: Sequence[Line], calibrator: FittedCalibrator, field: str) -> list[Line]:
     """As `catto apply` would write them. `field` is the one that it maps."""
-    read = ("id", field, "skipped", "no_confidence")
-    values = [{name: line.get(name) for name in read} for line in lines]
+    read = {"id", field, "skipped", "no_confidence", "scores", *calibrator.scores}
+    values = [{name: x for name, x in line.items() if field_name(name) in read} for line in lines]
+    written = ("probs", "confidence", "set", "abstain", SEEN_FIELD)
     return [
         {"id": line["id"]}
-        | {name: new[name] for name in ("probs", "confidence", SEEN_FIELD) if name in new}
-        | {name: value for name, value in line.items() if name != field}
+        | {name: new[name] for name in written if name in new}
+        | {
+            name: value
+            for name, value in line.items()
+            if name != field and (name not in new or name not in written)
+        }
         for line, new in zip(lines, calibrator.mapped(values), strict=True)
     ]
 

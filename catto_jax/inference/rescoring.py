@@ -7,12 +7,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from catto_jax.data.examples import option_examples
-from catto_jax.data.packing import Example
+from catto_jax.data.packing import Example, Tokens
 from catto_jax.data.records import OpenQuestion, Question, Sample
 from catto_jax.inference.forward import token_stats
 from catto_jax.inference.language_model import LanguageModel
-from catto_jax.inference.responses import Responses, prompt_tokens
+from catto_jax.inference.responses import Responses, prompt_as_read, prompt_tokens
 from catto_jax.models import litcab
+from catto_jax.store import NO_STORE, Store
 
 
 class Rescorer:
@@ -31,11 +32,14 @@ class Rescorer:
         ]
 
     def text_examples(
-        self, questions: Sequence[OpenQuestion], texts: Sequence[str]
+        self, questions: Sequence[OpenQuestion], texts: Sequence[Sequence[str]]
     ) -> list[Example]:
-        """Each question with one text as its response."""
-        pairs = zip(questions, texts, strict=True)
-        asked = [Question(q.id, q.where, q.prompt, (text,), None) for q, text in pairs]
+        """Each question with its texts as responses. One space parts them from a plain prompt."""
+        asked = []
+        for question, own in zip(questions, texts, strict=True):
+            gets_space = prompt_as_read(self.model, question)[-1:] not in ("", " ", "\n")
+            replies = tuple(text.removeprefix(" ") if gets_space else text for text in own)
+            asked.append(Question(question.id, question.where, question.prompt, replies, None))
         examples = option_examples(asked, self.model.encoder)
         self.model.check_tokens(examples)
         return examples
@@ -57,14 +61,27 @@ class Rescorer:
             for each in responses
         ]
 
-    def texts(self, questions: Sequence[OpenQuestion], texts: Sequence[str]) -> list[Sample | None]:
-        """Each text as if the model had written it; None where it passes the model's context."""
+    def texts(
+        self,
+        questions: Sequence[OpenQuestion],
+        texts: Sequence[Sequence[str]],
+        store: Store = NO_STORE,
+    ) -> list[list[Sample] | None]:
+        """Each question's texts, as if the model had written them; None past its context."""
         examples, limit = self.text_examples(questions, texts), self.model.spec.max_length
-        fitting = [example for example in examples if example.tokens <= limit]
-        stats = iter(list(token_stats(self.model.for_scoring(), fitting, "scoring", self._layer)))
+        fits = [len(each.prompt) + max(map(len, each.responses)) <= limit for each in examples]
+        fitting = [*itertools.compress(examples, fits)]
 
-        def sample(example: Example) -> Sample:
-            text, ends = self.model.encoder.spell(example.responses[0].tolist())
-            return Sample(text, next(stats)[0].target_logp.tolist(), ends)
+        def logps(some: Sequence[Example]) -> list[list[list[float]]]:
+            stats = token_stats(self.model.for_scoring(), some, "scoring", self._layer)
+            return [[each.target_logp.tolist() for each in own] for own in stats]
 
-        return [sample(example) if example.tokens <= limit else None for example in examples]
+        def sample(tokens: Tokens, own: list[float]) -> Sample:
+            text, ends = self.model.encoder.spell(tokens.tolist())
+            return Sample(text, own, ends)
+
+        found = iter(store.each(("texts", self.model, self._layer), fitting, logps, "scoring"))
+        return [
+            [*map(sample, each.responses, next(found))] if fit else None
+            for each, fit in zip(examples, fits, strict=True)
+        ]

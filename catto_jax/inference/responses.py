@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -124,7 +124,7 @@ def local_samples(
     if waiting := [i for i in fitting if keys[i] not in results]:
         _log.info("Generating with %s in %s.", model.name, model.spec.dtype)
         sampling_amateur = amateur.for_sampling() if amateur else None
-        is_over = functools.partial(_has_written, model, stop) if stop else None
+        is_over = _at_text(model, stop) if stop else None
         sampler = Sampler(model.for_sampling(), stops, sampling_amateur, batch_size, is_over)
         seeds = np.stack([np.frombuffer(bytes.fromhex(names[i][:16]), "<u4") for i in waiting])
         with progress("generating", len(fitting), len(fitting) - len(waiting)) as advance:
@@ -169,11 +169,19 @@ def stop_tokens(model: LanguageModel, one_line: bool) -> Bool[np.ndarray, " voca
     return np.isin(np.arange(size), [token for token in ends if token is not None])
 
 
-def _has_written(model: LanguageModel, stop: str, tokens: Sequence[int]) -> bool:
-    """Whether the last token completes that text. Each token holds at least one byte."""
-    last = model.encoder.tokenizer.decode(tokens[-len(stop.encode()) - 1 :])
-    return (
-        stop in last and stop in model.encoder.spell(tokens, shown=_thought_tags(model, tokens))[0]
+def _at_text(model: LanguageModel, stop: str) -> Callable[[Sequence[int]], bool]:
+    """It says whether a sequence's last token completes that text."""
+    encoder, longest = model.encoder, len(stop.encode()) + 1  # A token holds at least one byte.
+
+    @functools.cache
+    def may_end_it(token: int) -> bool:
+        text = encoder.tokenizer.decode([token])  # Alone, it may lose a space or spell no letter.
+        return stop[-1] in f"{text} " or not text.isascii()
+
+    return lambda tokens: (
+        may_end_it(tokens[-1])
+        and stop in encoder.tokenizer.decode(tokens[-longest:])
+        and stop in encoder.spell(tokens, shown=_thought_tags(model, tokens))[0]
     )
 
 

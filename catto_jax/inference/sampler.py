@@ -49,10 +49,10 @@ class Sampler(NamedTuple):
         """The prompts, as they finish."""
         classes = [_length_class(len(prompt)) for prompt in prompts]
         for alike in sorted(set(classes)):
-            indices = np.flatnonzero(np.equal(classes, alike))
+            indices = [i for i, each in enumerate(classes) if each == alike]
             own = [prompts[i] for i in indices]
             for found in self._run_alike(own, seeds[indices], decodings):
-                yield {int(indices[i]): _checked(each) for i, each in found.items()}
+                yield {indices[i]: _checked(each) for i, each in found.items()}
 
     def _run_alike(
         self, prompts: Sequence[Tokens], seeds: np.ndarray, decodings: Sequence[Decoding]
@@ -83,7 +83,7 @@ class Sampler(NamedTuple):
         held: dict[int, int] = {}  # Each row's prompt.
 
         while queue.upcoming or held:
-            while 0 < len(indices := queue.upcoming) <= size - len(held):
+            while indices := queue.take(size - len(held), or_part=in_waves):
                 free = (row for row in range(size) if row not in held)
                 places = np.array([*itertools.islice(free, len(indices))], np.int32)
                 held.update(zip(places.tolist(), indices, strict=True))
@@ -93,7 +93,6 @@ class Sampler(NamedTuple):
                     writer.begin(
                         np.resize(places, queue.most), seeds[np.resize(indices, queue.most)]
                     )
-                queue.move_on()
             for writer in writers:
                 while len(writer.busy_rows) >= (1 if in_waves else len(held)):
                     writer.advance(unchecked)
@@ -118,10 +117,11 @@ class Sampler(NamedTuple):
             wanted = min(wanted, max(32, math.ceil(4 * math.sqrt(count * sequences))))
         room = _CACHE_SHARE * min(hosts.gather(device_bytes())) / cache.bytes_a_token(spec)
         new, beam_lanes = max(x.max_new_tokens for x in decodings), max(x.beams for x in decodings)
+        longest = max(map(len, prompts))
         for turns in range(1 if in_waves else _TURNS, 0, -1):  # With few rows, each is wider.
-            lanes = math.ceil(sequences / turns)
+            lanes = min(math.ceil(sequences / turns), max(int((room - longest) / new), 1))
             widest = max(lanes, beam_lanes)
-            most = min(wanted // widest, int(room / (max(map(len, prompts)) + widest * new)))
+            most = min(wanted // widest, int(room / (longest + widest * new)))
             most = math.ceil(self.batch_size / devices) or max(most, 1)
             if min(most, count) * lanes > wanted / 2:
                 break
@@ -140,12 +140,22 @@ class _Queue:
         self.rows = cache.Rows(model, size, math.ceil(max(map(len, prompts)) / 32) * 32)
         self.most, self.upcoming = self._shape.rows * self._shape.targets, list[int]()
         self._waiting = collections.deque(range(len(prompts)))
-        self.move_on()
+        self._move_on()
 
-    def move_on(self) -> None:
+    def take(self, most: int, or_part: bool) -> list[int]:
+        """The upcoming prompts. If they are too many, none or as many as may be."""
+        if len(self.upcoming) > most and not (or_part and most):
+            return []
+        taken = self.upcoming[:most]
+        self._waiting.extendleft(self.upcoming[most:])
+        self._move_on()
+        return taken
+
+    def _move_on(self) -> None:
         window = [self._waiting.popleft() for _ in range(min(self.most, len(self._waiting)))]
         examples = [self._examples[i] for i in window]
-        rows = assign_rows(examples, self._shape, shared_prefix(examples)) if examples else []
+        filling = self._shape._replace(rows=1)  # One row after another, not evenly over passes.
+        rows = assign_rows(examples, filling, shared_prefix(examples)) if examples else []
         self.upcoming = [window[i] for row in rows[: self._shape.rows] for i in row]
         self._waiting.extendleft(window[i] for row in rows[self._shape.rows :] for i in row)
 

@@ -31,7 +31,14 @@ from catto_jax.runtime.settings import PathName, declared, nearest
 
 # A set has the settings of `score` or `generate`, but for those of the model and of one call.
 _OF_A_CALL = {*declared(ModelSettings), *declared(AdjustedSettings), "amateur_model", "output"}
-_OF_A_CALL |= {"top_logprobs", "cache_states", "cache_dir", "lora_layers"}
+_OF_A_CALL |= {
+    "top_logprobs",
+    "cache_states",
+    "cache_dir",
+    "lora_layers",
+    "estimator",
+    "similarity",
+}
 _OF_SCORE, _OF_GENERATE = (
     declared(kind).keys() - _OF_A_CALL for kind in (ScoreSettings, GenerateSettings)
 )

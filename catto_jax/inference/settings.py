@@ -3,7 +3,7 @@
 import dataclasses
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self, Union
 
 from catto_jax.data.readers.storage import Data, Source
@@ -20,14 +20,18 @@ from catto_jax.runtime.settings import (
     Settings,
     argument,
     declared,
+    of_type,
     path_or_value,
     setting,
+    split_list,
 )
 
 if TYPE_CHECKING:
+    from catto_jax.confidence import Estimator
     from catto_jax.inference.language_model import LanguageModel
     from catto_jax.models.litcab import FittedLayer
 
+AnyEstimator = Union["Estimator", PathName]
 AnyModel = Union["LanguageModel", PathName]
 ModelSetting = Converted[AnyModel | None, Union["LanguageModel", str]]
 
@@ -192,7 +196,7 @@ def new_tokens_setting(default: int, more: str = "") -> Any:
     return setting(default, f"The most tokens in a response.{more}", at_least=min(default, 1))
 
 
-class SamplingSettings(HostedSettings, ModelSettings):
+class DrawSettings(HostedSettings, ModelSettings):
     num_samples: int = num_samples_setting(1)
     max_new_tokens: int = new_tokens_setting(64)
     temperature: float = setting(1.0, "Divides the logits; 0 is greedy.", at_least=0)
@@ -201,16 +205,53 @@ class SamplingSettings(HostedSettings, ModelSettings):
     seed: int = setting(0, "For the samples.", at_least=0, below=2**31)
     one_line: bool = setting(False, "End a response at its first line break.")
     batch_size: int = setting(0, "Prompts at a time; 0 chooses.", at_least=0)
+
+    def check_combinations(self) -> None:
+        super().check_combinations()
+        if self.top_p > 1:
+            raise UserError(f"`top_p={self.top_p}` is not allowed: it is a fraction, at most 1.")
+
+
+class SamplingSettings(DrawSettings):
     amateur_model: ModelSetting = setting(
         "",
         "Contrastive decoding's weaker model. Default: `model`, shown the last token alone.",
         convert=as_model,
     )
 
-    def check_combinations(self) -> None:
-        super().check_combinations()
-        if self.top_p > 1:
-            raise UserError(f"`top_p={self.top_p}` is not allowed: it is a fraction, at most 1.")
+
+def _as_estimators(given: Any, name: str) -> tuple[Any, ...]:
+    each = given if isinstance(given, list | tuple) else [given]
+    texts = (os.fspath(x) if isinstance(x, os.PathLike) else x for x in each)
+    return tuple(y for x in texts for y in (split_list([x]) if isinstance(x, str) else [x]))
+
+
+def _as_similarity(given: Any, name: str) -> Any:
+    if callable(given):
+        return given
+    text = of_type(str, given, name)
+    return text.lower() if text.lower() in ("words", "judge") else text
+
+
+class EstimatorSettings(Settings):
+    estimator: Converted[AnyEstimator | Sequence[AnyEstimator] | None, tuple[Any, ...]] = setting(
+        (),
+        "mean_token, sequence, self_consistency, similarity, cocoa, semantic_entropy, "
+        "discrete_entropy, p_true, or a Python file that sets ESTIMATORS. Of several, the first "
+        "gives the confidence, and each a score.",
+        convert=_as_estimators,
+    )
+    similarity: Converted[PathName | Callable[..., float] | None, Any] = setting(
+        "",
+        "How answers are compared: words (the default), judge (ask `model`), a model of "
+        "entailment or embeddings, or a Python file with similarity(question, answer, other).",
+        convert=_as_similarity,
+    )
+    stop: str = setting("", "A response ends before this text, such as 'Question:'.")
+
+    @property
+    def stop_text(self) -> str:
+        return self.stop.replace(r"\n", "\n")
 
 
 def _as_questions(given: Any, name: str) -> Source:
@@ -219,11 +260,35 @@ def _as_questions(given: Any, name: str) -> Source:
     return as_rows(given, name)
 
 
-class GenerateSettings(AdjustedSettings, SamplingSettings, GradingSettings):
+class GenerateSettings(EstimatorSettings, AdjustedSettings, SamplingSettings, GradingSettings):
     data: Converted[Data | Sequence[str], Source] = argument(
         "Questions: a file, a folder or a Hub data set.", kw_only=False, convert=_as_questions
     )
     output: Place = setting("", "The JSON Lines file to write.", required=True)
-    stop: str = setting("", "A response ends before this text, such as 'Question:'.")
     num_beams: int = setting(1, "Above 1, beam search in place of sampling.", at_least=1, below=65)
     contrastive: bool = setting(False, "Contrastive decoding in place of sampling.")
+
+
+class EstimateSettings(EstimatorSettings, DrawSettings, GradingSettings):
+    data: Rows = argument(
+        "Answers, each with its text: a file, a folder or a Hub data set.",
+        kw_only=False,
+        convert=as_rows,
+    )
+    model: ModelSetting = setting(
+        "",
+        "Supplies what the rows lack: samples, log-probabilities or a verdict.",
+        convert=as_model,
+    )
+    output: Place = setting("", "The JSON Lines file to write.", required=True)
+    calibrator: CalibratorSetting = setting(
+        "", "A file from `catto calibrate`. It names its own estimator.", convert=path_or_value
+    )
+    num_samples: int = num_samples_setting(10, at_least=2)
+
+    def check_combinations(self) -> None:
+        super().check_combinations()
+        if not self.temperature:
+            raise UserError("At `temperature=0` all samples would be alike. Leave it out.")
+        if self.base_url and not self.model:
+            raise UserError("`base_url` needs the name of the model that it serves, as `model`.")

@@ -19,6 +19,7 @@ from catto_jax.metrics.selective import (
     accuracy_at_coverage,
     auroc,
     coverage_at_accuracy,
+    prediction_rejection_ratio,
     risk_coverage,
 )
 from catto_jax.metrics.smooth import smooth_calibration_error
@@ -41,6 +42,7 @@ __all__ = [
     "maximum_calibration_error",
     "negative_log_likelihood",
     "noise_floor",
+    "prediction_rejection_ratio",
     "reliability",
     "risk_coverage",
     "rms_calibration_error",

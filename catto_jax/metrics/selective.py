@@ -48,6 +48,20 @@ def risk_coverage(
     return 1 - (right[start] + among_ties) / count
 
 
+def prediction_rejection_ratio(
+    *, confidence: Float[Array, " n"], correct: Shaped[Array, " n"], most_rejected: float = 0.5
+) -> Float[Array, ""]:
+    """What rejecting the least confident rows gains in accuracy, over what an oracle's would.
+
+    Accuracy is averaged as up to that share is rejected. A random order gives 0, and the best 1.
+    NaN unless both outcomes occur.
+    """
+    right = jnp.asarray(correct, float)
+    own, best = (risk_coverage(confidence=each, correct=correct) for each in (confidence, right))
+    fewest = len(right) - int(most_rejected * len(right))
+    return jnp.sum(own[-1] - own[fewest:]) / jnp.sum(best[-1] - best[fewest:])
+
+
 def accuracy_at_coverage(risk: Float[Array, " n"], coverage: float) -> Float[Array, ""]:
     """acc@q, from `risk_coverage`: accuracy on the `floor(q n)` most confident, NaN on none."""
     count = math.floor(coverage * len(risk) + 1e-9)  # 0.29 * 100 is just under 29.

@@ -164,7 +164,7 @@ def first_logits(
 
 @functools.partial(jax.jit, static_argnums=0)
 def embedded(spec: ModelSpec, weights: Weights, tokens: PerLane) -> LaneStates:
-    return Decoder(spec).bind(weights).embed(tokens)
+    return Decoder(spec).bind(weights).embed(jnp.asarray(tokens))
 
 
 @functools.partial(jax.jit, static_argnums=0, donate_argnums=3)

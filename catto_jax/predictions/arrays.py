@@ -59,6 +59,8 @@ class Predictions:
     rows: Callable[[], Iterator[Row]]  # Reads the source again, so that rows need not be held.
     skipped: tuple[str | None, ...]  # The ids of the rows that were never scored.
     origins: Mapping[str, Any]  # The rows' `models`, and how they were `asked`, if they say.
+    scores: Float[np.ndarray, "n scores"]  # Of any range. NaN in a row that has no confidence.
+    score_names: tuple[str, ...]
 
     def __len__(self) -> int:
         return len(self.labels)

@@ -1,5 +1,6 @@
 """`calibrate`: predictions to a calibrator. `apply`: one file through it."""
 
+import dataclasses
 import logging
 from typing import Any
 
@@ -12,11 +13,12 @@ from catto_jax.calibrators.calibrator import UNCALIBRATED
 from catto_jax.calibrators.choosing import better_with_reference
 from catto_jax.calibrators.fitting import brier_scores
 from catto_jax.calibrators.label_free import mean_confidence
-from catto_jax.predictions import chance
+from catto_jax.data.readers.cells import field_name
+from catto_jax.predictions import abstention, chance, origins
 from catto_jax.predictions.arrays import NO_LABEL, Predictions
 from catto_jax.predictions.calibrator_files import FittedCalibrator, description_of, inputs, load
 from catto_jax.predictions.reading import read_matched, read_predictions
-from catto_jax.predictions.settings import AUTO, ApplySettings, CalibrateSettings
+from catto_jax.predictions.settings import AUTO, SCORES, ApplySettings, CalibrateSettings
 from catto_jax.runtime import files
 from catto_jax.runtime.doubles import in_double_precision
 from catto_jax.runtime.errors import UserError
@@ -40,14 +42,19 @@ def calibrate(settings: CalibrateSettings) -> FittedCalibrator:
     """
     source, reference = settings.predictions, settings.reference
     output = files.output_file(settings.output, source, reference) if settings.output else None
+    scores = [*dict.fromkeys(map(field_name, settings.scores))]
     if reference:
         given, base = read_matched(source, reference, settings.columns)
     else:
-        given, base = read_predictions(source, settings.columns), None
+        given, base = read_predictions(source, settings.columns, scores=scores), None
+    if "confidence" in scores and origins.ESTIMATOR in given.origins.get("asked", {}):
+        first = origins.estimators(given.origins["asked"])[0]
+        raise UserError(f"In `scores`, name the estimator, {first}, in place of confidence.")
     rows = given.with_confidence()
     counts = {"no_confidence": len(given) - len(rows), "ungraded": int(rows.ungraded.sum())}
     try:
-        calibrator, rows, notes = _fit(rows, base, settings)
+        fit = _fit_with_threshold if settings.target_accuracy else _fit
+        calibrator, rows, notes = fit(rows, base, settings)
     except ValueError as error:
         raise UserError(
             f"{settings.predictions}: {error}. Give more rows, or choose another `method`."
@@ -62,11 +69,17 @@ def calibrate(settings: CalibrateSettings) -> FittedCalibrator:
         "method": calibrator.method,
         "params": calibrator.scalars,
     }
+    if scores:
+        result["weights"] = dict(zip(scores, calibrator.params["weights"].tolist(), strict=True))
+    elif rows.score_names[1:]:
+        names = ",".join(rows.score_names)
+        _log.info("It reads %s alone. `scores=%r` combines all.", rows.score_names[0], names)
     if calibrator.positive_class is not None:
         result["positive_class"] = calibrator.positive_class
     result |= {"n": len(rows)} | {name: value for name, value in (counts | notes).items() if value}
     name = settings.output or "The calibrator"
-    fitted = FittedCalibrator(name, calibrator, description_of(rows), notes, result)
+    fitted_on = description_of(rows) | ({"scores": scores} if scores else {})
+    fitted = FittedCalibrator(name, calibrator, fitted_on, notes, result)
     if output:
         fitted.save(output)
     return fitted
@@ -82,8 +95,34 @@ def apply(settings: ApplySettings) -> dict[str, Any]:
 Fitted = tuple[calibrators.Calibrator, Predictions, dict[str, Any]]  # With the rows that it used.
 
 
+def _fit_with_threshold(
+    rows: Predictions, reference: Predictions | None, settings: CalibrateSettings
+) -> Fitted:
+    """A fit that can reorder the rows would void the guarantee on them, so it gets only half."""
+    calibrator, used, notes = _fit(rows, reference, settings)
+    held, kind = rows.labels != NO_LABEL, calibrator.kind
+    has_one_value = rows.form == "confidence" and len(settings.scores) < 2
+    if kind.needs_labels and not kind.makes_sets and not (kind.keeps_order and has_one_value):
+        held[np.random.RandomState(0).permutation(np.flatnonzero(held))[::2]] = False
+        rest = dataclasses.replace(rows, labels=np.where(held, NO_LABEL, rows.labels))
+        calibrator, _, again = _fit(rest, reference, settings)
+        notes |= {name: value for name, value in again.items() if name != "unlabelled"}
+    fitted = FittedCalibrator("", calibrator, description_of(rows) | {"scores": settings.scores})
+    rule = held.any() and abstention.rule_for(
+        fitted.calibrated(rows.take(held)), settings, NO_LABEL
+    )
+    if not rule:
+        raise UserError(
+            f"{rows.source}: {held.sum():,} labelled row(s) cannot show an accuracy of "
+            f"{settings.target_accuracy:g} above any threshold. Lower `target_accuracy`, label "
+            "more rows, or use a confidence that ranks them better."
+        )
+    return calibrator, used, notes | {"abstention": rule | {"failure_rate": settings.failure_rate}}
+
+
 def _fit(rows: Predictions, reference: Predictions | None, settings: CalibrateSettings) -> Fitted:
-    method, kind = settings.method, calibrators.METHODS.get(settings.method)
+    method = SCORES if settings.scores else settings.method
+    kind = calibrators.METHODS.get(method)
     if settings.positive_class != NO_LABEL:
         rows.check_class(settings.positive_class)
         if kind and kind.takes != "probability":
@@ -125,10 +164,11 @@ def _fit_to_labels(method: str, given: Predictions, settings: CalibrateSettings)
     notes: dict[str, Any] = {
         "unlabelled": int(np.sum((given.labels == NO_LABEL) & ~given.ungraded))
     }
-    values, labels = inputs(rows), jnp.asarray(rows.labels)
+    values, labels = inputs(rows, bool(settings.scores)), jnp.asarray(rows.labels)
     _refuse_masked_labels(rows, values)
     if method != AUTO:
-        return calibrators.fit(method, values, labels=labels, **_keywords(settings)), rows, notes
+        keywords: dict[str, Any] = _keywords(settings) | {"coverage": settings.coverage}
+        return calibrators.fit(method, values, labels=labels, **keywords), rows, notes
     calibrator, notes["held_out_brier"] = calibrators.choose(values, labels, **_keywords(settings))
     if calibrator.kind.is_identity:
         _log.info("These labels show no fault in the confidence, so it is left as it is.")
@@ -195,7 +235,7 @@ def _signs_of_harm(
 
 
 def _refuse_masked_labels(rows: Predictions, values: Float[Array, "n ..."]) -> None:
-    if values.ndim == 2:
+    if rows.form != "confidence":
         masked = np.isneginf(np.asarray(values)[np.arange(len(rows)), rows.labels])
         rows.refuse(
             masked & (rows.labels != NO_LABEL),

@@ -58,6 +58,22 @@ class FittedCalibrator:
         """How the rows that it was fitted on were made, if they said."""
         return self.fitted_on.get("asked", {})
 
+    @property
+    def scores(self) -> tuple[str, ...]:
+        """Those that it maps, if it maps no confidence."""
+        return tuple(self.fitted_on.get("scores", ()))
+
+    @property
+    def estimators(self) -> list[str]:
+        """Those that it reads."""
+        names = origins.estimators(self.asked)
+        return [name for name in self.scores if name in names] if self.scores else names[:1]
+
+    @property
+    def abstention(self) -> dict[str, Any]:
+        """Its `threshold`, and how that was found. Empty if it has none."""
+        return self.notes.get("abstention", {})
+
     def apply(self, predictions: Data, columns: str | Mapping[str, Any] = "") -> Lines:
         """A calibrated line for each row, in order, with the row's other fields."""
         read = PredictionSettings(as_source(predictions, "predictions"), columns=columns)
@@ -65,7 +81,7 @@ class FittedCalibrator:
 
     def streamed(self, read: PredictionSettings) -> tuple[Iterator[Line], dict[str, Any]]:
         """The lines of `apply`, which are made one by one, and their summary."""
-        given = read_predictions(read.predictions, read.columns)
+        given = read_predictions(read.predictions, read.columns, scores=self.scores)
         summary = {"rows": len(given) + len(given.skipped), "skipped": len(given.skipped)}
         if lacking := int((~given.has_confidence).sum()):
             summary["no_confidence"] = lacking
@@ -73,18 +89,37 @@ class FittedCalibrator:
 
     def mapped(self, rows: Data) -> Iterator[Line]:
         """`apply`, for rows whose form and numbers of classes have passed `check_rows`."""
-        given = read_predictions(as_source(rows, "predictions"), "")
+        given = read_predictions(as_source(rows, "predictions"), "", scores=self.scores)
         return self.lines(self._mapped(given), given.form, "")
 
     def lines(self, calibrated: Predictions, form: str, columns: str) -> Iterator[Line]:
         """Of what it has calibrated, which had the given form."""
-        for line in prediction_lines(calibrated, form, columns, with_seen=True):
+        decided = self.decisions(calibrated)
+        places = {number: i for i, number in enumerate(calibrated.numbers.tolist())}
+        for number, line in enumerate(prediction_lines(calibrated, form, columns, with_seen=True)):
+            i = places.get(number)
+            if "set" in decided and i is not None:
+                line["set"] = np.flatnonzero(decided["set"][i]).tolist()
+            if "abstain" in decided:
+                line["abstain"] = i is None or bool(decided["abstain"][i])
             # A file that was written by hand tells of no fit, so its lines do not either.
             if "form" not in self.fitted_on and line.get(SEEN_FIELD) == "unknown":
                 del line[SEEN_FIELD]
             if origin := origins.parse(line.get(origins.FIELD)):
                 line[origins.FIELD] = self.marked(origin)
             yield line
+
+    @in_double_precision()
+    def decisions(self, calibrated: Predictions) -> dict[str, np.ndarray]:
+        """Whether each option is in its row's `set`, and whether to `abstain`, if it says."""
+        found = {}
+        if self.calibrator.kind.makes_sets:
+            found["set"] = np.asarray(
+                calibrators.prediction_sets(self.calibrator, calibrated.values)
+            )
+        if self.abstention:
+            found["abstain"] = ~(calibrated.outcomes().confidence > self.abstention["threshold"])
+        return found
 
     def marked(self, origin: origins.Origin) -> origins.Origin:
         """The origin of a line, once it is calibrated."""
@@ -101,6 +136,8 @@ class FittedCalibrator:
 
     def calibrated(self, predictions: Predictions, warn_if_fitted_on: bool = False) -> Predictions:
         self.check_rows(predictions.form, predictions.classes, lambda i: predictions.row(i).where)
+        if predictions.origins:
+            self._check_estimator(predictions.origins["asked"], predictions.source)
         if warning := self.mismatch(predictions):
             _log.warning("%s", warning)
         calibrated = self._mapped(predictions)
@@ -126,7 +163,7 @@ class FittedCalibrator:
         predictions = dataclasses.replace(predictions, seen=seen)
         if self.calibrator.kind.is_identity:  # Even a probability of 0 stays as it is.
             return predictions
-        values, classes = inputs(predictions), self.calibrator.classes
+        values, classes = inputs(predictions, bool(self.scores)), self.calibrator.classes
         if classes and values.ndim == 2:
             lacking = classes - values.shape[1]
             values = jnp.pad(values, [(0, 0), (0, lacking)], constant_values=-np.inf)
@@ -142,6 +179,7 @@ class FittedCalibrator:
 
     def check_model(self, name: str, origin: origins.Origin) -> None:
         """Refuses a model that it was not fitted on, and warns of another way of asking."""
+        self._check_estimator(origin, "This call")
         if not (models := self.fitted_on.get("models")):
             _log.warning(
                 "%s does not say which model it was fitted on. Make sure that it is %s.",
@@ -159,6 +197,23 @@ class FittedCalibrator:
             )
         elif changed := origins.differences(self.asked, origin):
             _log.warning("%s", self._asked_otherwise(changed))
+
+    def _check_estimator(self, origin: origins.Origin, source: str) -> None:
+        if not self.fitted_on.get("models"):
+            return
+        own, theirs = self.estimators, origins.estimators(origin)
+        theirs = theirs if self.scores else theirs[:1]
+        if not {*own} <= {*theirs}:
+            raise UserError(
+                f"{source} has the estimator {','.join(theirs)}, but {self.name} was fitted on "
+                f"{','.join(own)}. Use `estimator={','.join(own)!r}`, or fit another calibrator."
+            )
+        own_way, way = self.asked.get("similarity"), origin.get("similarity")
+        if own_way and way and own_way != way:
+            raise UserError(
+                f"{source} compares answers by {way}, but {self.name} was fitted on {own_way}. "
+                "Use that `similarity`, or fit a calibrator for this one."
+            )
 
     def mismatch(self, predictions: Predictions) -> str:
         """How the predictions differ in origin from those that it was fitted on, if both say."""
@@ -226,12 +281,14 @@ class FittedCalibrator:
             )
 
 
-def inputs(predictions: Predictions) -> Array:
+def inputs(predictions: Predictions, by_scores: bool = False) -> Array:
     """What a calibrator takes.
 
     A logit far below the rest masks an option that the row lacks. A probability of 0 may be
     rounded, so it becomes a tiny one, which scaling can move.
     """
+    if by_scores:
+        return jnp.asarray(predictions.scores)
     if predictions.form == "confidence":
         return jnp.asarray(predictions.outcomes().confidence)
     values = predictions.values
@@ -271,8 +328,15 @@ def load(given: str | os.PathLike[str] | FittedCalibrator) -> FittedCalibrator:
         if "row_marks" in fitted_on:
             fitted_rows.decode(fitted_on["row_marks"])
         fitted_on["asked"] = dict(fitted_on.get("asked", {}))
+        if "scores" in fitted_on or calibrator.kind.takes == "scores":
+            fitted_on["scores"] = list(map(str, fitted_on.get("scores", ())))
+            if len(fitted_on["scores"]) != len(calibrator.params.get("weights", ())):
+                raise ValueError("its fitted_on does not name a score for each weight")
+        notes = {"abstention": dict(stored["abstention"])} if "abstention" in stored else {}
+        if notes and not 0 <= notes["abstention"].get("threshold", -1) <= 1:
+            raise ValueError("its abstention has no threshold from 0 to 1")
     except (ValueError, TypeError, AttributeError) as error:
         raise UserError(
             f"{name} is no calibrator that can be used: {error}. Fit one with `catto calibrate`."
         ) from None
-    return FittedCalibrator(name, calibrator, fitted_on)
+    return FittedCalibrator(name, calibrator, fitted_on, notes)

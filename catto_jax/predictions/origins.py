@@ -9,7 +9,7 @@ from catto_jax.data.readers.cells import parse_cell
 from catto_jax.data.records import OpenQuestion, Question, Request
 from catto_jax.runtime.settings import Settings, declared
 
-FIELD = "made_by"
+FIELD, ESTIMATOR = "made_by", "estimator"
 # The settings that change a confidence. An origin holds those that are not at their defaults.
 ASKING = (
     *("answer_by", "question_template", "plain", "answer_cue", "shots", "cape"),
@@ -21,8 +21,9 @@ DECODING = (
 )
 
 # `model` is its identity. Besides settings it may hold `grade`, the rule that read a generated
-# answer; `lists_options`; `prompt`, the kind that a row brought along; `worked`, the shots; and
-# `calibrator`, the method that was applied.
+# answer; `lists_options`; `prompt`, the kind that a row brought along; `worked`, the shots;
+# `calibrator`, the method that was applied; and the `estimator` names, with their `similarity` and
+# `costs`.
 Origin = dict[str, Any]
 
 
@@ -93,6 +94,11 @@ def differences(first: Origin, second: Origin) -> list[str]:
     if ("grade" in first) != ("grade" in second):
         return ["command"]
     return [f"`{name}`" for name in (*ASKING, *DECODING) if first.get(name) != second.get(name)]
+
+
+def estimators(origin: Origin) -> list[str]:
+    """The first gave the confidence."""
+    return str(origin.get(ESTIMATOR, "mean_token")).split(",")
 
 
 def _of_prompt(question: Question | OpenQuestion) -> Origin:

@@ -3,13 +3,14 @@
 import array
 import dataclasses
 import itertools
+import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from catto_jax.data.readers.cells import field_name
+from catto_jax.data.readers.cells import by_field_name, field_name, parse_cell
 from catto_jax.data.readers.rows import (
     Columns,
     Row,
@@ -40,28 +41,34 @@ _SUM_TOLERANCE = 0.021  # Admits four probabilities that were rounded to two dec
 _ROUNDING = 1e-6  # By which float32 arithmetic may pass 1.
 
 
-def read_predictions(source: Source, columns: str, *, by: str = "") -> Predictions:
-    """`by` names the field to keep as groups."""
-    (mapping,) = columns_of_each([source], parse_columns(columns), _known(by))
-    return _read(source, mapping, field_name(by))
+def read_predictions(
+    source: Source, columns: str, *, by: str = "", scores: Sequence[str] = ()
+) -> Predictions:
+    """`by` names the field to keep as groups.
+
+    Each row must have the `scores`, and then needs no confidence: the first one's order stands in.
+    Without them, the scores are those of the rows' estimators.
+    """
+    (mapping,) = columns_of_each([source], parse_columns(columns), _known(by, *scores))
+    return _read(source, mapping, field_name(by), scores)
 
 
 def read_matched(
-    first: Source, second: Source, columns: str, *, by: str = ""
+    first: Source, second: Source, columns: str, *, by: str = "", scores: Sequence[str] = ()
 ) -> tuple[Predictions, Predictions]:
-    """The rows of both, paired by id. The groups are the first's."""
+    """The rows of both, paired by id. The groups and the `scores` are the first's."""
     ours, theirs = columns_of_each([first, second], parse_columns(columns), _known(by))
-    own, other = match(_read(first, ours, field_name(by)), _read(second, theirs, ""))
+    own, other = match(_read(first, ours, field_name(by), scores), _read(second, theirs, ""))
     return own, dataclasses.replace(other, groups=own.groups)
 
 
-def _known(by: str) -> set[str]:
-    return _FIELDS | {field_name(by) or "id"}
+def _known(by: str, *scores: str) -> set[str]:
+    return {*_FIELDS, field_name(by) or "id", *scores}
 
 
-def _read(source: Source, mapping: Columns, by: str) -> Predictions:
+def _read(source: Source, mapping: Columns, by: str, wanted: Sequence[str] = ()) -> Predictions:
     def as_written() -> Iterator[Row]:
-        found = read_rows(source, _known(by), mapping)
+        found = read_rows(source, _known(by, *wanted), mapping)
         return (without_replaced(row, mapping) for row in found)
 
     log = harness.Log(str(unsliced(source)), as_written)
@@ -75,15 +82,27 @@ def _read(source: Source, mapping: Columns, by: str) -> Predictions:
     mapped = [name for name in _FORMS if name in mapping]
     names: tuple[str, ...] = ()  # Of the classes' columns.
     numeric = True  # Whether every label is a number of the user's own.
-    makers = origins.Tally()
+    makers, scores, score_names = origins.Tally(), array.array("d"), tuple(wanted)
     for number, row in enumerate(rows()):
         makers.add(row.fields.get(origins.FIELD))
         row_id = None if (given := read_id(row)) is None else str(given)
         lacks_confidence = bool(why_no_confidence(row, bool(mapped)))
-        row_form, values = ("confidence", [np.nan]) if lacks_confidence else _values(row, mapped)
+        if not form and not wanted and origins.ESTIMATOR in makers.last:
+            score_names = tuple(origins.estimators(makers.last))
+        own = [np.nan] * len(score_names)
+        if score_names and not lacks_confidence and not row.fields.get("skipped"):
+            own = _scores(row, score_names, bool(wanted))
+        if lacks_confidence:
+            row_form, values = "confidence", [np.nan]
+        elif wanted and not row.fields.get("skipped"):
+            row_form, values = "confidence", [0.5 + math.atan(own[0]) / math.pi]
+        else:
+            is_estimated = origins.ESTIMATOR in makers.last  # Then other fields are the user's own.
+            row_form, values = _values(row, ["confidence"] if is_estimated else mapped)
         if not values:
             skipped[number] = row_id
             continue
+        scores.fromlist(own)
         if not form:
             names = mapping.get(row_form) or series_names(tuple(row.raw), _STEMS.get(row_form, ()))
         if row_form != (form := form or row_form):
@@ -132,6 +151,8 @@ def _read(source: Source, mapping: Columns, by: str) -> Predictions:
         rows=rows,
         skipped=tuple(skipped.values()),
         origins=makers.summary(),
+        scores=np.asarray(scores).reshape(len(classes), len(score_names)),
+        score_names=score_names,
     )
     _check_ids(predictions)
     if form != "confidence":
@@ -218,6 +239,20 @@ def _values(row: Row, mapped: list[str]) -> tuple[str, list[Any]]:
     )
 
 
+def _scores(row: Row, names: Sequence[str], are_needed: bool) -> list[float]:
+    """Each is in the row's `scores`, or is a field itself. One that is not needed may be NaN."""
+    listed = parse_cell(row.fields.get("scores"))
+    given = row.fields | (by_field_name(listed) if isinstance(listed, dict) else {})
+    found = [row.number(x, given[x]) if given.get(x, "") != "" else math.nan for x in names]
+    for name in (x for x, score in zip(names, found, strict=True) if not math.isfinite(score)):
+        if are_needed:
+            raise row.fault(
+                f"no finite score {name!r} (the row has: {', '.join(given)[:300]}). Add it, as "
+                f"`catto estimate` does with `estimator`."
+            )
+    return found
+
+
 def _group(row: Row, by: str) -> str:
     if by not in row.fields and by not in map(field_name, row.raw):
         raise row.fault(
@@ -268,6 +303,11 @@ def _check_values(predictions: Predictions) -> None:
         lambda i: (
             f"{form!r} holds {values[i][outside[i]][0]:g}. Give fractions from 0 to 1, not "
             "percentages or logarithms."
+            + (
+                " Or calibrate it as a score: `scores='confidence'`."
+                if form == "confidence"
+                else ""
+            )
         ),
     )
     np.minimum(values, 1, out=values)

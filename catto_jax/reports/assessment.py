@@ -1,6 +1,7 @@
 """All that `evaluate` says of a set of predictions."""
 
 import functools
+from collections.abc import Mapping
 
 import jax
 import numpy as np
@@ -8,7 +9,7 @@ from jaxtyping import Array
 
 from catto_jax import metrics
 from catto_jax.metrics.small_samples import wilson_interval
-from catto_jax.predictions import samples
+from catto_jax.predictions import abstention, samples
 from catto_jax.predictions.arrays import NO_LABEL, Predictions, Seen
 from catto_jax.reports.settings import EvaluateSettings
 from catto_jax.reports.summary import (
@@ -36,7 +37,6 @@ _MAY_BE_SEEN = (
     "they have no ids and their confidences repeat. Fit and apply it again, on rows with ids"
 )
 
-_threshold = jax.jit(metrics.abstention_threshold)
 _classwise = jax.jit(metrics.classwise_calibration_error, static_argnames="bins")
 
 
@@ -61,7 +61,7 @@ def _metrics(predictions: Predictions, settings: EvaluateSettings) -> Summary:
     labelled = (predictions.labels != NO_LABEL) & predictions.has_confidence
     if not labelled.any():
         names = ["rms_ce", "mce", "adaptive_ece", "smooth_ece", "classwise_ece", "auroc", "aurc"]
-        names += [*coverages, *accuracies]
+        names += ["prr", *coverages, *accuracies]
         if summary["mean_confidence"] is not None:
             stated = outcomes.confidence[predictions.has_confidence]
             summary["histogram"] = {"no label": _histogram(stated)}
@@ -73,6 +73,7 @@ def _metrics(predictions: Predictions, settings: EvaluateSettings) -> Summary:
     values |= {name: metrics.coverage_at_accuracy(risk, p) for name, p in accuracies.items()}
     reasons = dict.fromkeys(coverages, "that share of the rows is less than one")
     reasons["auroc"] = ONE_OUTCOME
+    reasons["prr"] = f"{ONE_OUTCOME}, and four rows"
     reasons["classwise_ece"] = "it needs the probability of every class"
     values["classwise_ece"] = np.nan
     if predictions.form != "confidence":
@@ -124,24 +125,29 @@ def _with_abstention(
     labelled = len(rows)
     if not len(rows := rows.take(rows.seen != Seen.YES)):
         return with_undefined(summary, {"abstention": _ALL_SEEN})
-    confidence, correct, *_ = rows.outcomes(settings.positive_class)
-    confidence[~rows.has_confidence] = 0
-    found = _threshold(
-        confidence=confidence, correct=correct, accuracy=target, failure_rate=settings.failure_rate
-    )
-    if not found.coverage:
+    if not (rule := abstention.rule_for(rows, settings, settings.positive_class)):
         which = "these rows"
         if len(rows) < labelled:
             which = f"the {len(rows):,} row(s) that the calibrator was not fitted on"
         reason = f"{which} cannot show an accuracy of {target:g} above any threshold"
         return with_undefined(summary, {"abstention": reason})
-    rule: Summary = {name: float(value) for name, value in found._asdict().items()}
-    rule |= {"n": len(rows), "target_accuracy": target}
     if len(rows) < labelled:
         rule["fitted_rows_left_out"] = labelled - len(rows)
     if (rows.seen == Seen.UNKNOWN).any():
         return summary | {"abstention": rule | {"no_guarantee": _MAY_BE_SEEN}}
     return summary | {"abstention": rule | {"failure_rate": settings.failure_rate}}
+
+
+def of_decisions(rows: Predictions, decided: Mapping[str, np.ndarray]) -> Summary:
+    """What a calibrator's sets and its threshold do on these rows."""
+    labelled, found = rows.labels != NO_LABEL, {}
+    if "set" in decided:
+        found["mean_set_size"] = decided["set"].sum(axis=1)
+        found["set_coverage"] = decided["set"][labelled, rows.labels[labelled]]
+    if "abstain" in decided:
+        found["answered"] = answered = ~decided["abstain"]
+        found["answered_accuracy"] = rows.outcomes().correct[answered & labelled]
+    return {name: float(values.mean()) for name, values in found.items() if len(values)}
 
 
 def _of_replies(predictions: Predictions) -> Summary:
@@ -177,6 +183,7 @@ def _ranked_and_binned(confidence: Array, correct: Array, bins: int) -> tuple[Su
         "smooth_ece": metrics.smooth_calibration_error(**rows),
         "auroc": metrics.auroc(**rows),
         "aurc": risk.mean(),
+        "prr": metrics.prediction_rejection_ratio(confidence=confidence, correct=correct),
     }
     return values, risk
 

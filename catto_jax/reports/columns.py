@@ -21,6 +21,7 @@ COUNTS = {
     "replies": "Replies",
     "unread": "Unread",
     "cut": "Cut",
+    "mean_words": "Words a reply",
 }
 MAIN = {
     "accuracy": "Accuracy",
@@ -46,6 +47,11 @@ FURTHER = {
     "classwise_ece": "Class-wise ECE",
     "auroc": "AUROC",
     "aurc": "AURC",
+    "prr": "PRR",
+    "set_coverage": "Sets that hold the right option",
+    "mean_set_size": "Options in a set",
+    "answered": "Answered",
+    "answered_accuracy": "Accuracy of those",
 }
 OTHER_PICKS = {
     "accuracy_of_greedy": "Accuracy of the greedy answer",
@@ -91,6 +97,8 @@ _NOTES = {
     "on this many rows.",
     "top_brier": "Top Brier is the mean squared gap between an answer's confidence and whether it "
     "is right.",
+    "prr": "PRR, the prediction-rejection ratio, is what rejecting up to half of the answers gains "
+    "in accuracy: 0 for a random order, and 1 for the best.",
     "scaled_ece": "Scaling is by a temperature, fitted for each model on another set.",
     PREFERENCE: "Preference accuracy is the share of pairs with a positive reward margin; while "
     "the model equals its reference, every margin is zero.",

@@ -12,7 +12,8 @@ from catto_jax.predictions import calibrator_files
 from catto_jax.predictions.arrays import NO_LABEL, Predictions
 from catto_jax.predictions.calibrator_files import FittedCalibrator
 from catto_jax.predictions.reading import read_matched, read_predictions
-from catto_jax.reports.assessment import assess, breakdown
+from catto_jax.reports.assessment import assess, breakdown, of_decisions
+from catto_jax.reports.estimators import compare_estimators
 from catto_jax.reports.intervals import intervals
 from catto_jax.reports.settings import EvaluateSettings
 from catto_jax.reports.summary import Summary, figures
@@ -74,14 +75,19 @@ def evaluate(settings: EvaluateSettings) -> Evaluation:
     ):
         summary["intervals"] = {key: ends[key] for key in summary if key in ends}
 
+    main |= of_decisions(last, fitted.decisions(last)) if fitted else {}
+    estimators = compare_estimators(last, settings, bool(fitted and fitted.scores))
+
     if settings.report or settings.figures:
-        _draw(settings, summaries, difference, groups, warnings)
+        _draw(settings, summaries, difference, groups, estimators, warnings)
     *others, result = (
         figures(summary) | ({"groups": groups[label]} if groups else {})
         for label, summary in summaries.items()
     )
     if others:
         result |= {"baseline": others[0], "difference": difference}
+    if estimators:
+        result["estimators"] = estimators
     if warnings:
         result["warnings"] = warnings
     evaluation = Evaluation(result)
@@ -93,13 +99,18 @@ def evaluate(settings: EvaluateSettings) -> Evaluation:
 def _read(fitted: FittedCalibrator | None, settings: EvaluateSettings) -> dict[str, Predictions]:
     """By label, with any baseline first."""
     source, compare_to = settings.predictions, settings.compare_to
+    scores = fitted.scores if fitted else ()  # They are no confidence, so they have no "before".
     if compare_to:
-        given, other = read_matched(source, compare_to, settings.columns, by=settings.by)
+        given, other = read_matched(
+            source, compare_to, settings.columns, by=settings.by, scores=scores
+        )
         given, other = _aligned(given, other), _aligned(other, given)
         sets = {"baseline": other, "predictions": given}
     else:
-        given = read_predictions(source, settings.columns, by=settings.by)
-        sets = {"before": given, "after": given} if fitted else {"predictions": given}
+        given = read_predictions(source, settings.columns, by=settings.by, scores=scores)
+        sets = (
+            {"before": given, "after": given} if fitted and not scores else {"predictions": given}
+        )
     if fitted:
         sets[list(sets)[-1]] = fitted.calibrated(given, warn_if_fitted_on=True)
     for each in sets.values() if settings.positive_class != NO_LABEL else ():
@@ -148,6 +159,7 @@ def _draw(
     summaries: Mapping[str, Summary],
     difference: Summary,
     groups: Mapping[str, Mapping[str, Summary]],
+    estimators: Mapping[str, Summary],
     warnings: list[str],
 ) -> None:
     from catto_jax.reports import page, plots, sections  # Matplotlib is slow to import.
@@ -159,6 +171,8 @@ def _draw(
         shown = [sections.evaluation_section(str(settings.predictions), summaries)]
         if difference:
             shown.append(sections.difference_section(" − ".join([*summaries][::-1]), difference))
+        if estimators:
+            shown.append(sections.estimators_section(estimators))
         if groups:
             shown.append(sections.breakdown_section(settings.by, groups))
         path, notes = files.local_path(settings.report), _notes(settings, [*summaries][-1])

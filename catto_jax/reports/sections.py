@@ -88,6 +88,14 @@ def difference_section(label: str, difference: Summary) -> Section:
     return "Paired comparison", [columns.table([""], [[row]], MAIN | FURTHER, notes)]
 
 
+def estimators_section(estimators: Mapping[str, Summary]) -> Section:
+    baseline = next(name for name, each in estimators.items() if "auroc_gain" not in each)
+    headings = {"auroc": "AUROC", "auroc_gain": "Its gain", "prr": "PRR", "prr_gain": "Its gain"}
+    rows = [Row([name, each.get("cost", "")], flat(each)) for name, each in estimators.items()]
+    note = f"Gains are over {baseline}, on the same rows. An interval that holds 0 shows none."
+    return "Estimators", [columns.table(["", "Needs"], [rows], headings, [note])]
+
+
 def breakdown_section(field: str, by_label: Mapping[str, Mapping[str, Summary]]) -> Section:
     first, *others = by_label.values()
     rows = {

@@ -4,6 +4,7 @@ import re
 
 from catto_jax.data.settings import Rows, as_rows
 from catto_jax.predictions.settings import (
+    AbstentionSettings,
     CalibratorSetting,
     PredictionSettings,
     bins_setting,
@@ -13,7 +14,7 @@ from catto_jax.runtime.errors import UserError
 from catto_jax.runtime.settings import Names, Place, setting
 
 
-class EvaluateSettings(PredictionSettings):
+class EvaluateSettings(AbstentionSettings, PredictionSettings):
     calibrator: CalibratorSetting = calibrator_setting()
     compare_to: Rows = setting(
         "", "Other predictions for the same ids, for a paired comparison.", convert=as_rows
@@ -26,12 +27,6 @@ class EvaluateSettings(PredictionSettings):
     bin_midpoints: bool = setting(False, "Take a bin's middle as its confidence in ECE, as LitCab.")
     acc_at: Names = setting(("50",), "Coverages for acc@q, in percent.")
     cov_at: Names = setting(("90",), "Accuracies for cov@p, in percent.")
-    target_accuracy: float = setting(
-        0.0, "Find the abstention threshold that holds this accuracy.", at_least=0, below=1
-    )
-    failure_rate: float = setting(
-        0.05, "The chance that this threshold may fail to hold it.", above=0, below=1
-    )
     resamples: int = setting(
         1000, "Draws for ECE's 95% intervals; 0 gives no intervals.", at_least=0, below=100_001
     )

@@ -3,7 +3,7 @@
 import copy
 import logging
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -11,10 +11,14 @@ import jax
 import numpy as np
 
 from catto_jax.runtime import files, hosts
+from catto_jax.runtime.progress import progress
 from catto_jax.store import entries
+from catto_jax.store.keys import key_of
 
 _SUFFIX = ".entry"
+_AT_A_TIME = 256
 
+_Item = TypeVar("_Item")
 _Value = TypeVar("_Value")
 _log = logging.getLogger(__name__)
 
@@ -67,6 +71,27 @@ class Store:
             if not entries.holds_arrays(value):
                 value = entries.decode(entries.encode(value))
         return value  # type: ignore[no-any-return]
+
+    def each(
+        self,
+        how: object,
+        items: Sequence[_Item],
+        compute: Callable[[Sequence[_Item]], Sequence[Any]],
+        title: str,
+    ) -> list[Any]:
+        """A JSON value for each item. Those that are new are computed and kept, some at a time."""
+        shared = key_of(how) if self.keeps else ""
+        keys = [key_of(shared, item) if self.keeps else str(i) for i, item in enumerate(items)]
+        values = self.get_many(keys)
+        new = [*{key: x for key, x in zip(keys, items, strict=True) if key not in values}.items()]
+        size = _AT_A_TIME if self.keeps else max(len(new), 1)
+        with progress(title, len(values) + len(new), len(values)) as advance:
+            for start in range(0, len(new), size):
+                own_keys, own = zip(*new[start : start + size], strict=True)
+                self.put_many(found := dict(zip(own_keys, compute(own), strict=True)))
+                values |= found
+                advance(len(own))
+        return [values[key] for key in keys]
 
     def get(self, key: str) -> Any:
         """None if there is no sound entry."""

@@ -33,6 +33,11 @@ def check_can_ship(fitted: FittedCalibrator) -> None:
             f"{fitted.name} has the method {fitted.method}, which a model card cannot show. Give "
             "that method its numpy_code, or fit a calibrator by another."
         )
+    if fitted.estimators != ["mean_token"]:
+        raise UserError(
+            f"{fitted.name} was fitted on the estimator {','.join(fitted.estimators)}, which a "
+            "model card cannot show. Give it to `catto generate` or `catto estimate` instead."
+        )
     is_scored = fitted.fitted_on.get("models") and "grade" not in fitted.asked
     if is_scored and fitted.fitted_on.get("form") == "confidence":
         raise UserError(

@@ -20,6 +20,7 @@ FUNCTIONS = [
     "train",
     "score",
     "generate",
+    "estimate",
     "evaluate",
     "calibrate",
     "dca",

@@ -59,7 +59,10 @@ def test_maps_of_confidence_agree_with_the_peers(golden, library, name, confiden
     np.testing.assert_allclose(found, golden(library)[name], atol=2e-5)
 
 
-@pytest.mark.parametrize("method", [name for name in calibrators.METHODS if name != "none"])
+@pytest.mark.parametrize(
+    "method",
+    [name for name in calibrators.METHODS if name not in ("none", "logistic", "conformal")],
+)
 def test_each_method_fits_ragged_rows_and_survives_json(method):
     logits = np.where((np.arange(2000) % 2 * (LABELS < 3))[:, None] * [0, 0, 0, 1], -np.inf, LOGITS)
     reference = (logits - [0.8, 0, -0.5, 0]) / 2.5

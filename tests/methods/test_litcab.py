@@ -163,8 +163,8 @@ def test_answers_that_share_a_pass_get_their_own_states(model, tmp_path, monkeyp
     ]
 
     def responses(question, *texts):
-        samples = rescorer.texts([question] * len(texts), texts)
-        tokens = [x.responses[0].tolist() for x in rescorer.text_examples([question] * 3, texts)]
+        (samples,) = rescorer.texts([question], [texts])
+        tokens = [x.tolist() for x in rescorer.text_examples([question], [texts])[0].responses]
         own = [
             Sample(s.text, s.logps, s.ends, False, t) for s, t in zip(samples, tokens, strict=True)
         ]
@@ -185,7 +185,7 @@ def test_answers_that_share_a_pass_get_their_own_states(model, tmp_path, monkeyp
     for i, texts in enumerate(wanted):
         answers = [*zip(texts, groups[i], strict=True), (said[i][0], greedy.answers[i])]
         for text, answer in answers:
-            alone = rescorer.text_examples([questions[i]], [text])
+            alone = rescorer.text_examples([questions[i]], [[text]])
             (own,) = next(token_states(loaded.for_scoring(), alone, ""))
             np.testing.assert_allclose(answer.states[-1], own[-1], atol=1e-4)
     *_, counts = for_fitting(greedy_right_only=True)

@@ -23,19 +23,32 @@ from catto_jax.data.settings import DataSettings, QuestionSettings, ShotSettings
 from catto_jax.runtime.errors import UserError
 
 _FIELDS = {"id", "prompt", "answers", "shot_reply", *CONTEXT_FIELDS, *choices.FIELDS}
+_BY_LETTER = TEMPLATES["letter"]
 _FINAL = "\n#### "  # In GSM8K, the number follows the worked solution.
 
 T = TypeVar("T")
 
 
 def read_open_questions(
-    source: Source, settings: QuestionSettings, letter_template: str = TEMPLATES["letter"]
+    source: Source, settings: QuestionSettings, letter_template: str = _BY_LETTER
+) -> list[OpenQuestion]:
+    rows = rows_with_ids(source, question_fields(settings, letter_template), settings.columns)
+    questions = sliced(source, open_questions_of(rows, settings, letter_template))
+    check_ids(questions)
+    return questions
+
+
+def question_fields(settings: QuestionSettings, letter_template: str = _BY_LETTER) -> set[str]:
+    return _FIELDS | Wording(settings.question_template or letter_template).fields
+
+
+def open_questions_of(
+    rows: Sequence[Row], settings: QuestionSettings, letter_template: str = _BY_LETTER
 ) -> list[OpenQuestion]:
     """A row's options are used unless there is a template that has no place for them."""
     shared = choices.parse_choices(settings.choices)
     with_options = Wording(settings.question_template or letter_template)
     without = Wording(settings.question_template or TEMPLATES["text"])
-    rows = rows_with_ids(source, _FIELDS | with_options.fields, settings.columns)
 
     def has_options(row: Row) -> bool:
         always = bool(shared) or without.lists_options
@@ -55,8 +68,6 @@ def read_open_questions(
             OpenQuestion(row.id, row.where, prompt, golds, (*texts,), prompt, reply, unanswerable)
         )
     unread.refuse()
-    questions = sliced(source, questions)
-    check_ids(questions)
     return questions
 
 

@@ -74,6 +74,10 @@ def has_ready_prompt(row: Row) -> bool:
     return bool(row.fields.get("prompt")) and "prompt" not in row.renamed
 
 
+def asks_something(row: Row) -> bool:
+    return has_ready_prompt(row) or bool(_question(row))
+
+
 def _ready_prompt(row: Row) -> Prompt:
     prompt = text_or_messages(row, "prompt")
     named = [name for name in CONTEXT_FIELDS if from_cell(row.fields.get(name))]

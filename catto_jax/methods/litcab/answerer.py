@@ -68,7 +68,7 @@ class Answerer:
                 "sample. Give harder ones, or raise `num_samples` or `temperature`."
             )
         lacking = [question for question, right, _ in used if not right]
-        golds = rescorer.text_examples(lacking, [str(q.right_reply) for q in lacking])
+        golds = rescorer.text_examples(lacking, [[str(q.right_reply)] for q in lacking])
         sampled = rescorer.examples([q for q, *_ in used], [r + w for _, r, w in used])
         states = self._states([*self._greedy_examples(found), *golds, *sampled])
         greedy = self._answered(found, itertools.islice(states, len(found)))

@@ -12,7 +12,7 @@ import optax
 from jaxtyping import Array, Float
 from scipy.optimize import minimize_scalar
 
-from catto_jax import calibrators
+from catto_jax import calibrators, confidence
 from catto_jax.calibrators.solvers import minimize
 from catto_jax.data.readers.storage import InMemory
 from catto_jax.data.records import OpenQuestion, Request, Sample
@@ -30,6 +30,7 @@ from catto_jax.methods.stages import SFT_ALONE, score_stage, train_stage, traini
 from catto_jax.models.litcab import Layer
 from catto_jax.predictions.returned import Line
 from catto_jax.predictions.stated import find_stated
+from catto_jax.runtime.doubles import in_double_precision
 from catto_jax.runtime.errors import CannotSave, Changed, Preempted, UserError
 from catto_jax.store import key_of
 
@@ -117,12 +118,14 @@ class Baselines:
 
     def self_consistency(self) -> ByName:
         """The share of samples that give the greedy answer."""
-        answerer, test, shares = self.answerer, self.test, []
+        answerer, test, same = self.answerer, self.test, []
         decoding = Decoding(answerer.settings.max_new_tokens, _CONSISTENCY_SAMPLES, temperature=1.0)
         responses = answerer.respond(test.questions, samples=decoding)
         for question, line, own in zip(test.questions, test.lines, responses, strict=True):
             answers = [answerer.grader.by_rule(question, x).answer for x in own.samples["samples"]]
-            shares.append(answers.count(line["answer"] or "") / len(answers))
+            same.append([each == (line["answer"] or "") for each in answers])
+        with in_double_precision():
+            shares = np.asarray(confidence.similarity(jnp.asarray(same)))
         return {"self_consistency": test.with_confidence(shares)}
 
     def elicitation(self) -> ByName:

@@ -68,7 +68,8 @@ def claims(settings: ClaimsSettings) -> Lines:
             extract_claims([answer for answer in unsplit if answer.text], settings, store)
             judge_claims(written, settings, store)
         texts = [str(answer.text).strip() for answer in written]
-        samples = rescorer.texts([answer.question for answer in written], texts)
+        scored = rescorer.texts([answer.question for answer in written], [[x] for x in texts])
+        samples = [each[0] if each else None for each in scored]
         found = [list(_lines(*each)) for each in zip(written, samples, strict=True)]
 
         lines = [*itertools.chain(*found)]

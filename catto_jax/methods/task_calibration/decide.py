@@ -50,7 +50,8 @@ def write_decisions(settings: DecideSettings, kept: list[Line] | None = None) ->
     inputs = settings.predictions, settings.calibrator, settings.task_loss
     output = files.output_file(settings.output, *inputs) if settings.output else None
     fitted = calibrator_files.load(settings.calibrator) if settings.calibrator else None
-    given = read_predictions(settings.predictions, settings.columns)
+    scores = fitted.scores if fitted else ()
+    given = read_predictions(settings.predictions, settings.columns, scores=scores)
     whole = fitted.calibrated(given, warn_if_fitted_on=True) if fitted else given
     rows = whole.with_confidence()
     abstains = isinstance(settings.task_loss, str) and settings.task_loss.lower() == "abstain"
