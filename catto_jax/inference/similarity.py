@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
-from scipy.special import expit
+from scipy.special import expit, softmax
 
 from catto_jax.grading.overlap import word_overlap
 from catto_jax.inference.language_model import HostedModel, LanguageModel
@@ -143,13 +143,18 @@ def _encoder(name: str) -> Callable[[Sequence[Claim]], list[float]]:
         pairs = [
             (f"{question} {other}", f"{question} {answer}") for question, answer, other in claims
         ]
-        found = model.predict(pairs, apply_softmax=len(labels) > 1, show_progress_bar=False)
-        return np.clip(found[:, labels.index("entailment")] if labels[1:] else found, 0, 1).tolist()
+        logits = model.predict(pairs, activation_fn=lambda x: x, show_progress_bar=False)
+        found = (
+            softmax(logits, axis=1)[:, labels.index("entailment")] if labels[1:] else expit(logits)
+        )
+        return found.tolist()
+
+    vectors: dict[str, np.ndarray] = {}
 
     def of_embeddings(claims: Sequence[Claim]) -> list[float]:
-        texts = [*dict.fromkeys(text for claim in claims for text in claim[1:])]
+        texts = sorted({text for claim in claims for text in claim[1:]} - vectors.keys())
         found = model.encode(texts, normalize_embeddings=True, show_progress_bar=False)
-        vectors = dict(zip(texts, found, strict=True))
+        vectors.update(zip(texts, found, strict=True))
         return [float(np.clip(vectors[a] @ vectors[b], 0, 1)) for _, a, b in claims]
 
     return of_pairs if reads_pairs else of_embeddings

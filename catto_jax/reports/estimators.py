@@ -1,6 +1,7 @@
 """Estimators side by side: how well each one's score ranks right answers above wrong ones."""
 
 import functools
+from typing import Any
 
 import jax
 import numpy as np
@@ -14,6 +15,7 @@ from catto_jax.reports.summary import Summary
 from catto_jax.runtime.doubles import in_double_precision
 
 CALIBRATED = "calibrated"
+_FEWEST = 4  # Rows, for a prediction-rejection ratio.
 _USUAL = "mean_token"  # What the others are compared with, if it is there. If not, the first.
 
 
@@ -27,33 +29,33 @@ def compare_estimators(
     columns = {name: scores for name, scores in named if np.isfinite(scores).all()}
     if columns and with_confidence:
         columns[CALIBRATED] = rows.outcomes().confidence
-    if len(columns) < 2 or len(np.unique(rows.labels)) < 2:
+    if len(columns) < 2 or len(rows) < _FEWEST or len(np.unique(rows.labels)) < 2:
         return {}
     order = np.lexsort([rows.labels, *columns.values()])  # So that row order cannot matter.
     columns, correct = {name: x[order] for name, x in columns.items()}, 1.0 * rows.labels[order]
     baseline = _USUAL if _USUAL in columns else next(iter(columns))
     costs = rows.origins.get("asked", {}).get("costs")
-
     found = {}
     for name, scores in columns.items():
-        both = scores, columns[baseline], correct
-        own: Summary = {k: float(x) for k, x in _figures(both).items()}
-        if settings.resamples:
-            drawn = _drawn(jax.random.key(settings.seed), both, settings.resamples)
-            models = [(scores, correct), (columns[baseline], correct)]
-            own["intervals"] = {
-                k: rounded(np.clip(x, None, 1 if k == "prr" else np.inf)) for k, x in drawn.items()
-            }
-            own["intervals"] |= {
-                "auroc": auroc_interval(models[:1]),
-                "auroc_gain": auroc_interval(models),
-            }
-        for figures in (own, own.get("intervals", {})) if name == baseline else ():
-            figures.pop("auroc_gain", None), figures.pop("prr_gain", None)
-        found[name] = own | (
-            {"cost": str(costs[name])} if isinstance(costs, dict) and name in costs else {}
-        )
+        found[name] = _summary((scores, columns[baseline], correct), name == baseline, settings)
+        if isinstance(costs, dict) and name in costs:
+            found[name]["cost"] = str(costs[name])
     return found
+
+
+def _summary(rows: tuple[Any, Any, Any], is_baseline: bool, settings: EvaluateSettings) -> Summary:
+    shown = {k: float(x) for k, x in _figures(rows).items() if not (is_baseline and "gain" in k)}
+    if not settings.resamples:
+        return shown
+    drawn = _drawn(jax.random.key(settings.seed), rows, settings.resamples)
+    models = [(scores, rows[2]) for scores in rows[:2]]
+    ends = {
+        "auroc": auroc_interval(models[:1]),
+        "auroc_gain": auroc_interval(models),
+        "prr": rounded(np.minimum(drawn["prr"], 1)),
+        "prr_gain": rounded(np.asarray(drawn["prr_gain"])),
+    }
+    return shown | {"intervals": {name: ends[name] for name in shown}}
 
 
 @jax.jit

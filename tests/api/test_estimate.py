@@ -1,6 +1,9 @@
 """`estimate`, and `generate` with an estimator."""
 
+import json
 import math
+import sys
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -154,6 +157,39 @@ def test_a_users_own_estimator_and_similarity(catto, file, tmp_path):
     assert catto_jax.estimate([ROW], calibrator=fitted, **own)[0]["confidence"] == pytest.approx(
         0.5
     )
+
+
+@pytest.mark.parametrize(
+    ("labels", "logits", "wanted"),
+    [
+        (["neutral", "ENTAILMENT"], np.log([[1, 3]]), 0.75),
+        (["score"], np.log([4]), 0.8),
+        ([], 0, 0.6),
+    ],
+)
+def test_a_model_of_entailment_of_pairs_or_of_embeddings(
+    tmp_path, monkeypatch, labels, logits, wanted
+):
+    """Beside a stand-in for sentence-transformers, which is in an extra."""
+    config = {"model_type": "bert", "architectures": ["BertModel"]}
+    if labels:
+        config |= {
+            "architectures": ["BertForSequenceClassification"],
+            "id2label": dict(enumerate(labels)),
+        }
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    row, library = ROW | {"samples": ["Lyon"]}, mock.Mock()
+    monkeypatch.setitem(sys.modules, "sentence_transformers", None)
+    with pytest.raises(catto_jax.UserError, match="install the extra"):
+        scores(row, "similarity", similarity=tmp_path)
+
+    library.CrossEncoder().predict.return_value = logits
+    library.SentenceTransformer().encode.return_value = np.array([[1, 0], [0.6, 0.8]])
+    monkeypatch.setitem(sys.modules, "sentence_transformers", library)
+    assert scores(row, "similarity", similarity=tmp_path) == {"similarity": pytest.approx(wanted)}
+    if labels:  # The sample is the premise.
+        (pairs,), _ = library.CrossEncoder().predict.call_args
+        assert pairs == [("Capital of France? Lyon", "Capital of France? Paris")]
 
 
 def labelled(count):

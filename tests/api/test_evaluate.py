@@ -163,6 +163,8 @@ def test_generated_answers_show_each_pick_and_their_faulty_replies(catto, file, 
     # Two wrong answers: the one-sided 95% Poisson bound on their mean count is 0.355.
     assert result["accuracy_of_intervals"]["greedy"] == pytest.approx([0, 1 - 0.355 / 2], abs=1e-3)
     assert [result[name] for name in ("replies", "unread", "cut", "skipped")] == [6, 1, 2, 1]
+    texts = [{"text": x, "answer": None, "confidence": 0.5} for x in ("one", " two\nor three ")]
+    assert catto("evaluate", predictions=file(texts, "texts.jsonl"))["mean_words"] == 2
     page = (tmp_path / "r.html").read_text()
     first_table = page[: page.index("</table>")]
     assert "Top Brier" in first_table and "NLL" not in first_table and "undefined" not in page

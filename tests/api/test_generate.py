@@ -13,6 +13,7 @@ from catto_jax.models import cache
 
 import tiny
 from endpoint import failure, written
+from rounding import nearly
 
 ROWS = [{"id": f"q{i}", "question": "Why" + " so" * i, "answers": ["x"]} for i in (3, 0, 4, 1)]
 
@@ -28,12 +29,6 @@ def texts(flags):
     return {line["id"]: [each["text"] for each in line["samples"]] for line in lines}
 
 
-def rounded(path):
-    """The rows that share a step change a value's last digits."""
-    lines = path.read_text().split("\n")[:-1]
-    return [json.loads(line, parse_float=lambda x: f"{float(x):.3g}") for line in lines]
-
-
 def test_samples_depend_on_the_seed_and_not_on_other_rows(catto, flags, file):
     catto("generate", **flags)
     first = texts(flags)
@@ -47,7 +42,7 @@ def test_samples_depend_on_the_seed_and_not_on_other_rows(catto, flags, file):
 
 def test_an_interrupted_run_keeps_its_finished_rows(catto, flags, monkeypatch):
     catto("generate", **flags)
-    wanted, run, asked = rounded(flags["output"]), sampler.Sampler.run, []
+    wanted, run, asked = tiny.read_jsonl(flags["output"]), sampler.Sampler.run, []
 
     def one_batch(self, prompts, *rest):
         asked.append(len(prompts))
@@ -59,7 +54,7 @@ def test_an_interrupted_run_keeps_its_finished_rows(catto, flags, monkeypatch):
     monkeypatch.setattr(sampler.Sampler, "run", one_batch)
     catto.refusal("generate", **flags)
     catto("generate", **flags)
-    assert asked == [4, 2] and rounded(flags["output"]) == wanted
+    assert asked == [4, 2] and tiny.read_jsonl(flags["output"]) == nearly(wanted)
 
 
 def test_a_stop_text_ends_the_work_and_the_text(tmp_path, monkeypatch):

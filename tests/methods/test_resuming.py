@@ -12,6 +12,7 @@ from catto_jax.store import Store
 from catto_jax.training.logs import Logs
 
 import tiny
+from rounding import nearly
 
 
 class Killed(BaseException):
@@ -112,9 +113,9 @@ def test_weights_are_read_once_and_each_stage_resumes(catto, flags, monkeypatch,
         with monkeypatch.context() as patch, pytest.raises(Killed):
             at_call(patch, *moment, kill)
             catto(command, **flags)
-    assert catto(command, **flags) == wanted
+    assert catto(command, **flags) == nearly(wanted)  # Other rows now share a sampler's step.
     for path in unbroken.glob("*.jsonl"):
-        assert (folder / path.name).read_text() == path.read_text(), path.name
+        assert tiny.read_jsonl(folder / path.name) == nearly(tiny.read_jsonl(path)), path.name
 
 
 @pytest.mark.slow

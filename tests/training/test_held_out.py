@@ -8,6 +8,7 @@ import pytest
 
 import catto_jax
 from catto_jax.data.readers.sources import read_records
+from catto_jax.inference.sampler import Sampler
 from catto_jax.inference.sets import read_set
 from catto_jax.runtime.errors import UserError
 from catto_jax.store import NO_STORE
@@ -68,6 +69,18 @@ def test_open_questions_are_answered_by_the_model_of_that_step(run_flags, tmp_pa
         assert run.evaluations["sums"]["after"][name] == pytest.approx(printed, abs=1e-4)
     scored = catto_jax.score(folder / "model", LONG, dtype="float32", cape=True)
     assert_alike(tiny.read_jsonl(folder / "eval/long/4.jsonl"), scored)
+
+
+@pytest.mark.slow
+def test_runs_that_share_a_cache_sample_the_starting_model_once(run_flags, tmp_path, monkeypatch):
+    calls, run = [], Sampler.run
+    monkeypatch.setattr(Sampler, "run", lambda *given: calls.append(1) or run(*given))
+    flags = run_flags | {"cache_dir": tmp_path / "cache", "output_dir": None}
+    sets = {"sums": {"data": SUMS, "max_new_tokens": 6}}
+    first, second = (catto_jax.train(**flags, eval_data=sets, beta=beta) for beta in (0.1, 5))
+    assert len(calls) == 3
+    assert first.predictions("sums", "before") == second.predictions("sums", "before")
+    assert first.predictions("sums") != second.predictions("sums")
 
 
 @pytest.mark.slow
