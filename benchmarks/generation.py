@@ -1,5 +1,6 @@
-"""Our sampler beside transformers' `generate`: 8 samples of 32 tokens for each of 32 prompts.
+"""Our sampler beside transformers' `generate`: 8 samples for each of 32 questions.
 
+Each ends where the model ends it, so their lengths are mixed. Only tokens up to that end count.
 See docs/speed.md. With `--time` this file times one library, in that library's environment.
 """
 
@@ -12,7 +13,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-PROMPTS, SAMPLES, NEW_TOKENS, TARGET = 32, 8, 32, 2.0
+PROMPTS, SAMPLES, NEW_TOKENS, TARGET = 32, 8, 96, 5.0
 
 
 def catto(args: argparse.Namespace, chats: list) -> Callable[[], int]:
@@ -21,12 +22,12 @@ def catto(args: argparse.Namespace, chats: list) -> Callable[[], int]:
     from catto_jax.data.tokens import Exchange
     from catto_jax.inference.decoding import Decoding
     from catto_jax.inference.language_model import LanguageModel
+    from catto_jax.inference.responses import stop_tokens
     from catto_jax.inference.sampler import Sampler
     from catto_jax.inference.settings import ModelSettings
 
     opened = LanguageModel(ModelSettings(model=args.model, dtype=args.dtype)).open()
-    never = np.zeros(opened.spec.architecture.vocab_size, bool)
-    sampler = Sampler(opened.for_sampling(), never)
+    sampler = Sampler(opened.for_sampling(), stop_tokens(opened, one_line=False))
     prompts = opened.encoder.prompts([Exchange(chat, (), {}, "") for chat in chats])
     seeds = np.arange(2 * PROMPTS, dtype=np.uint32).reshape(-1, 2)
 
@@ -52,30 +53,30 @@ def peer(args: argparse.Namespace, chats: list) -> Callable[[], int]:
             padding=True,
             return_tensors="pt",
         )
-        whole = model.generate(**inputs, **settings, max_new_tokens=NEW_TOKENS, eos_token_id=None)
-        return whole[:, inputs["input_ids"].shape[1] :].numel()
+        whole = model.generate(**inputs, **settings, max_new_tokens=NEW_TOKENS)
+        ends = (whole[:, inputs["input_ids"].shape[1] :] == tokenizer.eos_token_id).long()
+        return int((ends.cumsum(1) - ends == 0).sum())
 
     return lambda: sum(map(of_batch, range(0, PROMPTS, args.batch)))
 
 
 def time_one(args: argparse.Namespace) -> list[float]:
-    """The seconds of each call. Ours is called twice, as the first call holds the compiling."""
+    """Each call's tokens a second. Ours is called twice, as the first call compiles."""
     lines = args.data.read_text(encoding="utf-8").split("\n")[:PROMPTS]
-    chats = [json.loads(line)["prompt"] for line in lines]
-    generate, seconds = (catto if args.time == "catto" else peer)(args, chats), []
+    chats = [[{"role": "user", "content": json.loads(line)["question"]}] for line in lines]
+    generate, rates = (catto if args.time == "catto" else peer)(args, chats), []
     for _ in range(1 + (args.time == "catto")):
-        began = time.perf_counter()
-        if generate() != PROMPTS * SAMPLES * NEW_TOKENS:
-            sys.exit(f"{args.time} did not write every token")
-        seconds.append(time.perf_counter() - began)
-    return seconds
+        began, tokens = time.perf_counter(), generate()
+        rates.append(tokens / (time.perf_counter() - began))
+        print(f"{args.time}: {tokens / PROMPTS / SAMPLES:.1f} tokens a sample", file=sys.stderr)
+    return rates
 
 
 def main() -> None:
     native = "avx512_bf16" in Path("/proc/cpuinfo").read_text()
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peer_python", help="a Python with peers.txt installed")
-    parser.add_argument("--data", type=Path, required=True, help="JSON Lines with chat prompts")
+    parser.add_argument("--data", type=Path, required=True, help="JSON Lines of questions")
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--dtype", default="bfloat16" if native else "float32")
     parser.add_argument("--time", choices=("catto", "transformers"))
@@ -86,14 +87,14 @@ def main() -> None:
         return
     from catto_jax.cli import process
 
-    def seconds(python: str, library: str, batch: int = PROMPTS) -> list[float]:
+    def rates(python: str, library: str, batch: int = PROMPTS) -> list[float]:
         command = [python, __file__, *sys.argv[1:], f"--time={library}", f"--batch={batch}"]
         env = os.environ | {"GLIBC_TUNABLES": process.tunables(process.best_malloc())}
         return json.loads(subprocess.check_output(command, env=env).splitlines()[-1])
 
-    first, ours = seconds(sys.executable, "catto")
-    theirs = {batch: seconds(args.peer_python, "transformers", batch)[0] for batch in (8, 32)}
-    ratio = min(theirs.values()) / ours
+    first, ours = rates(sys.executable, "catto")
+    theirs = {batch: rates(args.peer_python, "transformers", batch)[0] for batch in (4, 32)}
+    ratio = ours / max(theirs.values())
     result = {"dtype": args.dtype, "catto": ours, "catto_with_compiling": first}
     print(json.dumps(result | {"transformers_by_batch": theirs, "ratio": ratio}, indent=1))
     sys.exit(ratio < TARGET)
