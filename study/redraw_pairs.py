@@ -1,6 +1,7 @@
 """Writes the tables and the picture of docs/study_pairs.md, from study/results/pairs alone."""
 
 import collections
+import itertools
 from collections.abc import Mapping
 
 from matplotlib.axes import Axes
@@ -21,6 +22,15 @@ MEASURES = {
     "brier": "Brier",
     "drift": "drift",
 }
+OF_QUESTIONS = {"accuracy": "accuracy"} | {x: MEASURES[x] for x in [*MEASURES][-4:]}
+OF_TRACES = {
+    "confidence_at_1": "one sample",
+    "accuracy_of_greedy": "greedy",
+    "confidence_at_4": "Confidence@4",
+    "mean_confidence": "confidence",
+    "ece": "ECE",
+    "top_brier": "top Brier",
+}
 # How a run is called, by its flags that differ from dpo_pairs.cfg. Those up to "" name its kind.
 NAMES = {
     "held_entropy_weight": "entropy term {}",
@@ -34,12 +44,13 @@ NAMES = {
     "beta": "β {}",
     "simpo_gamma": "γ {}",
     "calibration_weight": "λ {}",
+    "margin_scale": "scale {}",
     "learning_rate": "rate {}",
     "max_steps": "{} updates",
     "match_confidence": "temperature",
 }
 DPO, RECOMMENDED = "DPO", "entropy term 5, β 0.5, temperature"
-PLAIN = {"calibration": "none", "learning_rate": "0.0003"}
+PLAIN = {"calibration": "none", "learning_rate": "0.0003", "max_steps": "20"}
 AS_FILTERED = 0.9  # The agreed share of the polite pairs that are trained on.
 
 
@@ -57,24 +68,39 @@ def label(flags: Mapping[str, str]) -> str:
     )
 
 
+def runs(*stages: str) -> Rows:
+    """Each recipe's figures for each seed, after the starting model's."""
+    start, seeds = {}, collections.defaultdict(list)
+    for stage in stages:
+        for path in sorted((RESULTS / "pairs" / stage).glob("outcomes/*.json")):
+            outcome = files.read_json(path)
+            start = outcome["context"]["start"]
+            seeds[label(outcome["flags"])].append(outcome["measures"])
+    return {START: [start]} | {name: seeds[name] for name in sorted(seeds, key=in_order)}
+
+
+def of_set(name: str, *stages: str) -> Rows:
+    """With each one's drift on that set."""
+    found = {
+        label: [{k.partition("/")[2]: v for k, v in x.items() if k.startswith(name)} for x in seeds]
+        for label, seeds in runs(*stages).items()
+    }
+    (start,) = found.pop(START)
+    for own in itertools.chain(*found.values()):
+        own["drift"] = gap(own) - gap(start)
+        own["sharpening"] = own["mean_confidence"] - start["mean_confidence"]
+    return {START: [start]} | found
+
+
 def rows(*stages: str, share: float | None = None) -> Rows:
     """`share` weighs the agreed pairs in the preference accuracy. By default all count alike."""
-    start, seeds = {}, collections.defaultdict(list)
-    for path in (
-        p for stage in stages for p in (RESULTS / "pairs" / stage).glob("outcomes/*.json")
-    ):
-        outcome = files.read_json(path)
-        own, start = (
-            {key.removeprefix("held_out/"): value for key, value in each.items()}
-            for each in (outcome["measures"], outcome["context"]["start"])
-        )
+    found = of_set("held_out/", *stages)
+    for own in itertools.chain(*[*found.values()][1:]):
         agreed = own["won_agreed_loss"] / own["agreed"]
         others, weight = own["won_others_loss"] / (1 - own["agreed"]), share or own["agreed"]
-        own |= {"agreed_won": agreed, "others_won": others, "drift": gap(own) - gap(start)}
-        own["sharpening"] = own["mean_confidence"] - start["mean_confidence"]
+        own |= {"agreed_won": agreed, "others_won": others}
         own["preference"] = weight * agreed + (1 - weight) * others
-        seeds[label(outcome["flags"])].append(own)
-    return {START: [start]} | {name: seeds[name] for name in sorted(seeds, key=in_order)}
+    return found
 
 
 def in_order(name: str) -> tuple[bool, list[str]]:
@@ -87,12 +113,23 @@ def gap(figures: Figures) -> float:
     return figures["mean_confidence"] - figures["accuracy"]
 
 
-def table(found: Rows, bold: str = RECOMMENDED) -> str:
+def table(found: Rows, measures: Mapping[str, str] = MEASURES) -> str:
     lines = (
-        [f"**{name}**" if name == bold else name, *(cell(seeds, key) for key in MEASURES)]
+        [f"**{name}**" if name == RECOMMENDED else name, *(cell(seeds, key) for key in measures)]
         for name, seeds in found.items()
     )
-    return markdown(["", *MEASURES.values()], lines)
+    return markdown(["", *measures.values()], lines)
+
+
+def lengths() -> str:
+    def shown(seeds: list[Figures], key: str, form: str) -> str:
+        return ", ".join(format(each[key], form) for each in seeds)
+
+    lines = (
+        [name, shown(seeds, "replies/mean_words", ".1f"), shown(seeds, "replies/cut", ".0f")]
+        for name, seeds in runs("lengths").items()
+    )
+    return markdown(["", "words a reply", "replies cut"], lines)
 
 
 def tests() -> dict[str, Rows]:
@@ -111,7 +148,14 @@ def by_share() -> dict[int, list[Figures]]:
 def page() -> str:
     screen = rows("screen", "screen_matched", share=AS_FILTERED)
     shares = {f"{share}% agreed": seeds for share, seeds in by_share().items()}
+    shares["30% agreed, with the recipe"] = rows("share_30", share=0.3)[RECOMMENDED]
     tables = {"screen": table(screen), "shares": table({START: tests()["polite"][START]} | shares)}
+    tables |= {
+        "large": table(rows("large", share=AS_FILTERED)),
+        "questions": table(of_set("mmlu/", "large"), OF_QUESTIONS),
+        "traces": table(of_set("reviews/", "traces"), OF_TRACES),
+        "lengths": lengths(),
+    }
     return with_tables(PAGE, tables | {name: table(found) for name, found in tests().items()})
 
 

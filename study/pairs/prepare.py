@@ -13,7 +13,8 @@ from pathlib import Path
 from typing import Any
 
 import catto_jax as catto
-from catto_jax.runtime import files
+from catto_jax.inference.settings import GenerateSettings
+from catto_jax.runtime import files, flag_files
 
 Rows = list[dict[str, Any]]
 
@@ -22,6 +23,21 @@ DRAWS = Path(__file__).parent / "draws"
 TRAIN, SHARES = 320, (30, 60, 90)
 VALIDATION = (100, 80)  # Agreed pairs, and others.
 PROMPT, REPLY = 400, 160  # The most characters, in UltraFeedback.
+
+REASONER, REVIEWS, TEST_REVIEWS = "HuggingFaceTB/SmolLM2-360M-Instruct", 256, 160
+ASKING = Path(__file__).parents[2] / "configs/study/pairs/set_reviews.cfg"
+SHOTS = [
+    {
+        "question": "the plot drags and the jokes fall flat .",
+        "answer": "negative",
+        "shot_reply": "The writer was bored and did not laugh. The answer is negative.",
+    },
+    {
+        "question": "a small story , told with warmth and wit .",
+        "answer": "positive",
+        "shot_reply": "The writer praises how it is told. The answer is positive.",
+    },
+]
 
 
 def kept(name: str, compute: Callable[[], list[Any]]) -> list[Any]:
@@ -112,12 +128,63 @@ def strong_weak(data: Path) -> dict[str, Rows]:
     return {"train": rows[:TRAIN], "test": rows[TRAIN:]}
 
 
+def traces(data: Path) -> dict[str, Rows]:
+    """A model's own reasoning about reviews: a right trace against a wrong one."""
+
+    def reviews(split: str, count: int) -> Rows:
+        lines = files.read_text(data / f"sst2/{split}.tsv").strip().split("\n")[1:]
+        rows = [
+            {"question": text.strip(), "answer": ("negative", "positive")[int(label)]}
+            for label, text in (line.split("\t") for line in lines)
+            if 8 <= len(text.split()) <= 24  # Shorter ones are mostly parts of a sentence.
+        ]
+        draw = random.Random(0).random
+        return sorted(rows, key=lambda _: draw())[:count]
+
+    asking = flag_files.keywords(flag_files.entries(str(ASKING)), [GenerateSettings])
+    asked = reviews("train", REVIEWS)
+
+    def samples() -> list[list[str] | None]:
+        lines = catto.generate(
+            REASONER, **asking | {"data": asked, "shot_data": SHOTS}, dtype="float32"
+        )
+        return list(map(right_and_wrong, lines))
+
+    def turns(row: dict[str, str]) -> Rows:
+        said = [
+            asking["question_template"].replace(r"\n", "\n").format(**row),
+            row.get("shot_reply"),
+        ]
+        return [
+            {"role": role, "content": text}
+            for role, text in zip(("user", "assistant"), said, strict=True)
+            if text
+        ]
+
+    pairs = [
+        {"prompt": [turn for each in (*SHOTS, row) for turn in turns(each)]}
+        | {"chosen": both[0], "rejected": both[1]}
+        for row, both in zip(asked, kept("traces", samples), strict=True)
+        if both
+    ]
+    return {"train": pairs, "test": reviews("dev", TEST_REVIEWS), "shots": SHOTS}
+
+
+def right_and_wrong(line: dict[str, Any]) -> list[str] | None:
+    """The first of each, of the samples that give one of the two answers."""
+    read = [
+        x for x in line["samples"] if x["answer"] in ("negative", "positive") and "cut" not in x
+    ]
+    both = [next((x["text"] for x in read if x["correct"] is right), "") for right in (True, False)]
+    return both if all(both) else None
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("output", type=Path)
     args = parser.parse_args()
-    for task in (polite, ultrafeedback, strong_weak):
+    for task in (polite, ultrafeedback, strong_weak, traces):
         for split, rows in task(args.folder).items():
             files.write_jsonl(args.output / task.__name__ / f"{split}.jsonl", rows)
 

@@ -6,7 +6,9 @@ data=$(realpath "${1:?give the folder of public data sets}")
 stages=("${@:2}")
 cd "$(dirname "$0")/../.."
 [ ${#stages[@]} -gt 0 ] ||
-  stages=(screen screen_matched final final_matched strong_weak ultrafeedback share_30 share_60)
+  stages=(screen screen_matched final final_matched strong_weak ultrafeedback share_30 share_60
+    lengths large traces)
+python study/prepare.py "$data" runs/study/data
 python study/pairs/prepare.py "$data" runs/study/data
 
 for stage in "${stages[@]}"; do

@@ -54,6 +54,9 @@ def test_the_pairs_are_made_without_a_model_and_share_no_prompt(shared_data, mon
         trained = {row["prompt"] for k in splits if k.startswith("train") for row in splits[k]}
         held_out = [row["prompt"] for k in splits if not k.startswith("train") for row in splits[k]]
         assert len(set(held_out) - trained) == len(held_out) > 300
+    splits = prepare["traces"](shared_data)
+    trained = str([row["prompt"][-1]["content"].split("\n")[0] for row in splits["train"]])
+    assert len(splits["train"]) > 100 and not any(x["question"] in trained for x in splits["test"])
 
 
 @pytest.mark.slow
