@@ -62,7 +62,7 @@ def pick(
 ) -> tuple[Int[Array, "prompts lanes"], Float[Array, "prompts lanes"]]:
     """Each lane's token and its log-probability. `logits` are the model's, then any amateur's."""
     scores = contrast(*logits) if rule.contrastive else logits[0]
-    tokens = jnp.broadcast_to(scores.argmax(axis=-1), draws.made.shape)
+    tokens = jnp.broadcast_to(jax.vmap(jax.vmap(_best))(scores), draws.made.shape)
     if rule.by_chance:
         is_drawn = draws.temperatures > 0
         scores /= jnp.where(is_drawn, draws.temperatures, 1)[..., None]
@@ -102,10 +102,21 @@ def truncate(
 
 def draw(key: PRNGKeyArray, logits: Float[Array, " vocab"]) -> Int[Array, ""]:
     """A block of tokens, then a token in it: as exact as one draw, with far fewer random bits."""
-    blocks = jnp.pad(logits, (0, -len(logits) % _BLOCK), constant_values=-jnp.inf)
-    blocks, (outer, inner) = blocks.reshape(-1, _BLOCK), jax.random.split(key)
+    blocks, (outer, inner) = _blocks(logits), jax.random.split(key)
     block = jax.random.categorical(outer, jax.nn.logsumexp(blocks, axis=1))
     return block * _BLOCK + jax.random.categorical(inner, blocks[block])
+
+
+def _best(logits: Float[Array, " vocab"]) -> Int[Array, ""]:
+    """`argmax`, by way of maxima, which a CPU finds far faster."""
+    blocks = _blocks(logits)
+    block = blocks.max(axis=1).argmax()
+    return block * _BLOCK + blocks[block].argmax()
+
+
+def _blocks(logits: Float[Array, " vocab"]) -> Float[Array, "blocks block"]:
+    padded = jnp.pad(logits, (0, -len(logits) % _BLOCK), constant_values=-jnp.inf)
+    return padded.reshape(-1, _BLOCK)
 
 
 def _key(seed: Int[Array, " 2"], sample: Int[Array, ""], made: Int[Array, ""]) -> PRNGKeyArray:

@@ -15,7 +15,8 @@ from jaxtyping import Array, Float, Int
 from catto_jax.data.packing import Batch
 from catto_jax.models.decoder import Decoder, Model, Weights
 from catto_jax.models.head import logits
-from catto_jax.models.precision import product, soft_cap
+from catto_jax.models.layers import KeysValues
+from catto_jax.models.precision import ordered_product, soft_cap
 from catto_jax.models.sharding import constrain
 from catto_jax.models.spec import ModelSpec
 
@@ -86,9 +87,8 @@ class Steps:
         """Feeds each lane its token, which follows the `held` that the lane was fed before."""
         rows, x = self._rows, embedded(*self._rows.model, tokens)
         for i, part in enumerate(rows.parts):
-            x, self._pasts[i] = through_layers(
-                *part, rows.of_part(i), self._pasts[i], x, held, self._taken
-            )
+            x, new = through_layers(*part, rows.of_part(i), self._pasts[i], x, held, self._taken)
+            self._pasts[i] = _written(part.spec, self._pasts[i], new, self._taken)
         self._taken += 1
         return next_logits(*rows.model, x)
 
@@ -167,7 +167,7 @@ def embedded(spec: ModelSpec, weights: Weights, tokens: PerLane) -> LaneStates:
     return Decoder(spec).bind(weights).embed(jnp.asarray(tokens))
 
 
-@functools.partial(jax.jit, static_argnums=0, donate_argnums=3)
+@functools.partial(jax.jit, static_argnums=0)
 def through_layers(
     spec: ModelSpec,
     weights: Weights,
@@ -176,17 +176,23 @@ def through_layers(
     x: LaneStates,
     held: PerLane,
     step: int,
-) -> tuple[LaneStates, Lanes]:
+) -> tuple[LaneStates, KeysValues]:
     """Of each lane's new token, which follows the `held` that the lane was fed before."""
     decoder, at = Decoder(spec).bind(weights), step % lanes.keys.shape[4]
     positions = prompts.lengths[:, None] + held
     mix = functools.partial(_attend, spec, prompts.lengths, held, at)
-    hidden, new = decoder.run_layers(x, positions, mix, (*prompts[:2], *lanes))
+    return decoder.run_layers(x, positions, mix, (*prompts[:2], *lanes))
+
+
+@functools.partial(jax.jit, static_argnums=0, donate_argnums=1)
+def _written(spec: ModelSpec, lanes: Lanes, new: KeysValues, step: int) -> Lanes:
+    """A call of its own, since XLA copies a whole array that one program both reads and changes."""
+    at = step % lanes.keys.shape[4]
     grown = (
         jax.lax.dynamic_update_index_in_dim(whole, part.astype(whole.dtype), at, axis=4)
         for whole, part in zip(lanes, new, strict=True)
     )
-    return hidden, _placed_lanes(spec, Lanes(*grown))
+    return _placed_lanes(spec, Lanes(*grown))
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -215,12 +221,12 @@ def _attend(
 ) -> Float[Array, "prompts lanes heads head"]:
     """One softmax over the prompt, the lane's past and the new token itself."""
     prompt_keys, prompt_values, lane_keys, lane_values = cached
-    times = functools.partial(product, dtype=spec.dtype)
+    times = functools.partial(ordered_product, dtype=spec.dtype)
     grouped = q.reshape(*k.shape[:3], -1, q.shape[-1])
     k, v = (x.astype(spec.dtype).astype(jnp.float32)[:, :, :, None] for x in (k, v))
     parts = [
         times("plhgd,phkd->plhgk", grouped, prompt_keys),
-        times("plhgd,plhkd->plhgk", grouped, lane_keys),
+        times("plhkd,plhgd->plhgk", lane_keys, grouped),
         (grouped * k).sum(axis=-1, keepdims=True),
     ]
     scores = soft_cap(jnp.concatenate(parts, axis=-1), spec.architecture.attention_cap)

@@ -9,6 +9,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+_FEW_TOKENS = 64
+
 
 def resolve_dtype(dtype: str) -> str:
     """Turns `auto` into bfloat16 where the device multiplies it natively, else float32."""
@@ -25,12 +27,18 @@ def resolve_dtype(dtype: str) -> str:
 
 def product(subscripts: str, a: Array, b: Array, dtype: str) -> Array:
     """An einsum of operands rounded to `dtype`, summed and returned in float32."""
-    anywhere = functools.partial(_einsum, subscripts, dtype=dtype)
     if dtype == "float32":
-        return anywhere(a, b)
-    on_cpu = functools.partial(_product_by_rows, subscripts)
+        return _einsum(subscripts, a, b, dtype)
+    return ordered_product(subscripts, a, b, dtype)
+
+
+def ordered_product(subscripts: str, a: Array, b: Array, dtype: str) -> Array:
+    """`product`, with `a` kept on the left. Make it the larger: a CPU copies the other."""
     return jax.lax.platform_dependent(
-        a.astype(dtype), b.astype(dtype), cpu=on_cpu, default=anywhere
+        a.astype(dtype),
+        b.astype(dtype),
+        cpu=functools.partial(_product_by_rows, subscripts),
+        default=functools.partial(_einsum, subscripts, dtype=dtype),
     )
 
 
@@ -80,6 +88,8 @@ def project(
     Autodiff would multiply the float32 cotangent as it is, which is slow, and then round the
     weight's gradient to bfloat16.
     """
+    if dtype == "float32" and x.shape[0] * x.shape[1] <= _FEW_TOKENS:
+        return ordered_product("oi,rti->rto", weight, x, dtype)
     return product("rti,oi->rto", x, weight, dtype)
 
 
