@@ -10,7 +10,7 @@ from catto_jax.data.records import OpenQuestion, Pair, Question, Sample
 from catto_jax.grading.grader import Graded, Grader
 from catto_jax.inference.decoding import Decoding
 from catto_jax.inference.estimation import Estimation, as_the_calibrator_asks
-from catto_jax.inference.evidence import SAMPLES, Case
+from catto_jax.inference.evidence import SAMPLES
 from catto_jax.inference.judge import grader_for
 from catto_jax.inference.language_model import HostedModel, LanguageModel
 from catto_jax.inference.rescoring import Rescorer
@@ -78,27 +78,20 @@ class QuestionsToAnswer(NamedTuple):
         if rescorer:
             responses = rescorer.responses(questions, responses)
         lines = answer_lines([*zip(questions, responses, strict=True)], self.grader, store)
-        if estimated:
-            cases = {i: self._case(i, lines, x) for i, x in enumerate(responses) if not x.skipped}
-            cases = {i: case for i, case in cases.items() if "no_confidence" not in lines[i]}
+        if self.estimation and estimated:
+            if by_greedy := self.estimation.wants(SAMPLES):
+                lines = [*map(_of_greedy, lines)]
+            cases = {
+                i: self.estimation.case(questions[i], *_answer_and_samples(line, own, by_greedy))
+                for i, (line, own) in enumerate(zip(lines, responses, strict=True))
+                if not own.skipped and "no_confidence" not in line
+            }
             for i, fields in zip(cases, estimated([*cases.values()]), strict=True):
                 lines[i] |= fields
         return [
             {"id": each.id, "question": each.text, "prompt": prompt_as_read(model, each)} | line
             for each, line in zip(questions, lines, strict=True)
         ]
-
-    def _case(self, i: int, lines: list[Line], responses: Responses) -> Case:
-        """Where samples are to confirm the answer, line `i` becomes the greedy one's."""
-        question, samples, line = self.records[i], responses.samples["samples"], lines[i]
-        entries = line.get("samples", [line])
-        answer = samples[entries.index(max(entries, key=sureness))]
-        assert self.estimation
-        if self.estimation.wants(SAMPLES):
-            (answer,) = responses.samples["greedy"]
-            lines[i] = {"id": line["id"], **line["greedy"], "samples": entries}
-        reply, *others = (self.estimation.reply(question, each) for each in (answer, *samples))
-        return Case(question, reply, others)
 
     def origins(self, model: str) -> list[origins.Origin]:
         """For each question's line, from the model's identity."""
@@ -130,6 +123,19 @@ def _line(question: OpenQuestion, responses: Responses, grader: Grader) -> Line:
     best = max(samples, key=sureness)  # Confidence@k.
     line = {"id": question.id, **best, **({"samples": samples} if len(samples) > 1 else {})}
     return line | ({"greedy": found["greedy"][0]} if "greedy" in found else {})
+
+
+def _of_greedy(line: Line) -> Line:
+    """Samples that are to confirm an answer must not have chosen it."""
+    if "greedy" not in line:
+        return line
+    return {"id": line["id"], **line["greedy"], "samples": line["samples"]}
+
+
+def _answer_and_samples(line: Line, responses: Responses, by_greedy: bool) -> list[Sample]:
+    samples, entries = responses.samples["samples"], line.get("samples", [line])
+    surest = samples[entries.index(max(entries, key=sureness))]
+    return [responses.samples["greedy"][0] if by_greedy else surest, *samples]
 
 
 def count_faults(questions: Sequence[OpenQuestion], lines: Sequence[Line]) -> dict[str, int]:

@@ -67,6 +67,10 @@ class Estimation:
         said = sample.text[slice(*read.span)] if read.span else final_part(sample.text)
         return Reply(said.strip(), read.answer, sample.logps[read.tokens])
 
+    def case(self, question: OpenQuestion, answer: Sample, *samples: Sample) -> Case:
+        reply, *others = (self.reply(question, each) for each in (answer, *samples))
+        return Case(question, reply, others)
+
     def wants(self, need: str) -> bool:
         return any(need in each for each in self.needs.values())
 
@@ -132,7 +136,9 @@ def _computed(
     for each in estimators:
         with _blaming(each):
             scores[each.name] = own = np.asarray(each.function(answers), float)
-            confidences.append(np.asarray(each.as_confidence(jnp.asarray(own))))
+            confidences.append(shown := np.asarray(each.as_confidence(jnp.asarray(own))))
+            if not ((shown >= 0) & (shown <= 1))[np.isfinite(own)].all():
+                raise ValueError("its as_confidence must give values from 0 to 1")
     return scores, confidences[0]
 
 

@@ -114,6 +114,11 @@ class LanguageModel:
         """Changes when the weights or the maths do."""
         return self._other.fingerprint() if self._other else self._files_as_read.fingerprint
 
+    def later_fingerprint(self) -> Callable[[], str]:
+        """It does not keep the weights in memory."""
+        vars(light := copy.copy(self)).pop("weights", None)
+        return lambda: light.fingerprint
+
     @functools.cached_property
     def identity(self) -> str:
         """What predictions and calibrators call it. A run's model and its exports share one."""
@@ -185,12 +190,18 @@ class LanguageModel:
 
     def for_sampling(self) -> Model:
         """Every step reads every weight, so they are converted once and not in each step."""
-        dtype = self.spec.dtype
-        weights = {
-            path: each.astype(dtype) if dtype == "float32" or "_proj.weight" in path else each
-            for path, each in self.weights.items()
-        }
+        dtype, weights = self.spec.dtype, dict(self.weights)
+        if dtype == "float32":  # That changes no value, so each takes the narrow one's place.
+            self.weights = weights
+        for path in weights:
+            if dtype == "float32" or "_proj.weight" in path:
+                weights[path] = weights[path].astype(dtype).block_until_ready()
         return Model(checked_attention(self.spec), weights)
+
+    def forget_weights(self) -> None:
+        """Frees those of its files, which are read again if they are needed."""
+        if not self._other:
+            vars(self).pop("weights", None)
 
     def with_settings(self, **changes: str) -> "LanguageModel":
         """The same weights with another tokenizer, dtype, mesh or attention."""

@@ -60,7 +60,8 @@ def respond(
     """What the store holds is not computed again. The keywords are `generate`'s."""
     listed = [*decodings.values()]
     if isinstance(model, HostedModel):
-        results = hosted_samples(model, questions, listed, store, seed, one_line)
+        stops = [text for text in ("\n" * one_line, stop) if text]
+        results = hosted_samples(model, questions, listed, store, seed, stops)
     else:
         amateur = model.open().partner(amateur, "amateur_model") if amateur else None
         results = local_samples(

@@ -5,6 +5,7 @@ import hashlib
 from collections.abc import Callable
 from pathlib import Path
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
@@ -13,7 +14,7 @@ from catto_jax.inference.language_model import LanguageModel, OtherWeights
 from catto_jax.models import identity
 from catto_jax.models.decoder import Model, Weights
 from catto_jax.models.hub import open_files
-from catto_jax.models.lora import is_adapter, merged_weight, trainable_shapes
+from catto_jax.models.lora import merged_weight, trainable_shapes
 from catto_jax.models.temperature import with_temperature
 from catto_jax.runtime import files, hosts
 from catto_jax.training.checkpoints import restore_weights
@@ -45,7 +46,7 @@ def trained_model(job: Recipe, in_hand: Model | None, temperature: float = 1) ->
         assert folder
         trained = functools.cache(lambda: restore_weights(folder.checkpoints, step, spec))
     known = job.record.fingerprints["model"]
-    of_start = (lambda: known) if known else (lambda: start.fingerprint)
+    of_start = (lambda: known) if known else start.later_fingerprint()
 
     def of_weights() -> str:
         hashes = {
@@ -57,10 +58,13 @@ def trained_model(job: Recipe, in_hand: Model | None, temperature: float = 1) ->
     def known_as() -> str:
         return identity.with_temperature(identity.of_weights(trained()), temperature)
 
+    # Nothing below holds the old weights but `held`, so a merge does not need room for both.
+    held = dict(in_hand.weights) if in_hand else {}
+    frozen = start.borrowed_weights if spec.lora_rank and not in_hand else dict
+
     def read() -> Weights:
-        frozen = start.borrowed_weights() if spec.lora_rank and not in_hand else {}
-        model = in_hand or Model(spec, frozen | trained())
-        return merged_weights(with_temperature(model, temperature))
+        model = Model(spec, held or frozen() | trained())
+        return with_temperature(_merged_in_place(model), temperature).weights
 
     if export and is_exact:
         other = OtherWeights(str(export), read, _while_unchanged(export, of_weights), known_as)
@@ -81,11 +85,21 @@ def _while_unchanged(export: Path, otherwise: Callable[[], str]) -> Callable[[],
 
 def merged_weights(model: Model) -> Weights:
     """With LoRA's adapters added in, as an export has them."""
+    return _merged_in_place(Model(model.spec, dict(model.weights))).weights
 
-    def merged(path: str) -> Array:
-        if not path.endswith(".weight") or path.replace(".weight", ".lora_a") not in model.weights:
-            return model.weights[path]
-        layers = range(model.spec.architecture.layers)
-        return jnp.stack([merged_weight(model, path, layer) for layer in layers])
 
-    return {path: merged(path) for path in model.weights if not is_adapter(path)}
+def _merged_in_place(model: Model) -> Model:
+    """Each old weight is let go in its turn."""
+    spec, weights = model
+    for stem in [path.removesuffix(".lora_a") for path in weights if path.endswith(".lora_a")]:
+        whole = jnp.array(weights[path := f"{stem}.weight"], jnp.float32)
+        for layer in range(spec.trunk_layers, spec.architecture.layers):
+            whole = _with_layer(whole, layer, merged_weight(model, path, layer))
+        weights[path] = whole.block_until_ready()
+        del weights[f"{stem}.lora_a"], weights[f"{stem}.lora_b"]
+    return model
+
+
+@functools.partial(jax.jit, donate_argnums=0)
+def _with_layer(stack: Array, i: int, layer: Array) -> Array:
+    return stack.at[i].set(layer)

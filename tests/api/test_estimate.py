@@ -298,3 +298,9 @@ def test_word_overlap_ranks_real_answers(shared_data):
     lines = catto_jax.estimate(path)
     assert len(lines) == 2000
     assert catto_jax.evaluate(lines, resamples=0)["auroc"] > 0.816
+
+
+def test_a_confidence_of_ones_own_must_be_a_share():
+    mine = catto_jax.Estimator("mine", lambda x: x.token_logps.sum(axis=1), lambda x: x)
+    with pytest.raises(catto_jax.UserError, match="mine fails.* from 0 to 1"):
+        catto_jax.estimate([{"text": "Lima", "logprobs": [-0.1]}], estimator=mine)

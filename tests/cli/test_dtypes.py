@@ -80,7 +80,7 @@ def test_dca_and_litcab(catto, file, tmp_path, dtype):
     flags = {"model": tiny.write_stater(tmp_path / "model"), "dtype": dtype, "batch_size": 6}
     flags |= {"train_data": file(tiny.questions(16)[:12]), "max_new_tokens": 6}
     flags |= {"eval_data": file(tiny.questions(16)[12:], "held_out.jsonl")}
-    result = catto("dca", **flags, max_steps=2, lora_rank=1, output_dir=tmp_path / "a")
+    result = catto("dca", **flags, max_steps=2, format_steps=1, output_dir=tmp_path / "a")
     assert result["pairs"]["used"] > 6 and result["after"]["parsed"] == 1
     result = catto("litcab", **flags, baselines="temperature", output_dir=tmp_path / "b")
     assert result["before"]["n"] == result["after"]["n"] == 4

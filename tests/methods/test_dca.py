@@ -1,6 +1,7 @@
 import json
 import math
 import re
+from pathlib import Path
 
 import jax.numpy as jnp
 import numpy as np
@@ -17,10 +18,12 @@ from catto_jax.grading.settings import AnswerSettings
 from catto_jax.inference.forward import token_stats
 from catto_jax.inference.responses import Responses
 from catto_jax.methods.dca import asking
+from catto_jax.methods.dca.settings import DcaSettings
 from catto_jax.methods.dca.soft_targets import SoftTargets, nearest_level, with_level
 from catto_jax.predictions.stated import find_stated
 
 import tiny
+from surface import parse_flags
 
 
 def test_the_papers_figures():
@@ -38,7 +41,7 @@ def flags(model, file, tmp_path):
         [row | {"question": "And " + row["question"]} for row in tiny.questions(8)], "t.jsonl"
     )
     given = {"model": model(), "train_data": others, "eval_data": data, "dtype": "float32"}
-    return given | {"output_dir": tmp_path / "dca", "batch_size": 6, "max_steps": 2}
+    return given | {"output_dir": tmp_path / "dca", "batch_size": 6, "max_steps": 2, "loss": "dpo"}
 
 
 @pytest.fixture
@@ -100,7 +103,7 @@ def test_a_model_that_never_follows_the_format(catto, flags):
     run = flags["output_dir"] / "format"
     assert tiny.logged(run) == pytest.approx(tiny.logged(run, "sft_loss"))
     later = {"beta": 1, "learning_rate": 0.1, "warmup_steps": 1, "loss": "soft_targets"}
-    message = catto.refusal("dca", **flags, **later, max_new_tokens=5, format_steps=2)
+    message = catto.refusal("dca", **flags | later, max_new_tokens=5, format_steps=2)
     assert "Nothing is left to train on" in message  # The flags of a stage not begun may change.
 
 
@@ -186,3 +189,28 @@ def test_a_level_is_written_as_the_response_wrote_its_number(given, target, writ
     text = with_level(f"Answer: A\nProbability: {given}", nearest_level(target))
     assert text == f"Answer: A\nProbability: {written}"
     assert find_stated(text).value == pytest.approx(target, abs=0.0501)
+
+
+def test_the_defaults_are_the_settings_that_worked():
+    config = Path(__file__).parents[2] / "configs/dca_1_7b.cfg"
+    given = ["--train_data=a", "--eval_data=b", "--output_dir=c"]
+    measured = parse_flags("dca", [f"--flagfile={config}", *given])
+    own = [f"--model={measured.model}", "--max_new_tokens=20"]
+    assert parse_flags("dca", [*own, *given]) == measured
+
+
+def test_a_default_gives_way_to_a_setting_that_it_would_spoil():
+    whole = DcaSettings.of({"lora_rank": 0, "output_dir": "o"})
+    assert (whole.learning_rate, whole.format_learning_rate, whole.lora_layers) == (5e-7, 1e-4, 0)
+    assert DcaSettings.of({"num_samples": 4}).temperature == 1
+    assert not DcaSettings.of({"lora_layers": 0, "output_dir": "o"}).cache_states
+    named = DcaSettings.of({"loss": "soft_targets"})
+    assert (named.lora_rank, named.format_steps, named.batch_size) == (0, 0, 64)
+
+
+def test_with_no_loss_named_a_folder_keeps_its_own(catto, flags, always_sure, tmp_path):
+    first, left_open = catto("dca", **flags), {k: v for k, v in flags.items() if k != "loss"}
+    assert catto("dca", **left_open) == first and "is finished" in catto.log
+    new = left_open | {"output_dir": tmp_path / "new", "format_steps": 0}
+    first = catto("dca", **new)
+    assert "soft_targets" in first["model"] and catto("dca", **new) == first

@@ -17,6 +17,7 @@ import tiny
 QUESTIONS = tiny.questions(18)
 TRAINING, HELD_OUT = QUESTIONS[:12], QUESTIONS[12:]
 DCA = {"batch_size": 6, "max_new_tokens": 6, "max_steps": 2, "lora_rank": 1, "learning_rate": 3e-3}
+DCA |= {"loss": "dpo"}
 
 both_dtypes = pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 
@@ -143,6 +144,7 @@ def test_litcabs_layer_goes_straight_to_generate_and_score(model, tmp_path, writ
 def test_a_stored_layer_is_only_that_of_the_same_fit(stater, tmp_path, caplog):
     def fit(**changes):
         how = {"dtype": "float32", "max_new_tokens": 6, "batch_size": 6, "baselines": "none"}
+        how |= {"platt": False}
         result = catto_jax.litcab(stater, TRAINING, HELD_OUT, **how | changes)
         return result.summary["validation_brier"]
 

@@ -37,7 +37,7 @@ def test_only_a_fitted_layer_changes_probabilities_and_never_the_model(model, ra
     np.testing.assert_allclose(np.concatenate(logps(start)), np.concatenate(logps(None)), atol=1e-6)
 
     group = list(map(Answer, next(token_states(frozen, examples, "")), parts[1:]))
-    settings = FitSettings(loss=loss, learning_rate=0.01, batch_size=2)
+    settings = FitSettings(loss=loss, tied=False, learning_rate=0.01, batch_size=2)
     head = Head(frozen.spec, frozen.weights["embed_tokens.weight"])
     (_, first), *_, (fitted, last) = head.epochs(start, [group], settings, seed=0)
     scores = np.array([each.mean() for each in logps(None)])
@@ -60,7 +60,8 @@ def flags(catto, model, file, tmp_path):
     said = [line["answer"] for line in tiny.read_jsonl(tmp_path / "g.jsonl")]
     rows = [row | {"answer": row["id"] % 2 and said[row["id"]] or "no"} for row in rows]
     data = {"train_data": file(rows[:20]), "eval_data": file(rows[20:], "held.jsonl")}
-    return asking | data | {"output_dir": tmp_path / "litcab"}
+    paper = {"rank": 0, "tied": False, "greedy_right_only": False, "platt": False}
+    return asking | data | paper | {"output_dir": tmp_path / "litcab"}
 
 
 def confidences(path):
@@ -179,7 +180,7 @@ def test_answers_that_share_a_pass_get_their_own_states(model, tmp_path, monkeyp
         answerer = Answerer(loaded, grader, Store(tmp_path), LitcabSettings(**settings))
         return answerer.for_fitting(questions)
 
-    greedy, groups, counts = for_fitting()
+    greedy, groups, counts = for_fitting(greedy_right_only=False)
     assert counts == {"used": 3, "with_gold_as_right": 1, "no_wrong_sample": 0}
     wanted = [("red", "pink"), ("blue", "grey", "green", "gold"), ("tan", "black")]
     for i, texts in enumerate(wanted):
@@ -193,7 +194,7 @@ def test_answers_that_share_a_pass_get_their_own_states(model, tmp_path, monkeyp
 
 
 def test_the_saved_layer_and_map_give_the_same_confidences(catto, flags, tmp_path, monkeypatch):
-    flags |= {"tied": True, "rank": 2, "greedy_right_only": True, "platt": True}
+    flags = {k: v for k, v in flags.items() if v is not False} | {"rank": 2}  # So, the defaults.
     result = catto("litcab", **flags, baselines="none", num_train_epochs=1)
     assert result["after"]["top_brier"] < result["before"]["top_brier"] - 0.01
     using = {"model": flags["model"], "dtype": "float32", "temperature": 0, "max_new_tokens": 4}

@@ -48,7 +48,7 @@ def flags(file, tmp_path):
     shared |= {"eval_data": file(tiny.questions(18)[12:], "h.jsonl"), "output_dir": tmp_path / "o"}
     tuning = {"learning_rate": 3e-3, "warmup_steps": 1, "max_steps": 4, "lora_rank": 1}
     return {
-        "dca": shared | tuning | {"format_steps": 3, "save_steps": 1},
+        "dca": shared | tuning | {"format_steps": 3, "save_steps": 1, "loss": "dpo"},
         "litcab": shared | {"baselines": "label_smoothing"},
     }
 

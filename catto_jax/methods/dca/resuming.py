@@ -48,6 +48,8 @@ def resume(
     The model and the settings come back with the folder's values for those left open.
     """
     runs, noted = _runs(folder), _noted(folder)
+    if runs and "soft_targets" not in _planned(folder):
+        settings = settings.in_a_folder_of_dpo()
     if runs and model.settings.dtype == "auto":
         model = model.with_settings(dtype=next(iter(runs.values())).settings.dtype)
     if any(record.verbatim_chats for record in runs.values()):
@@ -113,13 +115,18 @@ def _runs(folder: Path) -> dict[str, Record]:
 
 def _noted(folder: Path) -> ByStage:
     """What the file says of those."""
+    runs = _runs(folder)
+    return {name: values for name, values in _planned(folder).items() if name in runs}
+
+
+def _planned(folder: Path) -> ByStage:
     if not (folder / _FILE).exists():
         return {}
-    stored, runs = files.read_json(folder / _FILE), _runs(folder)
+    stored = files.read_json(folder / _FILE)
     if stored["format_version"] > _VERSION:
         raise UserError(f"{folder} was written by a newer catto_jax. Upgrade to open it.")
     read = _from_version_1 if stored["format_version"] == 1 else dict
-    return {name: read(values) for name, values in stored["stages"].items() if name in runs}
+    return {name: read(values) for name, values in stored["stages"].items()}
 
 
 def _from_version_1(stage: Mapping[str, Any]) -> dict[str, Any]:

@@ -14,7 +14,6 @@ from scipy.optimize import minimize_scalar
 
 from catto_jax import calibrators, confidence
 from catto_jax.calibrators.solvers import minimize
-from catto_jax.data.readers.storage import InMemory
 from catto_jax.data.records import OpenQuestion, Request, Sample
 from catto_jax.grading.statements import final_part
 from catto_jax.inference.answering import answer_lines
@@ -22,11 +21,12 @@ from catto_jax.inference.decoding import Decoding
 from catto_jax.inference.language_model import LanguageModel
 from catto_jax.inference.load import local_model
 from catto_jax.inference.settings import ModelSettings
+from catto_jax.inference.verdicts import is_it_right, verdict_logps
 from catto_jax.methods.litcab.answerer import Answerer
 from catto_jax.methods.litcab.answers import Answered, mapped, platt_map
 from catto_jax.methods.litcab.fitting import Head
 from catto_jax.methods.litcab.settings import BASELINES, LitcabSettings
-from catto_jax.methods.stages import SFT_ALONE, score_stage, train_stage, training_row
+from catto_jax.methods.stages import SFT_ALONE, train_stage, training_row
 from catto_jax.models.litcab import Layer
 from catto_jax.predictions.returned import Line
 from catto_jax.predictions.stated import find_stated
@@ -53,8 +53,8 @@ NAMES = {
 _LOG_BOUNDS = (math.log(0.25), math.log(4))  # Of a temperature.
 _RIDGES = (10.0, 1.0, 0.1, 0.01, 0.001)
 _CONSISTENCY_SAMPLES, _ENSEMBLE, _STATING_TOKENS = 10, 4, 12
-_ELICIT = 'How likely is that answer to be right? Reply with "Probability: <0 to 100>%" only.'
-_JUDGE = "Is that correct? Answer Yes or No."
+_ELICIT = "{}\nProposed answer: {}\nHow likely is that answer to be right? "
+_ELICIT += 'Reply with "Probability: <0 to 100>%" only.'
 _SMOOTHING = SFT_ALONE | {"sft_smoothing": 0.1, "lora_rank": 8}
 _SMOOTHING |= {"learning_rate": 3e-4, "warmup_steps": 0, "num_train_epochs": 1.0}
 
@@ -130,8 +130,10 @@ class Baselines:
 
     def elicitation(self) -> ByName:
         """The model is shown its answer, and states a confidence: greedily, or several times."""
-        shown = _about_answers(self.test, _ELICIT)
-        questions = [OpenQuestion(q.id, q.where, Request(text)) for q, text in shown]
+        questions = [
+            OpenQuestion(q.id, q.where, Request(_ELICIT.format(*shown)))
+            for q, shown in zip(self.test.questions, _as_shown(self.test), strict=True)
+        ]
         decodings = {
             "elicitation": Decoding(_STATING_TOKENS),
             "elicitation_ensemble": Decoding(_STATING_TOKENS, _ENSEMBLE, temperature=1.0),
@@ -152,12 +154,10 @@ class Baselines:
             raise UserError("It needs a base model: name one with `reference_model`.")
 
         def logits(model: LanguageModel, answered: Answered) -> np.ndarray:
-            shown = _about_answers(answered, _JUDGE)
-            rows = [{"question": text, "choices": ["No", "Yes"]} for _, text in shown]
-            lines = score_stage(model, InMemory("the baseline daca", rows), store)
-            return np.array([line["logits"] or [np.nan] * 2 for line in lines])
+            return verdict_logps(model, [is_it_right(*x) for x in _as_shown(answered)], store)
 
         own, test = logits(model, self.validation), logits(model, self.test)
+        self._make_room()
         base = logits(reference, self.validation)
         both = ~np.isnan(own + base).any(axis=1)
         try:
@@ -184,10 +184,16 @@ class Baselines:
             name = f"label_smoothing_{key_of(model, rows, keywords)[:8]}"
             run = train_stage(model, rows, self.folder, name, **keywords)
         questions = [*self.test.questions, *(question for question, _ in self.test.unrated)]
+        self._make_room()
         trained = dataclasses.replace(answerer, model=run.model)
         responses = trained.respond(questions, samples=Decoding(settings.max_new_tokens))
         found = [*zip(questions, responses, strict=True)]
         return {"label_smoothing": answer_lines(found, answerer.grader, answerer.store / "judge")}
+
+    def _make_room(self) -> None:
+        """For a second model. One that the caller loaded stays as it is."""
+        if isinstance(self.answerer.settings.model, str):
+            self.answerer.model.forget_weights()
 
 
 def reference_model(model: LanguageModel, settings: LitcabSettings) -> LanguageModel | None:
@@ -223,10 +229,9 @@ def _fit_probe(
     return minimize(loss, (jnp.zeros(features.shape[1]), jnp.zeros(())))
 
 
-def _about_answers(answered: Answered, request: str) -> Iterator[tuple[OpenQuestion, str]]:
-    """Each question with a text that shows it without its shots, its answer, and the request."""
+def _as_shown(answered: Answered) -> Iterator[tuple[str, str]]:
+    """Each question without its shots, and its answer."""
     for question, line in zip(answered.questions, answered.lines, strict=True):
         prompt = question.bare[-1]["content"] if isinstance(question.bare, list) else question.bare
         asked = prompt.text if isinstance(prompt, Request) else prompt
-        answer = final_part(line["text"]).strip() or "(none)"
-        yield question, f"{asked}\nProposed answer: {answer}\n{request}"
+        yield asked, final_part(line["text"]).strip() or "(none)"

@@ -29,27 +29,25 @@ BASELINES = (
 class FitSettings(Settings):
     """How the layer is fitted to answers whose hidden states are known."""
 
-    rank: int = setting(0, "The layer's rank; 0 is full.", at_least=0)
-    tied: bool = setting(
-        False, "Learn W as the output matrix times a small one: far fewer weights."
-    )
+    rank: int = setting(32, "The layer's rank; 0 is full.", at_least=0)
+    tied: bool = setting(True, "Learn W as the output matrix times a small one: far fewer weights.")
     loss: str = setting(
         "margin",
         "The paper's, on confidences; or its code's, on cross-entropies.",
         one_of=("margin", "cross_entropy"),
     )
-    learning_rate: float = setting(1e-4, "Adam's rate.", above=0)
+    learning_rate: float = setting(3e-4, "Adam's rate.", above=0)
     batch_size: int = setting(32, "Questions an update.", at_least=1)
-    num_train_epochs: int = setting(4, "Passes; the best on validation is kept.", at_least=1)
+    num_train_epochs: int = setting(5, "Passes; the best on validation is kept.", at_least=1)
 
 
 class LitcabSettings(FitSettings, MethodSettings, GradingSettings):
     num_samples: int = num_samples_setting(4)
     one_line: bool = setting(False, "End a response at its first line break.")
     greedy_right_only: bool = setting(
-        False, "Fit the layer only to questions whose greedy answer is right."
+        True, "Fit the layer only to questions whose greedy answer is right."
     )
-    platt: bool = setting(False, "Follow the layer with Platt scaling, saved as calibrator.json.")
+    platt: bool = setting(True, "Follow the layer with Platt scaling, saved as calibrator.json.")
     baselines: Names = setting(("all",), f"all, none, or some of {', '.join(BASELINES)}.")
     reference_model: ModelSetting = setting(
         "", "The base model, for the baseline daca.", convert=as_model
