@@ -50,6 +50,7 @@ benchmark-calibration: install $(PEERS)/installed
 	$(BIN)/python benchmarks/calibration.py --peer_python=$(PEERS)/bin/python $(ARGS)
 
 benchmark-generation: install $(PEERS)/installed
+	$(PEERS)/bin/pip install --quiet --no-deps lm-polygraph==0.7.0
 	$(BIN)/python benchmarks/generation.py --peer_python=$(PEERS)/bin/python $(ARGS)
 
 benchmark-scoring: install $(PEERS)/installed
