@@ -142,7 +142,8 @@ def test_the_task_that_the_manual_defines():
 
 def with_a_tiny_model(code, model):
     code = re.sub(r'"HuggingFaceTB/[^"]+"', f'{str(model)!r}, dtype="float32"', code)
-    return re.sub(r"(lora_layers|format_steps)=\d+", r"\1=1", code)
+    code = re.sub(r"(catto\.dca\(.*)\)", r"\1, format_steps=1, max_steps=2)", code)
+    return re.sub(r"lora_layers=\d+", "lora_layers=1", code)
 
 
 @pytest.fixture

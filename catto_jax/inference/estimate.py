@@ -1,5 +1,6 @@
 """`estimate`: a confidence for answers that another system wrote."""
 
+import logging
 from collections.abc import Sequence
 from typing import Any
 
@@ -21,14 +22,18 @@ from catto_jax.predictions.arrays import outcomes_of_answers
 from catto_jax.predictions.reading import SEEN_FIELD
 from catto_jax.predictions.returned import Line, Lines
 from catto_jax.reports.summary import figures, summarize
+from catto_jax.reports.tables import as_csv
 from catto_jax.runtime import files
 from catto_jax.runtime.settings import takes
 from catto_jax.store import Store
 
+_CSV = ".csv"
 _NO_MODEL = "none"  # In an origin.
 _NOTES = {"no_confidence": "have no confidence", "ungraded": "could not be graded"}
 _WRITTEN = {"text", "answer", "confidence", "scores", "skipped", "abstain", *_NOTES}
 _WRITTEN |= {origins.FIELD, SEEN_FIELD}
+
+_log = logging.getLogger(__name__)
 
 
 @takes(EstimateSettings)
@@ -45,7 +50,7 @@ def estimate(settings: EstimateSettings) -> Lines:
     """
     inputs = settings.data, settings.shot_data, settings.calibrator
     calibrator = calibrator_files.load(settings.calibrator) if settings.calibrator else None
-    output = files.output_file(settings.output, *inputs) if settings.output else None
+    output = files.output_file(settings.output, *inputs, table=_CSV) if settings.output else None
     settings = as_the_calibrator_asks(settings, calibrator)
     rows = read_answered(settings.data, settings, bool(settings.model))
     questions = as_asked([row.question for row in rows], settings, settings.shot_data)
@@ -74,12 +79,17 @@ def estimate(settings: EstimateSettings) -> Lines:
         lines[i] |= fields
     lines = origins.stamped(lines, map(calibrator.marked, made_by) if calibrator else made_by)
     lines = calibrated(lines, calibrator, "confidence") if calibrator else lines
-    if output:
+    if output and output.suffix.lower() == _CSV:
+        files.write_text(output, "\ufeff" + as_csv(lines))  # The mark tells Excel of UTF-8.
+    elif output:
         files.write_jsonl(output, lines)
 
     summary = {"output": output and str(output), "rows": len(lines)}
     summary["estimator"] = shared[origins.ESTIMATOR]
-    summary |= figures(summarize(outcomes_of_answers(lines)))
+    if any("correct" in line for line in lines):
+        summary |= figures(summarize(outcomes_of_answers(lines)))
+    elif not calibrator:
+        _log.info("No row is graded. If a field has verdicts, name it: `columns='correct=NAME'`.")
     for note, what in _NOTES.items():
         summary[note] = count_noted(questions, lines, note, f"row(s) {what}")
     if "abstain" in lines[0]:

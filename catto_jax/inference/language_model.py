@@ -80,7 +80,7 @@ def _stamps(source: ModelFiles) -> list[tuple[int, int]]:
 
 
 class LanguageModel:
-    """What `catto.load` returns. Nothing that it is passed to changes it.
+    """What `catto.load` returns. Nothing that it is passed to changes its values.
 
     Each part is read when it is first needed, so a caller can check its inputs before any weight.
     Its fingerprint and identity are fixed by the time that any weight is read.

@@ -60,8 +60,7 @@ def respond(
     """What the store holds is not computed again. The keywords are `generate`'s."""
     listed = [*decodings.values()]
     if isinstance(model, HostedModel):
-        stops = [text for text in ("\n" * one_line, stop) if text]
-        results = hosted_samples(model, questions, listed, store, seed, stops)
+        results = hosted_samples(model, questions, listed, store, seed, one_line)
     else:
         amateur = model.open().partner(amateur, "amateur_model") if amateur else None
         results = local_samples(

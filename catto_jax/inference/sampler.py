@@ -25,8 +25,9 @@ from catto_jax.runtime import hosts
 from catto_jax.runtime.errors import UserError
 
 _LANES_A_DEVICE = 256  # Enough that a step's arithmetic outweighs reading the weights.
+_CPU_LANES = 32  # With fewer, a CPU waits for its memory.
 _TURNS = 4  # Of a prompt's sequences in one lane. Their lengths then even out.
-_CACHE_SHARE = 0.15  # Of a device's memory. A CPU gains nothing past a quarter of the weights'.
+_CACHE_SHARE = 0.15  # Of a device's memory.
 _SHORT = 256  # Prompts up to this length share a shape; so do those up to each fourfold of it.
 _STEPS_UNCHECKED = 8  # On an accelerator, asking after each step what has ended would stall it.
 
@@ -113,14 +114,14 @@ class Sampler(NamedTuple):
         spec, devices = self.model.spec, shard_count(self.model.spec.mesh, "rows")
         count, sequences = math.ceil(len(prompts) / devices), sum(x.samples for x in decodings)
         wanted = _LANES_A_DEVICE
-        room = _CACHE_SHARE * min(hosts.gather(device_bytes()))
-        if spec.on_cpu:
-            room = min(room, max(2**30, sum(x.nbytes for x in self.model.weights.values()) / 4))
-            if not in_waves:  # An idle lane costs as much as a busy one, at the end.
-                wanted = min(wanted, max(32, math.ceil(4 * math.sqrt(count * sequences))))
-        room /= cache.bytes_a_token(spec)
         new, beam_lanes = max(x.max_new_tokens for x in decodings), max(x.beams for x in decodings)
-        longest = max(map(len, prompts))
+        longest, a_token = max(map(len, prompts)), cache.bytes_a_token(spec)
+        room = _CACHE_SHARE * min(hosts.gather(device_bytes())) / a_token
+        if spec.on_cpu:  # A few dozen lanes keep it busy, so a larger cache would only take memory.
+            quarter = sum(x.nbytes for x in self.model.weights.values()) / 4
+            room = min(room, max(max(2**30, quarter) / a_token, longest + _CPU_LANES * new))
+            if not in_waves:  # An idle lane costs as much as a busy one, at the end.
+                wanted = min(wanted, max(_CPU_LANES, math.ceil(4 * math.sqrt(count * sequences))))
         for turns in range(1 if in_waves else _TURNS, 0, -1):  # With few rows, each is wider.
             lanes = min(math.ceil(sequences / turns), max(int((room - longest) / new), 1))
             widest = max(lanes, beam_lanes)

@@ -280,7 +280,7 @@ class EstimateSettings(EstimatorSettings, DrawSettings, GradingSettings):
         "Supplies what the rows lack: samples, log-probabilities or a verdict.",
         convert=as_model,
     )
-    output: Place = setting("", "The JSON Lines file to write.", required=True)
+    output: Place = setting("", "The file to write: JSON Lines, or a .csv.", required=True)
     calibrator: CalibratorSetting = setting(
         "", "A file from `catto calibrate`. It names its own estimator.", convert=path_or_value
     )

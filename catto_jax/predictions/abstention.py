@@ -1,12 +1,14 @@
 """The threshold that a calibrator's file holds: answer above it, and abstain otherwise."""
 
+import dataclasses
+import math
 from typing import Any
 
 import jax
 import numpy as np
 
 from catto_jax import metrics
-from catto_jax.predictions.arrays import Predictions
+from catto_jax.predictions.arrays import NO_LABEL, Predictions
 from catto_jax.predictions.settings import AbstentionSettings
 
 _threshold = jax.jit(metrics.abstention_threshold)
@@ -26,3 +28,12 @@ def rule_for(
     rule = {name: float(value) for name, value in found._asdict().items()}
     rule |= {"n": len(calibrated), "target_accuracy": settings.target_accuracy}
     return rule if found.coverage else None
+
+
+def highest_target(calibrated: Predictions, settings: AbstentionSettings) -> float | None:
+    """In hundredths, below the one that was asked for."""
+    for points in range(math.ceil(100 * settings.target_accuracy) - 1, 0, -1):
+        lower = dataclasses.replace(settings, target_accuracy=points / 100)
+        if rule_for(calibrated, lower, NO_LABEL):
+            return lower.target_accuracy
+    return None

@@ -47,9 +47,16 @@ def calibrate(settings: CalibrateSettings) -> FittedCalibrator:
         given, base = read_matched(source, reference, settings.columns)
     else:
         given, base = read_predictions(source, settings.columns, scores=scores), None
-    if "confidence" in scores and origins.ESTIMATOR in given.origins.get("asked", {}):
-        first = origins.estimators(given.origins["asked"])[0]
-        raise UserError(f"In `scores`, name the estimator, {first}, in place of confidence.")
+    if origins.ESTIMATOR in (asked := given.origins.get("asked", {})):
+        first = origins.estimators(asked)[0]
+        if "confidence" in scores:
+            raise UserError(f"In `scores`, name the estimator, {first}, in place of confidence.")
+        if settings.method == AUTO and not (scores or reference or "calibrator" in asked):
+            # An estimator's confidence is no probability, so `auto` has nothing to leave as it is.
+            if others := origins.estimators(asked)[1:]:
+                _log.info("It reads %s. `scores=%r` adds more.", first, f"{first},{others[0]}")
+            settings = dataclasses.replace(settings, scores=(scores := [first]))
+            given = read_predictions(source, settings.columns, scores=scores)
     rows = given.with_confidence()
     counts = {"no_confidence": len(given) - len(rows), "ungraded": int(rows.ungraded.sum())}
     try:
@@ -71,9 +78,6 @@ def calibrate(settings: CalibrateSettings) -> FittedCalibrator:
     }
     if scores:
         result["weights"] = dict(zip(scores, calibrator.params["weights"].tolist(), strict=True))
-    elif rows.score_names[1:]:
-        names = ",".join(rows.score_names)
-        _log.info("It reads %s alone. `scores=%r` combines all.", rows.score_names[0], names)
     if calibrator.positive_class is not None:
         result["positive_class"] = calibrator.positive_class
     result |= {"n": len(rows)} | {name: value for name, value in (counts | notes).items() if value}
@@ -108,14 +112,16 @@ def _fit_with_threshold(
         calibrator, _, again = _fit(rest, reference, settings)
         notes |= {name: value for name, value in again.items() if name != "unlabelled"}
     fitted = FittedCalibrator("", calibrator, description_of(rows) | {"scores": settings.scores})
-    rule = held.any() and abstention.rule_for(
-        fitted.calibrated(rows.take(held)), settings, NO_LABEL
-    )
-    if not rule:
+    calibrated = fitted.calibrated(rows.take(held)) if held.any() else None
+    if not calibrated or not (rule := abstention.rule_for(calibrated, settings, NO_LABEL)):
+        best = calibrated and abstention.highest_target(calibrated, settings)
+        half = "" if held.sum() == np.sum(rows.labels != NO_LABEL) else " that the fit left unseen"
         raise UserError(
-            f"{rows.source}: {held.sum():,} labelled row(s) cannot show an accuracy of "
-            f"{settings.target_accuracy:g} above any threshold. Lower `target_accuracy`, label "
-            "more rows, or use a confidence that ranks them better."
+            f"{rows.source}: {held.sum():,} labelled row(s){half} cannot show an accuracy of "
+            f"{settings.target_accuracy:g} above any threshold, with "
+            f"{1 - settings.failure_rate:.0%} confidence. "
+            + (f"They show `target_accuracy={best:g}`. " if best else "")
+            + "For more, label more rows, or use a confidence that ranks them better."
         )
     return calibrator, used, notes | {"abstention": rule | {"failure_rate": settings.failure_rate}}
 
@@ -155,9 +161,14 @@ def _keywords(settings: CalibrateSettings) -> dict[str, Any]:
 def _fit_to_labels(method: str, given: Predictions, settings: CalibrateSettings) -> Fitted:
     needs_labels = method == AUTO or calibrators.METHODS[method].needs_labels
     rows = given.take(given.labels != NO_LABEL) if needs_labels else given
+    if not len(rows) and given.form == "confidence":
+        raise UserError(
+            f"{given.source} has no labels. Say of some random rows whether they are 'correct', or "
+            "name the field that does, as in `columns='correct=verdict'`."
+        )
     if not len(rows):
         raise UserError(
-            f"{given.source} has no labels, which {method} needs. Add 'label' (or 'correct') to "
+            f"{given.source} has no labels, which {method} needs. Add 'label' to "
             "some 30 rows that you draw at random. Or ask for `method='label_free'` or daca, with "
             "a base model's predictions as `reference`: those can make a calibrated model worse."
         )

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -67,8 +68,8 @@ def as_csv(rows: Sequence[Mapping[str, Any]]) -> str:
     def cell(value: Any) -> Any:
         if isinstance(value, str):
             return f"'{value}" if re.match(r"\s*[-=+@]", value) else value
-        if isinstance(value, bool):
-            return str(value).lower()
+        if isinstance(value, bool | list | dict):
+            return json.dumps(value, ensure_ascii=False, default=str)
         return None if isinstance(value, float) and math.isnan(value) else value
 
     names = sorted(dict.fromkeys(name for row in rows for name in row), key="error".__eq__)

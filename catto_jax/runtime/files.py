@@ -68,18 +68,21 @@ def local_path(name: str) -> Path:
     return Path(name).expanduser()
 
 
-def output_file(name: str, *inputs: object) -> Path:
+def output_file(name: str, *inputs: object, table: str = "") -> Path:
     """A file to write later, checked now so that no long work is lost to it.
 
-    It may not be one of the `inputs` that are paths.
+    It may not be one of the `inputs` that are paths. `table` is the suffix of any that it may be.
     """
     path = local_path(name).resolve()
     places = [Address.of(each).place for each in inputs if isinstance(each, str)]
     read = [local_path(place).resolve() for place in places if place]
     if path in read or (path.exists() and not path.is_file()):
         raise UserError(f"{name} is the input, or not a plain file. Name another file to write.")
-    if path.suffix.lower() in (".csv", ".tsv", ".parquet", ".xlsx"):
-        raise UserError(f"{name}: this command writes no tables. Its help says what it writes.")
+    if path.suffix.lower() in {".csv", ".tsv", ".parquet", ".xlsx"} - {table}:
+        kind = "such " * bool(table)
+        raise UserError(
+            f"{name}: this command writes no {kind}tables. Its help says what it writes."
+        )
     path.parent.mkdir(parents=True, exist_ok=True)
     if not os.access(path.parent, os.W_OK):
         raise UserError(f"{path.parent} cannot be written. Name a file in another folder.")

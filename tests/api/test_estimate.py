@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import sys
 from unittest import mock
 
@@ -68,7 +69,7 @@ def test_a_table_with_other_names_loses_nothing(catto, tmp_path):
     pd.DataFrame(rows).to_csv(data := tmp_path / "a.csv", sep=";", index=False)
     flags = {"data": data, "output": tmp_path / "out.jsonl"}
     assert "--columns=text=YOUR_FIELD" in catto.refusal("estimate", **flags)
-    assert catto("estimate", **flags, columns="text=answer")["accuracy"] is None
+    assert "accuracy" not in catto("estimate", **flags, columns="text=answer")
 
     result = catto("estimate", **flags, columns="text=answer,answers=gold")
     assert (result["accuracy"], result["no_confidence"]) == (pytest.approx(1 / 3), 1)
@@ -304,3 +305,27 @@ def test_a_confidence_of_ones_own_must_be_a_share():
     mine = catto_jax.Estimator("mine", lambda x: x.token_logps.sum(axis=1), lambda x: x)
     with pytest.raises(catto_jax.UserError, match="mine fails.* from 0 to 1"):
         catto_jax.estimate([{"text": "Lima", "logprobs": [-0.1]}], estimator=mine)
+
+
+def test_a_share_of_samples_is_no_probability_until_it_is_fitted():
+    """Right answers are 30% of those that no sample repeats, and 80% of those that all do."""
+    rows = [ROW | {"samples": ["Lyon"] * 2, "correct": i < 30} for i in range(100)]
+    rows += [ROW | {"samples": ["Paris"] * 2, "correct": i < 80} for i in range(100)]
+    lines = catto_jax.estimate(rows)
+    found = catto_jax.estimate([rows[0], rows[-1]], calibrator=catto_jax.calibrate(lines))
+    assert [line["confidence"] for line in found] == pytest.approx([0.3, 0.8], abs=0.02)
+    with pytest.raises(catto_jax.UserError, match=r"They show `target_accuracy=0\.[67]") as refusal:
+        catto_jax.calibrate(lines, target_accuracy=0.8)
+    shown = float(re.findall(r"target_accuracy=([\d.]+)", str(refusal.value))[0])
+    assert catto_jax.calibrate(lines, target_accuracy=shown).abstention["coverage"] == 0.5
+
+
+def test_a_table_goes_in_and_a_table_comes_out(tmp_path):
+    rows = [ROW | {"text": text, "Is Right": text == "Paris"} for text in ("Paris", "=é+1", "") * 9]
+    lines = catto_jax.estimate(rows, output=(path := tmp_path / "out.csv"))
+    table = pd.read_csv(path)
+    assert [*table.text[:2]] == ["Paris", "'=é+1"] and [*table.confidence[:2]] == [0.75, 0]
+    with pytest.raises(catto_jax.UserError, match="name the field that does"):
+        catto_jax.calibrate(path)
+    of_table, of_lines = (catto_jax.calibrate(x, columns="correct=Is Right") for x in (path, lines))
+    assert of_table.summary["weights"] == of_lines.summary["weights"]

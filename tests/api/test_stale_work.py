@@ -123,6 +123,7 @@ def test_litcab_leaves_no_baseline_of_an_earlier_command(catto, model, file, tmp
     rows = [{"id": i, "question": f"{i * 37} why?", "answer": "no"} for i in range(15)]
     flags = {"train_data": file(rows[:10]), "eval_data": file(rows[10:], "held.jsonl")}
     flags |= {"model": model(), "dtype": "float32", "max_new_tokens": 4, "num_train_epochs": 1}
+    flags |= {"greedy_right_only": False, "platt": False}  # No answer is right.
     folder = flags["output_dir"] = tmp_path / "litcab"
     catto("litcab", **flags, baselines="self_consistency")
     assert (folder / "self_consistency.jsonl").exists()

@@ -160,16 +160,3 @@ def test_probabilities_after_the_temperature_are_no_confidence(
         assert "SGLANG_RETURN" in catto.refusal("generate", **flags | {"temperature": temperature})
     catto("generate", **flags | {"temperature": 1 if is_tempered else temperature})
     assert tiny.read_jsonl(flags["output"])[0]["confidence"] == pytest.approx(0.8)
-
-
-def test_the_endpoint_is_told_where_to_stop(catto, server, flags):
-    sent = []
-
-    def answer(request):
-        sent.append(request.get("stop"))
-        return written(("Answer: B", 0.9), (" Question: and", 0.1))  # As one that pays no heed.
-
-    server.answer = answer
-    catto("generate", **flags, stop="Question:", one_line=True, temperature=0)
-    assert sent[:2] == [["\n", "Question:"]] * 2
-    assert tiny.read_jsonl(flags["output"])[0]["text"].strip() == "Answer: B"

@@ -204,6 +204,7 @@ def test_a_default_gives_way_to_a_setting_that_it_would_spoil():
     assert (whole.learning_rate, whole.format_learning_rate, whole.lora_layers) == (5e-7, 1e-4, 0)
     assert DcaSettings.of({"num_samples": 4}).temperature == 1
     assert not DcaSettings.of({"lora_layers": 0, "output_dir": "o"}).cache_states
+    assert DcaSettings.of({"beta": 1}) == DcaSettings.of({"beta": 1, "loss": "dpo"})
     named = DcaSettings.of({"loss": "soft_targets"})
     assert (named.lora_rank, named.format_steps, named.batch_size) == (0, 0, 64)
 

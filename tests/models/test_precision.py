@@ -7,12 +7,12 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from catto_jax.models.precision import product, project
+from catto_jax.models.precision import ordered_product, product, project
 
 DTYPES = ["float32", "bfloat16"]
 OF_THE_CACHE = [
     "plhgd,phkd->plhgk",
-    "plhgd,plhkd->plhgk",
+    "plhkd,plhgd->plhgk",
     "plhgk,phkd->plhgd",
     "plhgk,plhkd->plhgd",
 ]
@@ -35,7 +35,8 @@ def test_batched_products_of_any_shape(subscripts, dtype):
         shapes = [[sizes[axis] for axis in each] for each in subscripts.split("->")[0].split(",")]
         operands.append([np.float32(rng.randn(*shape)) for shape in shapes])
 
-    found = jax.jit(lambda pairs: [product(subscripts, *pair, dtype) for pair in pairs])(operands)
+    times = ordered_product if subscripts in OF_THE_CACHE else product
+    found = jax.jit(lambda pairs: [times(subscripts, *pair, dtype) for pair in pairs])(operands)
     for result, pair in zip(found, operands, strict=True):
         np.testing.assert_allclose(result, exact(subscripts, *pair, dtype), atol=1e-4)
 

@@ -42,14 +42,15 @@ def hosted_samples(
     decodings: Sequence[Decoding],
     store: Store,
     seed: int,
-    stops: Sequence[str],
+    one_line: bool,
 ) -> list[list[list[Sample]] | str]:
     """For each question, each decoding's samples; or why it was skipped."""
     if any(decoding.beams > 1 or decoding.contrastive for decoding in decodings):
         raise UserError("An endpoint can only sample. Leave out `num_beams` and `contrastive`.")
     for temperature in sorted({decoding.temperature for decoding in decodings} - {0, 1}):
         _refuse_tempered_values(model, questions, store, temperature)
-    stop = {"stop": [*stops]} if stops else {}
+    # Another stop text is not sent: servers list its tokens, and would stop in a thought too.
+    stop = {"stop": ["\n"]} if one_line else {}
     requests = [
         _request(model.name, question, decoding, number, seed) | stop
         for question in questions

@@ -40,6 +40,8 @@ class DcaSettings(MethodSettings, TuningSettings):
         given = {name: value for name, value in keywords.items() if value is not None}
         if str(given.get("loss", "auto")).lower() != "auto":
             return super().of(keywords)
+        if "beta" in given:  # Only DPO reads it.
+            return super().of(given | {"loss": "dpo"})
         defaults = _RECIPE | (_ADAPTERS if given.get("lora_rank", 1) else {})
         if (defaults | given).get("lora_layers") and given.get("output_dir"):
             defaults["cache_states"] = True
