@@ -93,6 +93,16 @@ class Lanes:
             found[draft.decoding].append(own)
         return found
 
+    def keep(self, rows: Sequence[int], count: int) -> None:
+        """Those rows become the first of only `count`."""
+        places, moved = np.resize(rows, count), {old: new for new, old in enumerate(rows)}
+        for each in self._steps:
+            each.keep(places)
+        self._shape, self._seeds = (count, self._shape[1]), self._seeds[places]
+        self._drafts = {new: self._drafts[old] for old, new in moved.items()}
+        self._waiting = {new: self._waiting[old] for old, new in moved.items()}
+        self._running = {(moved[row], lane): x for (row, lane), x in self._running.items()}
+
     def _add(self, draft: _Draft, token: int, logp: float) -> bool:
         """Whether that was its last."""
         draft.tokens.append(token)

@@ -26,6 +26,7 @@ from catto_jax.runtime.errors import UserError
 
 _LANES_A_DEVICE = 256  # Enough that a step's arithmetic outweighs reading the weights.
 _CPU_LANES = 32  # With fewer, a CPU waits for its memory.
+_FEWEST_LANES = 16  # A step of fewer is hardly quicker.
 _TURNS = 4  # Of a prompt's sequences in one lane. Their lengths then even out.
 _CACHE_SHARE = 0.15  # Of a device's memory.
 _SHORT = 256  # Prompts up to this length share a shape; so do those up to each fourfold of it.
@@ -106,6 +107,14 @@ class Sampler(NamedTuple):
                 held.pop(row): [own[i] for i in range(len(decodings))]
                 for row, own in zip(done, found, strict=True)
             }
+            # A large model's idle rows cost a CPU more than it costs to compile for fewer.
+            is_ending = not in_waves and not queue.upcoming and len(queue.rows.parts) > 1
+            if is_ending and 0 < len(held) <= size // 2 and size * lanes > _FEWEST_LANES:
+                size, kept = size // 2, [*held]
+                for each in queues:
+                    each.rows.keep(np.resize(kept, size))
+                writers[0].keep(kept, size)
+                held = dict(enumerate(held.values()))
 
     def _size(
         self, prompts: Sequence[Tokens], decodings: Sequence[Decoding], in_waves: bool

@@ -5,7 +5,7 @@ A lane is one sample or one beam. To the layers, prompts are rows and lanes are 
 
 import dataclasses
 import functools
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -25,6 +25,7 @@ LaneStates = Float[Array, "prompts lanes embed"]
 PerLane = Int[Array | np.ndarray, "prompts lanes"]
 Places = Int[np.ndarray, " count"]  # The row of each of some prompts.
 
+_Arrays = TypeVar("_Arrays")
 _LARGE_LAYER = 2**22  # Bytes. To copy a smaller one costs less than a call of its own.
 
 
@@ -59,6 +60,11 @@ class Rows:
         self._views = []  # They would keep the old keys from being overwritten.
         self.prompts = jax.block_until_ready(prefill(*self.model, self.prompts, batch, places))
 
+    def keep(self, places: Places) -> None:
+        """Only those rows, in that order."""
+        whole, self._views = self.prompts, []
+        self.prompts = Prompts(*_rows_of(whole[:2], places, 1), *_rows_of(whole[2:], places, 0))
+
     def of_part(self, i: int) -> Prompts:
         whole = self.prompts
         if len(self.parts) > 1 and not self._views:
@@ -83,6 +89,9 @@ class Steps:
     def follow(self, parents: PerLane) -> None:
         self._pasts = [follow(past, parents) for past in self._pasts]
 
+    def keep(self, places: Places) -> None:
+        self._pasts = [_rows_of(past, places, 1) for past in self._pasts]
+
     def next_logits(self, tokens: PerLane, held: PerLane) -> LaneLogits:
         """Feeds each lane its token, which follows the `held` that the lane was fed before."""
         rows, x = self._rows, embedded(*self._rows.model, tokens)
@@ -91,6 +100,11 @@ class Steps:
             self._pasts[i] = _written(part.spec, self._pasts[i], new, self._taken)
         self._taken += 1
         return next_logits(*rows.model, x)
+
+
+@functools.partial(jax.jit, static_argnums=2)
+def _rows_of(arrays: _Arrays, places: Places, axis: int) -> _Arrays:
+    return jax.tree.map(lambda x: x.take(places, axis), arrays)
 
 
 def _view(stack: Array, i: int) -> Array:

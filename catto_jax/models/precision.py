@@ -72,6 +72,8 @@ def _product_by_rows(subscripts: str, a: Array, b: Array) -> Array:
     result = jax.lax.dot_general(
         left, b, (summed_in_each, batch_in_each), preferred_element_type=jnp.float32
     )
+    if batch + rows + columns != [*of_result]:  # XLA would swap the operands to save this step.
+        result = jax.lax.optimization_barrier(result)
     return result.transpose(_places(of_result, batch + rows + columns))
 
 

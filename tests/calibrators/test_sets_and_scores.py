@@ -103,7 +103,7 @@ def test_the_threshold_in_a_file_holds_its_accuracy_on_new_rows(tmp_path, names,
         catto_jax.calibrate(rows, scores=names, target_accuracy=0.999)
 
 
-def test_sets_for_90_percent_cover_that_on_the_8b_logits(shared_data):
+def test_sets_for_90_percent_cover_that_on_the_8b_logits(shared_data, golden):
     rows = read_predictions(str(shared_data / "mmlu_llama3_logits/cali_8B.csv"), "")
     covered = []
     for seed in range(20):
@@ -111,4 +111,5 @@ def test_sets_for_90_percent_cover_that_on_the_8b_logits(shared_data):
         fitted = calibrators.fit("conformal", rows.values[fitting], labels=rows.labels[fitting])
         sets = np.asarray(calibrators.prediction_sets(fitted, rows.values[new]))
         covered.append(sets[np.arange(len(new)), rows.labels[new]].mean())
+        assert sets.sum(axis=1).mean() <= golden("mapie")["sizes_on_8b"][seed] + 1e-9
     assert 0.89 < np.mean(covered) < 0.91

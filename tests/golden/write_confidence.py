@@ -20,6 +20,7 @@ sys.path.insert(0, str(HERE.parent))
 import simulated  # noqa: E402
 
 LOGITS, LABELS = simulated.predictions()
+EIGHT_B = HERE.parents[2] / "shared/data/mmlu_llama3_logits/cali_8B.csv"
 
 
 def polygraph(name):
@@ -77,7 +78,8 @@ def mapie():
     from sklearn.base import BaseEstimator, ClassifierMixin
 
     class Given(ClassifierMixin, BaseEstimator):
-        classes_ = np.arange(LOGITS.shape[1])
+        def __init__(self, count):
+            self.count, self.classes_ = count, np.arange(count)
 
         def fit(self, logits, labels):
             return self
@@ -88,12 +90,21 @@ def mapie():
         def predict(self, logits):
             return logits.argmax(axis=1)
 
-    def sets(count, coverage):
-        model = SplitConformalClassifier(Given(), coverage, "lac", prefit=True)
-        found = model.conformalize(LOGITS[:count], LABELS[:count]).predict_set(LOGITS[-200:])[1]
-        return ["".join(map(str, np.flatnonzero(each))) for each in found[..., 0]]
+    def predicted(logits, labels, fitting, new, coverage):
+        model = SplitConformalClassifier(Given(logits.shape[1]), coverage, "lac", prefit=True)
+        model.conformalize(logits[fitting], labels[fitting])
+        return model.predict_set(logits[new])[1][..., 0]
 
-    return {f"{n},{share}": sets(n, share) for n, share in ((1000, 0.9), (60, 0.8), (99, 0.9))}
+    def sets(count, coverage):
+        found = predicted(LOGITS, LABELS, slice(count), slice(-200, None), coverage)
+        return ["".join(map(str, np.flatnonzero(each))) for each in found]
+
+    table = np.loadtxt(EIGHT_B, str, delimiter=",", skiprows=1)
+    real = table[:, 3:].astype(float), np.searchsorted([*"ABCD"], table[:, 2])
+    orders = (np.random.RandomState(seed).permutation(len(table)) for seed in range(20))
+    sizes = [predicted(*real, *np.split(order, [1000]), 0.9).sum(axis=1).mean() for order in orders]
+    found = {f"{n},{share}": sets(n, share) for n, share in ((1000, 0.9), (60, 0.8), (99, 0.9))}
+    return found | {"sizes_on_8b": sizes}
 
 
 if __name__ == "__main__":

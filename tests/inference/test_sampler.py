@@ -111,6 +111,17 @@ def test_a_sequence_is_the_same_in_a_lane_and_a_row_that_others_had(
     assert tokens(run(sampler, prompts[:2], kinds[0])[0]) == tokens(sampled[:2])
 
 
+def test_the_last_rows_go_on_in_smaller_steps(model, monkeypatch):
+    sampler, fed, step = sampler_of(model(), range(0, tiny.VOCAB, 8)), [], cache.Steps.next_logits
+    prompts = np.random.RandomState(0).randint(3, 200, (16, 6))
+    kind = Decoding(40, samples=8, temperature=1.0)
+    (wanted,) = run(sampler, prompts, kind)
+    monkeypatch.setattr(cache, "_LARGE_LAYER", 0)
+    monkeypatch.setattr(cache.Steps, "next_logits", lambda *a: fed.append(a[1].size) or step(*a))
+    assert tokens(run(sampler, prompts, kind)[0]) == tokens(wanted)
+    assert (fed[0], fed[-1]) == (32, 16)
+
+
 def test_few_lanes_stand_idle_while_others_wait(model, monkeypatch):
     """Were each batch run to its longest sequence, about a quarter of the work would be of use."""
     sampler, fed, step = sampler_of(model(), range(0, tiny.VOCAB, 8)), [], cache.Steps.next_logits
