@@ -25,7 +25,7 @@ from catto_jax.models.temperature import with_temperature
 from catto_jax.runtime import files, hosts
 from catto_jax.runtime.errors import UserError, first_line
 
-SHARD_BYTES = 4 * 2**30
+SHARD_BYTES = 2**31
 
 _REQUESTS_AT_ONCE = 16
 _NOT_THE_DECODER = ("vision_tower.", "multi_modal_projector.", "rotary_emb.inv_freq")
