@@ -1,4 +1,4 @@
-"""Writes the tables of docs/dca.md and docs/litcab.md, from study/predictions alone."""
+"""Writes the tables of docs/dca.md, litcab.md and estimating.md, from study/predictions alone."""
 
 import json
 import re
@@ -13,6 +13,7 @@ from jaxtyping import Array
 from scipy.stats import rankdata
 
 from catto_jax import metrics
+from catto_jax.confidence import ESTIMATORS
 from catto_jax.methods.litcab.baselines import NAMES
 from catto_jax.metrics.small_samples import auroc_interval, mean_interval
 from catto_jax.runtime import files
@@ -38,7 +39,8 @@ Row = dict[str, str]
 def read(folder: str, name: str) -> Columns:
     text = files.read_text(PREDICTIONS / folder / f"{name}.jsonl")
     lines = [json.loads(line) for line in text.strip().split("\n")]
-    fields = ("confidence", "correct", "verbalized")
+    lines = [line | line.get("scores", {}) for line in lines]
+    fields = ("confidence", "correct", "verbalized", *ESTIMATORS)
     return {k: jnp.asarray(np.array([line.get(k) for line in lines], float)) for k in fields}
 
 
@@ -127,6 +129,22 @@ def alignment(own: Columns, start: Columns) -> Row:
     }
 
 
+def estimators(name: str) -> dict[str, Row]:
+    """On the answers that have a confidence. The first row is what the others are paired with."""
+    found = read("estimators", name)
+    shares = {f"`{k}`": each.as_confidence(found[k]) for k, each in ESTIMATORS.items()}
+    if (PREDICTIONS / "estimators" / f"{name}_litcab.jsonl").exists():
+        shares["LitCab"] = read("estimators", f"{name}_litcab")["confidence"]
+    shares, correct = where_known((shares, found["correct"]), sum(shares.values()))
+    runs = {label: {"confidence": x, "correct": correct} for label, x in shares.items()}
+    rows = {label: calibration(own, runs["`mean_token`"]) for label, own in runs.items()}
+    return {
+        label: {k: x for k, x in rows[label].items() if k != "change in ECE"}
+        | {"PRR": f"{metrics.prediction_rejection_ratio(**own):.3f}".replace("-", "−")}
+        for label, own in runs.items()
+    }
+
+
 def table(rows: Mapping[str, Row]) -> str:
     heads = list({name: None for row in rows.values() for name in row})
     lines: list[Sequence[str]] = [["", *heads], ["---", *["---:"] * len(heads)]]
@@ -146,13 +164,15 @@ def tables() -> Iterator[tuple[str, str]]:
         methods = {LITCAB[name]: read(folder.name, name) for name in kept}
         start = methods[LITCAB["before"]]
         yield folder.name, table({k: calibration(own, start) for k, own in methods.items()})
+    for name in ("sciq", "triviaqa"):
+        yield f"estimators_{name}", table(estimators(name))
 
 
 @in_double_precision()
 def pages() -> dict[Path, str]:
     """With each table that follows a marker such as `<!-- stated -->` made anew."""
     made, marked = dict(tables()), re.compile(r"(<!-- (\w+) -->\n)(?:\|.*\n)*")
-    paths = (DOCS / "dca.md", DOCS / "litcab.md")
+    paths = (DOCS / "dca.md", DOCS / "litcab.md", DOCS / "estimating.md")
     return {path: marked.sub(lambda m: m[1] + made[m[2]], files.read_text(path)) for path in paths}
 
 

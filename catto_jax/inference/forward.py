@@ -95,13 +95,16 @@ def in_groups(
     """The examples that are packed together, with the shape that all share. Shows progress."""
     if not examples:
         return
-    size = _EXAMPLES_A_ROW * shard_count(spec.mesh, "rows")
-    groups = [examples[start : start + size] for start in range(0, len(examples), size)]
-    shape = choose_shape(spec, groups)
+    shape = choose_shape(spec, groups := _groups(spec, examples))
     with progress(title, len(examples)) as advance:
         for group in groups:
             yield group, shape
             advance(len(group))
+
+
+def _groups(spec: ModelSpec, examples: Sequence[Example]) -> list[Sequence[Example]]:
+    size = _EXAMPLES_A_ROW * shard_count(spec.mesh, "rows")
+    return [examples[start : start + size] for start in range(0, len(examples), size)]
 
 
 def require_finite(values: Sequence[np.ndarray]) -> np.ndarray:
@@ -150,9 +153,10 @@ def response_logps(
         batch = with_states(batch) if with_states else batch
         return hosts.to_numpy(target_logps(*model, batch, layer))
 
-    found, stored = [], store.get_many()
-    for group, shape in in_groups(model.spec, examples, title):
-        if (key := key_of(model_key, fingerprint(group))) not in stored:
+    keys = [key_of(model_key, fingerprint(group)) for group in _groups(model.spec, examples)]
+    found, stored = [], store.get_many(keys)
+    for (group, shape), key in zip(in_groups(model.spec, examples, title), keys, strict=True):
+        if key not in stored:
             batches = device_batches(model.spec, group, shape)
             logps = by_response(group, batches, require_finite(list(map(of_batch, batches))))
             stored[key] = [[float(each.sum(dtype=np.float64)) for each in own] for own in logps]
