@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import Array
 from scipy.stats import rankdata
 
-from catto_jax import metrics
+from catto_jax import calibrators, metrics
 from catto_jax.confidence import ESTIMATORS
 from catto_jax.methods.litcab.baselines import NAMES
 from catto_jax.metrics.small_samples import auroc_interval, mean_interval
@@ -129,12 +129,23 @@ def alignment(own: Columns, start: Columns) -> Row:
     }
 
 
+def combined(found: Columns) -> Array:
+    """As `calibrate` combines scores. Each fifth of the rows is rated by a fit to the others."""
+    scores, labels = jnp.stack([found[k] for k in ESTIMATORS], 1), found["correct"].astype(int)
+    fold, rated = np.arange(len(labels)) % 5, []
+    for each in range(5):
+        fitted = calibrators.fit("logistic", scores[fold != each], labels=labels[fold != each])
+        rated.append(calibrators.apply(fitted, scores))
+    return jnp.stack(rated)[fold, np.arange(len(labels))]
+
+
 def estimators(name: str) -> dict[str, Row]:
     """On the answers that have a confidence. The first row is what the others are paired with."""
     found = read("estimators", name)
     shares = {f"`{k}`": each.as_confidence(found[k]) for k, each in ESTIMATORS.items()}
     if (PREDICTIONS / "estimators" / f"{name}_litcab.jsonl").exists():
         shares["LitCab"] = read("estimators", f"{name}_litcab")["confidence"]
+    shares["all eight, combined"] = combined(found)
     shares, correct = where_known((shares, found["correct"]), sum(shares.values()))
     runs = {label: {"confidence": x, "correct": correct} for label, x in shares.items()}
     rows = {label: calibration(own, runs["`mean_token`"]) for label, own in runs.items()}
