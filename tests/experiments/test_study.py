@@ -1,6 +1,7 @@
 """The study's committed figures are those of its committed configs, and the manual shows them."""
 
 import json
+import re
 import runpy
 from pathlib import Path
 
@@ -62,7 +63,15 @@ def test_the_pairs_are_made_without_a_model_and_share_no_prompt(shared_data, mon
 @pytest.mark.slow
 def test_the_methods_tables_are_those_that_their_predictions_give():
     pages = runpy.run_path(str(ROOT / "study/methods.py"))["pages"]()
-    assert {path: path.read_text() for path in pages} == pages
+    for path, text in pages.items():
+        # An ECE's interval is drawn at random, and another CPU's rounding changes the draws.
+        drawn = re.compile(r"(?<=\()[−+]\d\.\d{3} to [−+]\d\.\d{3}(?=\) \| [−+]\d\.\d{3} \()")
+        assert drawn.sub("", path.read_text()) == drawn.sub("", text)
+        shown, made = (
+            [float(x) for ends in drawn.findall(each) for x in ends.replace("−", "-").split(" to ")]
+            for each in (path.read_text(), text)
+        )
+        assert shown == pytest.approx(made, abs=0.01)
     for folder in [*ROOT.glob("study/predictions/dca_*"), *ROOT.glob("study/predictions/litcab_*")]:
         texts = [path.read_text() for path in folder.iterdir()]
         ids = {tuple(json.loads(line)["id"] for line in text.splitlines()) for text in texts}

@@ -106,7 +106,7 @@ def test_from_samples_to_a_layer_that_generate_and_score_use(catto, flags, tmp_p
     assert abs(scored() - scored(litcab="")) > 0.01
     assert "is no layer" in catto.refusal("generate", **using | {"litcab": flags["eval_data"]})
 
-    for name in ("sampler.Sampler.run", "forward.target_states", "local_scoring.Scorer.replies"):
+    for name in ("sampler.Sampler.run", "forward.target_states", "forward.target_logps"):
         monkeypatch.setattr(f"catto_jax.inference.{name}", None)
     monkeypatch.setattr(Head, "epochs", None)
     assert catto("litcab", **flags) == result
