@@ -64,7 +64,7 @@ def test_the_pairs_are_made_without_a_model_and_share_no_prompt(shared_data, mon
 def test_the_methods_tables_are_those_that_their_predictions_give():
     pages = runpy.run_path(str(ROOT / "study/methods.py"))["pages"]()
     for path, text in pages.items():
-        # An ECE's interval is drawn at random, and another CPU's rounding changes the draws.
+        # An ECE's interval, which is drawn at random, moves a little with the CPU and XLA's flags.
         drawn = re.compile(r"(?<=\()[−+]\d\.\d{3} to [−+]\d\.\d{3}(?=\) \| [−+]\d\.\d{3} \()")
         assert drawn.sub("", path.read_text()) == drawn.sub("", text)
         shown, made = (
