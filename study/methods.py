@@ -140,7 +140,7 @@ def combined(found: Columns) -> Array:
 
 
 def estimators(name: str) -> dict[str, Row]:
-    """On the answers that have a confidence. The first row is what the others are paired with."""
+    """On the answers that have a confidence. Changes are paired with `mean_token`."""
     found = read("estimators", name)
     shares = {f"`{k}`": each.as_confidence(found[k]) for k, each in ESTIMATORS.items()}
     if (PREDICTIONS / "estimators" / f"{name}_litcab.jsonl").exists():
