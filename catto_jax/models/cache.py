@@ -156,9 +156,14 @@ def prefill(
 
     def stored(whole: Array, packed: Array) -> Array:
         # As whole numbers: to move bfloat16 values, a CPU would widen the whole cache to float32.
-        bits = jnp.dtype(f"uint{8 * whole.dtype.itemsize}")
-        found = packed.astype(whole.dtype).view(bits)[:, rows[..., None], paths].swapaxes(3, 4)
-        return whole.view(bits).at[:, owners].set(found, mode="drop").view(whole.dtype)
+        bits = jnp.uint16 if whole.dtype == jnp.bfloat16 else whole.dtype
+
+        def add(i: Array, so_far: Array) -> Array:
+            """A layer at a time, since each prompt has its own copy of what the prompts share."""
+            found = packed[i].astype(whole.dtype).view(bits)[rows[..., None], paths]
+            return so_far.at[i, owners].set(found.swapaxes(2, 3), mode="drop")
+
+        return jax.lax.fori_loop(0, len(whole), add, whole.view(bits)).view(whole.dtype)
 
     filled = Prompts(
         stored(prompts.keys, keys),
