@@ -8,6 +8,7 @@ import json
 import tempfile
 import time
 
+import peft
 import torch
 import transformers
 import trl
@@ -28,17 +29,20 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     for name in ("model", "train_data", "dtype"):
         parser.add_argument(f"--{name}", required=True)
-    for name in ("batch_size", "micro_batch", "max_length", "max_steps"):
+    for name in ("batch_size", "micro_batch", "max_length", "max_steps", "lora_rank"):
         parser.add_argument(f"--{name}", type=int, required=True)
     args = parser.parse_args()
 
     with open(args.train_data, encoding="utf-8") as lines:
         pairs = Dataset.from_list([json.loads(line) for line in lines])
-    stopwatch = Stopwatch()
+    stopwatch, adapters = Stopwatch(), None
+    if args.lora_rank:  # On what catto_jax adapts: every nn.Linear of a layer, so no expert.
+        targets = r".*(self_attn|mlp)\.\w+_proj"
+        adapters = peft.LoraConfig(r=args.lora_rank, lora_alpha=16, target_modules=targets)
     with tempfile.TemporaryDirectory() as scratch:
         config = trl.DPOConfig(
             output_dir=scratch,
-            model_init_kwargs={"dtype": torch.float32},
+            model_init_kwargs={"dtype": args.dtype if adapters else "float32"},
             per_device_train_batch_size=args.micro_batch,
             gradient_accumulation_steps=args.batch_size // args.micro_batch,
             max_length=args.max_length,
@@ -51,7 +55,9 @@ def main() -> None:
             save_strategy="no",
             report_to="none",
         )
-        trl.DPOTrainer(args.model, args=config, train_dataset=pairs, callbacks=[stopwatch]).train()
+        trl.DPOTrainer(
+            args.model, args=config, train_dataset=pairs, callbacks=[stopwatch], peft_config=adapters
+        ).train()
     versions = {module.__name__: module.__version__ for module in (trl, transformers, torch)}
     print(json.dumps({"ends": stopwatch.ends, "versions": versions}))
 

@@ -40,6 +40,12 @@ FAMILIES = {
 }
 TEXT_FAMILIES = [name for name, family in FAMILIES.items() if "outer_config" not in family]
 
+# As each is published: how the text model's names begin, and a tensor of another model.
+_MULTIMODAL = {
+    "gemma3": ("language_model.model.", "multi_modal_projector.mm_soft_emb_norm.weight"),
+    "gemma4": ("model.language_model.", "model.embed_vision.embedding_projection.weight"),
+}
+
 TOKENS = np.random.RandomState(0).randint(0, VOCAB, 40).tolist()
 # For generation: unequal prompts, two with one opening; and so many stops that beams do end.
 PROMPTS = [TOKENS[:1], TOKENS[:13], TOKENS[:9] + TOKENS[20:24], TOKENS[5:40], TOKENS[30:35]]
@@ -155,7 +161,7 @@ def sketch(tensor):
     return [float(f"{x:.7g}") for x in (np.linalg.norm(tensor), *directions @ tensor.ravel())]
 
 
-def _shapes(config, layout):
+def shapes_of(config, layout):
     size = config.get("head_dim", HIDDEN // HEADS)
     q, kv = HEADS * size, config["num_key_value_heads"] * size
     modules = {"q_proj": (q, HIDDEN), "k_proj": (kv, HIDDEN), "v_proj": (kv, HIDDEN)}
@@ -164,8 +170,10 @@ def _shapes(config, layout):
     shapes = {"model.embed_tokens.weight": (VOCAB, HIDDEN), "model.norm.weight": (HIDDEN,)}
     if not config.get("tie_word_embeddings", layout["tied"]):
         shapes["lm_head.weight"] = (VOCAB, HIDDEN)
+    if "other_tensors" in layout:
+        return shapes | layout["other_tensors"]
     for name in layout["layer_tensors"]:
-        *_, module, kind = name.split(".")
+        *_, module, kind = f".{name}".split(".")
         shape = modules.get(module, (HIDDEN,))
         for i in range(LAYERS):
             shapes[f"model.layers.{i}.{name}"] = shape[:1] if kind == "bias" else shape
@@ -198,14 +206,15 @@ def write_talker(folder, family):
 def write_model(folder, family, *, seed=0, template=TEMPLATE, **overrides):
     config, layout = COMMON | FAMILIES[family]["config"] | overrides, FAMILIES[family]["layout"]
     weights = {}
-    for name, shape in _shapes(config, layout).items():
+    for name, shape in shapes_of(config, layout).items():
         noise = np.random.RandomState(zlib.crc32(name.encode()) ^ seed).randn(*shape)
-        centre = layout["neutral_norm"] if "norm" in name else 0
+        centre = layout["neutral_norm"] if "norm" in name or "scal" in name else 0
         weights[name] = (centre + 0.2 * noise).astype(np.float32)
     if outer := FAMILIES[family].get("outer_config"):
         config = outer | {"text_config": config}
-        weights = {f"language_model.{name}": value for name, value in weights.items()}
-        weights["multi_modal_projector.mm_soft_emb_norm.weight"] = np.zeros(8, np.float32)
+        prefix, other = _MULTIMODAL[outer["model_type"]]
+        weights = {name.replace("model.", prefix, 1): value for name, value in weights.items()}
+        weights[other] = np.zeros(8, np.float32)
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "config.json").write_text(json.dumps(config))
     save_file(weights, folder / "model.safetensors", metadata={"format": "pt"})

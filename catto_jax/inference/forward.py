@@ -43,7 +43,7 @@ def target_logps(
 def target_states(
     spec: ModelSpec, weights: Weights, batch: Batch
 ) -> Float[Array, "rows targets embed"]:
-    return Decoder(spec).bind(weights).target_states(batch)
+    return Decoder(spec).bind(weights).target_states(batch)[0]
 
 
 @functools.partial(jax.jit, static_argnums=2)

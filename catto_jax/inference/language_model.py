@@ -24,7 +24,7 @@ from catto_jax.inference.settings import (
 from catto_jax.models import weights as weight_files
 from catto_jax.models.architecture import Architecture
 from catto_jax.models.attention.choice import checked_attention, with_attention
-from catto_jax.models.decoder import Decoder, Model, Weights
+from catto_jax.models.decoder import Decoder, Model, Weights, is_matrix
 from catto_jax.models.hub import ModelFiles, has_tokenizer, is_mended, load_tokenizer, open_files
 from catto_jax.models.precision import resolve_dtype
 from catto_jax.models.sharding import make_mesh
@@ -194,7 +194,7 @@ class LanguageModel:
         if dtype == "float32":  # That changes no value, so each takes the narrow one's place.
             self.weights = weights
         for path in weights:
-            if dtype == "float32" or "_proj.weight" in path:
+            if dtype == "float32" or is_matrix(path):
                 weights[path] = weights[path].astype(dtype).block_until_ready()
         return Model(checked_attention(self.spec), weights)
 

@@ -72,7 +72,7 @@ class DeviceSettings(Settings):
     )
     mesh: str = setting(
         "",
-        "Sizes of data, fsdp and tensor, as 'fsdp=4,tensor=2'; -1 takes the rest. Default: fsdp.",
+        "Sizes of data, fsdp, expert and tensor, as 'fsdp=-1,tensor=2'. -1 takes the rest.",
         may_change=True,
     )
     attention: str = setting(

@@ -16,7 +16,8 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from catto_jax.data.packing import Batch, Example, Tokens
-from catto_jax.models.decoder import Model
+from catto_jax.models.decoder import Model, trunk_width
+from catto_jax.models.stacks import is_adapter, layers_of
 from catto_jax.runtime import files
 from catto_jax.runtime.errors import UserError
 from catto_jax.store import Store, key_of
@@ -60,7 +61,7 @@ class StateCache:
 
     def __init__(self, cache: Store, model: Model, fingerprint: str) -> None:
         require_one_process()
-        spec, self._width = model.spec, model.spec.architecture.hidden_size
+        spec, self._width = model.spec, trunk_width(model.spec)
         states = cache / "states"
         trunk = states.cached(key_of(fingerprint, spec.trunk_layers), lambda: _hash_of_trunk(model))
         maths = spec.architecture.identity(), spec.dtype, spec.attention
@@ -161,8 +162,10 @@ def _hash_of_trunk(model: Model) -> str:
     """Of the values, in whatever type they are stored."""
     digest = hashlib.sha256()
     for path, weight in sorted(model.weights.items()):
-        if path.startswith("layers.") and ".lora_" not in path:
-            for layer in range(model.spec.trunk_layers):
-                digest.update(np.asarray(weight[layer]).astype(np.float32).data)
-    digest.update(np.asarray(model.weights["embed_tokens.weight"]).astype(np.float32).data)
+        if is_adapter(path) or path in ("norm.weight", "lm_head.weight"):
+            continue
+        layers = layers_of(model.spec, path)
+        below = (weight[n] for n, layer in enumerate(layers) if layer < model.spec.trunk_layers)
+        for part in below if layers else [weight]:
+            digest.update(np.asarray(part).astype(np.float32).data)
     return digest.hexdigest()

@@ -28,7 +28,7 @@ def trunk_layers(spec: ModelSpec, lora_layers: int) -> int:
 
 @functools.partial(jax.jit, static_argnums=0)
 def _states(spec: ModelSpec, weights: Weights, batch: Batch) -> Hidden:
-    return Decoder(spec).bind(weights).hidden_states(batch, range(spec.trunk_layers))[0]
+    return Decoder(spec).bind(weights).trunk_states(batch)
 
 
 class Trunk:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from jaxtyping import Array, Float
 
-from catto_jax.models import portable
+from catto_jax.models import portable, stacks
 from catto_jax.models.decoder import Weights
 from catto_jax.models.families import FAMILIES
 from catto_jax.models.hub import ModelFiles
@@ -52,9 +52,10 @@ def export(
     stack = "model.language_model.layers" if base.is_multimodal else "model.layers"
     tensors, modules = {}, set()
     for path, stacked in adapters.items():
-        module, _, side = path.removeprefix("layers.").partition(".lora_")
+        module, _, side = path.partition(".")[2].partition(".lora_")
         modules.add(module)
-        for layer, values in zip(layers, hosts.to_numpy(stacked.astype(dtype)), strict=True):
+        own = stacks.layers_of(spec, path)
+        for layer, values in zip(own, hosts.to_numpy(stacked.astype(dtype)), strict=True):
             tensors[f"base_model.model.{stack}.{layer}.{module}.lora_{side.upper()}.weight"] = (
                 values
             )

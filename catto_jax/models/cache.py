@@ -13,32 +13,34 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from catto_jax.data.packing import Batch
+from catto_jax.models.attention import seen_by_targets
 from catto_jax.models.decoder import Decoder, Model, Weights
 from catto_jax.models.head import logits
 from catto_jax.models.layers import KeysValues
 from catto_jax.models.precision import ordered_product, soft_cap
 from catto_jax.models.sharding import constrain
 from catto_jax.models.spec import ModelSpec
+from catto_jax.models.stacks import stacks_of
 
 LaneLogits = Float[Array, "prompts lanes vocab"]
 LaneStates = Float[Array, "prompts lanes embed"]
 PerLane = Int[Array | np.ndarray, "prompts lanes"]
 Places = Int[np.ndarray, " count"]  # The row of each of some prompts.
 
+OfPrompts = Float[Array, "layers prompts kv_heads length head"]
+OfLanes = Float[Array, "layers prompts lanes kv_heads new head"]
+
 _Arrays = TypeVar("_Arrays")
 _LARGE_LAYER = 2**22  # Bytes. To copy a smaller one costs less than a call of its own.
 
 
 class Prompts(NamedTuple):
-    keys: Float[Array, "layers prompts kv_heads length head"]
-    values: Float[Array, "layers prompts kv_heads length head"]
+    past: dict[str, tuple[OfPrompts, OfPrompts]]  # By stack, the keys and the values.
     lengths: Int[Array, " prompts"]
     last: Float[Array, "prompts embed"]  # The hidden state that predicts the first new token.
 
 
-class Lanes(NamedTuple):
-    keys: Float[Array, "layers prompts lanes kv_heads new head"]
-    values: Float[Array, "layers prompts lanes kv_heads new head"]
+Lanes = dict[str, tuple[OfLanes, OfLanes]]  # Likewise.
 
 
 class Rows:
@@ -53,7 +55,8 @@ class Rows:
         spec, layers = model.spec, model.spec.architecture.layers
         size = sum(x.nbytes for path, x in model.weights.items() if path.startswith("layers."))
         self.parts, self._views = [model], list[Prompts]()
-        if spec.on_cpu and spec.mesh.size == 1 and size >= layers * _LARGE_LAYER:
+        are_alike = not spec.architecture.shapes
+        if spec.on_cpu and spec.mesh.size == 1 and are_alike and size >= layers * _LARGE_LAYER:
             self.parts = [_one_layer(model, i) for i in range(layers)]
 
     def fill(self, batch: Batch, places: Places) -> None:
@@ -63,13 +66,13 @@ class Rows:
     def keep(self, places: Places) -> None:
         """Only those rows, in that order."""
         whole, self._views = self.prompts, []
-        self.prompts = Prompts(*_rows_of(whole[:2], places, 1), *_rows_of(whole[2:], places, 0))
+        self.prompts = Prompts(_rows_of(whole.past, places, 1), *_rows_of(whole[1:], places, 0))
 
     def of_part(self, i: int) -> Prompts:
         whole = self.prompts
         if len(self.parts) > 1 and not self._views:
             self._views = [
-                whole._replace(keys=_view(whole.keys, n), values=_view(whole.values, n))
+                whole._replace(past=jax.tree.map(functools.partial(_view, i=n), whole.past))
                 for n in range(len(self.parts))
             ]
         return self._views[i] if self._views else whole
@@ -96,8 +99,9 @@ class Steps:
         """Feeds each lane its token, which follows the `held` that the lane was fed before."""
         rows, x = self._rows, embedded(*self._rows.model, tokens)
         for i, part in enumerate(rows.parts):
-            x, new = through_layers(*part, rows.of_part(i), self._pasts[i], x, held, self._taken)
-            self._pasts[i] = _written(part.spec, self._pasts[i], new, self._taken)
+            past = self._pasts[i]
+            x, new = through_layers(*part, rows.of_part(i), past, tokens, x, held, self._taken)
+            self._pasts[i] = _written(part.spec, past, new, self._taken)
         self._taken += 1
         return next_logits(*rows.model, x)
 
@@ -113,32 +117,34 @@ def _view(stack: Array, i: int) -> Array:
 
 def _one_layer(model: Model, i: int) -> Model:
     """A model of that layer alone. Its arrays share the memory of the whole model's."""
-    arch = model.spec.architecture
-    arch = dataclasses.replace(
-        arch, windows=(arch.windows[i],), rope_frequencies=(arch.rope_frequencies[i],)
-    )
+    arch = model.spec.architecture.of_layers([i])
     weights = {k: _view(x, i) if k.startswith("layers.") else x for k, x in model.weights.items()}
     return Model(dataclasses.replace(model.spec, architecture=arch), weights)
 
 
 def bytes_a_token(spec: ModelSpec) -> int:
-    arch = spec.architecture
-    return 2 * arch.layers * arch.kv_heads * arch.head_size * jnp.dtype(spec.dtype).itemsize
+    arrays = jax.tree.leaves(jax.eval_shape(lambda: _zeros(spec, (), 1)))
+    return sum(each.size * each.dtype.itemsize for each in arrays)
+
+
+def _zeros(spec: ModelSpec, batch: tuple[int, ...], length: int) -> dict[str, tuple[Array, Array]]:
+    found = {}
+    for name, layers, shape, _ in stacks_of(spec):
+        if shape.lender is None:
+            sizes = (len(layers), *batch, shape.kv_heads, length, shape.head_size)
+            found[name] = jnp.zeros(sizes, spec.dtype), jnp.zeros(sizes, spec.dtype)
+    return found
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2))
 def empty_prompts(spec: ModelSpec, count: int, length: int) -> Prompts:
-    arch = spec.architecture
-    zeros = jnp.zeros((arch.layers, count, arch.kv_heads, length, arch.head_size), spec.dtype)
-    last = jnp.zeros((count, arch.hidden_size))
-    return _placed(spec, Prompts(zeros, zeros, jnp.zeros(count, jnp.int32), last))
+    lengths, last = jnp.zeros(count, jnp.int32), jnp.zeros((count, spec.architecture.hidden_size))
+    return _placed(spec, Prompts(_zeros(spec, (count,), length), lengths, last))
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2, 3))
 def empty_lanes(spec: ModelSpec, count: int, lanes: int, new: int) -> Lanes:
-    arch = spec.architecture
-    zeros = jnp.zeros((arch.layers, count, lanes, arch.kv_heads, new, arch.head_size), spec.dtype)
-    return _placed_lanes(spec, Lanes(zeros, zeros))
+    return _placed_lanes(spec, _zeros(spec, (count, lanes), new))
 
 
 @functools.partial(jax.jit, static_argnums=0, donate_argnums=2)
@@ -147,10 +153,9 @@ def prefill(
 ) -> Prompts:
     """Adds the prompts of a packed batch. Each has one target, whose owner indexes `places`."""
     decoder = Decoder(spec).bind(weights)
-    hidden, (keys, values) = decoder.hidden_states(batch)
-    slot, last = jnp.arange(batch.tokens.shape[1])[None, None], batch.sources[..., None]
-    ancestors = (slot <= last) & (batch.ends[:, None] > last)
-    first_slots = functools.partial(jnp.flatnonzero, size=prompts.keys.shape[3])
+    hidden, keys_values, *_ = decoder.on_rows(batch)
+    ancestors = seen_by_targets(batch)
+    first_slots = functools.partial(jnp.flatnonzero, size=_length(prompts.past))
     paths, rows = jax.vmap(jax.vmap(first_slots))(ancestors), jnp.arange(len(hidden))[:, None]
     owners = jnp.where(batch.owners < 0, len(prompts.lengths), places[batch.owners])
 
@@ -166,8 +171,7 @@ def prefill(
         return jax.lax.fori_loop(0, len(whole), add, whole.view(bits)).view(whole.dtype)
 
     filled = Prompts(
-        stored(prompts.keys, keys),
-        stored(prompts.values, values),
+        jax.tree.map(stored, prompts.past, keys_values),
         prompts.lengths.at[owners].set(ancestors.sum(axis=2), mode="drop"),
         prompts.last.at[owners].set(decoder.norm(hidden[rows, batch.sources]), mode="drop"),
     )
@@ -192,26 +196,32 @@ def through_layers(
     weights: Weights,
     prompts: Prompts,
     lanes: Lanes,
+    tokens: PerLane,
     x: LaneStates,
     held: PerLane,
     step: int,
-) -> tuple[LaneStates, KeysValues]:
+) -> tuple[LaneStates, dict[str, KeysValues]]:
     """Of each lane's new token, which follows the `held` that the lane was fed before."""
-    decoder, at = Decoder(spec).bind(weights), step % lanes.keys.shape[4]
+    decoder, at = Decoder(spec).bind(weights), step % _length(lanes)
     positions = prompts.lengths[:, None] + held
     mix = functools.partial(_attend, spec, prompts.lengths, held, at)
-    return decoder.run_layers(x, positions, mix, (*prompts[:2], *lanes))
+    past = {name: (*prompts.past[name], *own) for name, own in lanes.items()}
+    return decoder.run_layers(jnp.asarray(tokens), positions, mix, x=x, cache=past)[:2]
 
 
 @functools.partial(jax.jit, static_argnums=0, donate_argnums=1)
-def _written(spec: ModelSpec, lanes: Lanes, new: KeysValues, step: int) -> Lanes:
+def _written(spec: ModelSpec, lanes: Lanes, new: dict[str, KeysValues], step: int) -> Lanes:
     """A call of its own, since XLA copies a whole array that one program both reads and changes."""
-    at = step % lanes.keys.shape[4]
-    grown = (
-        jax.lax.dynamic_update_index_in_dim(whole, part.astype(whole.dtype), at, axis=4)
-        for whole, part in zip(lanes, new, strict=True)
-    )
-    return _placed_lanes(spec, Lanes(*grown))
+
+    def grown(whole: Array, part: Array) -> Array:
+        at = step % _length(lanes)
+        return jax.lax.dynamic_update_index_in_dim(whole, part.astype(whole.dtype), at, axis=4)
+
+    return _placed_lanes(spec, jax.tree.map(grown, lanes, new))
+
+
+def _length(past: dict[str, tuple[Array, Array]]) -> int:
+    return jax.tree.leaves(past)[0].shape[-2]
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -224,7 +234,7 @@ def next_logits(spec: ModelSpec, weights: Weights, hidden: LaneStates) -> LaneLo
 def follow(lanes: Lanes, parents: PerLane) -> Lanes:
     """Each lane takes over its parent's past, as beams do."""
     take = jax.vmap(lambda past, chosen: past[:, chosen], in_axes=(1, 0), out_axes=1)
-    return Lanes(*(take(whole, parents) for whole in lanes))
+    return jax.tree.map(lambda whole: take(whole, parents), lanes)
 
 
 def _attend(
@@ -264,10 +274,12 @@ def _attend(
 
 
 def _placed(spec: ModelSpec, prompts: Prompts) -> Prompts:
-    keys, values = (constrain(x, spec.mesh, None, "rows", "heads", None, None) for x in prompts[:2])
+    axes = (None, "rows", "heads", None, None)
+    past = jax.tree.map(lambda x: constrain(x, spec.mesh, *axes), prompts.past)
     lengths = constrain(prompts.lengths, spec.mesh, "rows")
-    return Prompts(keys, values, lengths, constrain(prompts.last, spec.mesh, "rows", None))
+    return Prompts(past, lengths, constrain(prompts.last, spec.mesh, "rows", None))
 
 
 def _placed_lanes(spec: ModelSpec, lanes: Lanes) -> Lanes:
-    return Lanes(*(constrain(x, spec.mesh, None, "rows", None, "heads", None, None) for x in lanes))
+    axes = (None, "rows", None, "heads", None, None)
+    return jax.tree.map(lambda x: constrain(x, spec.mesh, *axes), lanes)

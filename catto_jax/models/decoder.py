@@ -1,23 +1,29 @@
 """One decoder, of which every family in `models.families` is a configuration."""
 
-import functools
+import math
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from flax import nnx
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from catto_jax.data.packing import Batch
-from catto_jax.models.attention import NO_WINDOW, attend, lay_out
+from catto_jax.models import scanning, stacks
+from catto_jax.models.attention import attend, lay_out
+from catto_jax.models.block import Block
+from catto_jax.models.experts import Routing, imbalance
 from catto_jax.models.head import head_stats
-from catto_jax.models.layers import Block, Hidden, KeysValues, RMSNorm, Slots, at_slots, declare
+from catto_jax.models.layers import Hidden, KeysValues, RMSNorm, Slots, at_slots, declare
+from catto_jax.models.precision import project
 from catto_jax.models.sharding import constrain
 from catto_jax.models.spec import ModelSpec
 from catto_jax.models.statistics import TokenStats
 
 Weights = dict[str, Array]  # By path, such as "layers.mlp.up_proj.weight".
+Ids = Int[Array, "rows slots"]
+TargetStates = Float[Array, "rows targets embed"]
 
 
 class Model(NamedTuple):
@@ -27,23 +33,29 @@ class Model(NamedTuple):
     weights: Weights
 
 
-class Vocabulary(nnx.Module):
-    """One vector for each token."""
+class Table(nnx.Module):
+    """A matrix that belongs to no layer."""
 
-    def __init__(self, spec: ModelSpec) -> None:
-        shape = (spec.architecture.vocab_size, spec.architecture.hidden_size)
-        self.weight = declare(spec, shape, ("vocab", "embed"), stacked=False)
+    def __init__(self, spec: ModelSpec, rows: int, columns: int) -> None:
+        self.weight = declare(spec, (rows, columns), ("vocab", "embed"), stacked=False)
 
 
 class Decoder(nnx.Module):
     """Built from shapes alone, which costs no memory; `bind` gives one that can be called."""
 
     def __init__(self, spec: ModelSpec) -> None:
-        self.spec = spec
-        self.embed_tokens = Vocabulary(spec)
-        self.layers = Block(spec)
-        self.norm = RMSNorm(spec, spec.architecture.hidden_size, stacked=False)
-        self.lm_head = None if spec.architecture.tied_embeddings else Vocabulary(spec)
+        self.spec, arch = spec, spec.architecture
+        self.embed_tokens = Table(spec, arch.vocab_size, arch.hidden_size)
+        for stack in stacks.stacks_of(spec):
+            setattr(self, stack.name, Block(stack.spec))
+        # The logits are linear in the last norm, so it takes their scale.
+        self.norm = RMSNorm(spec, arch.hidden_size, stacked=False, gain=arch.logit_scale)
+        is_tied = arch.tied_embeddings
+        self.lm_head = None if is_tied else Table(spec, arch.vocab_size, arch.hidden_size)
+        if width := arch.layers * arch.layer_inputs:
+            self.embed_tokens_per_layer = Table(spec, arch.vocab_size, width)
+            self.per_layer_model_projection = Table(spec, width, arch.hidden_size)
+            self.per_layer_projection_norm = RMSNorm(spec, arch.layer_inputs, stacked=False)
 
     def shapes(self) -> dict[str, jax.ShapeDtypeStruct]:
         """Each weight's shape and layout, by path."""
@@ -53,6 +65,16 @@ class Decoder(nnx.Module):
     def parameters(self) -> int:
         return sum(like.size for like in self.shapes().values())
 
+    def active_sizes(self) -> dict[str, int]:
+        """Each weight's size, less that of the experts which a token does not use."""
+        experts = self.spec.architecture.experts
+        return {
+            path: like.size // experts.total * experts.active
+            if experts and ".experts." in path
+            else like.size
+            for path, like in self.shapes().items()
+        }
+
     def bind(self, weights: Mapping[str, Array]) -> "Decoder":
         graph, state = nnx.split(self)
         return nnx.merge(
@@ -61,100 +83,122 @@ class Decoder(nnx.Module):
 
     def __call__(self, batch: Batch, layer: Weights | None = None) -> TokenStats:
         """The statistics of each target in the batch, as `[rows, targets]` arrays."""
-        return self.stats(self.target_states(batch), batch, layer)
+        return self.stats(*self.target_states(batch), batch, layer)
 
     def stats(
-        self, hidden: Float[Array, "rows targets embed"], batch: Batch, layer: Weights | None = None
+        self,
+        hidden: TargetStates,
+        routing: Routing | None,
+        batch: Batch,
+        layer: Weights | None = None,
     ) -> TokenStats:
         head, wanted = (self.output_matrix(), layer or {}), batch.owners >= 0
-        return head_stats(self.spec, hidden, head, batch.targets, wanted, batch.reference)
+        stats = head_stats(self.spec, hidden, head, batch.targets, wanted, batch.reference)
+        return stats._replace(imbalance=imbalance(routing, batch)) if routing else stats
 
-    def target_states(self, batch: Batch) -> Float[Array, "rows targets embed"]:
+    def target_states(self, batch: Batch) -> tuple[TargetStates, Routing | None]:
         """The last hidden state that predicts each target. A spec with a trunk starts after it."""
-        span = range(self.spec.architecture.layers)[self.spec.trunk_layers :]
+        arch = self.spec.architecture
+        span = range(self.spec.trunk_layers, arch.layers)
         # Among a few layers, what the last one saves is worth compiling it apart.
-        if span.start and batch.sources.shape[1] < batch.tokens.shape[1]:
-            return self.norm(self.hidden_states(batch, span, batch.sources)[0])
-        return self.norm(at_slots(self.hidden_states(batch, span)[0], batch.sources))
+        if span.start and batch.sources.shape[1] < batch.tokens.shape[1] and not arch.experts:
+            return self.norm(self.on_rows(batch, span, batch.sources).hidden), None
+        found = self.on_rows(batch, span)
+        return self.norm(at_slots(found.hidden, batch.sources)), found.routing
 
-    def hidden_states(
+    def trunk_states(self, batch: Batch) -> Float[Array, "rows slots width"]:
+        """`Batch.states`: the trunk's output, and then any keys and values that it lends."""
+        found = self.on_rows(batch, range(self.spec.trunk_layers))
+        parts = jax.tree.leaves([found.hidden, found.lent])
+        return jnp.concatenate([x.reshape(*x.shape[:2], -1) for x in parts], axis=-1)
+
+    def on_rows(
         self, batch: Batch, span: range | None = None, only: Slots | None = None
-    ) -> tuple[Hidden, KeysValues]:
+    ) -> scanning.Output:
         """`run_layers` on packed rows."""
         layout = lay_out(self.spec, batch.positions, batch.ends)
-        x = batch.states if span and span.start else self.embed(batch.tokens)
-        assert x is not None
+        # A row's last token is the end of a response, so some target follows it.
+        last = jnp.where(batch.owners >= 0, batch.sources, -1).max(axis=1, keepdims=True)
+        filled = jnp.arange(batch.tokens.shape[1])[None] <= last
 
         def mix(window: Array, _: Any, q: Array, k: Array, v: Array) -> Array:
             return attend(self.spec, q, k, v, layout, window)
 
-        return self.run_layers(x, batch.positions, mix, span=span, only=only)
+        x, lent = self._from_trunk(batch) if span and span.start else (None, None)
+        rest: Any = {"x": x, "filled": filled, "span": span, "lent": lent, "only": only}
+        return self.run_layers(batch.tokens, batch.positions, mix, **rest)
 
     def run_layers(
         self,
-        x: Hidden,
-        positions: Int[Array, "rows slots"],
+        tokens: Ids,
+        positions: Ids,
         mix: Callable[..., Array],
-        cache: Any = None,
+        *,
+        x: Hidden | None = None,
+        filled: Bool[Array, "rows slots"] | None = None,
+        cache: Mapping[str, Any] | None = None,
         span: range | None = None,
+        lent: Mapping[int, KeysValues] | None = None,
         only: Slots | None = None,
-    ) -> tuple[Hidden, KeysValues]:
-        """The output of all layers or a `span` of them, and each one's keys and values.
+    ) -> scanning.Output:
+        """All layers or a `span` of them, on `x` or else on the tokens' embeddings."""
+        spec, embedded = self.spec, self.embed(tokens)
+        filled = jnp.ones(tokens.shape, bool) if filled is None else filled
+        context = scanning.Context(positions, filled, mix, cache, self._inputs(tokens, embedded))
+        blocks = {each.name: getattr(self, each.name) for each in stacks.stacks_of(spec)}
+        x, span = embedded if x is None else x, span or range(spec.architecture.layers)
+        return scanning.run_layers(spec, blocks, x, context, span, lent or {}, only)
 
-        A layer attends with `mix(its window, its part of cache, queries, keys, values)`. With
-        `only`, the output is that of those slots, and the keys and values are the last layer's.
-        """
-        spec, arch = self.spec, self.spec.architecture
-        # Layers share one or two sets of RoPE frequencies: take the sines once for each set.
-        ropes = sorted(set(arch.rope_frequencies))
-        angles = positions[None, ..., None].astype(jnp.float32) * jnp.array(ropes)[:, None, None]
-        cos, sin = jnp.cos(angles), jnp.sin(angles)
-        rope_of_layer = jnp.array([ropes.index(rope) for rope in arch.rope_frequencies])
-        windows = jnp.array([window or NO_WINDOW for window in arch.windows])
-        graph, states = nnx.split(self.layers)
-        narrow = spec.on_cpu and any(each.dtype != jnp.float32 for each in jax.tree.leaves(states))
-        narrow &= arch.layers > 1  # One layer's stack is the layer.
+    def embed(self, tokens: Ids) -> Hidden:
+        return self._looked_up(self.embed_tokens, tokens) * self.spec.architecture.embed_scale
 
-        def of_layer(i: Array, stack: Array) -> Array:
-            if narrow and stack.dtype != jnp.float32:
-                # XLA on a CPU would convert the whole stack to float32, ahead of the loop.
-                stack, i = jax.lax.optimization_barrier((stack, i))
-            # Counted from the top, as a trunk's layers have no adapters.
-            return stack[len(stack) - arch.layers + i]
+    def output_matrix(self) -> Float[Array, "vocab embed"]:
+        return (self.lm_head or self.embed_tokens).weight[...]
 
-        def layer(
-            x: Hidden, each: tuple[Array, Any, Any], only: Slots | None = None
-        ) -> tuple[Hidden, KeysValues]:
-            i, state, cached = each
-            if state is None:
-                state = jax.tree.map(functools.partial(of_layer, i), states)
-            turn = cos[rope_of_layer[i]], sin[rope_of_layer[i]]
-            own_mix = functools.partial(mix, windows[i], cached)
-            x, keys_values = nnx.merge(graph, state)(x, turn, own_mix, only)
-            return constrain(x, spec.mesh, "rows", None, None), keys_values
-
-        # Norms and activations are always computed again: that is cheaper than storing them.
-        keep = jax.checkpoint_policies.save_only_these_names(*(() if spec.remat else ("costly",)))
-        layer = jax.checkpoint(layer, policy=keep, prevent_cse=False)
-        numbers = jnp.array(span or range(arch.layers))
-        if only is not None:
-            if len(numbers) > 1:
-                x, _ = jax.lax.scan(layer, x, (numbers[:-1], None, None))
-            return layer(x, (numbers[-1], None, None), only)
-        scanned = states if len(numbers) == arch.layers and not narrow else None
-        return jax.lax.scan(layer, x, (numbers, scanned, cache))
-
-    def embed(self, tokens: Int[Array, "rows slots"]) -> Hidden:
-        arch = self.spec.architecture
-        x = self.embed_tokens.weight[...][tokens].astype(jnp.float32) * arch.embed_scale
+    def _looked_up(self, table: Table, tokens: Ids) -> Float[Array, "rows slots width"]:
+        arch, x = self.spec.architecture, table.weight[...][tokens].astype(jnp.float32)
         if arch.pad_token is not None:
             # As in transformers, looking up the config's pad token does not train its vector.
             is_pad = tokens == arch.pad_token % arch.vocab_size
             x = jnp.where(is_pad[..., None], jax.lax.stop_gradient(x), x)
         return constrain(x, self.spec.mesh, "rows", None, None)
 
-    def output_matrix(self) -> Float[Array, "vocab embed"]:
-        return (self.lm_head or self.embed_tokens).weight[...]
+    def _inputs(self, tokens: Ids, x: Hidden) -> Float[Array, "rows slots layers size"] | None:
+        """Each layer's own embedding of a token, with a projection of the common one."""
+        spec, arch = self.spec, self.spec.architecture
+        if not (size := arch.layer_inputs):
+            return None
+        own = self._looked_up(self.embed_tokens_per_layer, tokens) * math.sqrt(size)
+        common = project(x, self.per_layer_model_projection.weight[...], spec.dtype)
+        own, common = (y.reshape(*tokens.shape, arch.layers, size) for y in (own, common))
+        both = own + self.per_layer_projection_norm(common / math.sqrt(arch.hidden_size))
+        return constrain(both / math.sqrt(2), spec.mesh, "rows", None, None, None)
+
+    def _from_trunk(self, batch: Batch) -> tuple[Hidden, dict[int, KeysValues]]:
+        assert batch.states is not None
+        start, lent = self.spec.architecture.hidden_size, {}
+        x = batch.states[..., :start]
+        for layer, (heads, size) in _lent_by_trunk(self.spec).items():
+            both = batch.states[..., start : (start := start + 2 * heads * size)]
+            k, v = jnp.split(both.reshape(*x.shape[:2], -1, size), 2, axis=2)
+            lent[layer] = k, v
+        return x, lent
+
+
+def trunk_width(spec: ModelSpec) -> int:
+    """Of `Decoder.trunk_states`."""
+    return spec.architecture.hidden_size + 2 * sum(map(math.prod, _lent_by_trunk(spec).values()))
+
+
+def _lent_by_trunk(spec: ModelSpec) -> dict[int, tuple[int, int]]:
+    shapes = {i: spec.architecture.layer_shapes[i] for i in stacks.lenders(spec)}
+    return {i: (x.kv_heads, x.head_size) for i, x in shapes.items() if i < spec.trunk_layers}
+
+
+def is_matrix(path: str) -> bool:
+    """Whether a layer multiplies by that weight in the spec's dtype."""
+    ends = ("_proj.weight", "_proj", "_gate.weight", "_projection.weight")
+    return path.startswith("layers") and path.endswith(ends)
 
 
 def output_path(spec: ModelSpec) -> str:

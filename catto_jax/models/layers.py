@@ -2,17 +2,18 @@
 
 Attributes carry transformers' names, so a weight's path is its name in a checkpoint. A module is
 built with the shapes of its weights alone, and `Decoder.bind` supplies the values. Each weight of
-a `Block` has a leading axis of layers, which the decoder scans over.
+a layer has a leading axis of layers, which the decoder scans over.
 """
 
 import functools
 from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from flax import nnx
 from jax.ad_checkpoint import checkpoint_name
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from catto_jax.models.precision import project
 from catto_jax.models.sharding import Axes, constrain, in_stored_order, sharding_for
@@ -25,10 +26,23 @@ Mix = Callable[[Heads, Heads, Heads], Heads]  # Attention itself, from queries, 
 KeysValues = tuple[Heads, Heads]
 Slots = Int[Array, "rows targets"]
 
-_ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
+ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "silu": jax.nn.silu,
     "gelu_pytorch_tanh": functools.partial(jax.nn.gelu, approximate=True),
 }
+
+
+class Given(NamedTuple):
+    """What a layer is given beside its input."""
+
+    place: Int[Array, ""]  # In its stack.
+    turn: tuple[Angles, Angles]  # RoPE's cosines and sines.
+    query_scale: Float[Array, ""] | float
+    mix: Mix
+    filled: Bool[Array, "rows slots"]  # False for padding.
+    only: Slots | None  # The slots whose output is wanted. Others give just keys and values.
+    borrowed: KeysValues | None
+    own_input: Float[Array, "rows slots size"] | None  # See `Architecture.layer_inputs`.
 
 
 def declare(
@@ -66,17 +80,22 @@ class Linear(nnx.Module):
 
 
 class RMSNorm(nnx.Module):
-    def __init__(self, spec: ModelSpec, size: int, stacked: bool = True) -> None:
-        self.eps, self.offset = spec.architecture.norm_eps, spec.architecture.norm_offset
+    def __init__(self, spec: ModelSpec, size: int, stacked: bool = True, gain: float = 1) -> None:
+        self.spec, self.gain = spec, gain
         self.weight = declare(spec, (size,), (None,), stacked)
-        # A CPU sums a matrix's rows far faster. But to merge axes that are split is to gather them.
-        self.flattens = spec.mesh.size == 1
 
     def __call__(self, x: Float[Array, "*batch size"]) -> Float[Array, "*batch size"]:
-        y = x.reshape(-1, x.shape[-1]) if self.flattens else x
-        y *= jax.lax.rsqrt(jnp.square(y).mean(axis=-1, keepdims=True) + self.eps)
-        scale = self.offset + self.weight[...].astype(x.dtype)
-        return (y * jax.lax.broadcast_to_rank(scale, y.ndim)).reshape(x.shape)
+        scale = self.spec.architecture.norm_offset + self.weight[...].astype(x.dtype)
+        return normalised(self.spec, x, self.gain * scale)
+
+
+def normalised(
+    spec: ModelSpec, x: Float[Array, "*batch size"], scale: Float[Array, " size"] | float = 1.0
+) -> Float[Array, "*batch size"]:
+    # A CPU sums a matrix's rows far faster. But to merge axes that are split is to gather them.
+    y = x.reshape(-1, x.shape[-1]) if spec.mesh.size == 1 else x
+    y *= jax.lax.rsqrt(jnp.square(y).mean(axis=-1, keepdims=True) + spec.architecture.norm_eps)
+    return (y * jax.lax.broadcast_to_rank(scale, y.ndim)).reshape(x.shape)
 
 
 def rotate(x: Heads, turn: tuple[Angles, Angles]) -> Heads:
@@ -93,64 +112,48 @@ def at_slots(x: Hidden, slots: Slots | None) -> Hidden:
 class Attention(nnx.Module):
     def __init__(self, spec: ModelSpec) -> None:
         self.spec, arch = spec, spec.architecture
+        self.shape = shape = arch.layer_shapes[0]
         linear = functools.partial(Linear, spec, bias=arch.attention_bias)
-        q_size, kv_size = arch.heads * arch.head_size, arch.kv_heads * arch.head_size
-        self.q_proj = linear((q_size, arch.hidden_size), ("heads", "embed"))
-        self.k_proj = linear((kv_size, arch.hidden_size), ("heads", "embed"))
-        self.v_proj = linear((kv_size, arch.hidden_size), ("heads", "embed"))
+        q_size, kv_size = arch.heads * shape.head_size, shape.kv_heads * shape.head_size
         output_bias = arch.attention_bias and not arch.unbiased_output
         self.o_proj = linear((arch.hidden_size, q_size), ("embed", "heads"), bias=output_bias)
-        if arch.qk_norms:
-            self.q_norm, self.k_norm = RMSNorm(spec, arch.head_size), RMSNorm(spec, arch.head_size)
+        own = "q" if shape.lender is not None else "qk" if shape.keys_as_values else "qkv"
+        for name, size in zip(own, (q_size, kv_size, kv_size), strict=False):
+            setattr(self, f"{name}_proj", linear((size, arch.hidden_size), ("heads", "embed")))
+            if arch.qk_norms and name != "v":
+                span = size if arch.norms_span_heads else shape.head_size
+                setattr(self, f"{name}_norm", RMSNorm(spec, span))
 
-    def __call__(
-        self, x: Hidden, turn: tuple[Angles, Angles], mix: Mix, only: Slots | None = None
-    ) -> tuple[Hidden, KeysValues]:
+    def __call__(self, x: Hidden, given: Given) -> tuple[Hidden, KeysValues]:
         spec, arch = self.spec, self.spec.architecture
 
-        def heads(linear: Linear) -> Array:
-            y = linear(x).reshape(*x.shape[:2], -1, arch.head_size)
-            return constrain(y, spec.mesh, "rows", None, "heads", None)
+        def heads(y: Array, norm: RMSNorm | None = None) -> Heads:
+            y = norm(y) if norm and arch.norms_span_heads else y
+            y = y.reshape(*x.shape[:2], -1, self.shape.head_size)
+            y = constrain(y, spec.mesh, "rows", None, "heads", None)
+            return norm(y) if norm and not arch.norms_span_heads else y
 
-        q, k, v = heads(self.q_proj), heads(self.k_proj), heads(self.v_proj)
-        if arch.qk_norms:
-            q, k = self.q_norm(q), self.k_norm(k)
-        q, k = rotate(q, turn) * arch.query_scale, rotate(k, turn)
-        return self.o_proj(at_slots(mix(q, k, v).reshape(*x.shape[:2], -1), only)), (k, v)
+        own = vars(self)
+        q = rotate(heads(own["q_proj"](x), own.get("q_norm")), given.turn) * given.query_scale
+        if given.borrowed:
+            k, v = given.borrowed
+        else:
+            k = own["k_proj"](x)
+            v = heads(k if self.shape.keys_as_values else own["v_proj"](x))
+            v = normalised(spec, v) if arch.value_norms else v
+            k = rotate(heads(k, own.get("k_norm")), given.turn)
+        mixed = given.mix(q, k, v).reshape(*x.shape[:2], -1)
+        return self.o_proj(at_slots(mixed, given.only)), (k, v)
 
 
 class Mlp(nnx.Module):
     def __init__(self, spec: ModelSpec) -> None:
         arch = spec.architecture
         linear = functools.partial(Linear, spec, bias=arch.mlp_bias)
-        self.activation = arch.activation
-        self.gate_proj = linear((arch.mlp_size, arch.hidden_size), ("mlp", "embed"))
-        self.up_proj = linear((arch.mlp_size, arch.hidden_size), ("mlp", "embed"))
-        self.down_proj = linear((arch.hidden_size, arch.mlp_size), ("embed", "mlp"))
+        self.activation, size = arch.activation, arch.layer_shapes[0].mlp_size
+        self.gate_proj = linear((size, arch.hidden_size), ("mlp", "embed"))
+        self.up_proj = linear((size, arch.hidden_size), ("mlp", "embed"))
+        self.down_proj = linear((arch.hidden_size, size), ("embed", "mlp"))
 
     def __call__(self, x: Hidden) -> Hidden:
-        return self.down_proj(_ACTIVATIONS[self.activation](self.gate_proj(x)) * self.up_proj(x))
-
-
-class Block(nnx.Module):
-    def __init__(self, spec: ModelSpec) -> None:
-        norm = functools.partial(RMSNorm, spec, spec.architecture.hidden_size)
-        self.output_norms = spec.architecture.output_norms
-        self.self_attn, self.mlp = Attention(spec), Mlp(spec)
-        self.input_layernorm, self.post_attention_layernorm = norm(), norm()
-        if self.output_norms:
-            self.pre_feedforward_layernorm, self.post_feedforward_layernorm = norm(), norm()
-
-    def __call__(
-        self, x: Hidden, turn: tuple[Angles, Angles], mix: Mix, only: Slots | None = None
-    ) -> tuple[Hidden, KeysValues]:
-        """With `only`, the output is that of those slots. The others give just keys and values."""
-        attended, keys_values = self.self_attn(self.input_layernorm(x), turn, mix, only)
-        x = at_slots(x, only)
-        if self.output_norms:
-            x += self.post_attention_layernorm(attended)
-            x += self.post_feedforward_layernorm(self.mlp(self.pre_feedforward_layernorm(x)))
-        else:
-            x += attended
-            x += self.mlp(self.post_attention_layernorm(x))
-        return x, keys_values
+        return self.down_proj(ACTIVATIONS[self.activation](self.gate_proj(x)) * self.up_proj(x))

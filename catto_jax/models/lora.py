@@ -8,16 +8,13 @@ from jaxtyping import Array
 
 from catto_jax.models.decoder import Decoder, Model, Weights
 from catto_jax.models.spec import ModelSpec
+from catto_jax.models.stacks import is_adapter
 
 
 def trainable_shapes(spec: ModelSpec) -> dict[str, jax.ShapeDtypeStruct]:
     """The adapters if there are any, and otherwise every weight."""
     shapes = Decoder(spec).shapes()
     return {path: shape for path, shape in shapes.items() if is_adapter(path)} or shapes
-
-
-def is_adapter(path: str) -> bool:
-    return path.endswith((".lora_a", ".lora_b"))
 
 
 def new_adapters(spec: ModelSpec, seed: int) -> Weights:
@@ -37,19 +34,13 @@ def new_adapters(spec: ModelSpec, seed: int) -> Weights:
     return jax.jit(draw, out_shardings=layouts)(jax.random.key(seed))
 
 
-def merged_weight(model: Model, path: str, layer: int | None) -> Array:
-    """One tensor as transformers holds it, in float32, with its adapter added in."""
-
-    def part(name: str, skip: int = 0) -> Array:
-        whole = model.weights[name]
-        return (whole if layer is None else whole[layer - skip]).astype(jnp.float32)
-
-    spec, (stem, _, leaf) = model.spec, path.rpartition(".")
-    if (
-        leaf != "weight"
-        or f"{stem}.lora_a" not in model.weights
-        or (layer or 0) < spec.trunk_layers
-    ):
-        return part(path)
-    b, a = (part(f"{stem}.lora_{name}", spec.trunk_layers) for name in "ba")
-    return part(path) + spec.lora_alpha / spec.lora_rank * jnp.matmul(b, a, precision="highest")
+def merged_weight(model: Model, path: str, place: int | None = None) -> Array:
+    """A weight, or that place of its stack, in float32 and with its adapter added in."""
+    (spec, weights), (stem, _, leaf) = model, path.rpartition(".")
+    if place is None:
+        return weights[path].astype(jnp.float32)
+    own, from_top = weights[path][place].astype(jnp.float32), place - len(weights[path])
+    if leaf != "weight" or -from_top > len(weights.get(f"{stem}.lora_a", ())):
+        return own
+    b, a = (weights[f"{stem}.lora_{name}"][from_top] for name in "ba")
+    return own + spec.lora_alpha / spec.lora_rank * jnp.matmul(b, a, precision="highest")

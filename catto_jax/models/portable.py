@@ -32,18 +32,19 @@ def rewrite_tokenizer(description: Path, folder: Path) -> None:
 
 def rewrite_config(description: ModelFiles, folder: Path, dtype: str) -> None:
     """transformers 4 ignores `rope_parameters`, and would take a default RoPE without a word."""
-    config = copy.deepcopy(description.config)
-    config.architectures, config.dtype = [FAMILIES[config.model_type].model_class], dtype
+    config, family = copy.deepcopy(description.config), FAMILIES[description.config.model_type]
+    config.architectures, config.dtype = [family.model_class], dtype
     config.save_pretrained(folder)
-    older = _flat_rope(config.rope_parameters) | {"torch_dtype": dtype}
-    files.write_json(folder / "config.json", files.read_json(folder / "config.json") | older)
+    if family.in_transformers_4:
+        older = _flat_rope(config.rope_parameters) | {"torch_dtype": dtype}
+        files.write_json(folder / "config.json", files.read_json(folder / "config.json") | older)
 
 
 def _flat_rope(parameters: dict[str, Any]) -> dict[str, Any]:
     scaling = dict(parameters.get(FULL, parameters))
     fields = {"rope_theta": scaling.pop("rope_theta")}
     fields["rope_scaling"] = None if scaling["rope_type"] == "default" else scaling
-    if local := parameters.get(SLIDING):  # Gemma 3's layers with a window.
+    if local := parameters.get(SLIDING):  # The layers with a window, as Gemma 3 names them.
         fields["rope_local_base_freq"] = local["rope_theta"]
         if local["rope_type"] != "default":
             _log.warning("Only transformers 5 can scale RoPE in windows, as this model does.")

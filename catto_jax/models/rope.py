@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-ROPE_TYPES = ("default", "linear", "llama3", "yarn")
-
 Rope = dict[str, Any]  # transformers' `rope_parameters` for one kind of layer.
+
+UNSCALED = ("default", "proportional")
+ROPE_TYPES = (*UNSCALED, "linear", "llama3", "yarn")
+NONE: Rope = {"rope_type": "proportional", "rope_theta": 1, "partial_rotary_factor": 0}
 
 
 def frequencies(rope: Rope, head_size: int) -> Float[np.ndarray, " half_head"]:
@@ -16,7 +18,10 @@ def frequencies(rope: Rope, head_size: int) -> Float[np.ndarray, " half_head"]:
     plain = float(rope["rope_theta"]) ** -(np.arange(0, head_size, 2) / head_size)
     if rope["rope_type"] == "default":
         return plain
-    slowed = plain / rope["factor"]
+    slowed = plain / rope.get("factor", 1)
+    if rope["rope_type"] == "proportional":  # Only the fastest features turn.
+        turning = rope.get("partial_rotary_factor", 1) * head_size // 2
+        return np.where(np.arange(len(plain)) < turning, slowed, 0)
     if rope["rope_type"] == "linear":
         return slowed
     # Llama 3 and YaRN slow the features that turn few times in the original context, keep those

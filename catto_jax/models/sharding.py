@@ -19,12 +19,14 @@ from catto_jax.runtime.errors import UserError
 
 Axes = tuple[str | None, ...]
 
-MESH_AXES = ("data", "fsdp", "tensor")
+MESH_AXES = ("data", "fsdp", "expert", "tensor")
 
 # Arrays name only these logical axes. A new layout changes this table and no layer.
 TABLE: dict[str | None, tuple[str, ...]] = {
-    "rows": ("data", "fsdp"),
-    "embed": ("fsdp",),
+    "rows": ("data", "fsdp", "expert"),
+    "embed": ("fsdp", "expert"),
+    "experts": ("expert",),
+    "expert_embed": ("fsdp",),  # The hidden size, in an expert's weights.
     "heads": ("tensor",),
     "mlp": ("tensor",),
     "vocab": ("tensor",),
@@ -97,23 +99,34 @@ def make_mesh(
             f"Make the sizes multiply to {count}, as in `mesh={default!r}`."
         )
     mesh = Mesh(_arrange(sizes, devices, slices), MESH_AXES, (AxisType.Auto,) * len(MESH_AXES))
+    experts = architecture.experts
+    if (experts.total if experts else 1) % sizes["expert"]:
+        if not experts:
+            raise UserError(f"`mesh={text!r}`: this model has no experts. Use fsdp for expert.")
+        fitting = [n for n in range(1, count + 1) if experts.total % n == count % n == 0]
+        raise UserError(
+            f"`mesh={text!r}`: expert={sizes['expert']} does not divide the model's "
+            f"{experts.total} experts. On {count} devices it can be {', '.join(map(str, fitting))}."
+        )
     for axis, what, size in (
         ("embed", "hidden size", architecture.hidden_size),
         ("heads", "number of attention heads", architecture.heads),
         ("mlp", "MLP size", architecture.mlp_size),
+        ("mlp", "size of an expert", experts.size if experts else 0),
     ):
         if size % shard_count(mesh, axis):
+            split = "×".join(name for name in TABLE[axis] if sizes[name] > 1)
             raise UserError(
-                f"`mesh={text!r}`: {'×'.join(TABLE[axis])}={shard_count(mesh, axis)} does not "
-                f"divide the model's {what} ({size}). Choose a size that does, as in "
-                f"`mesh={default!r}`."
+                f"`mesh={text!r}`: {split}={shard_count(mesh, axis)} does not divide the model's "
+                f"{what} ({size}). Choose a size that does, as in `mesh={default!r}`."
             )
     return mesh
 
 
 def describe_mesh(mesh: Mesh) -> str:
     """As `mesh` takes it."""
-    return ",".join(f"{axis}={size}" for axis, size in mesh.shape.items())
+    shown = (each for each in mesh.shape.items() if each != ("expert", 1))
+    return ",".join(f"{axis}={size}" for axis, size in shown)
 
 
 def _slices_of(devices: Sequence[Any]) -> int:
@@ -121,9 +134,9 @@ def _slices_of(devices: Sequence[Any]) -> int:
 
 
 def _arrange(sizes: dict[str, int], devices: Sequence[Any], slices: int) -> np.ndarray:
-    """The slow network between slices carries `data` if it can, then `fsdp`, and never `tensor`."""
+    """The slow network between slices carries `data` if it can, then `fsdp`, and no other."""
     data = math.gcd(sizes["data"], slices)
-    across = (data, slices // data, 1)
+    across = (data, slices // data, 1, 1)
     if sizes["fsdp"] % across[1]:
         raise UserError(f"`mesh`: data × fsdp must be a multiple of the {slices} slices or nodes.")
     within = [size // parts for size, parts in zip(sizes.values(), across, strict=True)]

@@ -18,6 +18,7 @@ class TokenStats(NamedTuple):
     mean_logp: Float[Array, "*tokens"]  # Over the vocabulary, for label smoothing.
     entropy: Float[Array, "*tokens"]
     kl: Float[Array, "*tokens"]  # KL(this ‖ the reference's), or 0 without a reference.
+    imbalance: Float[Array, "*tokens"]  # `experts.imbalance`, or 0 in a model with none.
 
 
 class Softmax(NamedTuple):
@@ -52,7 +53,7 @@ def summarize(
         kl = (weights * (shifted - behind)).sum(axis=-1) / total + jnp.log(reference_total / total)
         reference_log_total = reference_top + jnp.log(reference_total)
     target, rival, mean = (x - top - jnp.log(total) for x in (target, rival, logits.mean(axis=-1)))
-    stats = TokenStats(target, rival, squares, mean, entropy, kl)
+    stats = TokenStats(target, rival, squares, mean, entropy, kl, jnp.zeros_like(top))
     return stats, Softmax(log_total, rival_id.astype(jnp.int32), reference_log_total)
 
 

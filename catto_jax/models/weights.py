@@ -1,10 +1,8 @@
 """Safetensors to sharded arrays, and back to a folder that transformers loads."""
 
-import dataclasses
 import functools
 import math
 import shutil
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -15,8 +13,8 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from catto_jax.models import identity, portable
-from catto_jax.models.decoder import Decoder, Model, Weights
+from catto_jax.models import identity, names, portable, stacks
+from catto_jax.models.decoder import Model, Weights
 from catto_jax.models.hub import GENERATION_FILE, INDEX_FILE, NOTE_FILE, ModelFiles, sha256
 from catto_jax.models.lora import merged_weight
 from catto_jax.models.spec import ModelSpec
@@ -28,7 +26,8 @@ from catto_jax.runtime.errors import UserError, first_line
 SHARD_BYTES = 2**31
 
 _REQUESTS_AT_ONCE = 16
-_NOT_THE_DECODER = ("vision_tower.", "multi_modal_projector.", "rotary_emb.inv_freq")
+
+Stored = dict[tuple[int, ...], StoredTensor]  # Of one weight, by `names.Piece.place`.
 
 
 def load_weights(source: ModelFiles, spec: ModelSpec, *, trainable: bool = False) -> Weights:
@@ -40,55 +39,68 @@ def load_weights(source: ModelFiles, spec: ModelSpec, *, trainable: bool = False
     stored = check_weights(source, spec)
     is_remote = files.is_remote(source.weight_files[0])
 
-    def read(path: str, dtype: Any, index: tuple[slice, ...]) -> np.ndarray:
-        if not path.startswith("layers."):
-            return stored[path, None].read(index).astype(dtype, copy=False)
-        layers = range(spec.architecture.layers)
-        with ThreadPoolExecutor(_REQUESTS_AT_ONCE if is_remote else 1) as pool:
-            parts = list(pool.map(lambda i: stored[path, i].read(index[1:]), layers))
-        return np.stack(parts, dtype=dtype)
-
     weights: Weights = {}
-    for path, like in _base_shapes(spec).items():
-        kinds = {tensor.dtype for (name, _), tensor in stored.items() if name == path}
+    for path, like in names.base_shapes(spec).items():
+        kinds = {tensor.dtype for tensor in stored[path].values()}
         dtype = jnp.dtype("float32" if trainable or len(kinds) > 1 else DTYPES[kinds.pop()])
         layout = _by_rows(spec, path, like) if is_remote else like.sharding
-        found = jax.make_array_from_callback(
-            like.shape, layout, functools.partial(read, path, dtype)
-        )
+        read = functools.partial(_read, stored[path], like.shape, dtype, is_remote)
+        found = jax.make_array_from_callback(like.shape, layout, read)
         weights[path] = jax.block_until_ready(jax.device_put(found, like.sharding))
     return weights
 
 
+def _read(
+    stored: Stored, shape: tuple[int, ...], dtype: Any, is_remote: bool, index: tuple[slice, ...]
+) -> np.ndarray:
+    """One device's part of a weight."""
+    spans = [range(size)[part] for size, part in zip(shape, index, strict=True)]
+    found = np.empty([*map(len, spans)], dtype)
+
+    def fill(place: tuple[int, ...]) -> None:
+        if all(i in span for i, span in zip(place, spans, strict=False)):
+            tensor, own, rest = stored[place], shape[len(place) :], index[len(place) :]
+            at = tuple(i - span.start for i, span in zip(place, spans, strict=False))
+            if tensor.shape == own:
+                found[at] = tensor.read(rest)
+            else:
+                found[at] = tensor.read(rest[:1]).reshape(-1, *own[1:])[:, *rest[1:]]
+
+    with ThreadPoolExecutor(_REQUESTS_AT_ONCE if is_remote else 1) as pool:
+        list(pool.map(fill, stored))
+    return found
+
+
 def _by_rows(spec: ModelSpec, path: str, like: jax.ShapeDtypeStruct) -> Any:
     """A layout in which each device's part of a matrix is one range of its file."""
-    stacked = [None] if path.startswith("layers.") else []
+    stacked = [None] if stacks.layers_of(spec, path) else []
     shape = like.shape[len(stacked) :]
     if len(shape) < 2 or shape[0] % spec.mesh.size:
         return like.sharding
     return jax.NamedSharding(spec.mesh, jax.P(*stacked, spec.mesh.axis_names))
 
 
-def check_weights(
-    source: ModelFiles, spec: ModelSpec
-) -> dict[tuple[str, int | None], StoredTensor]:
-    """Finds every weight by path and layer, and refuses files that disagree with their config."""
+def check_weights(source: ModelFiles, spec: ModelSpec) -> dict[str, Stored]:
+    """Finds every weight's tensors, and refuses files that disagree with their config."""
 
     def fault(what: str) -> UserError:
         return UserError(f"{source.name}: {what}. Use weights and a config.json that match.")
 
-    found, wanted = _list_tensors(source), {}
-    for name, path, layer, shape in _tensors(spec):
-        if (tensor := found.pop(name, None)) is None:
-            raise fault(f"the weight {name} is missing")
+    found, wanted = _list_tensors(source), dict[str, Stored]()
+    pieces = names.pieces(source, spec, found)
+    if missing := [each.name for each in pieces if each.name not in found]:
+        more = f", and {len(missing) - 1:,} more" if missing[1:] else ""
+        raise fault(f"the weight {missing[0]} is missing{more}")
+    for name, path, place, shape in pieces:
+        tensor = found.pop(name)
         if tensor.shape != shape or tensor.dtype not in DTYPES:
             raise fault(f"{name} is {tensor.dtype} {tensor.shape}, not a float array of {shape}")
-        wanted[path, layer] = tensor
+        wanted.setdefault(path, {})[place] = tensor
     if head := found.pop("lm_head.weight", None):  # Some tied checkpoints store a copy.
         sample = (slice(0, min(256, head.shape[0])),)
-        if not np.array_equal(head.read(sample), wanted["embed_tokens.weight", None].read(sample)):
+        if not np.array_equal(head.read(sample), wanted["embed_tokens.weight"][()].read(sample)):
             raise fault("the config ties the embeddings, but lm_head.weight differs from them")
-    if extra := [name for name in found if not any(part in name for part in _NOT_THE_DECODER)]:
+    if extra := [name for name in found if not names.is_spare(spec, name)]:
         raise fault(f"the config has no place for the weight {extra[0]}")
     return wanted
 
@@ -120,20 +132,24 @@ def export(
     model_identity = model_identity or identity.of_trained(model)
     model_identity = identity.with_temperature(model_identity, temperature)
     model = with_temperature(model, temperature)
-    shards: list[list[tuple[str, str, int | None]]] = []
+    shards: list[list[names.Piece]] = []
     total = room = 0
-    for name, path, layer, shape in _tensors(model.spec):
-        size = math.prod(shape) * jnp.dtype(dtype).itemsize
+    for piece in names.pieces(description, model.spec):
+        size = math.prod(piece.shape) * jnp.dtype(dtype).itemsize
         if size > room:
             shards.append([])
             room = SHARD_BYTES
-        shards[-1].append((name, path, layer))
+        shards[-1].append(piece)
         total, room = total + size, room - size
 
-    def fetch(shard: list[tuple[str, str, int | None]]) -> dict[str, np.ndarray]:
+    @functools.lru_cache(maxsize=1)  # A layer's experts are many tensors.
+    def of_layer(path: str, *place: int) -> np.ndarray:
+        return hosts.to_numpy(merged_weight(model, path, *place).astype(dtype))
+
+    def fetch(shard: list[names.Piece]) -> dict[str, np.ndarray]:
         return {
-            name: hosts.to_numpy(merged_weight(model, path, layer).astype(dtype))
-            for name, path, layer in shard
+            name: of_layer(path, *place[:1])[place[1:]].reshape(shape)
+            for name, path, place, shape in shard
         }
 
     if not hosts.is_leader():
@@ -151,7 +167,7 @@ def export(
             file = scratch / f"model{part}.safetensors"
             save_tensors(fetch(shard), file, like=scratch / "config.json")
             hashes.append(sha256(file))
-            weight_map |= {name: file.name for name, _, _ in shard}
+            weight_map |= {piece.name: file.name for piece in shard}
             if files.is_remote(folder):  # A TPU host's disk is smaller than a large model.
                 files.copy(file, folder / file.name)
                 file.unlink()
@@ -171,21 +187,7 @@ def save_tensors(tensors: dict[str, np.ndarray], file: Path, like: Path) -> None
     shutil.copymode(like, file)
 
 
-def _base_shapes(spec: ModelSpec) -> dict[str, jax.ShapeDtypeStruct]:
-    return Decoder(dataclasses.replace(spec, lora_rank=0)).shapes()
-
-
-def _tensors(spec: ModelSpec) -> Iterator[tuple[str, str, int | None, tuple[int, ...]]]:
-    """Each tensor's name in transformers, our path, its layer if it has one, and its shape."""
-    for path, like in _base_shapes(spec).items():
-        if path.startswith("layers."):
-            for i in range(spec.architecture.layers):
-                yield f"model.layers.{i}.{path.removeprefix('layers.')}", path, i, like.shape[1:]
-        else:
-            yield path if path.startswith("lm_head.") else f"model.{path}", path, None, like.shape
-
-
 def _list_tensors(source: ModelFiles) -> dict[str, StoredTensor]:
-    """Multimodal Gemma 3 puts `language_model.` before or after `model.`."""
+    """A multimodal Gemma puts `language_model.` before or after `model.`."""
     found = (each for file in source.weight_files for each in tensors_in(file))
     return {each.key.replace("language_model.", ""): each for each in found}

@@ -4,6 +4,9 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+from jaxtyping import Float
+
 from catto_jax.runtime.errors import Diverged
 from catto_jax.training.objective import Metrics
 from catto_jax.training.recipe import Packed, Recipe
@@ -17,11 +20,19 @@ def checked_figures(recipe: Recipe, packed: Packed, metrics: Metrics) -> Line:
     line: Line = {"step": step, "loss": float(metrics["loss"])}
     line |= recipe.with_ties(packed.objective.named(metrics), step - 1)
     line["grad_norm"] = float(metrics["grad_norm"])
+    if "loads" in metrics:
+        line |= _use_of_experts(np.asarray(metrics["loads"]))
     names = (term.name for term in packed.objective.terms)
     faulty = [name for name in names if not math.isfinite(line[f"{name}_loss"])]
     require_finite(recipe, step, "loss", line["loss"], faulty)
     require_finite(recipe, step, "gradient", line["grad_norm"])
     return line
+
+
+def _use_of_experts(loads: Float[np.ndarray, "layers experts"]) -> Line:
+    """Means over the layers: the busiest expert's tokens over the mean, and the share with none."""
+    busiest = loads.max(axis=1) / loads.mean(axis=1)
+    return {"experts/busiest": float(busiest.mean()), "experts/idle": float((loads == 0).mean())}
 
 
 def require_finite(

@@ -44,7 +44,7 @@ from catto_jax.training.reference import Reference
 from catto_jax.training.trained import merged_weights
 from catto_jax.training.unpacking import PairTable, mean_counts, packed_sides, tabulate, unpack
 
-_START_VERSION = 1  # Raise it whenever the same pairs would give other statistics, or other slots.
+_START_VERSION = 2  # Raise it whenever the same pairs would give other statistics, or other slots.
 
 Results = dict[int, dict[str, Summary]]  # By step and set.
 Predictions = dict[tuple[str, int], list[Line]]  # By set and step.
@@ -194,7 +194,7 @@ class Evaluations:
                 shares.append({k: hosts.to_numpy(v) * len(group) for k, v in share.items()})
         self._reference.flush()
 
-        target, rival, squares, _, entropy, _ = np.concatenate(chosen, dtype=float).T
+        target, rival, squares, _, entropy, *_ = np.concatenate(chosen, dtype=float).T
         tokens = Outcomes(
             np.exp(np.maximum(target, rival)), 1.0 * (target > rival), target, squares
         )

@@ -118,7 +118,7 @@ def _temperature_to_fold(fitted: calibrator_files.FittedCalibrator) -> float:
 
 
 def _folded_norm(start: ModelFiles, spec: ModelSpec, value: float) -> Array:
-    stored = weights.check_weights(start, spec)[temperature.NORM, None].read((slice(None),))
+    stored = weights.check_weights(start, spec)[temperature.NORM][()].read((slice(None),))
     return temperature.folded_norm(spec.architecture, jnp.asarray(stored), value)
 
 

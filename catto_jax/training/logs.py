@@ -74,6 +74,8 @@ class Logs:
             status += f", {line['utilisation']:.0%} utilisation"
         if "ref_confidence" in line:
             status += f", confidence {line['confidence'] - line['ref_confidence']:+.3f}"
+        if "experts/busiest" in line:
+            status += f", busiest expert {line['experts/busiest']:.1f}× the mean"
         self._bar.set_postfix_str(status, refresh=False)
         self._bar.update()
         if line["step"] % _STEPS_BETWEEN_WARNINGS == 0 or line["step"] == self._steps:

@@ -21,13 +21,16 @@ def needs_remat(spec: ModelSpec, shape: Shape, available: float) -> bool:
     state = 4 * bytes_on_a_device(trainable_shapes(spec)) + bytes_on_a_device(
         Decoder(spec).shapes()
     )
-    split = 2 * (arch.heads + arch.kv_heads) * arch.head_size + 2 * arch.mlp_size
-    kept = (
-        (arch.layers - spec.trunk_layers)
-        * shape.slots
-        * (3 * arch.hidden_size + split / shard_count(spec.mesh, "mlp"))
-    )
-    return state + 4 * kept > _SHARE * available
+    kept = 0.0  # For each slot.
+    for layer in arch.layer_shapes[spec.trunk_layers :]:
+        split = 2 * (arch.heads + layer.kv_heads) * layer.head_size + 2 * layer.mlp_size
+        if (
+            experts := arch.experts
+        ):  # A device has room for every token that is pooled with its own.
+            pooled = min(experts.active * shard_count(spec.mesh, "experts"), experts.total)
+            split += 2 * experts.size * pooled
+        kept += 3 * arch.hidden_size + split / shard_count(spec.mesh, "mlp")
+    return state + 4 * shape.slots * kept > _SHARE * available
 
 
 def bytes_on_a_device(shapes: Any) -> int:

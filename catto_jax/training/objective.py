@@ -98,7 +98,7 @@ class Objective:
             f"{each.name}_loss": float(metrics["terms"][self.programs.index(each)])
             for each in self.used
         }
-        figures = {name: float(value) for name, value in metrics.items() if name != "terms"}
+        figures = {name: float(value) for name, value in metrics.items() if not value.ndim}
         pick = self._monitor.held_out if held_out else self._monitor.logged
         return means | pick(self, figures | means)
 

@@ -66,7 +66,7 @@ class AdamW:
             eps=values.epsilon,
             weight_decay=values.weight_decay,
             # As in transformers, norms and biases do not decay.
-            mask={path: not path.endswith(("norm.weight", ".bias")) for path in grads},
+            mask={path: "norm" not in path and not path.endswith(".bias") for path in grads},
         )
         stateless = optimizer.init(weights)[1:]
         moments = optax.ScaleByAdamState(done, state["mu"], state["nu"])

@@ -27,6 +27,7 @@ class Responses:
     mean_logp: PerToken  # Over the vocabulary.
     entropy: PerToken  # In nats.
     kl: PerToken  # KL(model ‖ reference), over the vocabulary.
+    imbalance: PerToken  # The router's balance loss, over the prompt and the response so far.
     ref_token_logp: PerToken  # Each `ref_` value is the reference model's.
     ref_rival_logp: PerToken
     ref_entropy: PerToken

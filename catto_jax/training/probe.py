@@ -119,7 +119,7 @@ def _at_temperature(
 def _scaled(
     spec: ModelSpec, weights: Weights, hidden: Array, batch: Batch, temperature: float
 ) -> Float[Array, "stats rows targets"]:
-    return kept_stats(Decoder(spec).bind(weights).stats(hidden / temperature, batch))
+    return kept_stats(Decoder(spec).bind(weights).stats(hidden / temperature, None, batch))
 
 
 def _root(excess: Callable[[float], float]) -> float:

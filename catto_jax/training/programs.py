@@ -24,7 +24,7 @@ _LONG = 4099  # Tokens in a program's pairs, so that a slice such as [:, :100] i
 _MOST_COLUMNS = 256  # Of one term.
 # Runs store a term's slopes along these. Along the rest of `LEARNED`, only if it reads them.
 _ALWAYS_SLOPED = ("token_logp", "rival_logp", "sum_squared_probs", "mean_logp")
-LEARNED = (*_ALWAYS_SLOPED, "entropy", "kl")
+LEARNED = (*_ALWAYS_SLOPED, "entropy", "kl", "imbalance")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -185,6 +185,7 @@ def made_up_pairs(
             entropy=padded(-(np.exp(logps) * logps).sum(axis=-1)),
             ref_entropy=padded(-(np.exp(reference) * reference).sum(axis=-1)),
             kl=padded((np.exp(logps) * (logps - reference)).sum(axis=-1)),
+            imbalance=padded(2 + np.exp(logps[..., 0])),
             token_ids=padded(ids, np.int32),
             mask=mask,
             counted=mask,

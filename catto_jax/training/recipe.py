@@ -66,6 +66,13 @@ class Recipe:
         self.settings = dataclasses.replace(settings, dtype=start.spec.dtype)
         self.start, self.schedule = start, schedule
         self.spec = with_lora(start.limited_to(settings.max_length), settings)
+        programs = (each for objective in schedule.objectives.values() for each in objective.used)
+        for each in () if self.spec.architecture.experts else programs:
+            if "imbalance" in each.fields:
+                raise UserError(
+                    f"The term {each.name!r} reads the router's balance, and {start.name} has no "
+                    f"experts. Leave out `{each.name}_weight`, or set it to 0."
+                )
         self.reference: LanguageModel | None = None  # Unless a term reads it.
         if schedule.reads_reference:
             other = settings.reference_model

@@ -136,8 +136,8 @@ def values_of(
     spec: ModelSpec, weights: Weights, batch: Batch
 ) -> Float[Array, "stats rows targets"]:
     decoder = Decoder(spec).bind(weights)
-    hidden = batch.reference.hidden if batch.reference else decoder.target_states(batch)
-    return kept_stats(decoder.stats(hidden, batch._replace(reference=None)))
+    hidden = batch.reference.hidden if batch.reference else decoder.target_states(batch)[0]
+    return kept_stats(decoder.stats(hidden, None, batch._replace(reference=None)))
 
 
 def kept_stats(stats: TokenStats) -> Float[Array, "stats rows targets"]:

@@ -180,6 +180,9 @@ class ObjectiveSettings(Settings):
     held_entropy_weight: float = setting(
         0.0, "The weight of a term that holds entropy at the reference's.", at_least=0
     )
+    router_balance_weight: float = setting(
+        0.0, "The weight of a term that evens out each sequence's use of the experts.", at_least=0
+    )
     # A resumed run compares the terms themselves, not the file's name.
     terms: Converted[
         Union[PathName, Iterable["Term"], "OwnTerms", None], Union["OwnTerms", str]

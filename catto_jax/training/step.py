@@ -14,6 +14,7 @@ import optax
 from jaxtyping import Array, Float, Int
 
 from catto_jax.data.packing import Batch
+from catto_jax.models.block import FIXED
 from catto_jax.models.decoder import Decoder, Weights
 from catto_jax.models.lora import trainable_shapes
 from catto_jax.models.sharding import sharding_for
@@ -65,11 +66,13 @@ def add_gradients(
     """`total` plus one batch's share of the update's gradient, and its share of the metrics."""
 
     def loss(weights: Weights) -> tuple[Array, Metrics]:
-        pairs, present = observe(Decoder(spec).bind(frozen | weights), batch, table)
+        pairs, present, routing = observe(Decoder(spec).bind(frozen | weights), batch, table)
         metrics = pair_metrics(programs, coefficients, pairs, present, table.answers)
         metrics = optax.tree.scale(table.rows_per_pair, metrics)
         # A row's last token is the end of a response, so some target follows it.
         metrics["slots"] = jnp.where(batch.owners >= 0, batch.sources + 1.0, 0).max(axis=1).sum()
+        if routing:
+            metrics["loads"] = routing.picks().sum(axis=(1, 2))
         return metrics["loss"], metrics
 
     value, pull_back, metrics = jax.vjp(loss, weights, has_aux=True)
@@ -92,6 +95,7 @@ def apply_gradients(
     changes, own = optimizer.update(
         grads, state.optimizer, state.weights, done=state.step, loss=loss, values=values
     )
+    changes |= {path: 0 * each for path, each in changes.items() if path.endswith(FIXED)}
     return TrainState(state.step + 1, optax.apply_updates(state.weights, changes), own), norm
 
 

@@ -1,11 +1,11 @@
 """How fast an update was, and how much of the devices it used."""
 
-import math
 from collections.abc import Sequence
 
 from catto_jax.data.packing import Example, Shape
-from catto_jax.models.decoder import Decoder
+from catto_jax.models.decoder import Decoder, is_matrix
 from catto_jax.models.spec import ModelSpec
+from catto_jax.models.stacks import layers_of
 
 # A chip's dense bfloat16 TFLOP/s as its maker gives them, by the start of JAX's name for it.
 _PEAKS = {
@@ -26,13 +26,12 @@ class Meter:
         known = (peak for name, peak in _PEAKS.items() if kind.startswith(name))
         self._peak = spec.mesh.size * (peak_tflops or next(known, 0))
         self._capacity, self._head = shape.rows * shape.slots, arch.vocab_size * arch.hidden_size
-        self._layers = sum(
-            math.prod(like.shape)
-            for path, like in Decoder(spec).shapes().items()
-            if path.endswith("_proj.weight")
-        )
         self._per_weight = 4 if spec.lora_rank else 6  # Frozen weights get no gradient.
-        self._trunk = self._layers * spec.trunk_layers // arch.layers
+        self._layers = 0  # The weights above the trunk that a token is multiplied by.
+        for path, size in Decoder(spec).active_sizes().items():
+            if is_matrix(path):
+                layers = layers_of(spec, path)
+                self._layers += size // len(layers) * sum(i >= spec.trunk_layers for i in layers)
 
     def read(
         self, pairs: Sequence[Example], passes: int, slots: float, seconds: float, reference: bool
@@ -47,7 +46,7 @@ class Meter:
             reference: Whether the reference model ran in it.
         """
         tokens, targets = sum(p.tokens for p in pairs), sum(p.targets for p in pairs)
-        products = slots * (self._layers - self._trunk) + targets * self._head
+        products = slots * self._layers + targets * self._head
         tflops = (self._per_weight + 2 * reference) * products / seconds / 1e12
         return {
             "tokens": tokens,

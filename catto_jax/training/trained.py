@@ -90,11 +90,11 @@ def merged_weights(model: Model) -> Weights:
 
 def _merged_in_place(model: Model) -> Model:
     """Each old weight is let go in its turn."""
-    spec, weights = model
+    weights = model.weights
     for stem in [path.removesuffix(".lora_a") for path in weights if path.endswith(".lora_a")]:
         whole = jnp.array(weights[path := f"{stem}.weight"], jnp.float32)
-        for layer in range(spec.trunk_layers, spec.architecture.layers):
-            whole = _with_layer(whole, layer, merged_weight(model, path, layer))
+        for place in range(len(whole))[-len(weights[f"{stem}.lora_a"]) :]:
+            whole = _with_layer(whole, place, merged_weight(model, path, place))
         weights[path] = whole.block_until_ready()
         del weights[f"{stem}.lora_a"], weights[f"{stem}.lora_b"]
     return model

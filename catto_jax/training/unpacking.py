@@ -11,6 +11,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from catto_jax.data.packing import Batch, Example, Shape, common_prefix
 from catto_jax.models.decoder import Decoder
+from catto_jax.models.experts import Routing
 from catto_jax.models.precision import product, soft_cap
 from catto_jax.models.sharding import constrain
 from catto_jax.models.statistics import TokenStats
@@ -118,12 +119,13 @@ def _differing(pair: Example) -> list[tuple[int, int]]:
 
 def observe(
     decoder: Decoder, batch: Batch, table: PairTable
-) -> tuple[Pairs, Bool[Array, " pairs"]]:
+) -> tuple[Pairs, Bool[Array, " pairs"], Routing | None]:
     """Runs the model on the batch. Returns what `unpack` does, with any options' probabilities."""
-    hidden, mesh = decoder.target_states(batch), decoder.spec.mesh
-    stats = jax.tree.map(lambda x: constrain(x, mesh, None, None), decoder.stats(hidden, batch))
+    (hidden, routing), mesh = decoder.target_states(batch), decoder.spec.mesh
+    stats = decoder.stats(hidden, routing, batch)
+    stats = jax.tree.map(lambda x: constrain(x, mesh, None, None), stats)
     if (options := table.inputs.options) is None:
-        return unpack(stats, batch, table)
+        return *unpack(stats, batch, table), routing
     # The targets of a response follow one another, so the first has another owner before it.
     firsts = jnp.diff(batch.owners, axis=1, prepend=-1) != 0
     target, pair = jnp.arange(firsts.shape[1])[None], batch.owners // table.sides
@@ -133,7 +135,7 @@ def observe(
     states = product("rtp,rte->pe", jax.nn.one_hot(pair, len(options)), hidden, "float32")
     logits = product("pe,poe->po", states, decoder.output_matrix()[options], decoder.spec.dtype)
     logits = soft_cap(logits, decoder.spec.architecture.logit_cap)
-    return unpack(stats, batch, table, jax.nn.softmax(logits, where=options >= 0))
+    return *unpack(stats, batch, table, jax.nn.softmax(logits, where=options >= 0)), routing
 
 
 def unpack(
@@ -166,6 +168,7 @@ def unpack(
             mean_logp=own.mean_logp,
             entropy=own.entropy,
             kl=own.kl,
+            imbalance=own.imbalance,
             **{
                 name: _windows(table.reference[i], reference_starts, mask)
                 for i, name in enumerate(OF_REFERENCE.values())

@@ -88,7 +88,7 @@ def test_packing_never_shows():
     )
     met = []
     for batch in pack(pairs, shape):
-        stats = TokenStats(*[np.float32(batch.targets)] * 6)
+        stats = TokenStats(*[np.float32(batch.targets)] * len(TokenStats._fields))
         found, present = jax.jit(unpacking.unpack)(stats, batch, table)
         assert found.chosen.length.min() > 0 and found.rejected.token_logp.min() > 0
         for i in np.flatnonzero(present):

@@ -85,7 +85,7 @@ def test_the_bytes_sent_are_those_of_a_ring():
     assert traffic.bytes_sent(PROGRAM, 8, 5) == 3 * (gathered + scattered) + 5 * summed + exchanged
 
 
-@pytest.mark.parametrize("sizes", [(2, 2, 2), (1, 4, 2)])
+@pytest.mark.parametrize("sizes", [(2, 2, 1, 2), (1, 4, 1, 2), (1, 2, 4, 1)])
 def test_tensor_never_crosses_slices(sizes):
     kind = {"platform": "cpu", "device_kind": "cpu"}
     devices = [types.SimpleNamespace(id=i, slice_index=i % 2, **kind) for i in range(8)]
@@ -93,7 +93,7 @@ def test_tensor_never_crosses_slices(sizes):
     assert grid.shape == sizes
     assert [device.slice_index for device in grid.flat] == [0] * 4 + [1] * 4
     with pytest.raises(UserError, match="multiple of the 2 slices"):
-        sharding._arrange({"data": 1, "fsdp": 1, "tensor": 8}, devices, 2)
+        sharding._arrange({"data": 1, "fsdp": 1, "expert": 1, "tensor": 8}, devices, 2)
 
 
 def planned(**flags):

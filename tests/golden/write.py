@@ -13,6 +13,8 @@ import torch
 import transformers
 import trl
 from datasets import Dataset
+from safetensors.numpy import load_file
+from transformers.models.mixtral.modeling_mixtral import load_balancing_loss_func
 from trl.experimental import cpo
 
 HERE = Path(__file__).parent
@@ -118,12 +120,24 @@ def layout(config, folder):
     folder.mkdir()
     (folder / "config.json").write_text(json.dumps(tiny.COMMON | config))
     parsed = transformers.AutoConfig.from_pretrained(folder)
-    decoder = transformers.AutoModelForCausalLM.from_config(parsed).model
-    return {
-        "tied": parsed.tie_word_embeddings,
-        "neutral_norm": decoder.norm.weight[0].item(),
-        "layer_tensors": list(decoder.layers[0].state_dict()),
-    }
+    model = transformers.AutoModelForCausalLM.from_config(parsed)
+    found = {"tied": parsed.tie_word_embeddings, "neutral_norm": model.model.norm.weight[0].item()}
+    alike = found | {"layer_tensors": list(model.model.layers[0].state_dict())}
+    model.save_pretrained(folder)  # In the layout that the family is published in.
+    saved = {name: each.shape for name, each in load_file(folder / "model.safetensors").items()}
+    if saved == tiny.shapes_of(tiny.COMMON | config, alike):
+        return alike
+    common = ("lm_head.weight", "model.embed_tokens.weight", "model.norm.weight")
+    held = [name for name in model.state_dict() if name not in saved and name not in common]
+    others = {name: shape for name, shape in saved.items() if name not in common}
+    return found | {"other_tensors": others, "names_in_memory": held}
+
+
+def balance(model):
+    """transformers' balance loss of `tiny.TOKENS`, as the mean of each layer's own."""
+    found = model(torch.tensor([tiny.TOKENS]), output_router_logits=True).router_logits
+    sizes = model.config.num_local_experts, model.config.num_experts_per_tok
+    return sum(load_balancing_loss_func((each,), *sizes).item() for each in found) / len(found)
 
 
 def write_family(name, scratch):
@@ -136,6 +150,8 @@ def write_family(name, scratch):
         family["generation"] = continuations(
             talker, tiny.PROMPTS, tiny.NEW_TOKENS, tiny.BEAMS, eos_token_id=tiny.STOPS
         )
+    if "num_experts_per_tok" in family["config"]:
+        family["balance"] = balance(load(folder))
     with torch.no_grad():
         logits = load(folder)(torch.tensor([tiny.TOKENS])).logits[0].numpy()
     family["logits"] = base64.b64encode(logits.astype("<f4").tobytes()).decode()

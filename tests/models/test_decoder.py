@@ -32,11 +32,17 @@ def test_logits_match_transformers_past_the_window(model, family):
     @jax.jit
     def logits(weights):
         bound = decoder.Decoder(spec).bind(weights)
-        row = jnp.array([tiny.TOKENS]), jnp.arange(length)[None], jnp.full((1, length), length)
-        hidden, _ = bound.hidden_states(Batch(*row, None, None, None))
+        tokens, slots = jnp.array([tiny.TOKENS]), jnp.arange(length)[None]
+        batch = Batch(tokens, slots, jnp.full((1, length), length), slots, tokens, 0 * slots)
+        hidden = bound.on_rows(batch).hidden
         return head.logits(spec, bound.norm(hidden), bound.output_matrix())[0]
 
     np.testing.assert_allclose(logits(weights), tiny.golden_logits(family), rtol=0, atol=1e-4)
+
+
+@pytest.mark.parametrize("family", ["llama2", "llama3", "gemma1", "gemma2", "gemma3", "qwen3"])
+def test_the_naive_model_matches_transformers(model, family):
+    spec, weights = load(model(family))
     plain = jax.jit(lambda w: naive.logits(spec.architecture, w, tiny.TOKENS))(weights)
     np.testing.assert_allclose(plain, tiny.golden_logits(family), rtol=0, atol=1e-4)
 

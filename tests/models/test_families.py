@@ -92,17 +92,29 @@ def test_yarn_slows_the_slow_features_and_extends_the_context(tmp_path, extra, l
 @pytest.mark.parametrize(
     ("config", "named"),
     [
-        ({"model_type": "qwen3_moe", "num_experts": 128}, "mixture of experts"),
-        ({"model_type": "mixtral", "num_local_experts": 8}, "mixture of experts"),
-        ({"model_type": "llama4", "text_config": {"num_local_experts": 16}}, "mixture of experts"),
+        ({"model_type": "qwen3_moe", "mlp_only_layers": [0]}, r"mlp_only_layers=\[0\]"),
+        ({"model_type": "qwen3_moe", "decoder_sparse_step": 2}, "decoder_sparse_step=2"),
+        ({"model_type": "mixtral", "router_jitter_noise": 0.1}, "router_jitter_noise=0.1"),
+        ({"model_type": "mixtral", "num_experts_per_tok": 9}, "9 of 8 experts"),
+        ({"model_type": "gemma4_text", "enable_moe_block": True}, "None of None experts"),
+        ({"model_type": "gemma4_text", "num_kv_shared_layers": 27}, "num_kv_shared_layers=27"),
+        ({"model_type": "gemma4_text", "vocab_size": 9}, "vocab_size_per_layer_input"),
+        ({"model_type": "gemma4_text", "use_bidirectional_attention": "all"}, "use_bidirectional"),
+        ({"model_type": "llama", "is_causal": False}, "is_causal"),
+        (
+            {"model_type": "llama", "per_layer_config": {"1": {"intermediate_size": 8}}},
+            "intermediate_size for each layer",
+        ),
+        ({"model_type": "gemma3", "quantization_config": {"bits": 4}}, "quantised"),
+        ({"model_type": "llama", "quantization": {"bits": 4}}, "quantised"),
+        (
+            {"model_type": "qwen3_5", "text_config": {"linear_num_key_heads": 16}},
+            "'qwen3_5' is not supported: it has linear attention",
+        ),
         ({"model_type": "qwen2_vl"}, r"'qwen2_vl' is not supported\. Use .* qwen2, qwen3"),
         ({"model_type": ["llama"]}, "is not supported"),
         ({}, "None is not supported"),
         ({"model_type": "gemma3_text", "attn_logit_softcapping": 2.0}, "attn_logit_softcapping"),
-        (
-            {"model_type": "gemma3_text", "rope_scaling": YARN | {"rope_type": "yarn"}},
-            "some layers",
-        ),
         (QWEN2_0_5B | {"rope_scaling": YARN | {"factor": None}}, "no factor"),
     ],
 )

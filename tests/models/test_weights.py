@@ -32,7 +32,11 @@ def export(folder, scratch, dtype="float32"):
 def test_an_export_has_the_tensors_and_maths_of_its_source(model, family, tmp_path):
     output = export(model(family), tmp_path)
     original = load_file(model(family) / "model.safetensors")
-    wanted = {k.removeprefix("language_model."): v for k, v in original.items() if "mm_" not in k}
+    wanted = {
+        name.replace("language_model.", ""): value
+        for name, value in original.items()
+        if "mm_" not in name and "vision" not in name
+    }
     np.testing.assert_equal(load_file(output / "model.safetensors"), wanted)
     assert load(output).spec == load(model(family)).spec
     assert load_tokenizer(str(output)).chat_template == tiny.TEMPLATE

@@ -19,8 +19,9 @@ from catto_jax.inference.decoding import Decoding
 from catto_jax.inference.sampler import Sampler
 from catto_jax.models import attention
 from catto_jax.models.decoder import Model, Weights
+from catto_jax.models.experts import exchange
 from catto_jax.models.head import ReferenceHead, head_stats
-from catto_jax.models.sharding import shard_count
+from catto_jax.models.sharding import constrain, shard_count
 from catto_jax.models.spec import ModelSpec
 from catto_jax.runtime import hosts
 from catto_jax.training.optimizers import AdamW
@@ -28,7 +29,7 @@ from catto_jax.training.settings import TrainSettings
 from catto_jax.training.step import Update, UpdateInputs
 from catto_jax.training.unpacking import tabulate
 
-_PROMPT, _RESPONSE = 40, 12  # Tokens.
+_PROMPT, _RESPONSE, _ROUTED = 40, 12, 256  # Tokens.
 
 
 def of_attention(spec: ModelSpec) -> float:
@@ -67,6 +68,25 @@ def of_head(spec: ModelSpec) -> float:
             lambda x, w: of(plain.head(spec, x, w, targets, other)),
             _normal(0, *shape, arch.hidden_size),
             matrix,
+        )
+
+    return float(jax.jit(gap)())
+
+
+def of_experts(spec: ModelSpec) -> float:
+    """The output and the gradients, where a few experts get most of the tokens."""
+    arch, shape = spec.architecture, (shard_count(spec.mesh, "rows"), _ROUTED)
+    assert arch.experts
+    (total, active, size, *_), embed = arch.experts, arch.hidden_size
+
+    def gap() -> Array:
+        _, chosen = jax.lax.top_k(_normal(0, *shape, total) + _normal(1, 1, 1, total), active)
+        inward = constrain(_normal(2, total, 2, size, embed), spec.mesh, *exchange.INWARD)
+        outward = constrain(_normal(3, total, embed, size), spec.mesh, *exchange.OUTWARD)
+        return _with_gradients(
+            lambda x, gates, *both: exchange.through_experts(spec, x, chosen, gates, both),
+            lambda x, gates, *both: plain.experts(spec, x, chosen, gates, both),
+            *(_normal(4, *shape, embed) * embed**-0.5, _normal(5, *shape, active), inward, outward),
         )
 
     return float(jax.jit(gap)())

@@ -7,8 +7,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from catto_jax.models.decoder import Decoder, Weights
+from catto_jax.models.experts.tiles import Matrices
 from catto_jax.models.head import logits
-from catto_jax.models.layers import Heads
+from catto_jax.models.layers import ACTIVATIONS, Heads, Hidden
 from catto_jax.models.precision import product, soft_cap
 from catto_jax.models.spec import ModelSpec
 from catto_jax.models.statistics import TokenStats
@@ -21,6 +22,14 @@ def attend(spec: ModelSpec, window: Int[Array, ""], q: Heads, k: Heads, v: Heads
     back = jnp.arange(q.shape[1])[:, None] - jnp.arange(q.shape[1])[None]
     probs = jax.nn.softmax(scores, where=((back >= 0) & (back < window))[None, None])
     return product("rhqk,rkhd->rqhd", probs, v, "float32")
+
+
+def experts(spec: ModelSpec, x: Hidden, chosen: Array, gates: Array, matrices: Matrices) -> Hidden:
+    """Every expert on every token, weighted by 0 where it was not chosen."""
+    inner = product("rti,egoi->grteo", x, matrices[0], "float32")
+    weights = (jax.nn.one_hot(chosen, len(matrices[0])) * gates[..., None]).sum(axis=2)
+    hidden = ACTIVATIONS[spec.architecture.activation](inner[0]) * inner[1] * weights[..., None]
+    return product("rteo,eio->rti", hidden, matrices[1], "float32")
 
 
 def head(
@@ -41,6 +50,7 @@ def head(
         mean_logp=logps.mean(axis=-1),
         entropy=-(jnp.exp(logps) * logps).sum(axis=-1),
         kl=(jnp.exp(logps) * (logps - others)).sum(axis=-1),
+        imbalance=jnp.zeros(targets.shape),
     )
 
 
@@ -50,10 +60,8 @@ def last_logps(
     """Of each sequence's last `count` tokens."""
     decoder, tokens = Decoder(_exact(spec)).bind(weights), sequences[:, :-1]
     positions = jnp.broadcast_to(jnp.arange(tokens.shape[1]), tokens.shape)
-    hidden, _ = decoder.run_layers(
-        decoder.embed(tokens), positions, lambda window, _, *qkv: attend(spec, window, *qkv)
-    )
-    hidden = decoder.norm(hidden[:, -count:])
+    found = decoder.run_layers(tokens, positions, lambda window, _, *x: attend(spec, window, *x))
+    hidden = decoder.norm(found.hidden[:, -count:])
     return head(spec, hidden, decoder.output_matrix(), sequences[:, -count:]).target_logp
 
 

@@ -17,7 +17,7 @@ def random_weights(spec: ModelSpec) -> Weights:
     shapes, arch = Decoder(spec).shapes(), spec.architecture
 
     def one(key: Array, path: str, shape: tuple[int, ...]) -> Array:
-        if path.endswith("norm.weight"):
+        if "norm" in path or path.endswith(("scale", "scalar")):
             return jnp.full(shape, 1.0 - arch.norm_offset)
         return jax.random.normal(key, shape) * shape[-1] ** -0.5
 

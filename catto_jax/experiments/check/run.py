@@ -16,6 +16,7 @@ from catto_jax.models.decoder import Decoder
 from catto_jax.models.hub import architecture_of
 from catto_jax.models.sharding import describe_mesh
 from catto_jax.models.spec import ModelSpec
+from catto_jax.models.stacks import stacks_of
 from catto_jax.runtime import files, hosts
 from catto_jax.runtime.errors import UserError, first_line
 
@@ -83,19 +84,18 @@ def _llama() -> Architecture:
 
 
 def _first_layers(spec: ModelSpec) -> ModelSpec:
+    """With the first of each shape that has its own keys."""
+    owners = (each.layers[0] for each in stacks_of(spec) if each.shape.lender is None)
     arch = spec.architecture
-    short = dataclasses.replace(
-        arch,
-        windows=arch.windows[:_TESTED_LAYERS],
-        rope_frequencies=arch.rope_frequencies[:_TESTED_LAYERS],
-        vocab_size=min(arch.vocab_size, _TESTED_VOCABULARY),
-    )
+    arch = arch.of_layers(sorted({*range(arch.layers)[:_TESTED_LAYERS], *owners}))
+    short = dataclasses.replace(arch, vocab_size=min(arch.vocab_size, _TESTED_VOCABULARY))
     return dataclasses.replace(spec, architecture=short)
 
 
 def _tests(spec: ModelSpec) -> dict[str, dict[str, Any]]:
     tests = {"attention": gaps.of_attention, "head": gaps.of_head, "update": gaps.of_update}
     tests |= {"sampling": gaps.of_sampling}
+    tests |= {"experts": gaps.of_experts} if spec.architecture.experts else {}
     found: dict[str, dict[str, Any]] = {}
     for name, test in tests.items():
         _log.info("Testing: %s.", name)

@@ -59,6 +59,7 @@ def plan(settings: PlanSettings) -> dict[str, Any]:
         "chips": spec.mesh.size,
         "mesh": describe_mesh(spec.mesh),
         "parameters": Decoder(base).parameters(),
+        "active_parameters": sum(Decoder(base).active_sizes().values()),
         "row_length": shape.slots,
         "attention": spec.attention,
         "remat": spec.remat,

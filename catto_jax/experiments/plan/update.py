@@ -9,7 +9,7 @@ import numpy as np
 
 from catto_jax.data.packing import Batch, Example, Shape
 from catto_jax.experiments.plan.traffic import bytes_sent
-from catto_jax.models.decoder import Decoder, output_path
+from catto_jax.models.decoder import Decoder, output_path, trunk_width
 from catto_jax.models.head import ReferenceHead
 from catto_jax.models.lora import trainable_shapes
 from catto_jax.models.sharding import shard_count, sharding_for
@@ -30,9 +30,9 @@ def planned_objective(settings: TrainSettings) -> Objective:
     return next(iter(schedule_of(settings).objectives.values()))
 
 
-def states_of(spec: ModelSpec, width: int) -> jax.ShapeDtypeStruct:
+def states_of(spec: ModelSpec, tokens: int, width: int = 0) -> jax.ShapeDtypeStruct:
     """Hidden states, for so many tokens of each row."""
-    size = (shard_count(spec.mesh, "rows"), width, spec.architecture.hidden_size)
+    size = (shard_count(spec.mesh, "rows"), tokens, width or spec.architecture.hidden_size)
     layout = sharding_for(spec.mesh, size, ("rows", None, None))
     return jax.ShapeDtypeStruct(size, jnp.float32, sharding=layout)
 
@@ -49,7 +49,7 @@ def abstract_arguments(
     weights, objective = trainable_shapes(spec), planned_objective(settings)
     batch = Batch(*map(of_rows, [shape.slots] * 3 + [shape.targets] * 3))
     if spec.trunk_layers:
-        batch = batch._replace(states=states_of(spec, shape.slots))
+        batch = batch._replace(states=states_of(spec, shape.slots, trunk_width(spec)))
     if objective.reads_kl:
         like = Decoder(spec).shapes()[output_path(spec)].update(dtype=jnp.bfloat16)
         head = ReferenceHead(states_of(spec, shape.targets), like, spec.architecture.logit_cap)

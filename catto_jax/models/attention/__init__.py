@@ -11,8 +11,9 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
+from catto_jax.data.packing import Batch
 from catto_jax.models.attention import blocked
 from catto_jax.models.sharding import shard_count, sharding_for
 from catto_jax.models.spec import ModelSpec
@@ -28,6 +29,12 @@ def lay_out(
     if spec.attention == "blocked":
         return blocked.tile(positions, ends, math.gcd(ends.shape[1], spec.attention_block))
     return jax.vmap(functools.partial(_kernel(spec).lay_out, spec))(positions, ends)
+
+
+def seen_by_targets(batch: Batch) -> Bool[Array, "rows targets slots"]:
+    """The slots of the sequence before each target."""
+    slot, last = jnp.arange(batch.ends.shape[1])[None, None], batch.sources[..., None]
+    return (slot <= last) & (batch.ends[:, None] > last)
 
 
 def attend(

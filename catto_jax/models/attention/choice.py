@@ -23,7 +23,8 @@ def with_attention(spec: ModelSpec, wanted: str) -> ModelSpec:
     """On a CPU, any kernel runs in Pallas's interpreter. That is for tests."""
     native = _KERNELS.get(spec.platform, "blocked")
     if wanted == "auto":
-        suits = spec.dtype == "bfloat16" and spec.architecture.head_size in (64, 128, 256)
+        sizes = {shape.head_size for shape in spec.architecture.layer_shapes}
+        suits = spec.dtype == "bfloat16" and sizes <= {64, 128, 256}
         wanted = native if suits else "blocked"
     elif wanted not in (native, "blocked") and not spec.on_cpu:
         raise UserError(

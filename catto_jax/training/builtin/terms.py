@@ -92,6 +92,14 @@ def held_entropy(pairs: Pairs) -> PerPair:
     return (chosen + rejected) / 2
 
 
+def router_balance(pairs: Pairs) -> PerPair:
+    chosen, rejected = (
+        jnp.take_along_axis(side.imbalance, side.mask.sum(axis=1, keepdims=True) - 1, axis=1)[:, 0]
+        for side in (pairs.chosen, pairs.rejected)
+    )
+    return (chosen + rejected) / 2
+
+
 _PREFERENCES: dict[str, Callable[..., PerPair]] = {
     "sigmoid": functools.partial(_against_reference, losses.dpo_loss),
     "ipo": functools.partial(_per_token, losses.ipo_loss),
@@ -118,6 +126,7 @@ def standard_terms(settings: TrainSettings, ramp: Share, fade: Share) -> list[Te
         Term("kl", kl, settings.kl_weight),
         Term("exact_kl", exact_kl, settings.exact_kl_weight),
         Term("held_entropy", held_entropy, settings.held_entropy_weight),
+        Term("router_balance", router_balance, settings.router_balance_weight),
     ]
 
 
