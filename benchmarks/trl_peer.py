@@ -29,8 +29,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     for name in ("model", "train_data", "dtype"):
         parser.add_argument(f"--{name}", required=True)
-    for name in ("batch_size", "micro_batch", "max_length", "max_steps", "lora_rank"):
+    for name in ("batch_size", "micro_batch", "max_length", "max_steps"):
         parser.add_argument(f"--{name}", type=int, required=True)
+    parser.add_argument("--lora_rank", type=int, default=0)
     args = parser.parse_args()
 
     with open(args.train_data, encoding="utf-8") as lines:
@@ -56,7 +57,11 @@ def main() -> None:
             report_to="none",
         )
         trl.DPOTrainer(
-            args.model, args=config, train_dataset=pairs, callbacks=[stopwatch], peft_config=adapters
+            args.model,
+            args=config,
+            train_dataset=pairs,
+            callbacks=[stopwatch],
+            peft_config=adapters,
         ).train()
     versions = {module.__name__: module.__version__ for module in (trl, transformers, torch)}
     print(json.dumps({"ends": stopwatch.ends, "versions": versions}))

@@ -90,9 +90,8 @@ def _run_cycle(
     inputs = []
     for (stack, _), (_, scanned) in zip(cycle.runs, layers, strict=True):
         places = [n for n, i in enumerate(stack.layers) if i in cycle.layers]
-        # Counted from the top, as a trunk's layers have no adapters.
-        part = slice(places[0] - len(stack.layers), places[-1] + 1 - len(stack.layers) or None)
-        inputs.append((jnp.array(places), jax.tree.map(functools.partial(_cut, part), scanned)))
+        cut = functools.partial(_cut, len(stack.layers) - places[0], len(places))
+        inputs.append((jnp.array(places), jax.tree.map(cut, scanned)))
     if cycle.repeats == 1:
         return one_turn(x, inputs)
     turns = jax.tree.map(lambda y: y.reshape(cycle.repeats, -1, *y.shape[1:]), inputs)
@@ -100,9 +99,12 @@ def _run_cycle(
     return x, jax.tree.map(lambda y: y.reshape(-1, *y.shape[2:]), found)
 
 
-def _cut(part: slice, whole: Array) -> Array:
-    """A slice's gradient would be a copy, so all of an array is left as it is."""
-    return whole if len(range(len(whole))[part]) == len(whole) else whole[part]
+def _cut(from_top: int, count: int, whole: Array) -> Array:
+    """Counted from the top, as a trunk's layers have no adapters."""
+    if count == len(whole):
+        return whole
+    # jax 0.10 cannot add the gradient of a static slice to a reference.
+    return jax.lax.dynamic_slice_in_dim(whole, len(whole) - from_top, count)
 
 
 def _layer(
@@ -150,7 +152,9 @@ def _layer(
 
     def layer(x: Hidden, each: tuple[Array, Any]) -> tuple[Hidden, Made]:
         (i, parts), inputs = each, context.layer_inputs
-        own = [of_layer(i, *y) if part is None else part for part, y in zip(parts, named, strict=True)]
+        own = [
+            of_layer(i, *y) if part is None else part for part, y in zip(parts, named, strict=True)
+        ]
         given = Given(
             place=i,
             turn=(cos[rope_of_layer[i]], sin[rope_of_layer[i]]),

@@ -74,6 +74,7 @@ _OTHERS = {
     "kl_loss": "KL term",
     "exact_kl_loss": "Exact KL",
     "held_entropy_loss": "Entropy term",
+    "router_balance_loss": "Router balance term",
     "rcft_loss": "RCFT term",
     "rewards/margins": "Reward margin",
     "logps/chosen": "Log-probability of the chosen response",

@@ -8,6 +8,7 @@ import pytest
 
 from catto_jax.models import cache, head
 from catto_jax.models.attention import blocked
+from catto_jax.models.experts import tiles
 from catto_jax.training import step
 
 pytestmark = pytest.mark.slow
@@ -24,6 +25,18 @@ def test_a_sound_device_passes_and_is_measured(catto, model, family, dtype, tmp_
     training = result["training"]
     assert training["utilisation"] == pytest.approx(training["tflops"] / 2)
     assert 0 < result["sampling"]["tokens_per_second"] < math.inf and training["peak_gib"] > 0.1
+
+
+def test_the_experts_have_a_test_of_their_own(catto, model, tmp_path, monkeypatch):
+    flags = {"model": model("gemma4_experts"), "dtype": "float32", "output": tmp_path / "c.json"}
+    sound = tiles.forward
+    monkeypatch.setattr(tiles, "forward", lambda *x: (1.01 * (found := sound(*x))[0], found[1]))
+    try:
+        assert "fail the test of experts;" in catto.refusal("check", **flags)
+    finally:
+        jax.clear_caches()
+    gap = json.loads(flags["output"].read_text())["tests"]["experts"]["gap"]
+    assert gap == pytest.approx(0.01, rel=0.01)
 
 
 def test_each_test_finds_a_fault_in_its_own_part(catto, model, tmp_path, monkeypatch):

@@ -27,11 +27,21 @@ import tiny
         ("google/gemma-2-9b-it", 9_241_705_984),
         ("google/gemma-3-12b-it", 11_766_034_176),
         ("Qwen/Qwen3-8B", 8_190_735_360),
+        # As transformers counts them. Gemma 4 has a scalar in each layer besides.
+        ("Qwen/Qwen3-30B-A3B", 30_532_122_624),
+        ("google/gemma-4-12B-it", 11_907_350_272 + 48),
+        ("allenai/Olmo-3-7B-Instruct-SFT", 7_298_011_136),
     ],
 )
 def test_the_kept_sizes_give_the_published_counts(name, parameters):
     arch = architecture_of(name)
     assert Decoder(ModelSpec(arch, sharding.make_mesh("", arch))).parameters() == parameters
+
+
+def test_a_token_uses_8_of_128_experts():
+    arch = architecture_of("Qwen/Qwen3-30B-A3B")
+    active = Decoder(ModelSpec(arch, sharding.make_mesh("", arch))).active_sizes()
+    assert sum(active.values()) == 30_532_122_624 - 48 * 120 * 3 * 2048 * 768
 
 
 def test_names_of_topologies():
@@ -154,10 +164,10 @@ for config in sys.argv[1:]:
 
 @pytest.mark.slow
 def test_the_update_of_each_large_config_lowers_for_a_tpu():
-    names = ("llama3_8b", "llama3_70b", "gemma2_9b", "gemma3_12b")
+    names = ("llama3_8b", "llama3_70b", "gemma2_9b", "gemma3_12b", "qwen3_30b_a3b")
     configs = [Path(__file__).parents[2] / "configs" / f"{name}.cfg" for name in names]
     env = os.environ | {"JAX_NUM_CPU_DEVICES": "16"}
     env["JAX_PLATFORMS"] = "cpu"
     output = subprocess.check_output([sys.executable, "-c", LOWERING, *configs], env=env)
     kernels = list(map(int, output.split()))
-    assert len(kernels) == 4 and min(kernels) >= 3  # The forward pass, dq, and dk with dv.
+    assert len(kernels) == len(names) and min(kernels) >= 3  # The forward pass, dq, and dk with dv.

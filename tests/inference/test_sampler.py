@@ -50,7 +50,7 @@ def test_greedy_and_beams_equal_transformers(tmp_path, family):
 
 
 @pytest.mark.parametrize(
-    ("family", "dtype"), [("gemma3", "float32"), ("gemma2", "float32"), ("llama3", "bfloat16")]
+    ("family", "dtype"), [("gemma3", "float32"), ("granite_moe", "float32"), ("olmo3", "bfloat16")]
 )
 def test_a_call_for_each_layer_changes_no_token(model, monkeypatch, family, dtype):
     loaded = LanguageModel(ModelSettings(model=str(model(family)), dtype=dtype)).for_sampling()

@@ -37,12 +37,14 @@ def on_eight_devices(*runs, command="train"):
     [
         ("gemma2", 0, ["data=2,fsdp=2,tensor=2", "fsdp=8"]),
         ("gemma3", 4, ["fsdp=2,tensor=4"]),  # One key-value head, which cannot be split.
+        ("qwen3_moe", 0, ["expert=4,fsdp=2", "data=2,expert=2,tensor=2"]),
     ],
 )
 def test_meshes_and_accumulation_give_the_same_run(
     catto, run_flags, model, family, lora_rank, meshes, tmp_path
 ):
     flags = run_flags | {"model": model(family), "lora_rank": lora_rank, "batch_size": 12}
+    flags |= {"router_balance_weight": 0.1} if "moe" in family else {}
     flags["eval_data"] = tiny.write_jsonl(tmp_path / "held.jsonl", tiny.questions(9))
     one, accumulated, moved = (tmp_path / name for name in ("one", "accumulated", "moved"))
     catto("train", **flags | {"output_dir": one, "row_length": 768})
@@ -64,20 +66,32 @@ def test_meshes_and_accumulation_give_the_same_run(
         np.testing.assert_allclose(*([x["logits"] for x in run] for run in (ours, theirs)), 0, 1e-3)
 
 
-def test_a_mesh_that_does_not_divide_the_model_is_refused(run_flags):
-    codes, log = on_eight_devices(run_flags | {"mesh": "tensor=8"})
-    assert codes == [1] and "does not divide the model's number of attention heads (4)" in log
+def test_a_mesh_that_does_not_divide_the_model_is_refused(run_flags, model):
+    experts = {"mesh": "expert=8"}
+    runs = {"mesh": "tensor=8"}, experts, experts | {"model": model("mixtral")}
+    codes, log = on_eight_devices(*(run_flags | each for each in runs))
+    assert codes == [1] * 3 and "does not divide the model's number of attention heads (4)" in log
+    assert "has no experts" in log and "4 experts. On 8 devices it can be 1, 2, 4." in log
     assert not run_flags["output_dir"].exists()
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("decoding", [{"num_samples": 3}, {"num_beams": 2}])
-def test_a_mesh_generates_what_one_device_does(catto, model, file, decoding, tmp_path):
+@pytest.mark.parametrize(
+    ("family", "mesh", "decoding"),
+    [
+        ("llama3", "data=2,fsdp=2,tensor=2", {"num_samples": 3}),
+        ("llama3", "data=2,fsdp=2,tensor=2", {"num_beams": 2}),
+        ("gemma4_experts", "fsdp=2,expert=2,tensor=2", {"num_samples": 3}),
+    ],
+)
+def test_a_mesh_generates_what_one_device_does(
+    catto, model, file, family, mesh, decoding, tmp_path
+):
     rows = [{"prompt": pair["prompt"]} for pair in tiny.random_pairs(5)]
-    flags = {"model": model(), "data": file(rows), "dtype": "float32", "max_new_tokens": 6}
+    flags = {"model": model(family), "data": file(rows), "dtype": "float32", "max_new_tokens": 6}
     one, many = (flags | decoding | {"output": tmp_path / name} for name in ("one", "many"))
     catto("generate", **one)
-    assert on_eight_devices(many | {"mesh": "data=2,fsdp=2,tensor=2"}, command="generate")[0] == [0]
+    assert on_eight_devices(many | {"mesh": mesh}, command="generate")[0] == [0]
     ours, theirs = (tiny.read_jsonl(each["output"]) for each in (many, one))
     assert [line["text"] for line in ours] == [line["text"] for line in theirs]
 
