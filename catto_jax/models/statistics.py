@@ -43,14 +43,14 @@ def summarize(
     weights = _exp(shifted := logits - top[..., None])
     total = weights.sum(axis=-1)
     squares = jnp.square(weights).sum(axis=-1) / jnp.square(total)
-    entropy = jnp.log(total) - (weights * shifted).sum(axis=-1) / total
+    entropy = jnp.log(total) - _weighted_sum(weights, shifted) / total
     log_total = reference_log_total = top + jnp.log(total)
     kl = jnp.zeros_like(top)
     if reference is not None:
         reference_top = reference.max(axis=-1)
         behind = reference - reference_top[..., None]
         reference_total = _exp(behind).sum(axis=-1)
-        kl = (weights * (shifted - behind)).sum(axis=-1) / total + jnp.log(reference_total / total)
+        kl = _weighted_sum(weights, shifted - behind) / total + jnp.log(reference_total / total)
         reference_log_total = reference_top + jnp.log(reference_total)
     target, rival, mean = (x - top - jnp.log(total) for x in (target, rival, logits.mean(axis=-1)))
     stats = TokenStats(target, rival, squares, mean, entropy, kl, jnp.zeros_like(top))
@@ -86,6 +86,11 @@ def pull_back(
     }
     spread = probs * sum(slope * of_probs[name] for name, slope in d.items())
     return spread + sum(d[name] * own[name] for name in own if name in d)
+
+
+def _weighted_sum(weights: Logits, values: Logits) -> Float[Array, "*tokens"]:
+    """Without the `where`, XLA on a CPU picks a kernel that takes longer than the logits did."""
+    return jnp.where(weights > 0, weights * values, 0).sum(axis=-1)
 
 
 def _exp(x: Array) -> Array:
