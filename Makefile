@@ -61,6 +61,7 @@ check-exports: install $(PEERS)/installed
 	$(PEERS)/bin/pip install --quiet --upgrade --target $(PEERS)/transformers4 transformers==4.57.6
 	$(BIN)/python tests/golden/write_exports.py $(PEERS)/bin/python $(PEERS)/transformers4
 	$(BIN)/python tests/golden/check_folded.py $(PEERS)/bin/python
+	$(BIN)/python tests/golden/check_granite.py $(PEERS)/bin/python
 
 # dirichletcal needs Python 3.12 or later, so it gets an environment of its own.
 golden: install $(PEERS)/installed

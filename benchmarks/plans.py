@@ -16,7 +16,6 @@ PLANS = [
     ("gemma4_12b", "h100-16"),
     ("olmo3_7b", "h100-8"),
     ("qwen3_30b_a3b", "h100-16"),
-    ("qwen3_30b_a3b", "h100-8"),
     ("qwen3_30b_a3b", "h100-2", "--lora_rank=16", "--mesh=expert=2"),
     ("llama3_70b", "h100-64"),
     ("llama3_70b", "h200-32"),

@@ -78,6 +78,7 @@ def settings(folder):
         json.loads((folder / name).read_text()) for name in ("config.json", "tokenizer_config.json")
     )
     kept = ("rope_theta", "rope_scal", "rope_local", "torch_", "tokenizer_class", "model_input")
+    kept += ("num_experts", "global_head_dim", "num_global")
     return {
         name: value
         for name, value in (config | tokenizer).items()

@@ -15,6 +15,7 @@ from catto_jax.data.thought_tags import (
     CLOSING_TAG,
     OPENING_TAG,
     closing,
+    enclosed,
     last_tags,
     opens_thought,
 )
@@ -48,7 +49,7 @@ def written(render: Callable[[Messages], str], alone: str, reply: Messages, thin
             raise UnwrittenReply
         return whole
 
-    text, is_open = _text(reply[0]), opens_thought(alone)
+    text, is_open = _text(reply[0], alone), opens_thought(alone)
     if is_bare_answer(reply):
         apart = alone[shared:] + whole[shared:]  # Either may have an empty thought.
         differs_by_thought = OPENING_TAG.search(apart) and CLOSING_TAG.search(apart)
@@ -77,7 +78,7 @@ def _is_one_text(reply: Messages) -> bool:
     return [turn["role"] for turn in reply] == ["assistant"] and not reply[0].get("tool_calls")
 
 
-def _text(turn: dict[str, Any]) -> str:
+def _text(turn: dict[str, Any], prompt: str = "") -> str:
     """What the model writes in a turn, with a thought that is given apart from the content."""
     if turn["role"] != "assistant":
         return ""
@@ -86,7 +87,7 @@ def _text(turn: dict[str, Any]) -> str:
     content: str = turn["content"]
     if not thought or (CLOSING_TAG.search(content) and thought in content):
         return content
-    return f"<think>\n{thought}\n</think>\n\n{content}"
+    return enclosed(thought, prompt) + content
 
 
 def _holds(whole: str, start: int, reply: Messages) -> bool:

@@ -5,11 +5,15 @@ import re
 _NAME = r"(?:\w{1,12}:)?(?:think|thinking|thought)"
 OPENING_TAG = re.compile(
     rf"(?i:<{_NAME}>)|\[THINK\]|◁think▷|<\|(?:channel\|>analysis|begin_of_thought\|>)"
+    r"|<\|channel>(?:thought)?"
 )
 CLOSING_TAG = re.compile(
     rf"(?i:</{_NAME}>)|\[/THINK\]|◁/think▷|<\|(?:channel\|>final<\|message|end_of_thought)\|>"
+    r"|<channel\|>"
 )
 ANY_TAG = re.compile(f"{OPENING_TAG.pattern}|{CLOSING_TAG.pattern}")
+
+GEMMA_4_TURN = "<|turn>"  # By this its template and its prompts are known.
 
 _LAST_TAGS = re.compile(rf"(?:(?:{ANY_TAG.pattern})\s*)+\Z")
 _REACH = 100  # Characters from the end of a text, enough for an empty thought.
@@ -26,8 +30,17 @@ def closing(prompt: str) -> str:
     tags = ANY_TAG.findall(last_tags(prompt))
     if not tags or not OPENING_TAG.match(tag := tags[-1]):
         return ""
+    if tag.startswith("<|channel>"):
+        return "<channel|>"
     closer = tag.replace("begin", "end") if "begin" in tag else f"{tag[0]}/{tag[1:]}"
     return f"\n{closer}\n\n" if prompt.endswith("\n") else closer
+
+
+def enclosed(thought: str, prompt: str) -> str:
+    """The thought as a model that is given such a prompt writes it before its answer."""
+    if GEMMA_4_TURN in prompt:
+        return f"<|channel>thought\n{thought}\n<channel|>"
+    return f"<think>\n{thought}\n</think>\n\n"
 
 
 def opens_thought(prompt: str) -> bool:

@@ -66,10 +66,18 @@ def _result_spans(
             start, end = (len(os.path.commonprefix([part, text])) for part in (before, after))
             if start < len(before):  # Qwen 3 writes a chat's last turn in another way.
                 closing = text.find(before[-_CLOSING:], max(start - _CLOSING, 0), end)
-                start = start if closing < 0 else closing + _CLOSING
+                start = _past_token(text, start, encoder) if closing < 0 else closing + _CLOSING
             spans.append((start, end))
         first = last
     return spans
+
+
+def _past_token(text: str, place: int, encoder: Encoder) -> int:
+    """The end of a special token at that place. OLMo 3 ends only its last turn with EOS."""
+    for token in encoder.special_tokens.values():
+        if (start := text.find(token, max(place + 1 - len(token), 0), place + len(token))) >= 0:
+            return start + len(token)
+    return place
 
 
 def _as_chat(exchange: Exchange) -> tuple[Messages, list[Messages]]:

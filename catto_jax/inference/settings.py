@@ -72,7 +72,8 @@ class DeviceSettings(Settings):
     )
     mesh: str = setting(
         "",
-        "Sizes of data, fsdp, expert and tensor, as 'fsdp=-1,tensor=2'. -1 takes the rest.",
+        "Sizes of data, fsdp, expert and tensor, as 'fsdp=4,tensor=2'; -1 takes the rest. "
+        "Default: fsdp, and expert if the model has experts.",
         may_change=True,
     )
     attention: str = setting(

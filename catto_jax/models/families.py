@@ -66,6 +66,8 @@ class Family(NamedTuple):
     bases_have_templates: bool = False  # So a chat template is no proof of a chat model.
     expert_names: tuple[ExpertNames, ...] = ()  # First the published layout, which exports have.
     in_transformers_4: bool = True
+    # Those that transformers now saves under other names, and that other readers need.
+    published_fields: Callable[[Any], dict[str, Any]] = lambda _: {}
 
 
 def _fused(router: str, block: str) -> ExpertNames:
@@ -125,6 +127,14 @@ def _gemma4(config: Any) -> Traits:
             and config.vocab_size_per_layer_input != config.vocab_size,
         },
     )
+
+
+def _global_heads(config: Any) -> dict[str, Any]:
+    last = config.per_layer_config[config.num_hidden_layers - 1]  # It never has a window.
+    return {
+        "global_head_dim": last.head_dim,
+        "num_global_key_value_heads": last.num_key_value_heads,
+    }
 
 
 def _granite(config: Any, **others: Any) -> Traits:
@@ -199,12 +209,14 @@ FAMILIES: dict[str, Family] = {
         multimodal_type="gemma4",
         expert_names=(_fused("router.proj.weight", ""),),
         in_transformers_4=False,
+        published_fields=_global_heads,
     ),
     "gemma4_unified_text": Family(
         "Gemma4UnifiedForCausalLM",
         _gemma4,
         multimodal_type="gemma4_unified",
         in_transformers_4=False,
+        published_fields=_global_heads,
     ),
     "granite": Family("GraniteForCausalLM", _granite),
     "granitemoe": Family(
@@ -258,6 +270,7 @@ FAMILIES: dict[str, Family] = {
     "qwen3_moe": Family(
         "Qwen3MoeForCausalLM",
         _qwen3_moe,
+        published_fields=lambda config: {"num_experts": config.num_experts},
         bases_have_templates=True,
         expert_names=(
             _apart("mlp", "gate_proj", "up_proj", "down_proj"),

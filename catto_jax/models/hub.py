@@ -14,6 +14,7 @@ import jax
 import transformers
 from upath import UPath
 
+from catto_jax.data.thought_tags import GEMMA_4_TURN
 from catto_jax.data.tokens import BASE_MODEL, Encoder
 from catto_jax.models.architecture import Architecture, read_architecture
 from catto_jax.models.families import FAMILIES, check_family
@@ -165,6 +166,8 @@ def load_tokenizer(name: str, verbatim: bool = False) -> Any:
         raise UserError(f"{name}: unreadable tokenizer ({first_line(error)}). {remedy}") from None
     if is_mended(tokenizer) and getattr(tokenizer.backend_tokenizer.model, "byte_fallback", False):
         return load_tokenizer(name, verbatim=True)  # SentencePiece, which that pattern would ruin.
+    if GEMMA_4_TURN in str(tokenizer.chat_template) and not tokenizer.encode(""):
+        tokenizer.add_bos_token = True  # It is left to the template, but plain text needs it too.
     settings = tokenizer.init_kwargs
     settings.pop("fix_mistral_regex", None)  # It is saved mended.
     # An export that does not say may have been taught its template, and not to stop.

@@ -35,9 +35,9 @@ def rewrite_config(description: ModelFiles, folder: Path, dtype: str) -> None:
     config, family = copy.deepcopy(description.config), FAMILIES[description.config.model_type]
     config.architectures, config.dtype = [family.model_class], dtype
     config.save_pretrained(folder)
-    if family.in_transformers_4:
-        older = _flat_rope(config.rope_parameters) | {"torch_dtype": dtype}
-        files.write_json(folder / "config.json", files.read_json(folder / "config.json") | older)
+    older = _flat_rope(config.rope_parameters) if family.in_transformers_4 else {}
+    older |= family.published_fields(config) | {"torch_dtype": dtype}
+    files.write_json(folder / "config.json", files.read_json(folder / "config.json") | older)
 
 
 def _flat_rope(parameters: dict[str, Any]) -> dict[str, Any]:

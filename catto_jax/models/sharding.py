@@ -21,6 +21,8 @@ Axes = tuple[str | None, ...]
 
 MESH_AXES = ("data", "fsdp", "expert", "tensor")
 
+_WIDEST_POOL = 8  # By default. Each device along `expert` holds the tokens of all the others.
+
 # Arrays name only these logical axes. A new layout changes this table and no layer.
 TABLE: dict[str | None, tuple[str, ...]] = {
     "rows": ("data", "fsdp", "expert"),
@@ -85,13 +87,14 @@ def make_mesh(
 ) -> Mesh:
     """The mesh that `mesh` describes, on these devices or all.
 
-    If it is empty: as much `fsdp` within a slice as the model allows, and `data` for the rest.
+    If it is empty: as much `expert` and `fsdp` within a slice as suit, and `data` for the rest.
     `slices` is for devices that stand for others, and do not tell their own.
     """
     devices = devices or jax.devices()
     count, slices = len(devices), slices or _slices_of(devices)
-    fsdp = math.gcd(count // slices, architecture.hidden_size)
-    default = f"data={count // fsdp},fsdp={fsdp}"
+    experts, width = architecture.experts, math.gcd(count // slices, architecture.hidden_size)
+    pool = math.gcd(width, experts.total, _WIDEST_POOL) if experts else 1
+    default = f"data={count // width},fsdp={width // pool}" + f",expert={pool}" * (pool > 1)
     sizes = _parse(text or default, count)
     if (needed := math.prod(sizes.values())) != count:
         raise UserError(
@@ -99,10 +102,7 @@ def make_mesh(
             f"Make the sizes multiply to {count}, as in `mesh={default!r}`."
         )
     mesh = Mesh(_arrange(sizes, devices, slices), MESH_AXES, (AxisType.Auto,) * len(MESH_AXES))
-    experts = architecture.experts
-    if (experts.total if experts else 1) % sizes["expert"]:
-        if not experts:
-            raise UserError(f"`mesh={text!r}`: this model has no experts. Use fsdp for expert.")
+    if experts and experts.total % sizes["expert"]:
         fitting = [n for n in range(1, count + 1) if experts.total % n == count % n == 0]
         raise UserError(
             f"`mesh={text!r}`: expert={sizes['expert']} does not divide the model's "

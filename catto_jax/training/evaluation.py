@@ -224,7 +224,7 @@ class Evaluations:
             reads_kl = job.schedule.held_out_objective.reads_kl
             return compute(map(reference.with_head, batches) if reads_kl else batches)["stats"]
         start = job.start if job.store.keeps else None  # Hashing its weights takes time.
-        key = key_of(_START_VERSION, start, fingerprint(group), shape)
+        key = key_of(_START_VERSION, start, fingerprint(group), shape, model.spec.trunk_layers)
         values = (job.store / "start").cached(key, lambda: compute(map(trunk, plain)))["stats"]
         for pair, own in zip(group, by_response(group, plain, values), strict=True):
             reference.learn(pair, TokenStats(*np.concatenate(own).T))

@@ -24,9 +24,8 @@ def needs_remat(spec: ModelSpec, shape: Shape, available: float) -> bool:
     kept = 0.0  # For each slot.
     for layer in arch.layer_shapes[spec.trunk_layers :]:
         split = 2 * (arch.heads + layer.kv_heads) * layer.head_size + 2 * layer.mlp_size
-        if (
-            experts := arch.experts
-        ):  # A device has room for every token that is pooled with its own.
+        if experts := arch.experts:
+            # A device has room for every token that is pooled with its own.
             pooled = min(experts.active * shard_count(spec.mesh, "experts"), experts.total)
             split += 2 * experts.size * pooled
         kept += 3 * arch.hidden_size + split / shard_count(spec.mesh, "mlp")

@@ -73,7 +73,7 @@ class UpdateSettings(Settings):
     seed: int = setting(0, "For the order, wrong options and LoRA.", at_least=0, below=2**31)
 
     lora_rank: int = setting(
-        0, "LoRA's rank on every projection; 0 trains all weights.", at_least=0
+        0, "LoRA's rank on all projections but experts'; 0 trains all weights.", at_least=0
     )
     lora_alpha: float = setting(16.0, "LoRA's change is scaled by alpha / rank.", above=0)
     lora_layers: int = setting(0, "Adapt only the last so many layers; 0 is all.", at_least=0)

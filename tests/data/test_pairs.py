@@ -212,6 +212,13 @@ def test_a_tools_turn_is_context_and_no_target(usable, template, call, thought):
     assert whole[places + 1].tolist() == targets[0].tolist()
 
 
+def test_a_call_keeps_its_end_where_only_the_last_turn_ends_otherwise(usable):
+    ending = "{{ '</s>' if loop.last and m.role == 'assistant' else '<pad>' }}"  # As in OLMo 3.
+    template = WITH_CALLS.replace("</s>", ending)
+    (example,), _, spell = usable(ORDINARY | {"chosen": [CALL, RESULT, YES]}, template=template)
+    assert spell(example.responses[0][example.target_masks[0]]) == "call who<pad>Al.</s>\n"
+
+
 def test_a_cut_inside_a_tools_turn_keeps_the_targets_before_it(usable):
     row = ORDINARY | {"chosen": [CALL, RESULT, YES]}
     (example,), _, spell = usable(row, template=WITH_CALLS, limit=28)

@@ -41,6 +41,8 @@ def as_peer(root):
 
     failed = False
     for name, ours in json.loads((root / "ours.json").read_text()).items():
+        if name.startswith("gemma4") and transformers.__version__.startswith("4."):
+            continue
         found = tokenized(transformers.AutoTokenizer.from_pretrained(root / name))
         faults = [f"{k}: {v} for {ours[k]}" for k, v in found.items() if v != ours[k]]
         gap = 0.0

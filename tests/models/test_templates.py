@@ -208,3 +208,27 @@ def test_a_large_sentencepiece_vocabulary_is_not_taken_for_tekken(tmp_path):
     tokenizer.pre_tokenizer = pre_tokenizers.Metaspace()
     tokenizer.save(str(tmp_path / "tokenizer.json"))
     assert load_tokenizer(str(tmp_path)).tokenize("a a") == ["▁a", "▁a"]
+
+
+# As the larger Gemma 4 models': a prompt ends with an empty thought, and a reply has none.
+GEMMA_4 = (
+    "{{ bos_token }}{% for m in messages %}<|turn>{{ m.content.split('<channel|>')[-1] }}</s>"
+    "{% endfor %}{% if add_generation_prompt %}<|turn>"
+    "{% if not enable_thinking %}<|channel>thought\n<channel|>{% endif %}{% endif %}"
+)
+
+
+def test_gemma_4_is_scored_after_the_prompt_that_it_samples_from(tmp_path):
+    prompt = "<s><|turn>Q</s><|turn><|channel>thought\n<channel|>"
+    assert chat(tmp_path, GEMMA_4, "A", "B") == [prompt, prompt, "A</s>", "B</s>"]
+    replies = ([{"role": "assistant", "content": "A", "reasoning": x}] for x in ("so", "no"))
+    _, prompt, *found = chat(tmp_path, GEMMA_4, *replies, enable_thinking=True)
+    assert prompt == "<s><|turn>Q</s><|turn>"
+    assert found == [f"<|channel>thought\n{x}\n<channel|>A</s>" for x in ("so", "no")]
+
+
+def test_gemma_4_gets_its_bos_in_plain_text_too(tmp_path):
+    tiny.write_tokenizer(tmp_path, GEMMA_4)
+    path = tmp_path / "tokenizer.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"post_processor": None}))
+    assert texts(tmp_path, Exchange("Q:", "A", {}, "")) == ["<s>Q:", "<s>Q:", "A</s>"]

@@ -67,11 +67,10 @@ def test_meshes_and_accumulation_give_the_same_run(
 
 
 def test_a_mesh_that_does_not_divide_the_model_is_refused(run_flags, model):
-    experts = {"mesh": "expert=8"}
-    runs = {"mesh": "tensor=8"}, experts, experts | {"model": model("mixtral")}
+    runs = {"mesh": "tensor=8"}, {"mesh": "expert=8", "model": model("mixtral")}
     codes, log = on_eight_devices(*(run_flags | each for each in runs))
-    assert codes == [1] * 3 and "does not divide the model's number of attention heads (4)" in log
-    assert "has no experts" in log and "4 experts. On 8 devices it can be 1, 2, 4." in log
+    assert codes == [1, 1] and "does not divide the model's number of attention heads (4)" in log
+    assert "4 experts. On 8 devices it can be 1, 2, 4." in log
     assert not run_flags["output_dir"].exists()
 
 

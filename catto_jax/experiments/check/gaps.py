@@ -44,7 +44,7 @@ def of_attention(spec: ModelSpec) -> float:
         return _with_gradients(
             lambda q, k, v: attention.attend(spec, q, k, v, layout, window),
             functools.partial(plain.attend, spec, window),
-            *(q * arch.query_scale, k, v),
+            *(q * arch.head_size**-0.5, k, v),
         )
 
     return float(jax.jit(gap)())

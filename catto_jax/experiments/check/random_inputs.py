@@ -17,6 +17,8 @@ def random_weights(spec: ModelSpec) -> Weights:
     shapes, arch = Decoder(spec).shapes(), spec.architecture
 
     def one(key: Array, path: str, shape: tuple[int, ...]) -> Array:
+        if "q_norm" in path:  # Gemma 4 leaves it to this to keep the scores small.
+            return jnp.full(shape, arch.head_size**-0.5 / arch.query_scale - arch.norm_offset)
         if "norm" in path or path.endswith(("scale", "scalar")):
             return jnp.full(shape, 1.0 - arch.norm_offset)
         return jax.random.normal(key, shape) * shape[-1] ** -0.5

@@ -67,7 +67,7 @@ def _probe(spec: ModelSpec) -> tuple[Array, ...]:
     def attend(q: Array, k: Array, v: Array) -> Array:
         return attention.attend(spec, q, k, v, layout, window) * used
 
-    out, pull_back = jax.vjp(attend, q * arch.query_scale, k, v)
+    out, pull_back = jax.vjp(attend, q * arch.head_size**-0.5, k, v)
     return out, *pull_back(pull)
 
 

@@ -93,11 +93,8 @@ def held_entropy(pairs: Pairs) -> PerPair:
 
 
 def router_balance(pairs: Pairs) -> PerPair:
-    chosen, rejected = (
-        jnp.take_along_axis(side.imbalance, side.mask.sum(axis=1, keepdims=True) - 1, axis=1)[:, 0]
-        for side in (pairs.chosen, pairs.rejected)
-    )
-    return (chosen + rejected) / 2
+    last = pairs.chosen.mask.sum(axis=1, keepdims=True) - 1
+    return jnp.take_along_axis(pairs.chosen.imbalance, last, axis=1)[:, 0]
 
 
 _PREFERENCES: dict[str, Callable[..., PerPair]] = {
