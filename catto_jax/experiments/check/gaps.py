@@ -1,5 +1,6 @@
 """How far each fast form is from the plain one, as a share of the plain one's size."""
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -58,7 +59,8 @@ def of_head(spec: ModelSpec) -> float:
         targets = jax.random.randint(jax.random.key(2), shape, 0, arch.vocab_size)
 
         def of(stats: Any) -> Array:
-            return jnp.stack(stats._replace(rival_logp=jax.lax.stop_gradient(stats.rival_logp)))
+            rival = jax.lax.stop_gradient(stats.rival_logp)
+            return jnp.stack(stats._replace(rival_logp=rival, imbalance=0 * rival))
 
         matrix = _normal(1, arch.vocab_size, arch.hidden_size) * arch.hidden_size**-0.5
         other = _normal(3, *shape, arch.hidden_size), matrix
@@ -94,7 +96,7 @@ def of_experts(spec: ModelSpec) -> float:
 
 def of_update(spec: ModelSpec) -> float:
     """DPO's loss and gradient, from packed rows against each sequence by itself."""
-    settings = TrainSettings.of({"calibration": "none"})
+    spec, settings = _unrouted(spec), TrainSettings.of({"calibration": "none"})
     pairs = random_pairs(spec, 2 * shard_count(spec.mesh, "rows"), (_PROMPT, _RESPONSE, _RESPONSE))
     weights, objective = random_weights(spec), planned_objective(settings)
     shape, update = choose_shape(spec, [pairs]), Update(spec, AdamW())
@@ -118,6 +120,7 @@ def of_update(spec: ModelSpec) -> float:
 
 def of_sampling(spec: ModelSpec) -> float:
     """The log-probabilities of drawn tokens, around their mean, which would hide an error."""
+    spec = _unrouted(spec)
     prompts = [pair.prompt for pair in random_pairs(spec, 4, (_PROMPT,))]
     weights, never = random_weights(spec), np.zeros(spec.architecture.vocab_size, bool)
     seeds, decoding = np.arange(8, dtype=np.uint32).reshape(4, 2), Decoding(_RESPONSE, 2, 1.0)
@@ -131,6 +134,14 @@ def of_sampling(spec: ModelSpec) -> float:
     plainly = jax.jit(plain.last_logps, static_argnums=(0, 3))
     wanted = hosts.to_numpy(plainly(spec, weights, sequences, _RESPONSE))
     return float(_largest([logps - wanted.mean()], [wanted - wanted.mean()]))
+
+
+def _unrouted(spec: ModelSpec) -> ModelSpec:
+    """With every expert active, since rounding would pick others than the plain form does."""
+    if not (experts := spec.architecture.experts):
+        return spec
+    arch = dataclasses.replace(spec.architecture, experts=experts._replace(active=experts.total))
+    return dataclasses.replace(spec, architecture=arch)
 
 
 def _normal(seed: int, *shape: int) -> Float[Array, "*shape"]:
