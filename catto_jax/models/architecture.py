@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from catto_jax.models import rope
-from catto_jax.models.families import FAMILIES, FULL, SLIDING, Experts, LayerShape
+from catto_jax.models.families import FAMILIES
+from catto_jax.models.traits import FULL, SLIDING, Experts, LayerShape
 from catto_jax.runtime.errors import UserError
 
 
@@ -88,10 +89,8 @@ def read_architecture(config: Any, name: str) -> Architecture:
         require(False, f"a {field} for each layer")
     for field, is_asked in traits.refused.items():
         require(not is_asked, f"{field}={getattr(config, field, None)!r} in this family")
-    activation, window = (
-        getattr(config, traits.activation_field),
-        getattr(config, "sliding_window", None),
-    )
+    activation = getattr(config, traits.activation_field)
+    window = getattr(config, "sliding_window", None)
     kinds = traits.layer_types or [FULL] * config.num_hidden_layers
     experts = traits.others.get("experts")
     shapes = traits.shapes or [
@@ -102,15 +101,11 @@ def read_architecture(config: Any, name: str) -> Architecture:
         )
     ] * len(kinds)
     ropes = [config.rope_parameters.get(kind, config.rope_parameters) for kind in kinds]
-    looks_ahead = getattr(config, "use_bidirectional_attention", None) not in (
-        None,
-        False,
-        "vision",
-    )
+    looking_ahead = getattr(config, "use_bidirectional_attention", None)
 
     require(activation in ("silu", "gelu_pytorch_tanh"), f"the activation {activation!r}")
     require(set(kinds) <= {SLIDING, FULL}, f"the layer_types {sorted(set(kinds))}")
-    require(not looks_ahead, "use_bidirectional_attention")
+    require(looking_ahead in (None, False, "vision"), "use_bidirectional_attention")
     require(getattr(config, "is_causal", True), "is_causal=False")
     require(not getattr(config, "rope_interleaved", None), "rope_interleaved")
     require(bool(traits.layer_types) or not window, "a sliding_window in this family")

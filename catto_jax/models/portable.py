@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from catto_jax.data.tokens import BASE_MODEL, Encoder
-from catto_jax.models.families import FAMILIES, FULL, SLIDING
+from catto_jax.models.families import FAMILIES
 from catto_jax.models.hub import (
     GENERATION_FILE,
     ModelFiles,
@@ -14,6 +14,7 @@ from catto_jax.models.hub import (
     load_tokenizer,
     open_files,
 )
+from catto_jax.models.traits import FULL, SLIDING
 from catto_jax.runtime import files
 
 _TOKENIZER_FILE = "tokenizer_config.json"

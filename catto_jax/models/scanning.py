@@ -123,9 +123,8 @@ def _layer(
     arch, lender = stack.spec.architecture, stack.shape.lender
     # Layers share one or two sets of RoPE frequencies: take the sines once for each set.
     ropes = sorted(set(arch.rope_frequencies))
-    angles = (
-        context.positions[None, ..., None].astype(jnp.float32) * jnp.array(ropes)[:, None, None]
-    )
+    positions = context.positions[None, ..., None].astype(jnp.float32)
+    angles = positions * jnp.array(ropes)[:, None, None]
     cos, sin = jnp.cos(angles), jnp.sin(angles)
     rope_of_layer = jnp.array([ropes.index(rope) for rope in arch.rope_frequencies])
     windows = jnp.array([window or NO_WINDOW for window in arch.windows])

@@ -9,8 +9,8 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from catto_jax.models.families import LayerShape
 from catto_jax.models.spec import ModelSpec
+from catto_jax.models.traits import LayerShape
 
 
 class Stack(NamedTuple):

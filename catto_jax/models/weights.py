@@ -23,7 +23,7 @@ from catto_jax.models.temperature import with_temperature
 from catto_jax.runtime import files, hosts
 from catto_jax.runtime.errors import UserError, first_line
 
-SHARD_BYTES = 2**31
+SHARD_BYTES = 2**30
 
 _REQUESTS_AT_ONCE = 16
 

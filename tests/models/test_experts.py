@@ -15,7 +15,7 @@ from catto_jax.experiments.check import plain
 from catto_jax.inference.forward import forward, token_stats
 from catto_jax.models.decoder import Decoder
 from catto_jax.models.experts import exchange, tiles
-from catto_jax.models.families import Experts
+from catto_jax.models.traits import Experts
 
 import tiny
 
