@@ -156,7 +156,7 @@ def load_tokenizer(name: str, verbatim: bool = False) -> Any:
     if not has_tokenizer(folder):
         raise UserError(f"{name} has no tokenizer files. {remedy}")
     try:
-        tokenizer = transformers.AutoTokenizer.from_pretrained(
+        tokenizer: Any = transformers.AutoTokenizer.from_pretrained(
             folder,
             trust_remote_code=False,
             mistral_format=False,  # Mistral's own tokenizer, if installed, has no chat template.
