@@ -27,11 +27,14 @@ def test_an_export_has_the_settings_that_both_versions_read(golden, tmp_path, na
     model = catto_jax.load(start, dtype="float32")
     model.save(out := tmp_path / "out")
     given, config = read(start, "config"), read(out, "config")
-    assert config["rope_theta"] == given.get("text_config", given).get("rope_theta", 10_000)
     assert exported.settings(out) == golden("exports")[name], STALE
     assert open_files(str(out)).architecture == model.source.architecture
 
-    del config["rope_parameters"]  # Which is how transformers 4 sees it.
+    if name.startswith("gemma4"):  # Other readers take the fields that it was published with.
+        del config["per_layer_config"]
+    else:
+        assert config["rope_theta"] == given.get("text_config", given).get("rope_theta", 10_000)
+        del config["rope_parameters"]  # Which is how transformers 4 sees it.
     (out / "config.json").write_text(json.dumps(config))
     assert open_files(str(out)).architecture == model.source.architecture
 

@@ -48,8 +48,9 @@ def test_it_scores_as_the_calibrator_does_and_cannot_be_scaled_twice(
     run, path, rows = run_flags["output_dir"], fitted("temperature"), tiny.questions(5)
     result = catto("export", run_dir=run, output=tmp_path / "out", calibrator=path, fold=True)
     assert result["temperature"] == json.loads(path.read_text())["params"]["temperature"] != 1
-    wanted = [line["probs"] for line in catto_jax.score(run / "model", rows, calibrator=path)]
-    found = np.array([line["logits"] for line in catto_jax.score(tmp_path / "out", rows)])
+    start, folded = (catto_jax.load(x, dtype="float32") for x in (run / "model", tmp_path / "out"))
+    wanted = [line["probs"] for line in catto_jax.score(start, rows, calibrator=path)]
+    found = np.array([line["logits"] for line in catto_jax.score(folded, rows)])
     np.testing.assert_allclose(jax.nn.softmax(found), wanted, atol=1e-5)
     with pytest.raises(catto_jax.UserError, match="another model"):
         catto_jax.score(tmp_path / "out", rows, calibrator=path)
