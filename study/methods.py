@@ -1,7 +1,6 @@
 """Writes the tables of docs/dca.md, litcab.md and estimating.md, from study/predictions alone."""
 
 import json
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -10,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
+from redraw import DOCS, with_tables
 from scipy.stats import rankdata
 
 from catto_jax import calibrators, metrics
@@ -19,7 +19,7 @@ from catto_jax.metrics.small_samples import auroc_interval, mean_interval
 from catto_jax.runtime import files
 from catto_jax.runtime.doubles import in_double_precision
 
-PREDICTIONS, DOCS = Path(__file__).parent / "predictions", Path(__file__).parents[1] / "docs"
+PREDICTIONS = Path(__file__).parent / "predictions"
 DCA = {
     "before": "the format alone",
     "dpo": "the paper's DPO",
@@ -181,10 +181,8 @@ def tables() -> Iterator[tuple[str, str]]:
 
 @in_double_precision()
 def pages() -> dict[Path, str]:
-    """With each table that follows a marker such as `<!-- stated -->` made anew."""
-    made, marked = dict(tables()), re.compile(r"(<!-- (\w+) -->\n)(?:\|.*\n)*")
-    paths = (DOCS / "dca.md", DOCS / "litcab.md", DOCS / "estimating.md")
-    return {path: marked.sub(lambda m: m[1] + made[m[2]], files.read_text(path)) for path in paths}
+    made, paths = dict(tables()), (DOCS / "dca.md", DOCS / "litcab.md", DOCS / "estimating.md")
+    return {path: with_tables(path, made) for path in paths}
 
 
 if __name__ == "__main__":

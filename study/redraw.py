@@ -119,7 +119,7 @@ def page() -> str:
 def with_tables(path: Path, tables: Mapping[str, str]) -> str:
     """The page, with each table that follows a marker such as `<!-- test -->` made anew."""
     text = files.read_text(path)
-    return re.sub(r"(<!-- (\w+) -->\n)(?:\|.*\n)*", lambda m: m[1] + tables[m[2]], text)
+    return re.sub(r"(<!-- (\w+) -->)\s(?:\|.*\n)*", lambda m: f"{m[1]}\n{tables[m[2]]}", text)
 
 
 def draw_lambdas(axes: Axes, task: str) -> None:

@@ -61,7 +61,8 @@ def test_the_pairs_are_made_without_a_model_and_share_no_prompt(shared_data, mon
 
 
 @pytest.mark.slow
-def test_the_methods_tables_are_those_that_their_predictions_give():
+def test_the_methods_tables_are_those_that_their_predictions_give(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "study")
     pages = runpy.run_path(str(ROOT / "study/methods.py"))["pages"]()
     for path, text in pages.items():
         # An ECE's interval, which is drawn at random, moves a little with the CPU and XLA's flags.
