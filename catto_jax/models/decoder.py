@@ -11,7 +11,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from catto_jax.data.packing import Batch
 from catto_jax.models import scanning, stacks
-from catto_jax.models.attention import attend, lay_out
+from catto_jax.models.attention import attend, filled_slots, lay_out
 from catto_jax.models.block import Block
 from catto_jax.models.experts import Routing, imbalance
 from catto_jax.models.head import head_stats
@@ -117,16 +117,15 @@ class Decoder(nnx.Module):
     ) -> scanning.Output:
         """`run_layers` on packed rows."""
         layout = lay_out(self.spec, batch.positions, batch.ends)
-        # A row's last token is the end of a response, so some target follows it.
-        last = jnp.where(batch.owners >= 0, batch.sources, -1).max(axis=1, keepdims=True)
-        filled = jnp.arange(batch.tokens.shape[1])[None] <= last
 
         def mix(window: Array, _: Any, q: Array, k: Array, v: Array) -> Array:
             return attend(self.spec, q, k, v, layout, window)
 
         x, lent = self._from_trunk(batch) if span and span.start else (None, None)
-        rest: Any = {"x": x, "filled": filled, "span": span, "lent": lent, "only": only}
-        return self.run_layers(batch.tokens, batch.positions, mix, **rest)
+        filled = filled_slots(batch)
+        return self.run_layers(
+            batch.tokens, batch.positions, mix, x=x, filled=filled, span=span, lent=lent, only=only
+        )
 
     def run_layers(
         self,

@@ -14,6 +14,7 @@ import optax
 from jaxtyping import Array, Float, Int
 
 from catto_jax.data.packing import Batch
+from catto_jax.models.attention import filled_slots
 from catto_jax.models.block import FIXED
 from catto_jax.models.decoder import Decoder, Weights
 from catto_jax.models.lora import trainable_shapes
@@ -69,8 +70,7 @@ def add_gradients(
         pairs, present, routing = observe(Decoder(spec).bind(frozen | weights), batch, table)
         metrics = pair_metrics(programs, coefficients, pairs, present, table.answers)
         metrics = optax.tree.scale(table.rows_per_pair, metrics)
-        # A row's last token is the end of a response, so some target follows it.
-        metrics["slots"] = jnp.where(batch.owners >= 0, batch.sources + 1.0, 0).max(axis=1).sum()
+        metrics["slots"] = filled_slots(batch).sum(dtype=jnp.float32)
         if routing:
             metrics["loads"] = routing.picks().sum(axis=(1, 2))
         return metrics["loss"], metrics

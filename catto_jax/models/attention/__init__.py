@@ -31,6 +31,12 @@ def lay_out(
     return jax.vmap(functools.partial(_kernel(spec).lay_out, spec))(positions, ends)
 
 
+def filled_slots(batch: Batch) -> Bool[Array, "rows slots"]:
+    """False for padding. A row's last token is the end of a response, so some target follows it."""
+    last = jnp.where(batch.owners >= 0, batch.sources, -1).max(axis=1, keepdims=True)
+    return jnp.arange(batch.tokens.shape[1])[None] <= last
+
+
 def seen_by_targets(batch: Batch) -> Bool[Array, "rows targets slots"]:
     """The slots of the sequence before each target."""
     slot, last = jnp.arange(batch.ends.shape[1])[None, None], batch.sources[..., None]
