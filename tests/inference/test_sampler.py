@@ -50,7 +50,11 @@ def test_greedy_and_beams_equal_transformers(tmp_path, family):
 
 
 @pytest.mark.parametrize(
-    ("family", "dtype"), [("gemma3", "float32"), ("granite_moe", "float32"), ("olmo3", "bfloat16")]
+    ("family", "dtype"),
+    [
+        *((family, "float32") for family in ("gemma3", "gemma2", "granite_moe")),
+        *((family, "bfloat16") for family in ("llama3", "olmo3")),
+    ],
 )
 def test_a_call_for_each_layer_changes_no_token(model, monkeypatch, family, dtype):
     loaded = LanguageModel(ModelSettings(model=str(model(family)), dtype=dtype)).for_sampling()

@@ -40,7 +40,13 @@ def test_logits_match_transformers_past_the_window(model, family):
     np.testing.assert_allclose(logits(weights), tiny.golden_logits(family), rtol=0, atol=1e-4)
 
 
-@pytest.mark.parametrize("family", ["llama2", "llama3", "gemma1", "gemma2", "gemma3", "qwen3"])
+@pytest.mark.parametrize(
+    "family",
+    [
+        *("llama2", "llama3", "gemma1", "gemma2", "gemma3", "gemma3_multimodal"),
+        *("ministral", "mistral", "qwen2", "qwen3"),
+    ],
+)
 def test_the_naive_model_matches_transformers(model, family):
     spec, weights = load(model(family))
     plain = jax.jit(lambda w: naive.logits(spec.architecture, w, tiny.TOKENS))(weights)
